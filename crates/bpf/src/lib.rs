@@ -1,0 +1,3 @@
+//! The BPF engine: kernel probes, syscalls, tracepoints and uprobes.
+//!
+//! Internal to callscope: no stable API.

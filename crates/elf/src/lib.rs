@@ -1,0 +1,3 @@
+//! Reads ELF files and finds their debug info.
+//!
+//! Internal to callscope: no stable API.

@@ -1,0 +1,3 @@
+//! Writes call trees in the formats of other tools.
+//!
+//! Internal to callscope: no stable API.

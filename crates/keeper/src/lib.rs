@@ -1,0 +1,3 @@
+//! The process that holds the target under ptrace.
+//!
+//! Internal to callscope: no stable API.

@@ -1,0 +1,3 @@
+//! Resolves probes against the kernel, its modules, syscalls and tracepoints.
+//!
+//! Internal to callscope: no stable API.

@@ -1,0 +1,76 @@
+//! Decoded events: the call tree, as outputs see it.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::{Function, FunctionId, Refusal, Thread, Value};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum EventKind {
+    Call,
+    Return {
+        duration_ns: u64,
+        value: Option<Value>,
+    },
+    /// The frame ended without returning.
+    Unwind {
+        duration_ns: u64,
+    },
+    Hit {
+        file: Option<Arc<str>>,
+        line: Option<u32>,
+        inlined: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event<'a> {
+    pub kind: EventKind,
+    /// Since the trace started.
+    pub time_ns: u64,
+    pub thread: Thread,
+    pub comm: &'a str,
+    /// Unique within the trace. Calls nest properly within a lane: one stack of one thread, a
+    /// goroutine or an interrupt context.
+    pub lane: u64,
+    pub goroutine: Option<u64>,
+    pub function_id: FunctionId,
+    pub function: &'a Function,
+    /// 0 is the outermost call shown.
+    pub depth: u32,
+    pub args: &'a [(&'a str, Value)],
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub calls: u64,
+    pub lost: u64,
+    pub probed: u64,
+    pub skipped: Vec<Arc<Refusal>>,
+    /// What tracing adds to one user call, or 0 if it is not known.
+    pub probe_cost_ns: u32,
+}
+
+/// Takes the call tree: a printer, a report or an export.
+pub trait Sink {
+    /// If not, `args` is empty and no return has a value, which is much faster.
+    fn wants_values(&self) -> bool {
+        true
+    }
+
+    /// Comes first. `unix_ns` is the wall-clock time at which the trace started.
+    fn start(&mut self, _host: &str, _unix_ns: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn event(&mut self, event: &Event<'_>) -> io::Result<()>;
+
+    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()>;
+
+    /// Nothing more is ready just now. What is finally written must not depend on these calls.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn finish(&mut self, summary: &Summary) -> io::Result<()>;
+}

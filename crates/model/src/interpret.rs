@@ -1,0 +1,164 @@
+//! The reference interpreter for plans. Both engines are tested against it.
+
+use crate::record::{Status, push_bytes, push_memory};
+use crate::{BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
+
+/// A thread stopped at a site.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// Indexed by [`Reg`].
+    pub registers: [u64; 17],
+    pub vectors: [[u8; 32]; 16],
+    pub x87: [[u8; 16]; 8],
+    /// [`Reg::ARGUMENTS`] as they were on entry, if known.
+    pub entry: Option<[u64; 6]>,
+    pub bias: u64,
+    pub thread_pointer: u64,
+    pub comm: [u8; 16],
+    /// The readable memory: start addresses and contents.
+    pub memory: Vec<(u64, Vec<u8>)>,
+}
+
+impl Machine {
+    /// The payload that `plan` writes, or `None` if its condition fails. Stacks come out empty.
+    pub fn run(&self, plan: &Plan) -> Option<Vec<u64>> {
+        if let Some(condition) = &plan.condition {
+            self.evaluate(condition).filter(|value| *value != 0)?;
+        }
+        let mut words = Vec::new();
+        for read in &plan.reads {
+            self.read(read, &mut words);
+        }
+        Some(words)
+    }
+
+    /// The value of `expr`, or `None` if it faults.
+    pub fn evaluate(&self, expr: &Expr) -> Option<u64> {
+        Some(match expr {
+            Expr::Const(value) => *value,
+            Expr::Reg(Reg::Flags) => self.registers[Reg::Flags as usize] & Reg::FLAGS_MASK,
+            Expr::Reg(register) => self.registers[*register as usize],
+            Expr::Xmm(register) => {
+                u64::from_le_bytes(*self.vectors.get(usize::from(*register))?.first_chunk()?)
+            }
+            Expr::Address(address) => address.wrapping_add(self.bias),
+            Expr::ThreadPointer => self.thread_pointer,
+            Expr::Entry(register) => {
+                self.entry?[Reg::ARGUMENTS.iter().position(|r| r == register)?]
+            }
+            Expr::Load(address, size) => {
+                let address = self.evaluate(address)?;
+                (0..u64::from(*size)).try_fold(0, |value, index| {
+                    Some(value | u64::from(self.byte(address, index)?) << (8 * index))
+                })?
+            }
+            Expr::Unary(op, operand) => unary(*op, self.evaluate(operand)?),
+            Expr::Binary(op, left, right) => {
+                binary(*op, self.evaluate(left)?, self.evaluate(right)?)?
+            }
+            Expr::Select(parts) => {
+                self.evaluate(&parts[if self.evaluate(&parts[0])? != 0 { 1 } else { 2 }])?
+            }
+            Expr::TextIs(address, test) => {
+                let address = self.evaluate(address)?;
+                for (index, wanted) in (0..).zip(&test.prefix) {
+                    if self.byte(address, index)? != *wanted {
+                        return Some(0);
+                    }
+                }
+                1
+            }
+            Expr::CommIs(test) => self.comm.starts_with(&test.prefix).into(),
+        })
+    }
+
+    fn read(&self, read: &Read, words: &mut Vec<u64>) {
+        match read {
+            Read::Word(expr) => {
+                let value = self.evaluate(expr);
+                if expr.can_fault() {
+                    words.push(if value.is_some() { Status::Whole } else { Status::Fault } as u64);
+                }
+                words.push(value.unwrap_or(0));
+            }
+            Read::Vector { register, size } => {
+                push_bytes(words, &self.vectors[usize::from(*register)][..usize::from(*size)]);
+            }
+            Read::X87(register) => push_bytes(words, &self.x87[usize::from(*register)]),
+            Read::Bytes { address, length, limit } => {
+                let Some((address, length)) = self.evaluate(address).zip(self.evaluate(length))
+                else {
+                    return push_memory(words, 0, Status::NoAddress, &[]);
+                };
+                let wanted = length.min(u64::from(*limit));
+                let bytes: Vec<u8> = (0..wanted).map_while(|at| self.byte(address, at)).collect();
+                let status = match bytes.len() as u64 {
+                    got if got < wanted => Status::Fault,
+                    got if got < length => Status::Cut,
+                    _ => Status::Whole,
+                };
+                push_memory(words, address, status, &bytes);
+            }
+            Read::Text { address, limit } => {
+                let Some(address) = self.evaluate(address) else {
+                    return push_memory(words, 0, Status::NoAddress, &[]);
+                };
+                let mut bytes = Vec::new();
+                let status = loop {
+                    match self.byte(address, bytes.len() as u64) {
+                        _ if bytes.len() == *limit as usize => break Status::Cut,
+                        None => break Status::Fault,
+                        Some(0) => break Status::Whole,
+                        Some(byte) => bytes.push(byte),
+                    }
+                };
+                push_memory(words, address, status, &bytes);
+            }
+            Read::Comm => push_bytes(words, &self.comm),
+            Read::Stack => push_memory(words, 0, Status::Whole, &[]),
+        }
+    }
+
+    fn byte(&self, base: u64, index: u64) -> Option<u8> {
+        let address = base.wrapping_add(index);
+        let within = |(start, bytes): &(u64, Vec<u8>)| {
+            bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?).copied()
+        };
+        self.memory.iter().find_map(within)
+    }
+}
+
+/// What a unary operator gives.
+pub fn unary(op: UnaryOp, value: u64) -> u64 {
+    let spare = |size: u8| 64 - 8 * u32::from(size.clamp(1, 8));
+    match op {
+        UnaryOp::ZeroExtend(size) => value << spare(size) >> spare(size),
+        UnaryOp::SignExtend(size) => ((value << spare(size)) as i64 >> spare(size)) as u64,
+    }
+}
+
+/// What a binary operator gives, or `None` if it faults.
+pub fn binary(op: BinaryOp, left: u64, right: u64) -> Option<u64> {
+    let (signed_left, signed_right) = (left as i64, right as i64);
+    Some(match op {
+        BinaryOp::Add => left.wrapping_add(right),
+        BinaryOp::Sub => left.wrapping_sub(right),
+        BinaryOp::Mul => left.wrapping_mul(right),
+        BinaryOp::DivSigned => (right != 0).then(|| signed_left.wrapping_div(signed_right))? as u64,
+        BinaryOp::DivUnsigned => left.checked_div(right)?,
+        BinaryOp::RemSigned => (right != 0).then(|| signed_left.wrapping_rem(signed_right))? as u64,
+        BinaryOp::RemUnsigned => left.checked_rem(right)?,
+        BinaryOp::And => left & right,
+        BinaryOp::Or => left | right,
+        BinaryOp::Xor => left ^ right,
+        BinaryOp::Shl => left.wrapping_shl(right as u32),
+        BinaryOp::Shr => left.wrapping_shr(right as u32),
+        BinaryOp::Sar => signed_left.wrapping_shr(right as u32) as u64,
+        BinaryOp::Eq => (left == right).into(),
+        BinaryOp::Ne => (left != right).into(),
+        BinaryOp::LtSigned => (signed_left < signed_right).into(),
+        BinaryOp::LeSigned => (signed_left <= signed_right).into(),
+        BinaryOp::LtUnsigned => (left < right).into(),
+        BinaryOp::LeUnsigned => (left <= right).into(),
+    })
+}

@@ -1,0 +1,27 @@
+//! Where a variable is at one instruction, whether DWARF or the ABI says so.
+
+use crate::Expr;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// In memory, at this address.
+    Memory(Expr),
+    /// This is the value itself: a register, or something computed.
+    Value(Expr),
+    /// In the low bytes of a vector register.
+    Vector(u8),
+    /// In an x87 stack register.
+    X87(u8),
+    Const(Box<[u8]>),
+    /// Optimised out.
+    Missing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    Whole(Storage),
+    /// Runs of the value's bytes, lowest first, each with its size.
+    Pieces(Vec<(Storage, u32)>),
+    /// The value cannot be known here, and why.
+    Unavailable(Box<str>),
+}

@@ -1,0 +1,190 @@
+//! Capture plans: what a site reads, in terms that every engine can run.
+//!
+//! [`crate::interpret`] is the reference for what a plan means.
+
+/// A general register, or the flags. Numbered as in x86 machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[rustfmt::skip]
+pub enum Reg { Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15, Flags }
+
+impl Reg {
+    /// The general registers, in machine order.
+    #[rustfmt::skip]
+    pub const GENERAL: [Reg; 16] = [
+        Reg::Rax, Reg::Rcx, Reg::Rdx, Reg::Rbx, Reg::Rsp, Reg::Rbp, Reg::Rsi, Reg::Rdi,
+        Reg::R8, Reg::R9, Reg::R10, Reg::R11, Reg::R12, Reg::R13, Reg::R14, Reg::R15,
+    ];
+    /// The integer argument registers of the SysV ABI, in order.
+    pub const ARGUMENTS: [Reg; 6] = [Reg::Rdi, Reg::Rsi, Reg::Rdx, Reg::Rcx, Reg::R8, Reg::R9];
+    /// The bits of [`Reg::Flags`] that a plan sees: CF, PF, AF, ZF, SF and OF.
+    pub const FLAGS_MASK: u64 = 0x8d5;
+}
+
+/// Arithmetic wraps. A shift uses the low six bits of its count. Comparisons give 0 or 1.
+/// Division by zero faults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[rustfmt::skip]
+pub enum BinaryOp {
+    Add, Sub, Mul, DivSigned, DivUnsigned, RemSigned, RemUnsigned,
+    And, Or, Xor, Shl, Shr, Sar,
+    Eq, Ne, LtSigned, LeSigned, LtUnsigned, LeUnsigned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum UnaryOp {
+    /// Keeps the low 1, 2 or 4 bytes.
+    ZeroExtend(u8),
+    /// Extends the sign of the low 1, 2 or 4 bytes.
+    SignExtend(u8),
+}
+
+/// A comparison with constant text. It reads no further than the first byte that differs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TextTest {
+    /// The bytes that must be there. A test for a whole C string includes its NUL.
+    pub prefix: Vec<u8>,
+}
+
+/// A 64-bit computation at a site. It either gives a value or faults.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Const(u64),
+    /// A register just before the site's instruction runs.
+    Reg(Reg),
+    /// The low 64 bits of an XMM register.
+    Xmm(u8),
+    /// A file address of the site's object, plus that object's load bias.
+    Address(u64),
+    /// The base of thread-local storage (the word at `fs:0`).
+    ThreadPointer,
+    /// At a return: what one of [`Reg::ARGUMENTS`] held on entry. The entry's plan must set
+    /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.
+    Entry(Reg),
+    /// Loads 1, 2, 4 or 8 bytes, zero-extended.
+    Load(Box<Expr>, u8),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    /// The second if the first is not zero, else the third. The other is not evaluated.
+    Select(Box<[Expr; 3]>),
+    /// 1 if the memory at this address passes the test, else 0.
+    TextIs(Box<Expr>, TextTest),
+    /// 1 if the thread's name, padded with NULs to 16 bytes, passes the test, else 0.
+    CommIs(TextTest),
+}
+
+impl Expr {
+    pub fn binary(op: BinaryOp, left: Expr, right: Expr) -> Expr {
+        Expr::Binary(op, Box::new(left), Box::new(right))
+    }
+
+    pub fn select(test: Expr, then: Expr, otherwise: Expr) -> Expr {
+        Expr::Select(Box::new([test, then, otherwise]))
+    }
+
+    /// Adds a constant, folding it into one that is already there.
+    #[must_use]
+    pub fn offset(self, by: i64) -> Expr {
+        match self {
+            _ if by == 0 => self,
+            Expr::Const(value) => Expr::Const(value.wrapping_add_signed(by)),
+            Expr::Address(address) => Expr::Address(address.wrapping_add_signed(by)),
+            Expr::Binary(BinaryOp::Add, base, addend) if matches!(*addend, Expr::Const(_)) => {
+                Expr::binary(BinaryOp::Add, *base, addend.offset(by))
+            }
+            _ => Expr::binary(BinaryOp::Add, self, Expr::Const(by as u64)),
+        }
+    }
+
+    #[must_use]
+    pub fn load(self, size: u8) -> Expr {
+        Expr::Load(Box::new(self), size)
+    }
+
+    /// The expressions that this one is made from.
+    pub fn operands(&self) -> impl Iterator<Item = &Expr> {
+        let operands = match self {
+            Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => [Some(&**a), None, None],
+            Expr::Binary(_, a, b) => [Some(&**a), Some(&**b), None],
+            Expr::Select(all) => all.each_ref().map(Some),
+            _ => [None; 3],
+        };
+        operands.into_iter().flatten()
+    }
+
+    /// Whether `test` holds for this expression or for any part of it.
+    pub fn contains(&self, test: &impl Fn(&Expr) -> bool) -> bool {
+        test(self) || self.operands().any(|operand| operand.contains(test))
+    }
+
+    /// Decides the record layout of [`Read::Word`], so it is part of the recording format.
+    pub fn can_fault(&self) -> bool {
+        use BinaryOp::{DivSigned, DivUnsigned, RemSigned, RemUnsigned};
+        self.contains(&|expr| {
+            matches!(
+                expr,
+                Expr::Load(..)
+                    | Expr::Entry(_)
+                    | Expr::TextIs(..)
+                    | Expr::Binary(DivSigned | DivUnsigned | RemSigned | RemUnsigned, ..)
+            )
+        })
+    }
+}
+
+/// One thing that a site copies into its record. [`crate::record`] gives each one's layout.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Read {
+    Word(Expr),
+    /// The low 8, 16 or 32 bytes of a vector register.
+    Vector {
+        register: u8,
+        size: u8,
+    },
+    /// An x87 stack register, as 10 bytes in 16.
+    X87(u8),
+    /// `length` bytes, but no more than `limit`.
+    Bytes {
+        address: Expr,
+        length: Expr,
+        limit: u32,
+    },
+    /// Bytes up to a NUL, but no more than `limit`.
+    Text {
+        address: Expr,
+        limit: u32,
+    },
+    /// The thread's name, padded with NULs to 16 bytes.
+    Comm,
+    /// The return addresses of the current stack, innermost first.
+    Stack,
+}
+
+/// What a site does each time it is reached.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Plan {
+    /// No record is written if this gives zero or faults.
+    pub condition: Option<Expr>,
+    pub reads: Vec<Read>,
+    /// Keep the argument registers for [`Expr::Entry`] at this call's return.
+    pub keeps_arguments: bool,
+}
+
+impl Plan {
+    /// Adds a read unless it is already there, and returns its index.
+    pub fn add(&mut self, read: Read) -> usize {
+        self.reads.iter().position(|known| *known == read).unwrap_or_else(|| {
+            self.reads.push(read);
+            self.reads.len() - 1
+        })
+    }
+
+    /// Every top-level expression of the plan.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let of_reads = self.reads.iter().flat_map(|read| match read {
+            Read::Word(address) | Read::Text { address, .. } => [Some(address), None],
+            Read::Bytes { address, length, .. } => [Some(address), Some(length)],
+            _ => [None, None],
+        });
+        self.condition.iter().chain(of_reads.flatten())
+    }
+}

@@ -1,0 +1,91 @@
+//! The stream that engines produce, recordings store and the tree builder reads.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Function, FunctionId, Object, ObjectId, Refusal, Site, SiteId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Thread {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// The options of a trace that apply after the records are written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// Only calls of trigger sites, and what runs inside them, are shown. Engines may record more.
+    pub triggered: bool,
+    pub depth: Option<u32>,
+    pub min_time_ns: Option<u64>,
+}
+
+/// A definition comes before its first use. The items of one thread are in order.
+/// Times are `CLOCK_MONOTONIC` nanoseconds.
+#[derive(Clone, Debug)]
+pub enum Item<'a> {
+    /// Always first. `unix_ns` is the wall-clock time at `time_ns`.
+    Start {
+        time_ns: u64,
+        unix_ns: u64,
+        host: &'a str,
+        command: &'a [String],
+        selection: Selection,
+    },
+    Object(Arc<Object>),
+    Function(FunctionId, Arc<Function>),
+    Site(Arc<Site>),
+    /// From here on, these run-time addresses of the process belong to the object. Pid 0 stands
+    /// for the kernel.
+    Mapped {
+        pid: u32,
+        object: ObjectId,
+        bias: u64,
+        range: Range<u64>,
+    },
+    /// The thread has this name from here on. Comes before the thread's first record.
+    Named {
+        thread: Thread,
+        comm: &'a str,
+    },
+    /// Whole [`crate::Record`]s. Those of a Go process are in time order across its threads.
+    Records {
+        thread: Thread,
+        words: &'a [u64],
+    },
+    /// A signal sent the thread back to a site that it had just recorded: its next record with
+    /// this site and stack pointer is a duplicate.
+    Repeat {
+        thread: Thread,
+        site: SiteId,
+        stack_pointer: u64,
+    },
+    /// Records are missing here. Thread 0 of process 0 if it is not known whose.
+    Lost {
+        thread: Thread,
+        time_ns: u64,
+        count: u64,
+    },
+    /// The thread exited, called exec or was left: its open frames end without returning.
+    Ended {
+        thread: Thread,
+        time_ns: u64,
+    },
+    Skipped(Arc<Refusal>),
+    /// Always last, if the trace ended in order. `probed` counts functions. `probe_cost_ns` is
+    /// what tracing adds to one user call, or 0 if it is not known.
+    Finish {
+        time_ns: u64,
+        probed: u64,
+        probe_cost_ns: u32,
+    },
+}
+
+/// Takes a stream: a recording being written, or the tree builder.
+pub trait Consumer {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()>;
+
+    /// Nothing more is ready just now, so this is the time to show or store what is buffered.
+    fn flush(&mut self) -> io::Result<()>;
+}

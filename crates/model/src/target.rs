@@ -1,0 +1,63 @@
+//! What a resolver hands on: places in one object, and what to capture there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Capture, Function, Layout};
+
+/// A function whose calls are followed from entry to exit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    /// Where the call is recorded: the first byte, or for Go the end of the stack check.
+    pub entry: u64,
+    /// All of the function's code, `.cold` parts too. Empty if only the symbol table can say.
+    pub ranges: Vec<Range<u64>>,
+    /// A compiler made it, so the flags and the red zone are dead at its entry and exits.
+    pub compiled: bool,
+    /// [`Layout`] for [`Function::exit`].
+    pub exit_layout: Layout,
+}
+
+/// Addresses are file addresses in user space, and run-time addresses in the kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    Call(Call),
+    /// One instruction: a line, an offset or the start of an inlined call.
+    Point {
+        address: u64,
+        file: Option<Arc<str>>,
+        line: Option<u32>,
+        inlined: bool,
+    },
+    /// Where a panic is recovered: `Layout::frame` gives the frame that goes on.
+    Landing {
+        address: u64,
+    },
+    /// The calls that this object makes to an imported symbol.
+    Import {
+        symbol: Box<str>,
+    },
+    /// In its plans the arguments are [`crate::Reg::ARGUMENTS`], at the return as well, where the
+    /// result is `Rax`.
+    Syscall {
+        number: u32,
+    },
+    /// In its plan `Rdi` points to the event's fields, as tracefs lays them out.
+    Tracepoint {
+        category: Box<str>,
+        name: Box<str>,
+        id: u32,
+    },
+}
+
+/// One resolved probe. Several may share a place only if their conditions exclude each other, or
+/// if the place is a point.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub function: Function,
+    pub place: Place,
+    pub trigger: bool,
+    /// What is read at the entry or at the point.
+    pub capture: Capture,
+    pub layout: Layout,
+}

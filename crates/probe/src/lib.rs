@@ -1,0 +1,3 @@
+//! Parses probes and resolves them against user programs.
+//!
+//! Internal to callscope: no stable API.

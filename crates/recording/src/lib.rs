@@ -1,0 +1,3 @@
+//! Writes and reads recording files.
+//!
+//! Internal to callscope: no stable API.

@@ -1,0 +1,3 @@
+//! Prints call trees and per-function statistics.
+//!
+//! Internal to callscope: no stable API.

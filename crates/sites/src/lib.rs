@@ -1,0 +1,3 @@
+//! Turns resolved targets into instruction-level sites.
+//!
+//! Internal to callscope: no stable API.

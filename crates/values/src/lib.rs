@@ -1,0 +1,3 @@
+//! Decides how typed values are captured.
+//!
+//! Internal to callscope: no stable API.

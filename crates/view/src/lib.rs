@@ -1,0 +1,3 @@
+//! Browses a recording in the terminal.
+//!
+//! Internal to callscope: no stable API.

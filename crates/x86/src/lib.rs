@@ -1,0 +1,3 @@
+//! Analyses x86-64 code and plans where jumps can be patched in.
+//!
+//! Internal to callscope: no stable API.
