@@ -74,3 +74,37 @@ pub trait Sink {
 
     fn finish(&mut self, summary: &Summary) -> io::Result<()>;
 }
+
+/// Forwards every method, so that a sink can be boxed or lent.
+macro_rules! forward_sink {
+    ($pointer:ty) => {
+        impl<S: Sink + ?Sized> Sink for $pointer {
+            fn wants_values(&self) -> bool {
+                (**self).wants_values()
+            }
+
+            fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
+                (**self).start(host, unix_ns)
+            }
+
+            #[inline]
+            fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+                (**self).event(event)
+            }
+
+            fn lost(&mut self, thread: Thread, comm: &str, at: u64, count: u64) -> io::Result<()> {
+                (**self).lost(thread, comm, at, count)
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                (**self).flush()
+            }
+
+            fn finish(&mut self, summary: &Summary) -> io::Result<()> {
+                (**self).finish(summary)
+            }
+        }
+    };
+}
+forward_sink!(Box<S>);
+forward_sink!(&mut S);
