@@ -1,3 +1,50 @@
 //! Turns resolved targets into instruction-level sites.
 //!
 //! Internal to callscope: no stable API.
+
+use std::sync::Arc;
+
+use callscope_model::{Function, FunctionId, Refusal, Site};
+use callscope_x86::PatchPlan;
+
+/// How sites will be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Patch,
+    Uprobe,
+}
+
+/// A site at an instruction of one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Point {
+    /// A file address.
+    pub address: u64,
+    pub site: Arc<Site>,
+    /// The flags and the red zone are dead here.
+    pub at_boundary: bool,
+    /// On a call instruction, but the plan and the record's stack pointer are as at the callee's
+    /// entry.
+    pub as_callee: bool,
+    /// A hidden exit. The engine may skip it unless a `Tail` or library site fired at this stack
+    /// pointer.
+    pub only_if_awaited: bool,
+}
+
+/// Everything placed in one object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObjectSites {
+    /// Sorted by address. Those at one address fire in this order.
+    pub points: Vec<Point>,
+    /// Its slots index `points`. Empty in [`Mode::Uprobe`].
+    pub plan: PatchPlan,
+}
+
+/// The sites of one process, and the definitions and refusals that were not reported before.
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// One for each object of the process. The same `Arc` as before if nothing changed for it.
+    pub objects: Vec<Arc<ObjectSites>>,
+    pub functions: Vec<(FunctionId, Arc<Function>)>,
+    pub sites: Vec<Arc<Site>>,
+    pub refusals: Vec<Refusal>,
+}
