@@ -1,1 +1,41 @@
-fn main() {}
+//! The `callscope` command.
+
+mod cli;
+mod commands;
+mod units;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The exit status when callscope itself fails, kept apart from those that commands commonly use.
+const FAILURE: u8 = 125;
+
+fn main() -> ExitCode {
+    let command = match cli::Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(usage) => {
+            // If the message cannot be written there is nobody to tell.
+            let _ = usage.print();
+            return if usage.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
+        }
+    };
+    command.run().unwrap_or_else(|error| {
+        if is_broken_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        say(format_args!("{error:#}"));
+        FAILURE.into()
+    })
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Tells the user something on standard error, which may be closed.
+fn say(message: impl std::fmt::Display) {
+    let _ = io::Write::write_all(&mut io::stderr(), format!("callscope: {message}\n").as_bytes());
+}

@@ -1,0 +1,32 @@
+//! The command line: one variant for each module of `commands`.
+
+use std::process::ExitCode;
+
+use crate::commands;
+
+/// Shows what a program ran, with which values, and how long it took
+#[derive(clap::Parser)]
+#[command(name = "callscope", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+macro_rules! commands {
+    ($($variant:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($variant(commands::$module::Args),)*
+        }
+
+        impl Command {
+            pub fn run(self) -> anyhow::Result<ExitCode> {
+                match self {
+                    $(Command::$variant(args) => commands::$module::run(args),)*
+                }
+            }
+        }
+    };
+}
+
+commands! {}

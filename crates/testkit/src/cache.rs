@@ -1,0 +1,40 @@
+//! Programs that are slow to build or install, kept between test runs.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{root, run};
+
+/// `$CALLSCOPE_TEST_CACHE`, or `callscope-tests` in the user's cache folder.
+pub fn cache_dir() -> PathBuf {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let user = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    let folder = variable("CALLSCOPE_TEST_CACHE").or_else(|| Some(user()?.join("callscope-tests")));
+    let folder = folder.expect("HOME is set");
+    fs::create_dir_all(&folder).expect("create the cache folder");
+    folder
+}
+
+/// The cache's folder of this name, which `fill` is called to fill once.
+pub fn cached(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    let folder = cache_dir().join(name);
+    let lock = File::create(cache_dir().join(format!("{name}.lock"))).expect("create the lock");
+    lock.lock().expect("take the lock");
+    let stamp = folder.join(".complete");
+    if !stamp.exists() {
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir(&folder).expect("create the folder");
+        fill(&folder);
+        File::create(stamp).expect("create the stamp");
+    }
+    folder
+}
+
+/// `bench/queries.c` and SQLite, built `-g -O2` by `compiler`. The sources lie beside the program.
+pub fn sqlite(compiler: &str) -> PathBuf {
+    let build = |folder: &Path| {
+        run(Command::new(root().join("scripts/build-sqlite")).arg(compiler).arg(folder)).ok();
+    };
+    cached(&format!("sqlite-{compiler}"), build).join("queries")
+}
