@@ -5,6 +5,7 @@
 //! Internal to callscope: no stable API.
 
 mod cache;
+mod guest;
 mod process;
 mod scratch;
 mod trace;
@@ -12,6 +13,7 @@ mod trace;
 use std::path::{Path, PathBuf};
 
 pub use cache::{cache_dir, cached, sqlite};
+pub use guest::Guest;
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;
 pub use trace::Trace;

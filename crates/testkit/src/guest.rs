@@ -1,0 +1,169 @@
+//! Stock Debian kernels under QEMU, for the tests that trace a kernel.
+//!
+//! A test binary boots each guest once, on first use, and its tests take turns in it. Guests end
+//! when the binary does, since that closes the runner's standard input.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::{Background, Run, Scratch, Trace, callscope, root, run};
+
+/// A first boot downloads the kernel, and its debug info is a gigabyte.
+const BOOT_PATIENCE: Duration = Duration::from_secs(3600);
+/// Far beyond what any script needs, even emulated on a loaded machine.
+const SCRIPT_PATIENCE: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Guest {
+    /// Has no multi links.
+    Linux6_1,
+    Linux6_12,
+    /// With DWARF for vmlinux, ext4, jbd2 and orangefs.
+    Linux6_12WithDebugInfo,
+}
+
+/// Defines each `fn name(guest) { ... }` as two tests, `name::linux_6_1` and `name::linux_6_12`.
+#[macro_export]
+macro_rules! on_both_kernels {
+    ($($(#[$doc:meta])* fn $name:ident($guest:ident) $body:block)*) => {$(
+        $(#[$doc])*
+        fn $name($guest: $crate::Guest) $body
+
+        mod $name {
+            #[test]
+            fn linux_6_1() {
+                super::$name($crate::Guest::Linux6_1);
+            }
+
+            #[test]
+            fn linux_6_12() {
+                super::$name($crate::Guest::Linux6_12);
+            }
+        }
+    )*};
+}
+
+impl Guest {
+    /// Runs a bash script as root, in a copy of `scratch` and with `callscope` on its path.
+    ///
+    /// Scripts share the guest, `/mnt/ext4` included, so each must use its own file names there and
+    /// leave no process behind. Panics if the guest cannot run or its kernel oopses.
+    #[track_caller]
+    pub fn shell(self, scratch: &Scratch, script: &str) -> Run {
+        static MACHINES: [Mutex<Option<Machine>>; 3] = [const { Mutex::new(None) }; 3];
+        let mut slot = MACHINES[self as usize].lock().unwrap_or_else(PoisonError::into_inner);
+        // A panic drops the machine, so that the next test boots a sound one.
+        let mut machine = slot.take().unwrap_or_else(|| Machine::boot(self));
+        let run = machine.run(scratch, script);
+        *slot = Some(machine);
+        run
+    }
+
+    /// Runs a bash script that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn sh(self, scratch: &Scratch, script: &str) -> String {
+        self.shell(scratch, script).ok()
+    }
+
+    /// Runs a bash script in which `trace` stands for `callscope trace` with JSON output to a file,
+    /// and reads those events. The script's own output is left in [`Trace::run`].
+    #[track_caller]
+    pub fn trace(self, scratch: &Scratch, script: &str) -> Trace {
+        const MARK: &str = "=== events ===\n";
+        let mut run = self.shell(
+            scratch,
+            &format!(
+                "events=$PWD/events.json
+                trace() {{ callscope trace --format json -o \"$events\" \"$@\"; }}
+                ({script}\n)
+                status=$?; printf '{MARK}'; cat \"$events\"; exit $status"
+            ),
+        );
+        let (stdout, events) = run.stdout.rsplit_once(MARK).expect("the script ran to its end");
+        let (stdout, events) = (stdout.to_owned(), events.to_owned());
+        assert!(run.status != 125, "callscope failed: {}", run.stderr);
+        run.stdout = stdout;
+        Trace::new(&events, run)
+    }
+}
+
+/// A running `scripts/guest --serve`.
+struct Machine {
+    /// `None` only while it is being dropped.
+    runner: Option<Background>,
+    queue: PathBuf,
+    requests: u32,
+}
+
+impl Machine {
+    fn boot(guest: Guest) -> Machine {
+        let options: &[&str] = match guest {
+            Guest::Linux6_1 => &["--kernel", "6.1"],
+            Guest::Linux6_12 => &["--kernel", "6.12"],
+            Guest::Linux6_12WithDebugInfo => &["--kernel", "6.12", "--debug-info"],
+        };
+        let mut command = Command::new(root().join("scripts/guest"));
+        let runner = Background::start(command.args(options).arg("--serve"));
+        let mut machine = Machine { runner: Some(runner), queue: PathBuf::new(), requests: 0 };
+        machine.wait_for("boot", BOOT_PATIENCE, |runner| runner.stdout().ends_with('\n'));
+        machine.queue = machine.runner().stdout().trim_end().into();
+        machine
+    }
+
+    #[track_caller]
+    fn run(&mut self, scratch: &Scratch, script: &str) -> Run {
+        self.requests += 1;
+        let request = self.queue.join(self.requests.to_string());
+        fs::create_dir(&request).expect("create the request");
+        // The guest caches the host's other files, so it could see an earlier scratch folder.
+        run(Command::new("cp").arg("-a").arg(scratch.path()).arg(request.join("files"))).ok();
+        let programs = callscope().parent().expect("a folder").display().to_string();
+        let preamble = format!(
+            "cd \"$(mktemp -d)\" && cp -R /.job/{}/files/. . && PATH='{programs}':$PATH || exit",
+            self.requests
+        );
+        fs::write(request.join("draft"), format!("{preamble}\n{script}\n")).expect("write");
+        fs::rename(request.join("draft"), request.join("command")).expect("submit the request");
+        self.wait_for(script, SCRIPT_PATIENCE, |_| request.join("status").exists());
+
+        let console = self.console();
+        let hurt = ["Oops", "BUG:", "Kernel panic"].iter().any(|sign| console.contains(sign));
+        assert!(!hurt, "the kernel oopsed during: {script}\n{console}");
+        let read = |name| {
+            let bytes = fs::read(request.join(name)).expect("read the result");
+            String::from_utf8_lossy(&bytes).into_owned()
+        };
+        let status = read("status").trim().parse().expect("an exit status");
+        Run { status, stdout: read("stdout"), stderr: read("stderr") }
+    }
+
+    #[track_caller]
+    fn wait_for(&mut self, what: &str, patience: Duration, done: impl Fn(&Background) -> bool) {
+        let start = Instant::now();
+        while !done(self.runner()) {
+            let runner = self.runner();
+            assert!(!runner.has_ended(), "the guest ended during: {what}\n{}", runner.stderr());
+            assert!(start.elapsed() < patience, "the guest hung in: {what}\n{}", self.console());
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn runner(&mut self) -> &mut Background {
+        self.runner.as_mut().expect("the runner lives as long as the machine")
+    }
+
+    fn console(&self) -> String {
+        let bytes = fs::read(self.queue.join("console")).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+}
+
+impl Drop for Machine {
+    /// Asks the runner to end, as killing it would leave QEMU running.
+    fn drop(&mut self) {
+        self.runner.take().map(Background::wait);
+    }
+}
