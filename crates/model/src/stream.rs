@@ -67,6 +67,13 @@ pub enum Item<'a> {
         time_ns: u64,
         count: u64,
     },
+    /// Only in a replay that begins in the middle or has skipped damage, before the thread's next
+    /// records: the entries, with their `Tail` and `Loop` records, of every frame that it has open
+    /// here, oldest first. Any other frame that it had open ended unseen.
+    Open {
+        thread: Thread,
+        words: &'a [u64],
+    },
     /// The thread exited, called exec or was left: its open frames end without returning.
     Ended {
         thread: Thread,
