@@ -1,3 +1,20 @@
 //! Parses probes and resolves them against user programs.
 //!
+//! A [`Spec`] is a parsed probe. A [`Resolver`] turns the specs of a [`Request`] into the targets
+//! of one object at a time. The kernel's resolver shares the [`capture`] compiler and the rows that
+//! `list`, `lines`, `vars` and `explain` print.
+//!
 //! Internal to callscope: no stable API.
+
+pub mod capture;
+mod nearest;
+mod pattern;
+mod request;
+mod rows;
+mod spec;
+
+pub use nearest::{did_you_mean, nearest_names};
+pub use pattern::Pattern;
+pub use request::{Request, Resolution};
+pub use rows::{LineRow, Row, VarKind, VarRow};
+pub use spec::{Position, Provider, Spec, SpecError};

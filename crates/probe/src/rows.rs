@@ -1,0 +1,63 @@
+//! What `list`, `explain`, `lines` and `vars` print, for user space and the kernel alike.
+
+use std::sync::Arc;
+
+use callscope_model::Refusal;
+
+/// One place that a probe matches, or the reason that it matches none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Row {
+    pub function: String,
+    pub object: String,
+    /// The declaration, where there is type information.
+    pub signature: Option<String>,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    /// The place is an inlined call, which is shown as a hit.
+    pub inlined: bool,
+    pub address: Option<u64>,
+    /// Sentences for `explain`: how the probe would be placed, and what is unusual about it.
+    pub notes: Vec<String>,
+    /// Set if the place cannot be probed.
+    pub refusal: Option<Refusal>,
+}
+
+impl From<Refusal> for Row {
+    fn from(refusal: Refusal) -> Row {
+        Row {
+            function: refusal.function.clone(),
+            object: refusal.object.clone(),
+            refusal: Some(refusal),
+            ..Row::default()
+        }
+    }
+}
+
+/// One source line of a function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LineRow {
+    pub function: String,
+    pub file: Arc<str>,
+    pub line: u32,
+    /// Counted from the function's first line.
+    pub offset: u32,
+    pub probeable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VarKind {
+    Parameter,
+    Local,
+    /// `$retval`.
+    Result,
+}
+
+/// One variable that is in scope at a place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct VarRow {
+    pub name: String,
+    pub type_name: String,
+    pub kind: VarKind,
+    /// Why it cannot be read here, if it cannot.
+    pub unavailable: Option<String>,
+}

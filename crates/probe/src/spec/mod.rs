@@ -1,0 +1,136 @@
+//! The probe language.
+
+mod cursor;
+mod expression;
+mod place;
+pub(crate) mod term;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::Pattern;
+use cursor::Cursor;
+use term::{Item, Term};
+
+/// The longest probe, in bytes.
+const MAX_LENGTH: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Provider {
+    User,
+    Kernel,
+    Syscall,
+    Tracepoint,
+}
+
+/// Where in a function or a source file a probe lies.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// `FUNCTION`, a syscall or a tracepoint.
+    Call,
+    /// `FUNCTION%return`: a call whose captures and condition are read as it returns.
+    Return,
+    /// `FUNCTION+OFFSET`, in bytes.
+    Offset(u64),
+    /// `0xADDRESS`, with no function.
+    Address(u64),
+    /// Lines from `first` to `last`: counted from the function's first line if the spec names a
+    /// function, and absolute if not. `:*` is `0..=u32::MAX`.
+    Lines { first: u32, last: u32 },
+    /// `;PATTERN`: the lines whose source text, less its spaces, matches.
+    Text(Pattern),
+}
+
+/// A parsed probe. It displays as it was typed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    text: Arc<str>,
+    pub provider: Provider,
+    pub object: Option<Pattern>,
+    /// A function, a syscall or a tracepoint's `CATEGORY:NAME`. `None` in `SOURCE:LINE` and in
+    /// `0xADDRESS`.
+    pub function: Option<Pattern>,
+    pub source: Option<Pattern>,
+    pub position: Position,
+    pub(crate) items: Vec<Item>,
+    pub(crate) condition: Option<Term>,
+}
+
+impl Spec {
+    pub fn parse(text: &str) -> Result<Spec, SpecError> {
+        let mut cursor = Cursor::new(text);
+        if text.len() > MAX_LENGTH {
+            let message = format!("a probe may be at most {MAX_LENGTH} bytes long");
+            return Err(cursor.error_at(text.floor_char_boundary(MAX_LENGTH), message));
+        }
+        let mut spec = place::parse(&mut cursor)?;
+        (spec.items, spec.condition) = values::parse(&mut cursor)?;
+        Ok(spec)
+    }
+
+    /// Whether there is a capture or a condition.
+    pub fn reads_values(&self) -> bool {
+        !self.items.is_empty() || self.condition.is_some()
+    }
+
+    /// Whether this follows calls from entry to exit, and does not mark single instructions.
+    pub fn is_call(&self) -> bool {
+        matches!(self.position, Position::Call | Position::Return)
+    }
+
+    /// Whether this stands for whatever functions happen to match, and not for one by its name.
+    pub fn is_glob(&self) -> bool {
+        self.function.as_ref().is_some_and(Pattern::is_glob)
+    }
+
+    /// The function as typed, or else the whole probe: what a refusal names.
+    pub fn subject(&self) -> &str {
+        self.function.as_ref().map_or(&self.text, Pattern::as_str)
+    }
+
+    /// The same functions or source files at another position, with no captures or condition.
+    #[must_use]
+    pub fn at(&self, position: Position) -> Spec {
+        Spec { position, items: Vec::new(), condition: None, ..self.clone() }
+    }
+}
+
+impl FromStr for Spec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Spec, SpecError> {
+        Spec::parse(text)
+    }
+}
+
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// A syntax error. It displays as a message, then the probe with a caret under the column.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct SpecError {
+    text: String,
+    /// In characters, from 1.
+    pub column: usize,
+    pub message: String,
+}
+
+impl fmt::Display for SpecError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        /// Characters shown on each side of the caret.
+        const CONTEXT: usize = 70;
+        let hidden = (self.column - 1).saturating_sub(CONTEXT);
+        let printable = |c: char| if c.is_control() { ' ' } else { c };
+        let shown: String =
+            self.text.chars().skip(hidden).take(2 * CONTEXT).map(printable).collect();
+        let SpecError { column, message, .. } = self;
+        write!(f, "column {column}: {message}\n  {shown}\n  {:>1$}", '^', column - hidden)
+    }
+}

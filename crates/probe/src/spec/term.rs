@@ -1,0 +1,77 @@
+//! The syntax tree of captures and conditions.
+
+use callscope_model::Reg;
+
+/// One capture of a probe.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Item {
+    /// `$params`
+    Parameters,
+    /// `$vars`
+    Variables,
+    Value { name: String, term: Term, format: Option<Format> },
+}
+
+/// The `:TYPE` of a capture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// `u32`, `s`, `x8[4]`. Without a size, the value keeps its own.
+    Integer { style: Style, size: Option<u8>, count: Option<u32> },
+    /// `bWIDTH@OFFSET/CONTAINER`: `size` is the container's, in bytes.
+    Bits { width: u8, offset: u8, size: u8 },
+    String,
+    Char,
+    Symbol,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Style {
+    Unsigned,
+    Signed,
+    Hex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Prefix {
+    Deref,
+    AddressOf,
+    Negate,
+    Not,
+    Complement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[rustfmt::skip]
+pub(crate) enum Infix {
+    Or, And,
+    BitOr, BitXor, BitAnd, Shl, Shr,
+    Eq, Ne, Lt, Le, Gt, Ge,
+    /// `~`: text against a pattern.
+    Like,
+    Add, Sub, Mul, Div, Rem,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Term {
+    Number(u64),
+    Text(Vec<u8>),
+    /// A variable or an enumerator. `NAME@SOURCE` picks among statics.
+    Name { name: String, source: Option<String> },
+    Register { register: Reg, size: u8 },
+    /// The address of a symbol. `@SYMBOL` is a [`Term::Fetch`] of it.
+    Symbol(String),
+    /// perf's `+OFFSET(BASE)`: untyped memory.
+    Fetch { base: Box<Term>, offset: i64 },
+    ProgramCounter,
+    Result,
+    Comm,
+    Caller,
+    Stack,
+    /// `.` and `->`, which are interchangeable.
+    Member(Box<Term>, String),
+    Index(Box<Term>, Box<Term>),
+    Slice { base: Box<Term>, start: Option<Box<Term>>, end: Box<Term> },
+    Cast { type_name: String, pointers: usize, operand: Box<Term> },
+    Prefix(Prefix, Box<Term>),
+    Infix(Infix, Box<Term>, Box<Term>),
+}
