@@ -8,6 +8,7 @@
 
 pub mod block;
 mod capture;
+mod decode;
 mod event;
 mod inbox;
 pub mod interpret;
@@ -24,6 +25,7 @@ mod types;
 mod value;
 
 pub use capture::{Capture, Field, Piece, Source};
+pub use decode::{NameCode, ReadMap, Readings, decode};
 pub use event::{Event, EventKind, Sink, Summary};
 pub use inbox::Inbox;
 pub use location::{Location, Storage};

@@ -11,16 +11,31 @@ pub type Names = Arc<[(u64, Box<str>)]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FloatFormat {
     Half,
+    /// `__bf16`: the high half of a `Single`.
+    Brain,
     Single,
     Double,
     X87,
     Quad,
 }
 
+impl FloatFormat {
+    /// The bytes that hold the value, without padding.
+    pub fn size(self) -> u8 {
+        match self {
+            FloatFormat::Half | FloatFormat::Brain => 2,
+            FloatFormat::Single => 4,
+            FloatFormat::Double => 8,
+            FloatFormat::X87 => 10,
+            FloatFormat::Quad => 16,
+        }
+    }
+}
+
 /// A part of a larger value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
-    pub name: Box<str>,
+    pub name: Arc<str>,
     pub bit_offset: u32,
     /// Set for a bitfield, which is extended to its shape's size as that shape's sign demands.
     pub bit_size: Option<u8>,
@@ -32,7 +47,7 @@ pub struct Member {
 pub struct Arm {
     /// `None` for the case that takes every other tag.
     pub tag: Option<u128>,
-    pub name: Box<str>,
+    pub name: Arc<str>,
     /// Laid over the whole value. With none, the value is the name; else `{name: payload}`.
     pub payload: Option<Shape>,
 }
