@@ -36,8 +36,6 @@ pub trait Scope {
     /// The address of the instruction.
     fn address(&self) -> Option<Expr>;
 
-    fn options(&self) -> callscope_values::Options;
-
     /// Whether the argument registers still hold the arguments at the return, as for a syscall.
     fn arguments_survive(&self) -> bool {
         false

@@ -162,8 +162,9 @@ impl Parser<'_, '_> {
             // perf writes constants as `\1` and `\"text"`.
             _ if self.cursor.eat("\\") => self.count_operator().and_then(|()| self.operand()),
             _ if self.cursor.eat("@") => symbol(self.cursor),
-            _ if self.cursor.eat("$") => builtin(self.cursor.word())
-                .map_err(|message| self.cursor.error_at(start, message)),
+            _ if self.cursor.eat("$") => {
+                builtin(self.cursor.word()).map_err(|message| self.cursor.error_at(start, message))
+            }
             _ if self.cursor.eat("%") => named_register(self.cursor.word()).ok_or_else(|| {
                 let message = "expected a register, such as %ax, %rdi, %esi, %r8 or %flags";
                 self.cursor.error_at(start, message)
@@ -234,7 +235,8 @@ fn cast(cursor: &mut Cursor<'_>) -> Option<(String, usize)> {
         [] => false,
         _ if pointers > 0 => !name.contains('('),
         [word] if crate::capture::is_integer_name(word) || word.ends_with("_t") => {
-            is_plain(&word) && after.trim_start().starts_with(|c| starts_operand(c) || "*&-~".contains(c))
+            is_plain(&word)
+                && after.trim_start().starts_with(|c| starts_operand(c) || "*&-~".contains(c))
         }
         [word] => is_plain(&word) && after.starts_with(|c| starts_operand(c) && c != '%'),
         _ => words.iter().all(is_plain),
@@ -282,7 +284,8 @@ fn builtin(word: &str) -> Result<Term, String> {
         _ => {
             let known = ["$retval", "$comm", "$caller", "$stack", "$vars", "$params"];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));
-            let hint = hint.unwrap_or_else(|| format!("use {} or $arg1 to $arg6", known.join(", ")));
+            let hint =
+                hint.unwrap_or_else(|| format!("use {} or $arg1 to $arg6", known.join(", ")));
             return Err(format!("there is no `${word}`: {hint}"));
         }
     })
@@ -295,7 +298,8 @@ fn register(register: Reg) -> Term {
 /// perf's short names stand for whole registers. `%eax` and `%r8d` are the low halves.
 fn named_register(word: &str) -> Option<Term> {
     const NAMES: [&str; 16] = [
-        "ax", "cx", "dx", "bx", "sp", "bp", "si", "di", "8", "9", "10", "11", "12", "13", "14", "15",
+        "ax", "cx", "dx", "bx", "sp", "bp", "si", "di", "8", "9", "10", "11", "12", "13", "14",
+        "15",
     ];
     let word = word.to_ascii_lowercase();
     let (name, size) = match word.as_str() {

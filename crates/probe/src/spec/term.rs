@@ -9,16 +9,28 @@ pub(crate) enum Item {
     Parameters,
     /// `$vars`
     Variables,
-    Value { name: String, term: Term, format: Option<Format> },
+    Value {
+        name: String,
+        term: Term,
+        format: Option<Format>,
+    },
 }
 
 /// The `:TYPE` of a capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     /// `u32`, `s`, `x8[4]`. Without a size, the value keeps its own.
-    Integer { style: Style, size: Option<u8>, count: Option<u32> },
+    Integer {
+        style: Style,
+        size: Option<u8>,
+        count: Option<u32>,
+    },
     /// `bWIDTH@OFFSET/CONTAINER`: `size` is the container's, in bytes.
-    Bits { width: u8, offset: u8, size: u8 },
+    Bits {
+        width: u8,
+        offset: u8,
+        size: u8,
+    },
     String,
     Char,
     Symbol,
@@ -56,12 +68,21 @@ pub(crate) enum Term {
     Number(u64),
     Text(Vec<u8>),
     /// A variable or an enumerator. `NAME@SOURCE` picks among statics.
-    Name { name: String, source: Option<String> },
-    Register { register: Reg, size: u8 },
+    Name {
+        name: String,
+        source: Option<String>,
+    },
+    Register {
+        register: Reg,
+        size: u8,
+    },
     /// The address of a symbol. `@SYMBOL` is a [`Term::Fetch`] of it.
     Symbol(String),
     /// perf's `+OFFSET(BASE)`: untyped memory.
-    Fetch { base: Box<Term>, offset: i64 },
+    Fetch {
+        base: Box<Term>,
+        offset: i64,
+    },
     ProgramCounter,
     Result,
     Comm,
@@ -70,8 +91,16 @@ pub(crate) enum Term {
     /// `.` and `->`, which are interchangeable.
     Member(Box<Term>, String),
     Index(Box<Term>, Box<Term>),
-    Slice { base: Box<Term>, start: Option<Box<Term>>, end: Box<Term> },
-    Cast { type_name: String, pointers: usize, operand: Box<Term> },
+    Slice {
+        base: Box<Term>,
+        start: Option<Box<Term>>,
+        end: Box<Term>,
+    },
+    Cast {
+        type_name: String,
+        pointers: usize,
+        operand: Box<Term>,
+    },
     Prefix(Prefix, Box<Term>),
     Infix(Infix, Box<Term>, Box<Term>),
 }

@@ -23,7 +23,12 @@ fn names(text: &str) -> Vec<String> {
         Item::Value { name, .. } => name,
         other => format!("{other:?}"),
     };
-    Spec::parse(text).unwrap_or_else(|error| panic!("{error}")).items.into_iter().map(name).collect()
+    Spec::parse(text)
+        .unwrap_or_else(|error| panic!("{error}"))
+        .items
+        .into_iter()
+        .map(name)
+        .collect()
 }
 
 #[test]
@@ -107,7 +112,10 @@ fn captures_are_named_as_typed() {
     let Item::Value { format, .. } = Spec::parse("f x:s16[3]").unwrap().items.remove(0) else {
         panic!("not a value");
     };
-    assert_eq!(format, Some(Format::Integer { style: Style::Signed, size: Some(2), count: Some(3) }));
+    assert_eq!(
+        format,
+        Some(Format::Integer { style: Style::Signed, size: Some(2), count: Some(3) })
+    );
 }
 
 #[test]
