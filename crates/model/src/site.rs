@@ -75,6 +75,10 @@ pub enum Role {
     Hit { file: Option<Arc<str>>, line: Option<u32>, inlined: bool },
     /// The dynamic loader has changed the set of objects. The engine acts on it; no record leaves.
     Loader,
+    /// The process is about to install a seccomp filter. The engine acts on it; no record leaves.
+    Sandbox,
+    /// Memory is about to become unreadable. The engine acts on it; no record leaves.
+    Unmap,
 }
 
 /// Indexes of the `Word` reads that the tree builder itself uses.

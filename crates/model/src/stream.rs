@@ -61,6 +61,12 @@ pub enum Item<'a> {
         site: SiteId,
         stack_pointer: u64,
     },
+    /// A forked child starts inside a trigger, whose frame is at this stack pointer. The frame is
+    /// not shown, but the thread counts as triggered until it ends.
+    Inherited {
+        thread: Thread,
+        stack_pointer: u64,
+    },
     /// Records are missing here. Thread 0 of process 0 if it is not known whose.
     Lost {
         thread: Thread,
