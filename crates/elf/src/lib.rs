@@ -1,3 +1,28 @@
 //! Reads ELF files and finds their debug info.
 //!
+//! Only 64-bit x86 files are accepted. Opening one checks its headers; every table is built when
+//! it is first asked for, and a damaged entry is left out of its table.
+//!
 //! Internal to callscope: no stable API.
+
+mod bytes;
+mod compression;
+mod debug_file;
+mod dynamic;
+mod error;
+mod file;
+mod frames;
+mod functions;
+mod headers;
+mod relocatable;
+mod relocations;
+mod symbols;
+
+pub use bytes::{Bytes, Name, Storage};
+pub use debug_file::{DebugSearch, hex};
+pub use error::{Error, Problem};
+pub use file::{Elf, Section};
+pub use functions::Code;
+pub use headers::{SectionHeader, Segment};
+pub use relocations::{Import, ImportKind};
+pub use symbols::{Symbol, SymbolKind};

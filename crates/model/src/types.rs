@@ -112,6 +112,12 @@ pub trait TypeSource {
     /// A declared-only aggregate comes back as its definition, if the object has one.
     fn get(&self, id: TypeId) -> Arc<Type>;
 
+    /// As `get`, but a declared-only aggregate stays so. Seeking a definition can mean reading all
+    /// of the debug info, which naming a type or printing a pointer to it does not need.
+    fn peek(&self, id: TypeId) -> Arc<Type> {
+        self.get(id)
+    }
+
     /// Finds a type as a user would write it in a cast: `struct dentry`, `size_t`, `ns::Parser`.
     fn find(&self, name: &str) -> Option<TypeId>;
 }

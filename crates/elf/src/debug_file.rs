@@ -1,0 +1,186 @@
+//! Finds separate debug info where gdb does, and makes sure that it is of this very build.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use crate::bytes::string_at;
+use crate::{Elf, compression};
+
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+
+/// Where to look for debug info, besides the usual places.
+#[derive(Clone, Debug, Default)]
+pub struct DebugSearch {
+    /// Searched first. Each is laid out like `/usr/lib/debug`, or simply holds the files.
+    pub dirs: Vec<PathBuf>,
+    /// The root of the object's mount namespace, such as `/proc/PID/root`.
+    pub root: Option<PathBuf>,
+}
+
+impl DebugSearch {
+    /// A path as the object's process sees it, and then as this one does.
+    fn views(&self, path: &Path) -> Vec<PathBuf> {
+        let rooted =
+            self.root.iter().filter_map(|root| Some(root.join(path.strip_prefix("/").ok()?)));
+        rooted.chain([path.to_owned()]).collect()
+    }
+
+    /// The folders that are laid out like `/usr/lib/debug`.
+    pub fn debug_dirs(&self) -> Vec<PathBuf> {
+        [self.dirs.clone(), self.views(Path::new(SYSTEM_DEBUG_DIR))].concat()
+    }
+
+    fn by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
+        let Some((first, rest)) = id.split_first() else { return Vec::new() };
+        let name = format!(".build-id/{first:02x}/{}.debug", hex(rest));
+        self.debug_dirs().iter().map(|dir| dir.join(&name)).collect()
+    }
+
+    fn by_file_name(&self, path: &Path) -> impl Iterator<Item = PathBuf> {
+        self.dirs.iter().filter_map(move |dir| Some(dir.join(path.file_name()?)))
+    }
+}
+
+/// A build id as it is usually written.
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+#[derive(Default)]
+pub(crate) struct DebugFiles {
+    on_disk: OnceLock<Outcome>,
+}
+
+#[derive(Default)]
+struct Outcome {
+    found: Option<Arc<Elf>>,
+    /// The first file that was in the right place, but belongs to another build.
+    mismatch: Option<PathBuf>,
+}
+
+impl Elf {
+    /// Whether the file itself has DWARF.
+    pub fn has_dwarf(&self) -> bool {
+        self.has_section(".debug_info")
+    }
+
+    /// The separate file with this one's debug info. `None` if it has its own.
+    pub fn debug_file(&self) -> Option<&Arc<Elf>> {
+        self.on_disk().found.as_ref()
+    }
+
+    /// A debug file that was passed over because it belongs to another build.
+    pub fn mismatched_debug_file(&self) -> Option<&Path> {
+        self.on_disk().mismatch.as_deref()
+    }
+
+    /// For a stripped file: another that has its symbol table.
+    pub(crate) fn symbol_file(&self) -> Option<Arc<Elf>> {
+        let separate = self.debug_file().filter(|file| file.has_symbol_table());
+        separate.cloned().or_else(|| self.mini_debug_info().map(Arc::new))
+    }
+
+    fn mini_debug_info(&self) -> Option<Elf> {
+        let bytes = compression::unpack_file(self.section(".gnu_debugdata")?.data).ok()??;
+        Elf::from_bytes(bytes, self.name()).ok()
+    }
+
+    /// The file into which dwz moved what this one shares with others.
+    pub fn supplement(&self) -> Option<Elf> {
+        let link = self.section(".gnu_debugaltlink")?.data;
+        let name = string_at(link, 0)?;
+        let id = &link[name.len() + 1..];
+        let mut paths = self.search.by_build_id(id);
+        paths.extend(self.companions(Path::new(name)));
+        if let Ok(rest) = Path::new(name).strip_prefix(SYSTEM_DEBUG_DIR) {
+            paths.extend(self.search.dirs.iter().map(|dir| dir.join(rest)));
+        }
+        let mut files = paths.iter().filter_map(|path| Elf::open_with(path, &self.search).ok());
+        files.find(|file| file.build_id() == Some(id))
+    }
+
+    /// The places where a file that this one names might be, such as a `.dwo` or a `.dwp`.
+    pub fn companions(&self, named: &Path) -> Vec<PathBuf> {
+        let folder = self.folder();
+        let mut paths = self.search.views(&folder.join(named));
+        paths.extend(named.file_name().iter().flat_map(|n| self.search.views(&folder.join(n))));
+        paths.extend(self.search.by_file_name(named));
+        paths
+    }
+
+    /// The folder that the file is really in, once links are followed.
+    fn folder(&self) -> PathBuf {
+        let real = self.path().canonicalize().ok().filter(|_| self.search.root.is_none());
+        real.as_deref().unwrap_or(self.path()).parent().unwrap_or(Path::new("")).to_owned()
+    }
+
+    fn on_disk(&self) -> &Outcome {
+        self.cache.debug.on_disk.get_or_init(|| {
+            let mut outcome = Outcome::default();
+            if self.has_dwarf() {
+                return outcome;
+            }
+            for path in self.debug_file_paths() {
+                let Ok(file) = Elf::open_with(&path, &self.search) else { continue };
+                if !self.is_same_build(&file) {
+                    outcome.mismatch.get_or_insert(path);
+                } else if file.has_dwarf() {
+                    return Outcome { found: Some(self.adopt(file)), mismatch: None };
+                } else if file.has_symbol_table() && outcome.found.is_none() {
+                    outcome.found = Some(self.adopt(file));
+                }
+            }
+            outcome
+        })
+    }
+
+    /// Gives a module's debug file the same section addresses as the module.
+    fn adopt(&self, file: Elf) -> Arc<Elf> {
+        let address_of =
+            |name: &str| Some(self.sections().iter().find(|s| &*s.name == name)?.address);
+        Arc::new(file.with_section_addresses(address_of))
+    }
+
+    fn debug_file_paths(&self) -> Vec<PathBuf> {
+        let mut paths = self.build_id().map(|id| self.search.by_build_id(id)).unwrap_or_default();
+        let folder = self.folder();
+        let mirrored = folder.strip_prefix("/").unwrap_or(&folder);
+        let module = self.name().split_inclusive(".ko").next().unwrap_or_default();
+        let names = match self.debug_link() {
+            Some((name, _)) => vec![name.to_owned()],
+            None if self.build_id().is_some() => vec![format!("{module}.debug"), module.to_owned()],
+            None => Vec::new(),
+        };
+        for name in names {
+            paths.extend(self.search.by_file_name(Path::new(&name)));
+            if name != **self.name() {
+                paths.extend(self.search.views(&folder.join(&name)));
+            }
+            paths.extend(self.search.views(&folder.join(".debug").join(&name)));
+            for dir in self.search.debug_dirs() {
+                paths.push(dir.join(mirrored).join(&name));
+                // Packages still use `/lib` where the file system has `/usr/lib`.
+                paths.extend(mirrored.strip_prefix("usr").map(|rest| dir.join(rest).join(&name)));
+            }
+        }
+        paths
+    }
+
+    /// The name and the checksum in `.gnu_debuglink`.
+    fn debug_link(&self) -> Option<(&str, u32)> {
+        let link = self.section(".gnu_debuglink")?.data;
+        let name = string_at(link, 0)?;
+        Some((name, u32::from_le_bytes(*link.last_chunk()?)))
+    }
+
+    fn is_same_build(&self, other: &Elf) -> bool {
+        match (self.build_id(), other.build_id()) {
+            (Some(ours), Some(theirs)) => ours == theirs,
+            _ => self.debug_link().is_some_and(|(_, sum)| sum == crc32fast::hash(&other.data)),
+        }
+    }
+}

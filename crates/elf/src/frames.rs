@@ -1,0 +1,123 @@
+//! What `.eh_frame` says about code: where functions lie, and where exceptions land.
+
+use std::ops::Range;
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, Reader, UnwindContext, UnwindSection, X86_64,
+};
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian as LE, elf};
+
+use crate::{Bytes, Elf};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The unwind table of one file.
+pub(crate) struct Frames<'a> {
+    section: EhFrame<Slice<'a>>,
+    bases: BaseAddresses,
+}
+
+pub(crate) type Frame<'a> = FrameDescriptionEntry<Slice<'a>>;
+
+impl<'a> Frames<'a> {
+    pub fn new(address: u64, data: &'a [u8]) -> Frames<'a> {
+        let bases = BaseAddresses::default().set_eh_frame(address);
+        Frames { section: EhFrame::new(data, LittleEndian), bases }
+    }
+
+    /// In the order of the table, up to any damage.
+    pub fn entries(&self) -> impl Iterator<Item = Frame<'a>> {
+        let mut entries = self.section.entries(&self.bases);
+        let mut last_cie = None::<gimli::CommonInformationEntry<Slice<'a>>>;
+        std::iter::from_fn(move || entries.next().ok()?).filter_map(move |entry| {
+            let CieOrFde::Fde(partial) = entry else { return None };
+            let parsed = partial.parse(|section, bases, offset| match &last_cie {
+                Some(cie) if cie.offset() == offset.0 => Ok(cie.clone()),
+                _ => Ok(last_cie.insert(section.cie_from_offset(bases, offset)?).clone()),
+            });
+            parsed.ok().filter(|frame| frame.end_address() > frame.initial_address())
+        })
+    }
+
+    /// Whether the code starts with a frame already built, so that it cannot have been called.
+    pub fn is_fragment(&self, frame: &Frame<'a>, context: &mut UnwindContext<usize>) -> bool {
+        let at_entry = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
+        let start = frame.initial_address();
+        let row = frame.unwind_info_for_address(&self.section, &self.bases, context, start);
+        row.is_ok_and(|row| *row.cfa() != at_entry)
+    }
+}
+
+impl Elf {
+    /// The address and the contents of `.eh_frame`, which is found even without a section table.
+    pub fn eh_frame(&self) -> Option<(u64, Bytes)> {
+        if let Some(section) = self.section(".eh_frame") {
+            let data = self.shared_sections(".eh_frame").ok()?.into_iter().next()?;
+            return Some((section.address, data));
+        }
+        let at = self.headers.program_header(elf::PT_GNU_EH_FRAME)?.p_vaddr(LE);
+        let bases = BaseAddresses::default().set_eh_frame_hdr(at);
+        let header = EhFrameHdr::new(self.bytes_from(at)?, LittleEndian).parse(&bases, 8).ok()?;
+        let address = header.eh_frame_ptr().direct().ok()?;
+        Some((address, self.shared_from(address)?))
+    }
+
+    /// Where the unwinder can resume code to run a handler or a clean-up. Sorted.
+    pub fn landing_pads(&self) -> &[u64] {
+        self.cache.landing_pads.get_or_init(|| {
+            let Some((address, data)) = self.eh_frame() else { return Vec::new() };
+            let mut pads = Vec::new();
+            for frame in Frames::new(address, &data).entries() {
+                if let Some(table) = frame.lsda().map(gimli::Pointer::pointer) {
+                    let code = frame.initial_address()..frame.end_address();
+                    self.read_call_sites(table, code, &mut pads);
+                }
+            }
+            pads.sort_unstable();
+            pads.dedup();
+            pads
+        })
+    }
+
+    /// Reads the landing pads of one language-specific data area, up to any damage.
+    fn read_call_sites(&self, table: u64, code: Range<u64>, pads: &mut Vec<u64>) -> Option<()> {
+        let mut data = Slice::new(self.bytes_from(table)?, LittleEndian);
+        let pad_base = match DwEhPe(data.read_u8().ok()?) {
+            gimli::DW_EH_PE_omit => code.start,
+            encoding if encoding.application() == gimli::DW_EH_PE_pcrel => {
+                table.wrapping_add(1).wrapping_add(read_encoded(&mut data, encoding)?)
+            }
+            encoding => read_encoded(&mut data, encoding)?,
+        };
+        if DwEhPe(data.read_u8().ok()?) != gimli::DW_EH_PE_omit {
+            let _type_table = data.read_uleb128().ok()?;
+        }
+        let encoding = DwEhPe(data.read_u8().ok()?);
+        let length = data.read_uleb128().ok()?;
+        data.truncate(length as usize).ok()?;
+        // Real tables are never shared, so together they have fewer entries than the file has bytes.
+        while !data.is_empty() && pads.len() < self.data.len() {
+            let [_start, _length, pad] = [(); 3].map(|()| read_encoded(&mut data, encoding));
+            let _action = data.read_uleb128().ok()?;
+            if pad? != 0 {
+                pads.push(pad_base.wrapping_add(pad?));
+            }
+        }
+        Some(())
+    }
+}
+
+fn read_encoded(data: &mut Slice, encoding: DwEhPe) -> Option<u64> {
+    let value = match encoding.format() {
+        gimli::DW_EH_PE_uleb128 => data.read_uleb128(),
+        gimli::DW_EH_PE_sleb128 => data.read_sleb128().map(|value| value as u64),
+        gimli::DW_EH_PE_udata2 => data.read_u16().map(u64::from),
+        gimli::DW_EH_PE_sdata2 => data.read_i16().map(|value| value as u64),
+        gimli::DW_EH_PE_udata4 => data.read_u32().map(u64::from),
+        gimli::DW_EH_PE_sdata4 => data.read_i32().map(|value| value as u64),
+        _ => data.read_u64(),
+    };
+    value.ok()
+}

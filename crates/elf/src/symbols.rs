@@ -1,0 +1,192 @@
+//! The symbols that a file defines, from every table that describes it.
+
+use std::hash::BuildHasher;
+use std::sync::OnceLock;
+
+use object::read::elf::{SectionHeader as _, Sym};
+use object::{LittleEndian as LE, Pod, elf};
+use rustc_hash::FxBuildHasher;
+
+use crate::{Bytes, Elf, Name};
+
+/// The bit of a version index that marks `name@VERSION`, as opposed to `name@@VERSION`.
+const HIDDEN_VERSION: u16 = 0x8000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    /// The address is that of the resolver, which returns the real function.
+    Ifunc,
+    Data,
+    /// The address is an offset in the object's thread-local block.
+    Tls,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    /// Without a version.
+    pub name: Name,
+    pub address: u64,
+    pub size: u64,
+    pub kind: SymbolKind,
+    /// Other objects can bind to it.
+    pub exported: bool,
+    /// Not local to the file that it was compiled from.
+    pub global: bool,
+    /// False for an old version, kept for programs that were linked long ago.
+    pub default_version: bool,
+    /// Shared by the local symbols of one source file, and zero for the others.
+    pub(crate) source: u32,
+}
+
+impl Symbol {
+    pub fn is_code(&self) -> bool {
+        matches!(self.kind, SymbolKind::Function | SymbolKind::Ifunc)
+    }
+
+    /// A function that no symbol table lists.
+    pub(crate) fn inferred(name: Name, address: u64, size: u64) -> Symbol {
+        Symbol {
+            name,
+            address,
+            size,
+            kind: SymbolKind::Function,
+            exported: false,
+            global: true,
+            default_version: true,
+            source: 0,
+        }
+    }
+
+    /// Lowest for the alias that a programmer would write: `puts`, not `_IO_puts`.
+    fn rank(&self) -> impl Ord + '_ {
+        let underscores = self.name.bytes().take_while(|byte| *byte == b'_').count();
+        let hidden = (self.kind == SymbolKind::Ifunc, !self.default_version, !self.exported);
+        (hidden, underscores, !self.global, self.name.len(), self.name.as_str())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SymbolTables {
+    by_address: OnceLock<Vec<Symbol>>,
+    /// Each name's hash and the symbol's index, sorted.
+    by_name: OnceLock<Vec<(u32, u32)>>,
+}
+
+impl Elf {
+    /// Sorted by address, and among aliases best name first. Includes the symbols of a separate
+    /// debug file and of MiniDebugInfo.
+    pub fn symbols(&self) -> &[Symbol] {
+        self.cache.symbols.by_address.get_or_init(|| {
+            let mut symbols = self.dynamic_symbols();
+            if self.has_symbol_table() {
+                symbols.extend(self.static_symbols());
+            } else if let Some(file) = self.symbol_file() {
+                symbols.extend(file.static_symbols());
+            }
+            symbols.extend(self.inferred_main(&symbols));
+            // Stable, so that of two entries for one symbol the dynamic one stays.
+            symbols.sort_by_cached_key(|symbol| symbol.address);
+            for aliases in symbols.chunk_by_mut(|a, b| a.address == b.address) {
+                aliases.sort_by(|a, b| a.name.as_str().cmp(&b.name));
+            }
+            symbols.dedup_by(|later, first| {
+                let same = later.address == first.address && later.name == first.name;
+                first.default_version |= same && later.exported && later.default_version;
+                same
+            });
+            for aliases in symbols.chunk_by_mut(|a, b| a.address == b.address) {
+                aliases.sort_by(|a, b| a.rank().cmp(&b.rank()));
+            }
+            symbols
+        })
+    }
+
+    /// In order of address.
+    pub fn symbols_named(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
+        let symbols = self.symbols();
+        let hash = |name: &str| FxBuildHasher.hash_one(name) as u32;
+        let index = self.cache.symbols.by_name.get_or_init(|| {
+            let mut index: Vec<_> = symbols.iter().map(|s| hash(&s.name)).zip(0..).collect();
+            index.sort_unstable();
+            index
+        });
+        let wanted = hash(name);
+        let candidates = index[index.partition_point(|entry| entry.0 < wanted)..]
+            .iter()
+            .take_while(|entry| entry.0 == wanted)
+            .map(|entry| &symbols[entry.1 as usize]);
+        candidates.filter(|symbol| symbol.name == name).collect::<Vec<_>>().into_iter()
+    }
+
+    /// The symbols that have exactly this address, best name first.
+    pub fn symbols_at(&self, address: u64) -> &[Symbol] {
+        let symbols = self.symbols();
+        let rest = &symbols[symbols.partition_point(|symbol| symbol.address < address)..];
+        &rest[..rest.partition_point(|symbol| symbol.address == address)]
+    }
+
+    /// False if the file has been stripped.
+    pub fn has_symbol_table(&self) -> bool {
+        self.sections().iter().any(|section| section.kind() == elf::SHT_SYMTAB)
+    }
+
+    fn dynamic_symbols(&self) -> Vec<Symbol> {
+        let dynamic = self.dynamic();
+        let versions = dynamic.value(elf::DT_VERSYM).and_then(|at| self.bytes_from(at));
+        let (versions, _) = versions.unwrap_or_default().as_chunks();
+        let is_default = |index: usize| {
+            versions.get(index).is_none_or(|v| u16::from_le_bytes(*v) & HIDDEN_VERSION == 0)
+        };
+        let entries = array(&dynamic.symbols).iter().take(dynamic.symbol_count(self).unwrap_or(0));
+        let symbols = entries.enumerate().filter_map(|(index, entry)| {
+            let symbol = self.symbol(entry, &dynamic.strings)?;
+            Some(Symbol { exported: symbol.global, default_version: is_default(index), ..symbol })
+        });
+        symbols.collect()
+    }
+
+    fn static_symbols(&self) -> Vec<Symbol> {
+        let table = self.sections().iter().find(|section| section.kind() == elf::SHT_SYMTAB);
+        let tables = table.and_then(|table| {
+            let strings = self.sections().get(table.raw.sh_link(LE) as usize)?;
+            Some((self.raw_contents(table)?, self.raw_contents(strings)?))
+        });
+        let Some((entries, strings)) = tables else { return Vec::new() };
+        let mut source = 0;
+        let symbols = array::<elf::Sym64<LE>>(&entries).iter().filter_map(|entry| {
+            source += u32::from(entry.st_type() == elf::STT_FILE);
+            let symbol = self.symbol(entry, &strings)?;
+            Some(Symbol { source: if symbol.global { 0 } else { source }, ..symbol })
+        });
+        symbols.collect()
+    }
+
+    fn symbol(&self, entry: &elf::Sym64<LE>, strings: &Bytes) -> Option<Symbol> {
+        let section = entry.st_shndx(LE);
+        if section == elf::SHN_UNDEF || section == elf::SHN_ABS {
+            return None;
+        }
+        let (global, size) = (entry.st_bind() != elf::STB_LOCAL, entry.st_size(LE));
+        let address = self.symbol_address(entry);
+        let kind = match entry.st_type() {
+            elf::STT_FUNC => SymbolKind::Function,
+            elf::STT_GNU_IFUNC => SymbolKind::Ifunc,
+            elf::STT_OBJECT => SymbolKind::Data,
+            elf::STT_TLS => SymbolKind::Tls,
+            // Assembly often leaves out `.type`. Without a size as well, it is a mere label.
+            elf::STT_NOTYPE if size > 0 => {
+                let home = self.sections().get(usize::from(section.0))?;
+                if home.executable { SymbolKind::Function } else { SymbolKind::Data }
+            }
+            _ => return None,
+        };
+        let name = Name::at(strings, entry.st_name(LE))?;
+        Some(Symbol { kind, global, ..Symbol::inferred(name, address, size) })
+    }
+}
+
+/// As many whole entries as there are in `bytes`.
+pub(crate) fn array<T: Pod>(bytes: &[u8]) -> &[T] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(array, _)| array)
+}
