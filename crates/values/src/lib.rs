@@ -1,3 +1,35 @@
-//! Decides how typed values are captured.
+//! Decides how typed values are captured: shapes, calling conventions and languages.
+//!
+//! A value has a type, which gives its [`Shape`](callscope_model::Shape), and a location, which
+//! gives the reads that fetch it. A location is used only where it is certain. Everywhere else the
+//! value is unavailable.
 //!
 //! Internal to callscope: no stable API.
+
+mod abi;
+mod field;
+mod follow;
+mod shape;
+mod types;
+
+pub use abi::{Locations, sysv};
+pub use field::{field, result_field, shaped_field, word_at};
+pub use shape::shape_of;
+pub use types::{declaration, find_member, signature, size_of, strip, type_name};
+
+/// What the engine can read, and how much is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// BPF programs see only the general registers.
+    pub vector_registers: bool,
+    /// Results from -4095 to -1 are error numbers.
+    pub kernel: bool,
+    /// The most bytes captured of one string.
+    pub string_limit: u32,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { vector_registers: true, kernel: false, string_limit: 256 }
+    }
+}

@@ -1,0 +1,37 @@
+//! Calling conventions: where parameters and results are, from their types alone.
+
+pub mod sysv;
+
+use callscope_model::{Expr, Location, Reg, Storage};
+
+/// Where a function's parameters are at its first instruction, and its result at its `ret`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Locations {
+    pub parameters: Vec<Location>,
+    pub result: Location,
+}
+
+pub(crate) fn register(register: Reg) -> Storage {
+    Storage::Value(Expr::Reg(register))
+}
+
+/// The address of a byte of the arguments on the stack, which start above the return address.
+pub(crate) fn stack_argument(offset: u64) -> Expr {
+    Expr::Reg(Reg::Rsp).offset(offset.wrapping_add(8) as i64)
+}
+
+pub(crate) fn in_memory(address: Expr) -> Location {
+    Location::Whole(Storage::Memory(address))
+}
+
+pub(crate) fn unavailable(why: &str) -> Location {
+    Location::Unavailable(why.into())
+}
+
+/// A location from its runs, in the simplest form.
+pub(crate) fn from_pieces(pieces: Vec<(Storage, u32)>) -> Location {
+    match <[_; 1]>::try_from(pieces) {
+        Ok([(storage, _)]) => Location::Whole(storage),
+        Err(pieces) => Location::Pieces(pieces),
+    }
+}

@@ -1,0 +1,35 @@
+//! Go's strings, slices, function values and interfaces.
+
+use callscope_model::{Aggregate, Shape, Type};
+
+use super::cpp::bare;
+use super::{Shaper, at};
+use crate::types::strip;
+
+pub(super) fn built_in_type(shaper: &mut Shaper<'_>, aggregate: &Aggregate) -> Option<Shape> {
+    if is_interface(aggregate) {
+        let arms = [bare(Some(0), None), bare(None, Some(at(8, Shape::Pointer)))];
+        return Some(Shape::Variant { tag_offset: 0, tag_size: 8, arms: arms.into() });
+    }
+    let [data, length, rest @ ..] = &aggregate.members[..] else { return None };
+    // C has no 8-byte `int`.
+    let is_go = length.name.as_deref() == Some("len")
+        && matches!(&*strip(shaper.types, length.ty), Type::Base { name, size: 8, .. } if &**name == "int");
+    match (data.name.as_deref().filter(|_| is_go)?, rest) {
+        ("str", []) => Some(shaper.text(0, 8)),
+        ("array", [capacity]) if capacity.name.as_deref() == Some("cap") => {
+            Some(shaper.slice(shaper.pointee(data.ty)?, 0, 8, false))
+        }
+        _ => None,
+    }
+}
+
+/// An interface is two words: one that leads to the dynamic type, and the data.
+pub(crate) fn is_interface(aggregate: &Aggregate) -> bool {
+    matches!(aggregate.name.as_deref(), Some("runtime.iface" | "runtime.eface"))
+}
+
+/// A function value points to a closure, which starts with the address of the code.
+pub(super) fn closure() -> Shape {
+    Shape::Deref { size: 8, target: Shape::FunctionPointer.into() }
+}
