@@ -67,6 +67,12 @@ pub trait Sink {
 
     fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()>;
 
+    /// The innermost `calls` open calls of `lane` belong to `new_lane` from here on: they have
+    /// turned out to be on a stack of their own, or to have ended where records are missing.
+    fn split(&mut self, _lane: u64, _calls: usize, _new_lane: u64) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Nothing more is ready just now. What is finally written must not depend on these calls.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
@@ -94,6 +100,10 @@ macro_rules! forward_sink {
 
             fn lost(&mut self, thread: Thread, comm: &str, at: u64, count: u64) -> io::Result<()> {
                 (**self).lost(thread, comm, at, count)
+            }
+
+            fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
+                (**self).split(lane, calls, new_lane)
             }
 
             fn flush(&mut self) -> io::Result<()> {
