@@ -63,8 +63,11 @@ impl<'a> Decoder<'a, '_> {
         match (shape, reading.status, reading.address) {
             (Shape::Stack, Status::RawStack, _) => unavailable("the stack was not unwound"),
             (_, Status::NoAddress, _) | (_, Status::Fault, None) => unavailable(UNREADABLE),
-            (Shape::Buffer, _, Some(0)) => Value::Null,
+            (Shape::Buffer | Shape::CharArray { .. }, _, Some(0)) => Value::Null,
             (_, Status::Fault, Some(address)) if reading.bytes.is_empty() => unreadable(address),
+            (Shape::CharArray { .. }, _, _) if !reading.bytes.contains(&0) => {
+                self.whole(&Shape::Buffer, reading)
+            }
             (_, status, _) => {
                 let mut value = self.value(shape, bytes);
                 if let Shape::Buffer | Shape::Stack | Shape::Array { count: None, .. } = shape
