@@ -1,0 +1,212 @@
+//! Events blocks: a list of steps, and the records that the steps count off.
+
+use std::ops::Range;
+
+use callscope_model::{Item, ObjectId, Record, SiteId, Thread};
+
+use crate::block::Header;
+use crate::records::{RUN_RECORDS, RecordWriter};
+use crate::section;
+use crate::sites::{SiteFacts, Sites};
+use crate::wire::{Encoder, Wire, enums, structs};
+
+/// The most records that one step may count off, which bounds what a reader holds at once.
+pub const MAX_STEP_RECORDS: usize = 1 << 21;
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub object: ObjectId,
+    pub bias: u64,
+    pub range: Range<u64>,
+}
+
+impl Mapping {
+    pub fn item(self, pid: u32) -> Item<'static> {
+        Item::Mapped { pid, object: self.object, bias: self.bias, range: self.range }
+    }
+}
+
+/// The last two restate what earlier blocks said, before a block first mentions a process or a
+/// thread. They are what lets it be read alone.
+pub enum Step {
+    Records {
+        thread: Thread,
+        count: usize,
+    },
+    Mapped {
+        pid: u32,
+        mapping: Mapping,
+    },
+    Named {
+        thread: Thread,
+        comm: String,
+    },
+    Repeat {
+        thread: Thread,
+        site: SiteId,
+        stack_pointer: u64,
+    },
+    Lost {
+        thread: Thread,
+        time_ns: u64,
+        count: u64,
+    },
+    Ended {
+        thread: Thread,
+        time_ns: u64,
+    },
+    Inherited {
+        thread: Thread,
+        stack_pointer: u64,
+    },
+    ProcessState {
+        pid: u32,
+        mappings: Vec<Mapping>,
+    },
+    ThreadState {
+        thread: Thread,
+        comm: Option<String>,
+        inherited: Option<u64>,
+        open_records: usize,
+    },
+}
+
+structs! { Mapping { object, bias, range } }
+
+enums! {
+    Step {
+        0 => Records { thread, count },
+        1 => Mapped { pid, mapping },
+        2 => Named { thread, comm },
+        3 => Repeat { thread, site, stack_pointer },
+        4 => Lost { thread, time_ns, count },
+        5 => Ended { thread, time_ns },
+        6 => Inherited { thread, stack_pointer },
+        7 => ProcessState { pid, mappings },
+        8 => ThreadState { thread, comm, inherited, open_records },
+    }
+}
+
+/// The events block that is being filled.
+pub struct Events {
+    steps: Encoder,
+    records: RecordWriter,
+    scrubbed: Vec<u64>,
+    /// Of the block's own records, leaving out those that restate open frames.
+    count: u32,
+    words: usize,
+    restated_words: usize,
+    times: Option<(u64, u64)>,
+}
+
+impl Events {
+    pub fn new() -> Events {
+        Events {
+            steps: Encoder::default(),
+            records: RecordWriter::new(),
+            scrubbed: Vec::new(),
+            count: 0,
+            words: 0,
+            restated_words: 0,
+            times: None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.size() == 0
+    }
+
+    pub fn has_records(&self) -> bool {
+        self.count > 0
+    }
+
+    /// Its size before it is coded, leaving out open frames.
+    pub fn words(&self) -> usize {
+        self.words + self.steps.size() / 8
+    }
+
+    pub fn restated_words(&self) -> usize {
+        self.restated_words
+    }
+
+    pub fn step(&mut self, step: &Step) {
+        if let Step::Lost { time_ns, .. } | Step::Ended { time_ns, .. } = *step {
+            self.include_time(time_ns);
+        }
+        step.put(&mut self.steps);
+    }
+
+    /// Adds a run of records from the start of `words`, and shows each to `observe` with its place.
+    /// Returns how many words they took, which is 0 if there is no whole record.
+    #[inline(always)]
+    pub fn add_run(
+        &mut self,
+        thread: Thread,
+        words: &[u64],
+        sites: &Sites,
+        observe: impl FnMut(Record<'_>, &SiteFacts, usize),
+    ) -> usize {
+        let Some((first, _)) = Record::split(words) else { return 0 };
+        let (count, used) = self.encode_run(words, sites, observe);
+        self.step(&Step::Records { thread, count });
+        self.count += count as u32;
+        self.words += used;
+        self.include_time(first.time_ns());
+        self.include_time(self.records.last_time_ns());
+        used
+    }
+
+    /// Adds the records that the next step, a [`Step::ThreadState`], counts off. Returns how many.
+    pub fn add_open_records(&mut self, open: &[u64], sites: &Sites) -> usize {
+        let (mut open_records, mut rest) = (0, open);
+        while let (count @ 1.., used) = self.encode_run(rest, sites, |_, _, _| {}) {
+            open_records += count;
+            rest = &rest[used..];
+        }
+        self.restated_words += open.len();
+        open_records
+    }
+
+    /// Returns the payload, fills in what the header says about it, and starts afresh.
+    pub fn take(&mut self, header: &mut Header) -> Vec<u8> {
+        header.records = std::mem::take(&mut self.count);
+        (header.first_ns, header.last_ns) =
+            self.times.take().unwrap_or((header.last_ns, header.last_ns));
+        let mut payload = Vec::with_capacity(self.words);
+        section::put_compressed(&mut payload, &self.steps.bytes);
+        self.records.take(&mut payload);
+        self.steps.bytes.clear();
+        (self.words, self.restated_words) = (0, 0);
+        payload
+    }
+
+    /// Returns the number of records, and of words.
+    #[inline(always)]
+    fn encode_run(
+        &mut self,
+        words: &[u64],
+        sites: &Sites,
+        mut observe: impl FnMut(Record<'_>, &SiteFacts, usize),
+    ) -> (usize, usize) {
+        let mut run = self.records.run();
+        let (mut count, mut used) = (0, 0);
+        for record in Record::all(words).take(RUN_RECORDS) {
+            let facts = sites.of(record);
+            observe(record, facts, used);
+            run.push(if facts.is_plain {
+                record.words()
+            } else {
+                facts.scrubbed(record, &mut self.scrubbed)
+            });
+            count += 1;
+            used += record.words().len();
+        }
+        run.commit();
+        (count, used)
+    }
+
+    fn include_time(&mut self, time_ns: u64) {
+        let (first, last) = self.times.unwrap_or((time_ns, time_ns));
+        self.times = Some((first.min(time_ns), last.max(time_ns)));
+    }
+}

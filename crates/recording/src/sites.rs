@@ -1,0 +1,103 @@
+//! The little that the writer needs to know about each site.
+
+use std::sync::Arc;
+
+use callscope_model::record::Reading;
+use callscope_model::{Read, Record, Role, Site, Space};
+use zerocopy::IntoBytes;
+
+/// What a record does to its stack of open frames.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effect {
+    Open,
+    /// Opens a frame that a later entry at the same stack pointer nests in.
+    OpenWaiting,
+    /// Lets a later entry at the same stack pointer nest in the frame there.
+    Wait,
+    Close,
+    /// Ends the frames below its stack pointer.
+    Land,
+    #[default]
+    None,
+}
+
+#[derive(Clone, Default)]
+pub struct SiteFacts {
+    pub effect: Effect,
+    /// Its records are user records, on the stack that their stack pointer names, with no padding.
+    pub is_plain: bool,
+    site: Option<Arc<Site>>,
+}
+
+impl SiteFacts {
+    pub fn is_kernel(&self) -> bool {
+        self.site.as_ref().is_some_and(|site| site.space == Space::Kernel)
+    }
+
+    /// Of a Go record: the goroutine's id, and what stands for its stack pointer.
+    pub fn goroutine_place(&self, record: Record<'_>) -> Option<(u64, u64)> {
+        let site = self.site.as_ref()?;
+        let word = |index| {
+            let (reading, _) = self.readings(record).nth(index)?;
+            Some(u64::from_le_bytes(*reading.bytes.first_chunk()?))
+        };
+        let goroutine = word(site.layout.goroutine?)?;
+        Some((goroutine, site.layout.frame.and_then(word).unwrap_or(record.stack_pointer())))
+    }
+
+    /// A copy of the record in `buffer`, with the padding after its text zeroed. That padding is
+    /// whatever the ring held before, which compresses badly and was not asked for.
+    pub fn scrubbed<'a>(&self, record: Record<'_>, buffer: &'a mut Vec<u64>) -> &'a [u64] {
+        buffer.clear();
+        buffer.extend_from_slice(record.words());
+        for (reading, words_after) in self.readings(record) {
+            let end = (buffer.len() - words_after) * 8;
+            let padding = reading.bytes.len().wrapping_neg() % 8;
+            buffer.as_mut_bytes()[end - padding..end].fill(0);
+        }
+        buffer
+    }
+
+    /// Each reading of the record, and how many words follow it.
+    fn readings<'a>(&self, record: Record<'a>) -> impl Iterator<Item = (Reading<'a>, usize)> {
+        let reads = self.site.as_ref().map_or(&[][..], |site| &site.capture.plan.reads);
+        reads.iter().scan(record.payload(), |payload, read| {
+            let (reading, rest) = Reading::split(read, payload)?;
+            *payload = rest;
+            Some((reading, rest.len()))
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Sites {
+    by_id: Vec<SiteFacts>,
+    unknown: SiteFacts,
+}
+
+impl Sites {
+    pub fn define(&mut self, site: &Arc<Site>) {
+        let effect = match site.role {
+            Role::Entry if site.space == Space::User => Effect::Open,
+            Role::Entry | Role::LibraryCall | Role::LibraryEntry => Effect::OpenWaiting,
+            Role::Tail | Role::Loop => Effect::Wait,
+            Role::Return => Effect::Close,
+            Role::Landing => Effect::Land,
+            Role::Hit { .. } | Role::Loader | Role::Sandbox | Role::Unmap => Effect::None,
+        };
+        let pads = |read: &Read| matches!(read, Read::Bytes { .. } | Read::Text { .. });
+        let is_plain = site.space == Space::User
+            && site.layout.goroutine.is_none()
+            && !site.capture.plan.reads.iter().any(pads);
+        let index = site.id.0 as usize;
+        if self.by_id.len() <= index {
+            self.by_id.resize_with(index + 1, SiteFacts::default);
+        }
+        self.by_id[index] = SiteFacts { effect, is_plain, site: Some(site.clone()) };
+    }
+
+    #[inline(always)]
+    pub fn of(&self, record: Record<'_>) -> &SiteFacts {
+        self.by_id.get(record.site().0 as usize).unwrap_or(&self.unknown)
+    }
+}

@@ -1,0 +1,169 @@
+//! The stored form of the model's types. Tags and the order of fields never change.
+
+use std::sync::Arc;
+
+use callscope_model::{
+    Arm, BinaryOp, Capture, Expr, Field, FloatFormat, Function, FunctionId, Layout, Member, Object,
+    ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection, Shape, Site, SiteId,
+    Source, Space, Symbol, TextTest, Thread, UnaryOp,
+};
+
+use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs};
+
+/// Consumers index tables by id, so a recording must not be able to name a huge one.
+const MAX_ID: u32 = 1 << 24;
+
+structs! {
+    Thread { pid, tid }
+    Selection { triggered, depth, min_time_ns }
+    Object { id, symbols }
+    Symbol { address, size, name }
+    Function { name, object, space, file, line, exit }
+    Site { id, role, space, function, trigger, capture, layout }
+    Layout { return_address, goroutine, frame }
+    Refusal { function, object, reason, message, remedy }
+    Capture { plan, args, value, keep_if }
+    Field { name, shape, source }
+    Plan { condition, reads, keeps_arguments }
+    TextTest { prefix }
+    Member { name, bit_offset, bit_size, shape }
+    Arm { tag, name, payload }
+}
+
+enums! {
+    Space { 0 => User, 1 => Kernel, }
+    Role {
+        0 => Entry,
+        1 => LibraryCall,
+        2 => LibraryEntry,
+        3 => Return,
+        4 => Tail,
+        5 => Loop,
+        6 => Landing,
+        7 => Hit { file, line, inlined },
+        8 => Loader,
+        9 => Sandbox,
+        10 => Unmap,
+    }
+    Source { 0 => Pieces(pieces), 1 => Whole(read), 2 => Unavailable(why), }
+    Piece { 0 => Read { read, offset, size }, 1 => Const(bytes), 2 => Missing { size }, }
+    Read {
+        0 => Word(expr),
+        1 => Vector { register, size },
+        2 => X87(register),
+        3 => Bytes { address, length, limit },
+        4 => Text { address, limit },
+        5 => Comm,
+        6 => Stack,
+    }
+    Expr {
+        0 => Const(value),
+        1 => Reg(register),
+        2 => Xmm(register),
+        3 => Address(address),
+        4 => ThreadPointer,
+        5 => Entry(register),
+        6 => Load(address, size),
+        7 => Unary(op, operand),
+        8 => Binary(op, left, right),
+        9 => Select(operands),
+        10 => TextIs(address, test),
+        11 => CommIs(test),
+    }
+    Reg {
+        0 => Rax, 1 => Rcx, 2 => Rdx, 3 => Rbx, 4 => Rsp, 5 => Rbp, 6 => Rsi, 7 => Rdi,
+        8 => R8, 9 => R9, 10 => R10, 11 => R11, 12 => R12, 13 => R13, 14 => R14, 15 => R15,
+        16 => Flags,
+    }
+    UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), }
+    BinaryOp {
+        0 => Add, 1 => Sub, 2 => Mul,
+        3 => DivSigned, 4 => DivUnsigned, 5 => RemSigned, 6 => RemUnsigned,
+        7 => And, 8 => Or, 9 => Xor, 10 => Shl, 11 => Shr, 12 => Sar,
+        13 => Eq, 14 => Ne, 15 => LtSigned, 16 => LeSigned, 17 => LtUnsigned, 18 => LeUnsigned,
+    }
+    FloatFormat { 0 => Half, 1 => Single, 2 => Double, 3 => X87, 4 => Quad, 5 => Brain, }
+    Shape {
+        0 => Int { size, signed },
+        1 => Hex { size },
+        2 => Octal { size },
+        3 => Char { size, signed },
+        4 => Bool { size },
+        5 => Float(format),
+        6 => Enum { size, signed, names },
+        7 => Flags { size, choice_mask, names },
+        8 => OrErrno { size, otherwise },
+        9 => Pointer,
+        10 => FunctionPointer,
+        11 => CodeAddress,
+        12 => Stack,
+        13 => CString,
+        14 => CharArray { size },
+        15 => Buffer,
+        16 => Str { pointer, length },
+        17 => Slice { pointer, length, length_is_end, stride, element },
+        18 => Deref { size, target },
+        19 => At { offset, shape },
+        20 => Struct(members),
+        21 => Tuple(members),
+        22 => Array { count, stride, element },
+        23 => Variant { tag_offset, tag_size, arms },
+        24 => Unavailable(why),
+    }
+}
+
+impl Wire for Reason {
+    fn put(&self, out: &mut Encoder) {
+        out.put_bytes(self.word().as_bytes());
+    }
+
+    /// A later release may add a reason without changing the format.
+    fn get(input: &mut Decoder<'_>) -> Result<Self> {
+        Ok(Reason::from_word(&input.get::<String>()?).unwrap_or(Reason::Unsupported))
+    }
+}
+
+macro_rules! ids {
+    ($($name:ident),*) => {$(
+        impl Wire for $name {
+            fn put(&self, out: &mut Encoder) {
+                self.0.put(out);
+            }
+
+            fn get(input: &mut Decoder<'_>) -> Result<Self> {
+                Some(input.get()?).filter(|id| *id < MAX_ID).map($name).ok_or(Malformed)
+            }
+        }
+    )*};
+}
+ids!(ObjectId, FunctionId, SiteId);
+
+macro_rules! pooled {
+    ($($name:ident),*) => {$(
+        impl Wire for Arc<$name> {
+            fn put(&self, out: &mut Encoder) {
+                out.put_shared(|out| $name::put(self, out));
+            }
+
+            fn get(input: &mut Decoder<'_>) -> Result<Self> {
+                input.get_shared(|input| input.get().map(Arc::new))
+            }
+        }
+    )*};
+}
+pooled!(Shape, Capture);
+
+macro_rules! in_place {
+    ($($name:ident),*) => {$(
+        impl Wire for Arc<$name> {
+            fn put(&self, out: &mut Encoder) {
+                $name::put(self, out);
+            }
+
+            fn get(input: &mut Decoder<'_>) -> Result<Self> {
+                input.get().map(Arc::new)
+            }
+        }
+    )*};
+}
+in_place!(Object, Function, Site, Refusal);

@@ -1,0 +1,263 @@
+//! Takes a stream, cuts it into blocks, and stores them: as they come, or the newest on demand.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use callscope_model::{Consumer, Item, Thread};
+
+use crate::block::{Header, Kind, Sealed};
+use crate::definitions::{self, Definition};
+use crate::destination::Destination;
+use crate::events::{Events, Mapping, Step};
+use crate::flight::Flight;
+use crate::output::Output;
+use crate::sites::Sites;
+use crate::state::State;
+use crate::wire::{Encoder, Wire};
+
+/// A block's size before it is coded. Blocks start small and grow with the recording, so that one
+/// damaged block is always a small part of the whole.
+const MIN_BLOCK_WORDS: usize = 1 << 10;
+const MAX_BLOCK_WORDS: usize = 1 << 18;
+const BLOCKS_TO_A_RECORDING: usize = 32;
+/// A block that restates deep stacks grows until they are a small part of it, but no further.
+const MAX_DEEP_BLOCK_WORDS: usize = 1 << 22;
+const DEFINITIONS_BLOCK_BYTES: usize = 64 << 10;
+/// How long `flush` may leave events in memory, in the hope of a fuller block.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+enum Store {
+    /// The run has not started, so the file may not be touched yet.
+    Waiting(Vec<Sealed>),
+    Streaming(Output<File>),
+    Flight(Flight),
+}
+
+pub struct Writer {
+    path: PathBuf,
+    destination: Destination,
+    store: Store,
+    /// Counts what has been sealed: the header of the next block starts as a copy.
+    totals: Header,
+    sealed_words: usize,
+    max_block_words: usize,
+    last_sealed: Instant,
+    definitions: Encoder,
+    events: Events,
+    sites: Sites,
+    state: State,
+}
+
+impl Writer {
+    /// Opens the file, with mode 0600. What it holds stays until [`Writer::started`].
+    pub fn create(path: &Path) -> io::Result<Writer> {
+        Writer::new(path, Store::Waiting(Vec::new()), MAX_BLOCK_WORDS)
+    }
+
+    /// Keeps about the newest `bytes` of coded events, and touches the file only to dump them.
+    pub fn flight(path: &Path, bytes: u64) -> io::Result<Writer> {
+        // A word is seldom coded in more than 4 bytes, so the budget holds 8 blocks or more.
+        let block_words = ((bytes / 32) as usize).clamp(MIN_BLOCK_WORDS, MAX_BLOCK_WORDS);
+        let mut writer = Writer::new(path, Store::Flight(Flight::new(bytes)), block_words)?;
+        writer.destination.remove_placeholder();
+        Ok(writer)
+    }
+
+    fn new(path: &Path, store: Store, max_block_words: usize) -> io::Result<Writer> {
+        let mut totals = Header::default();
+        totals.recording = RandomState::new().hash_one(path);
+        Ok(Writer {
+            path: path.to_owned(),
+            destination: Destination::open(path).map_err(|error| with_path(path, &error))?,
+            store,
+            totals,
+            sealed_words: 0,
+            max_block_words,
+            last_sealed: Instant::now(),
+            definitions: Encoder::default(),
+            events: Events::new(),
+            sites: Sites::default(),
+            state: State::default(),
+        })
+    }
+
+    /// The run is under way, so an earlier recording at this path may now be overwritten.
+    pub fn started(&mut self) -> io::Result<()> {
+        self.naming_errors(|writer| {
+            let Store::Waiting(blocks) = &writer.store else { return Ok(()) };
+            let mut output = Output::new(writer.destination.claim()?)?;
+            blocks.iter().try_for_each(|block| output.push(block))?;
+            writer.store = Store::Streaming(output);
+            writer.seal()
+        })
+    }
+
+    /// Writes what a flight recorder holds now, in place of its last dump. Others do nothing.
+    pub fn dump(&mut self) -> io::Result<()> {
+        if !matches!(self.store, Store::Flight(_)) {
+            return Ok(());
+        }
+        self.naming_errors(|writer| {
+            writer.seal()?;
+            let Store::Flight(flight) = &writer.store else { return Ok(()) };
+            let prelude = flight.cut().map(|oldest| prelude(oldest, &writer.state, &writer.sites));
+            writer.destination.replace(|file| {
+                let mut output = Output::new(file)?;
+                let mut blocks = flight.definitions().chain(&prelude).chain(flight.events());
+                blocks.try_for_each(|block| output.push(block))?;
+                output.finish(writer.totals)
+            })
+        })
+    }
+
+    /// Writes everything that is left, and the index.
+    pub fn close(mut self) -> io::Result<()> {
+        self.started()?;
+        self.dump()?;
+        self.naming_errors(Writer::seal)?;
+        let Store::Streaming(output) = self.store else { return Ok(()) };
+        output.finish(self.totals).map_err(|error| with_path(&self.path, &error))
+    }
+
+    fn naming_errors(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        work(self).map_err(|error| with_path(&self.path, &error))
+    }
+
+    fn add(&mut self, item: Item<'_>) -> io::Result<()> {
+        match item {
+            Item::Start { time_ns, unix_ns, host, command, selection } => {
+                let (host, command) = (host.to_owned(), command.to_vec());
+                self.totals.last_ns = time_ns;
+                self.define(&Definition::Start { time_ns, unix_ns, host, command, selection })
+            }
+            Item::Object(object) => self.define(&Definition::Object(object)),
+            Item::Function(id, function) => self.define(&Definition::Function(id, function)),
+            Item::Site(site) => {
+                self.define(&Definition::Site(site.clone()))?;
+                self.sites.define(&site);
+                Ok(())
+            }
+            Item::Skipped(refusal) => self.define(&Definition::Skipped(refusal)),
+            Item::Finish { time_ns, probed, probe_cost_ns } => {
+                self.define(&Definition::Finish { time_ns, probed, probe_cost_ns })
+            }
+            Item::Records { thread, words } | Item::Open { thread, words } => {
+                self.records(thread, words)
+            }
+            Item::Mapped { pid, object, bias, range } => {
+                self.step(Step::Mapped { pid, mapping: Mapping { object, bias, range } })
+            }
+            Item::Named { thread, comm } => self.step(Step::Named { thread, comm: comm.into() }),
+            Item::Repeat { thread, site, stack_pointer } => {
+                self.step(Step::Repeat { thread, site, stack_pointer })
+            }
+            Item::Lost { thread, time_ns, count } => {
+                self.step(Step::Lost { thread, time_ns, count })
+            }
+            Item::Inherited { thread, stack_pointer } => {
+                self.step(Step::Inherited { thread, stack_pointer })
+            }
+            Item::Ended { thread, time_ns } => self.step(Step::Ended { thread, time_ns }),
+        }
+    }
+
+    fn define(&mut self, definition: &Definition) -> io::Result<()> {
+        // Pending definitions are stored before pending events, so they must not be the newer.
+        if self.events.has_records() {
+            self.seal()?;
+        }
+        definition.put(&mut self.definitions);
+        if self.definitions.size() >= DEFINITIONS_BLOCK_BYTES {
+            self.seal_definitions()?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, step: Step) -> io::Result<()> {
+        self.state.add_step(&step, &mut self.events, &self.sites);
+        self.seal_if_full()
+    }
+
+    fn records(&mut self, thread: Thread, mut words: &[u64]) -> io::Result<()> {
+        while let used @ 1.. = self.state.add_run(thread, words, &mut self.events, &self.sites) {
+            words = &words[used..];
+            self.seal_if_full()?;
+        }
+        Ok(())
+    }
+
+    fn seal_if_full(&mut self) -> io::Result<()> {
+        let usual = self.sealed_words / BLOCKS_TO_A_RECORDING;
+        let usual = usual.clamp(MIN_BLOCK_WORDS, self.max_block_words);
+        let deep = MAX_DEEP_BLOCK_WORDS.min(2 * self.events.restated_words());
+        if self.events.words() >= usual.max(deep) { self.seal() } else { Ok(()) }
+    }
+
+    /// Stores everything that is pending.
+    fn seal(&mut self) -> io::Result<()> {
+        self.last_sealed = Instant::now();
+        self.seal_definitions()?;
+        if !self.events.is_empty() {
+            self.sealed_words += self.events.words();
+            let mut header = self.totals;
+            let payload = self.events.take(&mut header);
+            self.totals.number += 1;
+            self.totals.records_before += u64::from(header.records);
+            self.totals.last_ns = header.last_ns;
+            self.state.next_block();
+            self.store(Sealed::new(Kind::Events, header, payload))?;
+        }
+        Ok(())
+    }
+
+    fn seal_definitions(&mut self) -> io::Result<()> {
+        if self.definitions.size() == 0 {
+            return Ok(());
+        }
+        let payload = definitions::payload(&std::mem::take(&mut self.definitions));
+        let block = Sealed::new(Kind::Definitions, self.totals, payload);
+        self.totals.definitions += 1;
+        self.store(block)
+    }
+
+    fn store(&mut self, block: Sealed) -> io::Result<()> {
+        match &mut self.store {
+            Store::Waiting(blocks) => blocks.push(block),
+            Store::Streaming(output) => output.push(&block)?,
+            Store::Flight(flight) => flight.push(block),
+        }
+        Ok(())
+    }
+}
+
+impl Consumer for Writer {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
+        self.naming_errors(|writer| writer.add(item))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if matches!(self.store, Store::Streaming(_)) && self.last_sealed.elapsed() >= PATIENCE {
+            self.naming_errors(Writer::seal)?;
+        }
+        Ok(())
+    }
+}
+
+/// The block that goes before `oldest` in a dump. It holds the threads that have been quiet since
+/// then, which in a hang are the ones that matter.
+fn prelude(oldest: Header, state: &State, sites: &Sites) -> Sealed {
+    let mut events = Events::new();
+    state.restate_quiet_since(oldest.number, &mut events, sites);
+    let mut header = oldest;
+    header.number -= 1;
+    header.last_ns = oldest.first_ns;
+    let payload = events.take(&mut header);
+    Sealed::new(Kind::Prelude, header, payload)
+}
+
+fn with_path(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+}
