@@ -1,0 +1,165 @@
+//! Work that needs every thread of an address space stopped.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use callscope_sys::procfs::{self, Status};
+use callscope_sys::ptrace::Tracee;
+
+use crate::layout::block;
+use crate::patching::Attempt;
+use crate::protocol::{Applied, Edit, Event, SpaceId};
+use crate::state::{Keeper, State};
+
+/// A thread that takes this long to stop may have exited, leaving no word of it.
+const SUSPECT_AFTER: Duration = Duration::from_millis(2);
+/// If one thread will not stop, the others are let run for a while: it may be waiting for them.
+const GIVE_WAY_AFTER: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_millis(1);
+/// How long a new program waits for its patches when the target must not wait on the front end.
+const EXEC_PATIENCE: Duration = Duration::from_secs(2);
+
+pub enum Work {
+    Attach,
+    Apply(Edit),
+    Detach,
+}
+
+pub struct Job {
+    pub work: Work,
+    /// Since when the threads have been asked to stop, or have been let run before another attempt.
+    since: Instant,
+    stopping: bool,
+    attempts: u32,
+}
+
+impl Job {
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+}
+
+impl Keeper {
+    pub fn start_job(&mut self, id: SpaceId, work: Work) {
+        let Ok(space) = self.space(id) else { return };
+        if !matches!(space.job, Some(Job { work: Work::Detach, .. })) {
+            space.job = Some(Job { work, since: Instant::now(), stopping: true, attempts: 0 });
+            space.awaiting = None;
+            self.ask_to_stop(id);
+        }
+    }
+
+    pub fn leave_all(&mut self) {
+        self.leaving = true;
+        let blocks = self.tasks.values().filter_map(|task| self.pools.block(task.block?.0));
+        blocks.filter(|_| self.config.drops).for_each(|own| own.set(block::DROPS, 1));
+        // A command that has not called exec has nothing to restore, and the keeper's exit frees it.
+        self.tasks.retain(|_, task| task.space.is_some());
+        let spaces: Vec<_> = self.spaces.keys().copied().collect();
+        spaces.into_iter().for_each(|id| self.start_job(id, Work::Detach));
+    }
+
+    /// Does what can be done now. Returns whether anything is waiting for time to pass.
+    pub fn advance_jobs(&mut self) -> bool {
+        let is_busy = |keeper: &Keeper, id: &SpaceId| {
+            let times_out =
+                |space: &crate::state::Space| space.awaiting.is_some() && keeper.config.drops;
+            keeper.spaces.get(id).is_some_and(|space| space.job.is_some() || times_out(space))
+        };
+        let busy: Vec<_> = self.spaces.keys().copied().filter(|id| is_busy(self, id)).collect();
+        // An error means that the space has gone, which is reported when its tasks' exits are seen.
+        busy.iter().for_each(|id| drop(self.advance(*id)));
+        busy.iter().any(|id| is_busy(self, id))
+    }
+
+    fn advance(&mut self, id: SpaceId) -> io::Result<()> {
+        let space = self.space(id)?;
+        let Some(job) = &mut space.job else {
+            if space.awaiting.take_if(|since| since.elapsed() > EXEC_PATIENCE).is_some() {
+                self.let_all_go(id);
+            }
+            return Ok(());
+        };
+        let waited = job.since.elapsed();
+        if !job.stopping {
+            if waited >= RETRY_AFTER {
+                (job.stopping, job.since) = (true, Instant::now());
+                self.ask_to_stop(id);
+            }
+            return Ok(());
+        }
+        let mut running = false;
+        for tid in self.members(id) {
+            let task = self.task(tid)?;
+            if task.state == State::Running
+                && waited > SUSPECT_AFTER
+                && Status::of(tid).is_ok_and(|s| s.is_zombie())
+            {
+                task.state = State::Zombie;
+            }
+            running |= task.state == State::Running;
+        }
+        let Some(mut job) = self.space(id)?.job.take_if(|_| !running || waited > GIVE_WAY_AFTER)
+        else {
+            return Ok(());
+        };
+        let finished = !running && self.attempt(id, &job);
+        self.tell(&Event::Paused { ns: job.since.elapsed().as_nanos() as u64 });
+        if !finished {
+            (job.stopping, job.since, job.attempts) = (false, Instant::now(), job.attempts + 1);
+            self.space(id)?.job.get_or_insert(job);
+        }
+        self.let_all_go(id);
+        Ok(())
+    }
+
+    /// Returns whether the job is over.
+    fn attempt(&mut self, id: SpaceId, job: &Job) -> bool {
+        let members = self.members(id);
+        match &job.work {
+            Work::Attach | Work::Apply(_) if members.is_empty() => return false,
+            Work::Attach => match self.finish_attach(id, &members) {
+                Ok(()) => self.tell(&Event::Ready),
+                Err(error) => {
+                    self.tell(&Event::Refused(error.to_string()));
+                    self.leave_all();
+                }
+            },
+            Work::Apply(edit) => match self.apply(id, &members, edit, job.attempts) {
+                Ok(Attempt::Later) => return false,
+                Ok(Attempt::Done(applied)) => self.tell(&Event::Applied(applied)),
+                Err(error) => self.tell(&Event::Applied(Applied::Failed(error.to_string()))),
+            },
+            Work::Detach => {
+                if let Ok(Attempt::Later) = self.restore(id, &members) {
+                    return false;
+                }
+                self.detach(id);
+            }
+        }
+        true
+    }
+
+    fn detach(&mut self, id: SpaceId) {
+        let all = self.tasks.iter().filter(|(_, task)| task.space == Some(id));
+        for (tid, state) in all.map(|(tid, task)| (*tid, task.state)).collect::<Vec<_>>() {
+            let comm = procfs::comm(tid);
+            // A task that has exited cannot be detached, and need not be.
+            let _ = Tracee(tid).detach(if let State::Parked(signal) = state { signal } else { 0 });
+            self.forget(tid, comm);
+        }
+    }
+
+    fn ask_to_stop(&mut self, id: SpaceId) {
+        for tid in self.members(id) {
+            if self.tasks[&tid].state == State::Running && self.wants_stopped(tid) {
+                // If it has died, that is the next thing to be heard of it.
+                let _ = Tracee(tid).interrupt();
+            }
+        }
+    }
+
+    fn let_all_go(&mut self, id: SpaceId) {
+        self.members(id).into_iter().for_each(|tid| drop(self.let_go(tid)));
+    }
+}

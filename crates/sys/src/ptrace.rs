@@ -1,0 +1,160 @@
+//! The ptrace requests that the keeper makes.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use crate::checked;
+use crate::native::VectorState;
+
+pub type Registers = libc::user_regs_struct;
+
+/// Follow every new task and every exec, and tell syscall stops from real traps.
+const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
+    | libc::PTRACE_O_TRACEFORK
+    | libc::PTRACE_O_TRACEVFORK
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACESYSGOOD;
+const NT_X86_XSTATE: usize = 0x202;
+
+/// A `siginfo_t`, as words.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct SignalInfo([u64; 16]);
+
+impl SignalInfo {
+    pub fn signal(&self) -> i32 {
+        self.0[0] as i32
+    }
+
+    pub fn code(&self) -> i32 {
+        self.0[1] as i32
+    }
+
+    /// Whether the instruction at the program counter raised it.
+    pub fn is_fault(&self) -> bool {
+        self.code() > 0
+            && [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&self.signal())
+    }
+
+    /// A fault's `si_addr`.
+    pub fn address(&mut self) -> &mut u64 {
+        &mut self.0[2]
+    }
+}
+
+/// A thread, by its id. Most requests need it to be traced by this process, and stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tracee(pub u32);
+
+impl Tracee {
+    pub fn seize(self) -> io::Result<()> {
+        self.command(libc::PTRACE_SEIZE, OPTIONS)
+    }
+
+    /// Lets the thread's system calls past its seccomp filters. Needs `CAP_SYS_ADMIN`.
+    pub fn suspend_seccomp(self, suspend: bool) -> io::Result<()> {
+        let extra = if suspend { libc::PTRACE_O_SUSPEND_SECCOMP } else { 0 };
+        self.command(libc::PTRACE_SETOPTIONS, OPTIONS | extra)
+    }
+
+    /// Asks for a stop. Any other stop that comes first takes its place.
+    pub fn interrupt(self) -> io::Result<()> {
+        self.command(libc::PTRACE_INTERRUPT, 0)
+    }
+
+    pub fn resume(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_CONT, signal)
+    }
+
+    /// Resumes until the next entry to or exit from a system call.
+    pub fn resume_to_syscall(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_SYSCALL, signal)
+    }
+
+    /// Leaves the thread in its job-control stop, from which `SIGCONT` will wake it.
+    pub fn listen(self) -> io::Result<()> {
+        self.command(libc::PTRACE_LISTEN, 0)
+    }
+
+    pub fn detach(self, signal: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_DETACH, signal)
+    }
+
+    pub fn registers(self) -> io::Result<Registers> {
+        // SAFETY: this request fills a `user_regs_struct`.
+        unsafe { self.get(libc::PTRACE_GETREGS) }
+    }
+
+    pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
+        // SAFETY: this request reads a `user_regs_struct`.
+        unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) }
+    }
+
+    pub fn signal_info(self) -> io::Result<SignalInfo> {
+        // SAFETY: this request fills a `siginfo_t`, which is 128 bytes.
+        unsafe { self.get(libc::PTRACE_GETSIGINFO) }
+    }
+
+    pub fn set_signal_info(self, info: &SignalInfo) -> io::Result<()> {
+        // SAFETY: this request reads a `siginfo_t`, which is 128 bytes.
+        unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) }
+    }
+
+    /// The new thread's id after a clone, or the caller's former id after an exec.
+    pub fn event_tid(self) -> io::Result<u32> {
+        // SAFETY: this request fills an `unsigned long`.
+        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG) }.map(|tid| tid as u32)
+    }
+
+    pub fn vector_state(self) -> io::Result<Box<VectorState>> {
+        let mut state = VectorState::zeroed();
+        state.length = self.transfer_vectors(libc::PTRACE_GETREGSET, &mut state.bytes)?;
+        Ok(state)
+    }
+
+    pub fn set_vector_state(self, state: &mut VectorState) -> io::Result<()> {
+        self.transfer_vectors(libc::PTRACE_SETREGSET, &mut state.bytes[..state.length]).map(drop)
+    }
+
+    pub fn signal_mask(self) -> io::Result<u64> {
+        let mut mask = 0u64;
+        // SAFETY: this request fills a set of the stated size.
+        unsafe { self.request(libc::PTRACE_GETSIGMASK, 8, &raw mut mask as usize) }.map(|()| mask)
+    }
+
+    pub fn set_signal_mask(self, mask: u64) -> io::Result<()> {
+        // SAFETY: this request reads a set of the stated size.
+        unsafe { self.request(libc::PTRACE_SETSIGMASK, 8, &raw const mask as usize) }
+    }
+
+    fn transfer_vectors(self, request: u32, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: both regset requests stay within the buffer that the iovec describes.
+        unsafe { self.request(request, NT_X86_XSTATE, &raw mut buffer as usize) }?;
+        Ok(buffer.iov_len)
+    }
+
+    fn command(self, request: u32, data: i32) -> io::Result<()> {
+        // SAFETY: every caller names a request whose data is a number, not a pointer.
+        unsafe { self.request(request, 0, data as usize) }
+    }
+
+    /// # Safety
+    /// `request` must fill exactly one `T`.
+    unsafe fn get<T>(self, request: u32) -> io::Result<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the caller promises that the request initialises the value.
+        unsafe {
+            self.request(request, 0, value.as_mut_ptr() as usize).map(|()| value.assume_init())
+        }
+    }
+
+    /// # Safety
+    /// `address` and `data` must be what `request` expects.
+    unsafe fn request(self, request: u32, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: passed on to the caller.
+        checked(unsafe { libc::syscall(libc::SYS_ptrace, request, self.0, address, data) })
+            .map(drop)
+    }
+}

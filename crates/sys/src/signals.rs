@@ -1,0 +1,87 @@
+//! This process's own signals, taken from a descriptor and never by a handler.
+//!
+//! Blocking leaves dispositions alone, so a launched command inherits the ones that callscope did.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use crate::checked;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    pub signal: i32,
+    /// The terminal or the kernel sent it, to the whole process group, and no process did.
+    pub from_kernel: bool,
+}
+
+pub struct Signals(OwnedFd);
+
+impl Signals {
+    /// Blocks these signals in this thread and in those that it goes on to start.
+    pub fn catch(signals: &[i32]) -> io::Result<Signals> {
+        let set = set_of(signals);
+        mask(libc::SIG_BLOCK, set);
+        let flags = libc::SFD_CLOEXEC | libc::SFD_NONBLOCK;
+        // SAFETY: the kernel reads 8 bytes of the set, and the new descriptor has no other owner.
+        unsafe {
+            let descriptor =
+                checked(libc::syscall(libc::SYS_signalfd4, -1, &raw const set, 8usize, flags))?;
+            Ok(Signals(OwnedFd::from_raw_fd(descriptor as i32)))
+        }
+    }
+
+    pub fn take(&self) -> Option<Received> {
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        rustix::io::read(&self.0, &mut info).ok()?;
+        let field = |index: usize| i32::from_ne_bytes(info.as_chunks().0[index]);
+        Some(Received { signal: field(0), from_kernel: field(2) == libc::SI_KERNEL })
+    }
+
+    /// Sleeps until a signal comes, one of `others` is ready, or the time is up.
+    pub fn sleep(&self, others: &[(BorrowedFd<'_>, PollFlags)], limit: Option<Duration>) {
+        let all = others.iter().copied().chain([(self.0.as_fd(), PollFlags::IN)]);
+        let mut all: Vec<_> =
+            all.map(|(descriptor, flags)| PollFd::from_borrowed_fd(descriptor, flags)).collect();
+        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        // Callers look at everything again after any wake-up, early or not.
+        let _ = rustix::event::poll(&mut all, limit.as_ref());
+    }
+}
+
+/// Stops this process as a job-control signal would, and returns when it is continued.
+pub fn stop_self(signal: i32) {
+    // SAFETY: raise takes no pointers.
+    unsafe { libc::raise(signal) };
+    let before = mask(libc::SIG_UNBLOCK, set_of(&[signal]));
+    mask(libc::SIG_SETMASK, before);
+}
+
+/// Sends a signal to a child that has not been reaped.
+pub fn send(pid: u32, signal: i32) {
+    // SAFETY: kill takes no pointers.
+    unsafe { libc::kill(pid as i32, signal) };
+}
+
+/// Gives a signal its default action, and returns whether it was being ignored.
+pub fn stop_ignoring(signal: i32) -> bool {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(signal, libc::SIG_DFL) == libc::SIG_IGN }
+}
+
+fn set_of(signals: &[i32]) -> u64 {
+    signals.iter().fold(0, |set, signal| set | 1 << (signal - 1))
+}
+
+/// Changes this thread's signal mask, and returns the former one.
+pub(crate) fn mask(how: i32, set: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: both sets are 8 bytes, as stated.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, how, &raw const set, &raw mut before, 8usize)
+    };
+    before
+}
