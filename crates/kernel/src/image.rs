@@ -1,0 +1,198 @@
+//! vmlinux or one module, whether it is running or only a file.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use callscope_elf::Elf;
+use callscope_model::Reason;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::btf::{Btf, Prototype};
+use crate::symbols::{Code, Symbols, VMLINUX};
+use crate::system::System;
+use crate::{Error, deny};
+
+/// The sections of vmlinux that the kernel puts on the kprobe blacklist, by their labels.
+const FORBIDDEN_SECTIONS: [(&str, &str); 3] = [
+    ("__kprobes_text_start", "__kprobes_text_end"),
+    ("__noinstr_text_start", "__noinstr_text_end"),
+    ("__entry_text_start", "__entry_text_end"),
+];
+
+pub enum Origin {
+    /// Addresses are those at run time.
+    Running(Arc<System>),
+    /// A file that the user named.
+    File(Arc<Elf>),
+    /// The file of a module that the running kernel could load.
+    Installed(Arc<Elf>),
+}
+
+/// Everything but the symbols is read when it is first needed.
+pub struct Image {
+    pub name: Arc<str>,
+    pub origin: Origin,
+    pub symbols: Symbols,
+    /// For a module: the kernel that it belongs to, if that is known.
+    pub base: Option<Arc<Image>>,
+    btf: OnceLock<Option<Arc<Btf>>>,
+    traceable: OnceLock<Result<FxHashSet<u64>, Error>>,
+    blacklist: OnceLock<Vec<Range<u64>>>,
+    freed: OnceLock<Range<u64>>,
+}
+
+impl Image {
+    pub fn new(name: &str, origin: Origin, symbols: Symbols, base: Option<Arc<Image>>) -> Image {
+        let (btf, traceable, blacklist, freed) = Default::default();
+        let name = name.into();
+        Image { name, origin, symbols, base, btf, traceable, blacklist, freed }
+    }
+
+    pub fn is_vmlinux(&self) -> bool {
+        &*self.name == VMLINUX
+    }
+
+    pub fn btf(&self) -> Option<&Arc<Btf>> {
+        let read = || {
+            let bytes = match &self.origin {
+                Origin::Running(system) => system.btf(&self.name)?,
+                Origin::File(elf) | Origin::Installed(elf) => elf.section(".BTF")?.data.to_vec(),
+            };
+            let base = if self.is_vmlinux() { None } else { Some(self.base.as_ref()?.btf()?) };
+            Btf::parse(bytes, base.cloned()).map(Arc::new)
+        };
+        self.btf.get_or_init(read).as_ref()
+    }
+
+    /// BTF knows functions only by name, so it describes neither a clone nor one of several
+    /// statics: it may hold the prototype of any of them.
+    pub fn prototype(&self, code: &Code) -> Option<Prototype> {
+        if code.is_clone() || self.symbols.named(&code.name).count() > 1 {
+            return None;
+        }
+        self.btf()?.prototype(&code.name)
+    }
+
+    /// What a return probe puts in the place of a function's return address.
+    pub fn return_trampoline(&self) -> Option<u64> {
+        let vmlinux = self.base.as_deref().unwrap_or(self);
+        vmlinux.symbols.named("arch_rethook_trampoline").next().map(|code| code.range.start)
+    }
+
+    /// Code that the kernel throws away once it has booted.
+    pub fn is_freed(&self, code: &Code) -> bool {
+        let range = || self.symbols.between("_sinittext", "_end").unwrap_or_default();
+        self.freed.get_or_init(range).contains(&code.range.start)
+    }
+
+    /// Why no probe may go into this function, if none may. `named` is whether the user asked for
+    /// it by name. `Err` if that cannot be found out.
+    pub fn objection(&self, code: &Code, named: bool) -> Result<Option<Error>, Error> {
+        let (name, address) = (code.source_name(), code.range.start);
+        let elsewhere = "probe one of its callers or callees instead";
+        Ok(if self.is_freed(code) {
+            let message = format!("{name} runs only at boot, after which its code is freed");
+            Some(Error::new(Reason::Unsupported, message, "use the kernel's boot-time tracing"))
+        } else if self.is_blacklisted(address) {
+            let message = format!("{name} is on the kernel's kprobe blacklist");
+            Some(Error::new(Reason::Blacklisted, message, elsewhere))
+        } else if !self.traceable()?.contains(&address) {
+            let message = format!("{name} was built notrace, so the kernel allows no probe in it");
+            Some(Error::new(Reason::Notrace, message, elsewhere))
+        } else {
+            deny::objection(name, named)
+        })
+    }
+
+    pub fn is_blacklisted(&self, address: u64) -> bool {
+        let ranges = self.blacklist.get_or_init(|| {
+            let sections = FORBIDDEN_SECTIONS.map(|(start, end)| self.symbols.between(start, end));
+            let mut ranges = match &self.origin {
+                Origin::Running(system) => system.blacklist().to_vec(),
+                Origin::File(elf) | Origin::Installed(elf) => self.blacklist_in(elf),
+            };
+            ranges.extend(sections.into_iter().flatten());
+            ranges.sort_by_key(|range| range.start);
+            // Each range is stretched over those before it, so that only one need be tested.
+            let mut end = 0;
+            for range in &mut ranges {
+                end = range.end.max(end);
+                range.end = end;
+            }
+            ranges
+        });
+        let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
+        before.last().is_some_and(|range| address < range.end)
+    }
+
+    fn blacklist_in(&self, elf: &Elf) -> Vec<Range<u64>> {
+        let listed = self.functions_in_table(elf, "_kprobe_blacklist", "kprobe_blacklist");
+        let forbidden = [".noinstr.text", ".kprobes.text"];
+        let sections = elf.sections().iter().filter(|section| forbidden.contains(&&*section.name));
+        listed
+            .map(|code| code.range.clone())
+            .chain(sections.map(|section| section.range()))
+            .collect()
+    }
+
+    /// The start of each function that has an ftrace site.
+    fn traceable(&self) -> Result<&FxHashSet<u64>, Error> {
+        let find = || match &self.origin {
+            Origin::Running(system) => Ok(self.match_in_order(system.traceable(&self.name)?)),
+            Origin::File(elf) | Origin::Installed(elf) => {
+                let listed = self.functions_in_table(elf, "__mcount_loc", "mcount_loc");
+                Ok(listed.map(|code| code.range.start).collect())
+            }
+        };
+        self.traceable.get_or_init(find).as_ref().map_err(Error::clone)
+    }
+
+    /// The list is in order of address, which tells statics of one name apart.
+    fn match_in_order(&self, names: &str) -> FxHashSet<u64> {
+        let mut rest = self.symbols.code();
+        let next = |name: &str| {
+            let at = rest.iter().position(|code| *code.name == *name)?;
+            let address = rest[at].range.start;
+            rest = &rest[at + 1..];
+            Some(address)
+        };
+        names.lines().filter_map(next).collect()
+    }
+
+    /// The functions that a table of addresses points into. A module has the table as a section,
+    /// and vmlinux between labels.
+    fn functions_in_table<'a>(
+        &'a self,
+        elf: &'a Elf,
+        section: &str,
+        label: &str,
+    ) -> impl Iterator<Item = &'a Code> + use<'a> {
+        let between_labels = || {
+            let range =
+                self.symbols.between(&format!("__start_{label}"), &format!("__stop_{label}"))?;
+            elf.bytes_at(range.start, range.end.checked_sub(range.start)?)
+        };
+        let table = elf.section(section).map(|section| section.data).or_else(between_labels);
+        let addresses = table.unwrap_or_default().as_chunks().0.iter();
+        addresses.filter_map(|address| self.symbols.at(u64::from_le_bytes(*address)).first())
+    }
+}
+
+/// vmlinux and then each of `modules`. Those in `known` are kept, with all that they have read.
+pub fn running_images<'a>(
+    system: &Arc<System>,
+    modules: impl Iterator<Item = &'a str>,
+    known: &[Arc<Image>],
+) -> Result<Vec<Arc<Image>>, Error> {
+    let text = system.kallsyms()?;
+    let mut tables: FxHashMap<_, _> = Symbols::from_kallsyms(&text);
+    let mut image = |name: &str, base: Option<&Arc<Image>>| {
+        known.iter().find(|image| &*image.name == name).cloned().unwrap_or_else(|| {
+            let symbols = tables.remove(name).unwrap_or_default();
+            Arc::new(Image::new(name, Origin::Running(system.clone()), symbols, base.cloned()))
+        })
+    };
+    let vmlinux = image(VMLINUX, None);
+    let modules: Vec<_> = modules.map(|name| image(name, Some(&vmlinux))).collect();
+    Ok([vmlinux].into_iter().chain(modules).collect())
+}

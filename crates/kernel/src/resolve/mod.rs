@@ -1,0 +1,92 @@
+//! Turns a request into targets.
+
+mod beneath;
+mod events;
+mod functions;
+
+use callscope_model::{Reason, Refusal, Target};
+use callscope_probe::{Provider, Request, Spec};
+
+use crate::{Error, Kernel};
+
+/// Each single kprobe takes the kernel milliseconds to place, and far longer to remove.
+const MOST_SINGLE_KPROBES: usize = 3000;
+
+/// What the engine can attach.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    /// The kernel has multi links, so any number of functions can be probed at once.
+    pub multi: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Resolution {
+    pub targets: Vec<Target>,
+    /// What matched, but cannot be probed.
+    pub refusals: Vec<Refusal>,
+    /// What the user should know about the coverage.
+    pub notes: Vec<String>,
+    /// Some values may be code addresses, which need [`Kernel::symbols`] for their names.
+    pub names_code: bool,
+}
+
+/// One spec that matches a place.
+#[derive(Clone, Copy)]
+struct Wish<'a> {
+    spec: &'a Spec,
+    trigger: bool,
+}
+
+pub(crate) struct Resolver<'a> {
+    kernel: &'a Kernel,
+    request: &'a Request,
+    limits: Limits,
+    resolution: Resolution,
+    unmatched: Vec<Refusal>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(kernel: &'a Kernel, request: &'a Request, limits: Limits) -> Resolver<'a> {
+        Resolver { kernel, request, limits, resolution: <_>::default(), unmatched: Vec::new() }
+    }
+
+    /// Also gives the reasons why whole specs have no target.
+    pub fn run(mut self) -> Result<(Resolution, Vec<Refusal>), Error> {
+        self.events(Provider::Syscall)?;
+        self.events(Provider::Tracepoint)?;
+        self.functions()?;
+        let mut specs = self.request.probes.iter().chain(&self.request.triggers);
+        let user_side = self.request.default_set || specs.any(|s| s.provider == Provider::User);
+        if self.resolution.targets.is_empty() && self.unmatched.is_empty() && !user_side {
+            self.unmatched.extend(self.resolution.refusals.first().cloned());
+        }
+        self.resolution.names_code = self.resolution.targets.iter().any(crate::fields::names_code);
+        Ok((self.resolution, self.unmatched))
+    }
+
+    fn wishes(&self, provider: Provider) -> Vec<Wish<'a>> {
+        let wish = |trigger| move |spec| Wish { spec, trigger };
+        let triggers = self.request.triggers.iter().map(wish(true));
+        let all = triggers.chain(self.request.probes.iter().map(wish(false)));
+        all.filter(|wish| wish.spec.provider == provider).collect()
+    }
+
+    fn excludes(&self, provider: Provider) -> impl Iterator<Item = &'a Spec> + use<'a> {
+        self.request.excludes.iter().filter(move |spec| spec.provider == provider)
+    }
+
+    fn check_count(&self, count: usize) -> Result<(), Error> {
+        if self.limits.multi || count <= MOST_SINGLE_KPROBES {
+            return Ok(());
+        }
+        Err(Error::new(
+            Reason::Unsupported,
+            format!(
+                "{count} functions are too many for this kernel, which has no multi links and so \
+                 takes them one at a time (the limit is {MOST_SINGLE_KPROBES})"
+            ),
+            "narrow the probe to a module or a prefix, such as 'kernel:ext4!*' or 'kernel:vfs_*', \
+             or use a kernel built with CONFIG_FPROBE",
+        ))
+    }
+}

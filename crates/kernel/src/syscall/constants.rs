@@ -1,0 +1,27 @@
+//! Names for the flags and the choices that system calls take.
+
+use callscope_model::Shape;
+
+/// The shape for one set of `constants.txt`. `None` if there is no such set.
+pub(super) fn shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
+    let mut paragraphs = include_str!("constants.txt").split("\n\n");
+    let (kind, entries) = paragraphs
+        .find_map(|paragraph| paragraph.strip_prefix(set)?.strip_prefix(": ")?.split_once('\n'))?;
+    let entry = |text: &str| {
+        let (name, value) = text.split_once('=')?;
+        Some((number(value)?, name.into()))
+    };
+    let names = entries.split_whitespace().map(entry).collect::<Option<_>>()?;
+    Some(match kind.strip_prefix("flags ") {
+        Some(mask) => Shape::Flags { size, choice_mask: number(mask)?, names },
+        None => Shape::Enum { size, signed, names },
+    })
+}
+
+/// A C integer constant in decimal or hexadecimal, without a suffix.
+pub fn number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse::<i64>().ok().map(|value| value as u64),
+    }
+}

@@ -1,0 +1,110 @@
+//! System calls: their numbers, their parameters and how each is shown.
+
+mod constants;
+mod forms;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, LazyLock};
+
+use callscope_model::{Capture, Expr, Location, Place, Reg, Shape, Storage};
+use callscope_probe::VarKind;
+use callscope_probe::capture::Variable;
+
+use crate::declared::{Declared, split_declaration};
+use crate::event::Event;
+use crate::fields;
+pub use constants::number;
+
+pub const OBJECT: &str = "syscall";
+
+/// Every system call, in order of number.
+pub static ALL: LazyLock<Vec<Syscall>> =
+    LazyLock::new(|| include_str!("x86_64.txt").lines().filter_map(Syscall::parse).collect());
+
+#[derive(Clone)]
+pub struct Syscall {
+    number: u32,
+    pub name: &'static str,
+    parameters: Vec<Parameter>,
+    result_form: Option<&'static str>,
+}
+
+#[derive(Clone)]
+struct Parameter {
+    declaration: &'static str,
+    form: Option<&'static str>,
+}
+
+impl Parameter {
+    fn name(&self) -> &'static str {
+        split_declaration(self.declaration).1
+    }
+
+    fn type_name(&self) -> &'static str {
+        split_declaration(self.declaration).0
+    }
+}
+
+impl Syscall {
+    /// `None` for a line that is not an entry.
+    fn parse(line: &'static str) -> Option<Syscall> {
+        let (number, rest) = line.split_once(' ')?;
+        let (name, rest) = rest.split_once('(')?;
+        let (parameters, rest) = rest.split_once(')')?;
+        let parameter = |text: &'static str| match text.split_once(" as ") {
+            Some((declaration, form)) => Parameter { declaration, form: Some(form) },
+            None => Parameter { declaration: text, form: None },
+        };
+        Some(Syscall {
+            number: number.parse().ok()?,
+            name,
+            parameters: parameters.split_terminator(", ").map(parameter).collect(),
+            result_form: rest.strip_prefix(" as "),
+        })
+    }
+}
+
+impl Event for Syscall {
+    fn name(&self) -> String {
+        self.name.to_owned()
+    }
+
+    fn object(&self) -> &'static str {
+        OBJECT
+    }
+
+    fn place(&self) -> Place {
+        Place::Syscall { number: self.number }
+    }
+
+    fn signature(&self) -> String {
+        let parameters: Vec<_> = self.parameters.iter().map(|p| p.declaration).collect();
+        let parameters = if parameters.is_empty() { "void".into() } else { parameters.join(", ") };
+        format!("long {}({parameters})", self.name)
+    }
+
+    fn captures(&self) -> (Capture, Capture) {
+        let (mut entry, mut exit) = (Capture::default(), Capture::default());
+        for index in 0..self.parameters.len() {
+            forms::show(&self.parameters, index, &mut entry, &mut exit);
+        }
+        let result = forms::scalar("long", self.result_form);
+        let shape = Shape::OrErrno { size: 8, otherwise: Arc::new(result) };
+        exit.value = Some(fields::words(&mut exit.plan, "return", shape, [Expr::Reg(Reg::Rax)]));
+        (entry, exit)
+    }
+
+    fn variables(&self, types: &mut Declared) -> Vec<Variable> {
+        let parameters = self.parameters.iter().zip(Reg::ARGUMENTS);
+        let parameters =
+            parameters.map(|(p, at)| (p.name(), p.type_name(), at, VarKind::Parameter));
+        let variable = |(name, type_name, register, kind): (&str, _, _, _)| Variable {
+            name: name.into(),
+            ty: types.declare(type_name),
+            location: Location::Whole(Storage::Value(Expr::Reg(register))),
+            kind,
+        };
+        parameters.chain([("$retval", "long", Reg::Rax, VarKind::Result)]).map(variable).collect()
+    }
+}
