@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+mod output;
 mod units;
 
 use std::io;

@@ -1,39 +1,23 @@
 //! Turns raw records into a call tree with decoded values.
 //!
+//! A [`Builder`] passes each record through three stages:
+//!
+//! 1. `nesting` works out from stack pointers which calls begin and end, and on which stack.
+//! 2. `selection` decides which calls are shown, and at what depth.
+//! 3. `emitter` decodes the values of those calls and hands events to the sink.
+//!
+//! Every call that is shown gets exactly one return or unwind, except across a damaged part of a
+//! recording. Memory grows with the calls that are open, never with the length of the trace.
+//!
 //! Internal to callscope: no stable API.
 
-use std::io;
+mod builder;
+mod definitions;
+mod emitter;
+mod filter;
+mod nesting;
+mod selection;
+mod symbols;
 
-use callscope_model::{Consumer, Item, Sink, Summary};
-
-/// What a reader of the trace leaves out, on top of the trace's own selection.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {}
-
-/// Builds the call tree of a stream, and hands it to a sink.
-pub struct Builder<S> {
-    sink: S,
-}
-
-impl<S: Sink> Builder<S> {
-    pub fn new(sink: S, _filter: Filter) -> Self {
-        Builder { sink }
-    }
-
-    /// Ends the calls that are still open, and finishes the sink.
-    pub fn finish(mut self) -> io::Result<Summary> {
-        let summary = Summary::default();
-        self.sink.finish(&summary)?;
-        Ok(summary)
-    }
-}
-
-impl<S: Sink> Consumer for Builder<S> {
-    fn accept(&mut self, _item: Item<'_>) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.sink.flush()
-    }
-}
+pub use builder::Builder;
+pub use filter::{Condition, Filter, Rule, ThreadRule, Values, is_error};

@@ -1,0 +1,120 @@
+//! Where printed output goes, and how it looks there.
+
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use callscope_model::Sink;
+use callscope_report::{Format, Style};
+use clap::ColorChoice;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+/// How a call tree is printed.
+#[derive(clap::Args)]
+pub struct OutputArgs {
+    /// An indented tree, a JSON object a line, or the layout of SystemTap's para-callgraph
+    #[arg(long, default_value = "tree")]
+    #[arg(value_parser = PossibleValuesParser::new(Format::NAMES).try_map(|name| name.parse::<Format>()))]
+    pub format: Format,
+
+    /// Print every call of a long run of the same call
+    #[arg(long)]
+    no_fold: bool,
+
+    #[command(flatten)]
+    pub destination: Destination,
+}
+
+impl OutputArgs {
+    pub fn printer(&self) -> anyhow::Result<Box<dyn Sink>> {
+        let (file, style) = self.destination.open()?;
+        Ok(self.printer_to(file, style))
+    }
+
+    pub fn printer_to(&self, writer: impl Write + 'static, style: Style) -> Box<dyn Sink> {
+        let style = Style { unfolded: self.no_fold, ..style };
+        callscope_report::printer(self.format, Box::new(writer), style)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Destination {
+    /// Write to this file, not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// When to use colour. `auto` means at a terminal, unless NO_COLOR is set
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    color: ColorChoice,
+}
+
+impl Destination {
+    /// An unbuffered writer, and the style that suits it.
+    pub fn open(&self) -> anyhow::Result<(Labelled, Style)> {
+        let (file, name) = match self.output.as_ref().filter(|path| *path != "-") {
+            Some(path) => (create_private(path), path.display().to_string()),
+            None => (
+                io::stdout().as_fd().try_clone_to_owned().map(File::from),
+                "standard output".into(),
+            ),
+        };
+        let file = file.with_context(|| format!("cannot write {name}"))?;
+        let watched = file.is_terminal();
+        let colour = match self.color {
+            ColorChoice::Always => true,
+            ColorChoice::Never => false,
+            ColorChoice::Auto => {
+                let declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+                watched && !declined && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+            }
+        };
+        let columns = rustix::termios::tcgetwinsize(&file).map_or(0, |size| size.ws_col.into());
+        let style =
+            Style { colour, watched, width: (columns != 0).then_some(columns), unfolded: false };
+        Ok((Labelled { file, name }, style))
+    }
+}
+
+/// Output holds the traced program's data, so only its owner may read it.
+fn create_private(path: &Path) -> io::Result<File> {
+    const MODE: u32 = 0o600;
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(MODE).open(path)?;
+    // A file that was there keeps its mode. If it is another user's, that is for them to choose.
+    if path.symlink_metadata()?.is_file() {
+        let _ = file.set_permissions(Permissions::from_mode(MODE));
+    }
+    Ok(file)
+}
+
+/// A file whose errors say which one it is.
+pub struct Labelled {
+    file: File,
+    name: String,
+}
+
+impl Write for Labelled {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match self.file.write(bytes) {
+                // The traced program shares standard output, and may have made it non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let writable =
+                        rustix::event::PollFd::new(&self.file, rustix::event::PollFlags::OUT);
+                    rustix::event::poll(&mut [writable], None)?;
+                }
+                Err(error) => {
+                    let message = format!("cannot write {}: {error}", self.name);
+                    return Err(io::Error::new(error.kind(), message));
+                }
+                Ok(written) => return Ok(written),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,125 @@
+//! The `json` format: an object a line.
+
+use std::io;
+
+use callscope_model::{Event, EventKind, Function, Sink, Space, Summary, Thread, Value};
+
+use super::{Output, PerFunction, PerThread};
+use crate::errno::errno_name;
+use crate::json::{json_object, json_string, json_value};
+use crate::units::Append;
+
+pub(super) struct JsonPrinter {
+    output: Output,
+    functions: PerFunction,
+    thread: PerThread,
+}
+
+impl JsonPrinter {
+    pub fn new(output: Output) -> Self {
+        JsonPrinter { output, functions: PerFunction::default(), thread: PerThread::default() }
+    }
+
+    /// Writes the fields that every event has.
+    #[inline]
+    fn begin(&mut self, event: &str, time_ns: u64, who: (Thread, &str, Option<u64>)) {
+        let out = &mut self.output.bytes;
+        out.text("{\"event\":\"");
+        out.text(event);
+        out.text("\",\"time_ns\":");
+        out.number(time_ns);
+        let (Thread { pid, tid }, comm, goroutine) = who;
+        out.extend_from_slice(self.thread.get(who, |out| {
+            out.display(format_args!(",\"pid\":{pid},\"tid\":{tid}"));
+            push_string_field(out, "comm", comm);
+            if let Some(goroutine) = goroutine {
+                out.display(format_args!(",\"goroutine\":{goroutine}"));
+            }
+        }));
+    }
+}
+
+impl Sink for JsonPrinter {
+    fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        let name = match event.kind {
+            EventKind::Call => "call",
+            EventKind::Return { .. } => "return",
+            EventKind::Unwind { .. } => "unwind",
+            EventKind::Hit { .. } => "hit",
+        };
+        self.begin(name, event.time_ns, (event.thread, event.comm, event.goroutine));
+        let out = &mut self.output.bytes;
+        out.extend_from_slice(self.functions.get(event, push_function));
+        out.text(",\"depth\":");
+        out.number(event.depth);
+        if let EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } =
+            event.kind
+        {
+            out.text(",\"duration_ns\":");
+            out.number(duration_ns);
+        }
+        match &event.kind {
+            EventKind::Return { value: Some(value), .. } => push_result(out, value),
+            EventKind::Hit { file, line, inlined } => {
+                file.iter().for_each(|file| push_string_field(out, "file", file));
+                line.iter().for_each(|line| out.display(format_args!(",\"line\":{line}")));
+                out.text(if *inlined { ",\"inlined\":true" } else { "" });
+            }
+            _ => {}
+        }
+        out.text(",\"args\":");
+        json_object(out, event.args);
+        out.text("}\n");
+        self.output.write_if_full()
+    }
+
+    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
+        self.begin("lost", time_ns, (thread, comm, None));
+        self.output.bytes.display(format_args!(",\"count\":{count}}}\n"));
+        self.output.write_if_full()
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.write_all()
+    }
+
+    fn finish(&mut self, summary: &Summary) -> io::Result<()> {
+        let Summary { calls, lost, probed, skipped, .. } = summary;
+        let out = &mut self.output.bytes;
+        out.display(format_args!(
+            "{{\"event\":\"summary\",\"calls\":{calls},\"lost\":{lost},\"probed\":{probed},\"skipped\":["
+        ));
+        out.joined(skipped, ",", |out, refusal| {
+            out.text("{\"function\":");
+            json_string(out, &refusal.function);
+            push_string_field(out, "object", &refusal.object);
+            push_string_field(out, "reason", refusal.reason.word());
+            push_string_field(out, "message", &refusal.message);
+            push_string_field(out, "remedy", &refusal.remedy);
+            out.push(b'}');
+        });
+        out.text("]}\n");
+        self.output.write_all()
+    }
+}
+
+fn push_function(out: &mut Vec<u8>, function: &Function) {
+    push_string_field(out, "function", &function.name);
+    push_string_field(out, "object", &function.object);
+    push_string_field(out, "space", if function.space == Space::User { "user" } else { "kernel" });
+}
+
+fn push_result(out: &mut Vec<u8>, value: &Value) {
+    out.text(",\"value\":");
+    json_value(out, value);
+    if let Value::Errno(result) = value
+        && let Some(name) = errno_name(*result)
+    {
+        push_string_field(out, "errno", name);
+    }
+}
+
+fn push_string_field(out: &mut Vec<u8>, name: &str, text: &str) {
+    out.display(format_args!(",\"{name}\":"));
+    json_string(out, text);
+}

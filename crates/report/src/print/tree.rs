@@ -1,0 +1,327 @@
+//! The `tree` format.
+//!
+//! A call's line is written as if the call had callees. If its end comes next, the line is
+//! rewritten in the output buffer as a leaf, so the last line is held back until the next event.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use callscope_model::{Event, EventKind, Function, Sink, Space, Summary, Thread, Value};
+use callscope_tree::is_error;
+use unicode_width::UnicodeWidthStr;
+
+use super::fold::{Edit, Finished, Folded, Folder};
+use super::{CHUNK, Output, PerFunction, PerThread, push_indent};
+use crate::escape::{escape, push_name};
+use crate::style::{Colour, Style};
+use crate::text::{push_named, text_value};
+use crate::units::{Append, count_text, duration_field, duration_text, right_align};
+
+const HEADER: &str = "      TIME  DURATION  THREAD";
+/// How long text may be held back from someone who is watching.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// The last line, which is a call's and has no ending yet.
+struct Unfinished {
+    start: usize,
+    /// Where its duration goes.
+    duration_at: usize,
+    time_ns: u64,
+}
+
+pub(super) struct TreePrinter {
+    output: Output,
+    style: Style,
+    names: PerFunction,
+    thread: PerThread,
+    /// The thread column only ever widens.
+    thread_width: usize,
+    /// Whose lines the last ones were.
+    lane: Option<(u64, Thread)>,
+    unfinished: Option<Unfinished>,
+    folder: Folder,
+    /// The start of the text that the last flush held back, and when one first did.
+    held_since: Option<(usize, Instant)>,
+}
+
+impl TreePrinter {
+    pub fn new(output: Output, style: Style) -> Self {
+        TreePrinter {
+            output,
+            style,
+            names: PerFunction::default(),
+            thread: PerThread::default(),
+            thread_width: 0,
+            lane: None,
+            unfinished: None,
+            folder: Folder::default(),
+            held_since: None,
+        }
+    }
+
+    /// Writes the columns before the text of a line.
+    #[inline]
+    fn begin(&mut self, time_ns: u64, who: (Thread, &str, Option<u64>)) -> Unfinished {
+        if self.output.position() == 0 {
+            self.style.paint(&mut self.output.bytes, Colour::Faint, |out| out.text(HEADER));
+            self.style.end_line(&mut self.output.bytes, 0);
+        }
+        let start = self.output.position();
+        let duration_at =
+            self.output.written + push_time(&mut self.output.bytes, &self.style, time_ns);
+        let (Thread { tid, .. }, comm, goroutine) = who;
+        self.output.bytes.extend_from_slice(self.thread.get(who, |out| {
+            let goroutine = goroutine.map(|id| format!(":g{id}")).unwrap_or_default();
+            let label = format!("{}/{tid}{goroutine}", escape(comm));
+            self.thread_width = self.thread_width.max(label.width());
+            self.style.paint(out, Colour::Faint, |out| out.text(&label));
+            out.resize(out.len() + 2 + self.thread_width - label.width(), b' ');
+        }));
+        Unfinished { start, duration_at, time_ns }
+    }
+
+    /// Writes a line up to the end of its function's name, with `sign` before the name.
+    #[inline]
+    fn begin_event(&mut self, event: &Event<'_>, sign: &str) -> Unfinished {
+        let line = self.begin(event.time_ns, (event.thread, event.comm, event.goroutine));
+        let out = &mut self.output.bytes;
+        push_indent(out, event.depth, 2);
+        if event.function.space == Space::Kernel {
+            self.style.paint(out, Colour::Kernel, |out| out.text("[k] "));
+        }
+        out.text(sign);
+        out.extend_from_slice(self.names.get(event, |out, Function { name, space, .. }| {
+            let colour = if *space == Space::Kernel { Colour::Kernel } else { Colour::Bold };
+            self.style.paint(out, colour, |out| push_name(out, name));
+        }));
+        line
+    }
+
+    #[inline]
+    fn end_line(&mut self, line: &Unfinished) {
+        self.style.end_line(&mut self.output.bytes, line.start - self.output.written);
+    }
+
+    /// The last call is not a leaf.
+    #[inline]
+    fn open_block(&mut self) {
+        if let Some(line) = self.unfinished.take() {
+            self.output.bytes.text(" {");
+            self.end_line(&line);
+            self.folder.open(line.start);
+        }
+    }
+
+    #[inline]
+    fn end_call(&mut self, event: &Event<'_>, duration_ns: u64) {
+        let (line, start, callees, time_ns);
+        if let Some(leaf) = self.unfinished.take() {
+            (start, callees, time_ns) = (Some(leaf.start), 0, leaf.time_ns);
+            line = leaf;
+        } else {
+            let edit;
+            (start, callees, edit) = self.folder.close();
+            self.edit(edit);
+            line = self.begin_event(event, "} ");
+            time_ns = event.time_ns.saturating_sub(duration_ns);
+        }
+        let out = &mut self.output.bytes;
+        let duration_at = line.duration_at - self.output.written;
+        out[duration_at..][..8].copy_from_slice(&duration_field(duration_ns));
+        let ending = push_ending(out, &self.style, event);
+        self.end_line(&line);
+        let identity = u64::from(event.function_id.0) | ending << 32;
+        self.fold(
+            Finished { identity, time_ns, duration_ns: Some(duration_ns) },
+            callees,
+            start,
+            event,
+        );
+    }
+
+    fn hit(&mut self, event: &Event<'_>, file: Option<&str>, number: Option<u32>, inlined: bool) {
+        self.open_block();
+        let line = self.begin_event(event, "@ ");
+        let out = &mut self.output.bytes;
+        push_arguments(out, event.args);
+        self.style.paint(out, Colour::Faint, |out| {
+            out.text(if inlined { " inlined" } else { "" });
+            if let (Some(file), Some(number)) = (file, number) {
+                out.text(" at ");
+                push_name(out, file.rsplit('/').next().unwrap_or(file));
+                out.display(format_args!(":{number}"));
+            }
+        });
+        self.end_line(&line);
+        let identity = u64::from(event.function_id.0) | !u64::from(number.unwrap_or(0)) << 32;
+        let hit = Finished { identity, time_ns: event.time_ns, duration_ns: None };
+        self.fold(hit, 0, Some(line.start), event);
+    }
+
+    #[inline]
+    fn fold(&mut self, call: Finished, callees: u64, start: Option<usize>, event: &Event<'_>) {
+        if !self.style.unfolded {
+            let edit = self.folder.add(call, callees, (start, self.output.position()), event.depth);
+            self.edit(edit);
+        }
+    }
+
+    #[inline]
+    fn edit(&mut self, edit: Option<Edit>) {
+        let written = self.output.written;
+        match edit {
+            None => {}
+            Some(Edit::Remove(text)) => {
+                self.output.bytes.drain(text.start - written..text.end - written);
+            }
+            Some(Edit::Insert(folded)) => {
+                let (at, line) = (folded.position - written, self.folded_line(folded));
+                self.output.bytes.splice(at..at, line);
+            }
+        }
+    }
+
+    #[cold]
+    fn folded_line(&self, folded: Folded) -> Vec<u8> {
+        let mut line = Vec::new();
+        let duration_at = push_time(&mut line, &self.style, folded.time_ns);
+        line.extend_from_slice(&self.thread.text);
+        push_indent(&mut line, folded.depth, 2);
+        let text = match folded.durations_ns {
+            Some((total, longest)) => {
+                line[duration_at..][..8].copy_from_slice(&duration_field(total));
+                let calls = count_text(folded.count, "more such call");
+                format!("... {calls}, the longest {}", duration_text(longest))
+            }
+            None => format!("... {}", count_text(folded.count, "more such hit")),
+        };
+        self.style.paint(&mut line, Colour::Notice, |out| out.text(&text));
+        self.style.end_line(&mut line, 0);
+        line
+    }
+
+    /// Makes all the text so far final.
+    fn settle(&mut self) {
+        self.open_block();
+        self.folder.reset().into_iter().for_each(|edit| self.edit(Some(edit)));
+    }
+
+    fn held_from(&self) -> Option<usize> {
+        self.folder.held_from().or(self.unfinished.as_ref().map(|line| line.start))
+    }
+
+    fn write_final_text(&mut self) -> io::Result<()> {
+        self.output.write_until(self.held_from().unwrap_or(self.output.position()))
+    }
+}
+
+impl Sink for TreePrinter {
+    fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        let lane = Some((event.lane, event.thread));
+        if self.lane != lane || self.folder.holds_too_much(self.output.position()) {
+            self.settle();
+            self.lane = lane;
+        }
+        match &event.kind {
+            EventKind::Call => {
+                self.open_block();
+                self.unfinished = Some(self.begin_event(event, ""));
+                push_arguments(&mut self.output.bytes, event.args);
+            }
+            EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
+                self.end_call(event, *duration_ns);
+            }
+            EventKind::Hit { file, line, inlined } => {
+                self.hit(event, file.as_deref(), *line, *inlined);
+            }
+        }
+        if self.output.bytes.len() < CHUNK { Ok(()) } else { self.write_final_text() }
+    }
+
+    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
+        self.settle();
+        let line = self.begin(time_ns, (thread, comm, None));
+        self.style.paint(&mut self.output.bytes, Colour::Error, |out| {
+            out.display(format_args!("!! {} lost", count_text(count, "event")));
+        });
+        self.end_line(&line);
+        self.output.write_if_full()
+    }
+
+    fn split(&mut self, _lane: u64, _calls: usize, _new_lane: u64) -> io::Result<()> {
+        self.settle();
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        if self.style.watched {
+            match (self.held_from(), self.held_since) {
+                (Some(start), Some((before, since))) if start == before => {
+                    if since.elapsed() >= PATIENCE {
+                        self.settle();
+                    }
+                }
+                (start, _) => self.held_since = start.map(|start| (start, Instant::now())),
+            }
+        }
+        self.write_final_text()
+    }
+
+    fn finish(&mut self, _summary: &Summary) -> io::Result<()> {
+        self.settle();
+        self.output.write_all()
+    }
+}
+
+/// Appends the time column and an empty duration column, and says where that is.
+#[inline]
+fn push_time(out: &mut Vec<u8>, style: &Style, time_ns: u64) -> usize {
+    let microseconds = time_ns / 1000;
+    style.paint(out, Colour::Faint, |out| {
+        if microseconds < 1_000_000_000 {
+            let mut field = [b' '; 10];
+            right_align(&mut field, microseconds, 6);
+            out.extend_from_slice(&field);
+        } else {
+            out.display(format_args!(
+                "{}.{:06}",
+                microseconds / 1_000_000,
+                microseconds % 1_000_000
+            ));
+        }
+    });
+    out.extend_from_slice(&[b' '; 12]);
+    out.len() - 10
+}
+
+#[inline]
+fn push_arguments(out: &mut Vec<u8>, args: &[(&str, Value)]) {
+    out.push(b'(');
+    push_named(out, args);
+    out.push(b')');
+}
+
+/// Appends how a call ended, and gives a number for each kind of ending that must stand out.
+#[inline]
+fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>) -> u64 {
+    let kind = match &event.kind {
+        EventKind::Return { value: None, .. } => 0,
+        EventKind::Return { value: Some(value), .. } => {
+            out.text(" = ");
+            match value {
+                Value::Errno(_) => style.paint(out, Colour::Error, |out| text_value(out, value)),
+                _ => text_value(out, value),
+            }
+            u64::from(is_error(value))
+        }
+        _ => {
+            style.paint(out, Colour::Notice, |out| out.text(" <unwound>"));
+            2
+        }
+    };
+    if !event.args.is_empty() {
+        out.push(b' ');
+        push_arguments(out, event.args);
+    }
+    kind
+}

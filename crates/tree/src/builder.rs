@@ -1,0 +1,80 @@
+//! Takes a stream's items to the stage that deals with each.
+
+use std::io;
+
+use callscope_model::{Consumer, Item, Reason, Sink, Summary};
+
+use crate::definitions::Definitions;
+use crate::filter::Filter;
+use crate::nesting::Nesting;
+use crate::selection::Selector;
+
+/// Builds the call tree of a stream, and hands it to a sink.
+pub struct Builder<S> {
+    definitions: Definitions,
+    nesting: Nesting<S>,
+    summary: Summary,
+}
+
+impl<S: Sink> Builder<S> {
+    pub fn new(sink: S, filter: Filter) -> Self {
+        let nesting = Nesting::new(Selector::new(sink, filter));
+        Builder { definitions: Definitions::default(), nesting, summary: Summary::default() }
+    }
+
+    /// Ends the calls that are still open, and finishes the sink.
+    pub fn finish(mut self) -> io::Result<Summary> {
+        self.nesting.end_all()?;
+        let emitter = &mut self.nesting.selector.emitter;
+        let summary = Summary { calls: emitter.calls, lost: self.nesting.lost, ..self.summary };
+        emitter.sink.finish(&summary)?;
+        Ok(summary)
+    }
+}
+
+impl<S: Sink> Consumer for Builder<S> {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
+        let Builder { definitions, nesting, summary } = self;
+        let selector = &mut nesting.selector;
+        match item {
+            Item::Start { time_ns, unix_ns, host, selection, .. } => {
+                selector.start(time_ns, selection);
+                selector.emitter.sink.start(host, unix_ns)?;
+            }
+            Item::Object(object) => selector.emitter.symbols.add_object(object),
+            Item::Function(id, function) => {
+                // This stands if the stream is cut off before it says how many there were.
+                summary.probed += 1;
+                definitions.add_function(id, function, &selector.filter);
+            }
+            Item::Site(site) => definitions.add_site(&site),
+            Item::Mapped { pid, object, bias, range } => {
+                selector.emitter.symbols.map(pid, object, bias, range);
+            }
+            Item::Named { thread, comm } => nesting.rename(thread, comm),
+            Item::Records { thread, words } => nesting.read(thread, words, definitions)?,
+            Item::Repeat { thread, site, stack_pointer } => {
+                nesting.expect_repeat(thread, site, stack_pointer);
+            }
+            Item::Inherited { thread, stack_pointer } => nesting.inherit(thread, stack_pointer),
+            Item::Lost { thread, time_ns, count } => nesting.lose(thread, time_ns, count)?,
+            Item::Open { thread, words } => nesting.reopen(thread, words, definitions)?,
+            Item::Ended { thread, time_ns } => nesting.end_thread(thread, time_ns)?,
+            Item::Skipped(refusal) => {
+                if refusal.reason == Reason::ExitNotObserved {
+                    selector.partly_observed.insert(refusal.function.as_str().into());
+                }
+                summary.skipped.push(refusal);
+            }
+            Item::Finish { time_ns, probed, probe_cost_ns } => {
+                nesting.latest_ns = nesting.latest_ns.max(time_ns);
+                (summary.probed, summary.probe_cost_ns) = (probed, probe_cost_ns);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.nesting.selector.emitter.sink.flush()
+    }
+}

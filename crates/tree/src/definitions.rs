@@ -1,0 +1,117 @@
+//! Functions and sites by id, with all that can be worked out before their first record.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use callscope_model::{Function, FunctionId, ReadMap, Readings, Site, SiteId};
+
+use crate::filter::{Filter, Verdict};
+
+/// Ids index tables, so a damaged one must not be believed.
+const MAX_ID: u32 = 1 << 23;
+
+pub(crate) struct KnownFunction {
+    pub id: FunctionId,
+    pub function: Arc<Function>,
+    pub shown: Verdict,
+    pub trigger: Verdict,
+    pub excluded: Verdict,
+    /// Whether a call is shown depends on how it ends.
+    pub needs_result: bool,
+    /// Neither the filter nor a return condition singles out its calls.
+    pub plain: bool,
+}
+
+pub(crate) struct KnownSite {
+    pub site: Site,
+    pub function: Option<Rc<KnownFunction>>,
+    /// Where the reads of its function's `exit` are in its records.
+    pub exit_reads: ReadMap,
+}
+
+/// The payload of a record, and the site that gives it meaning.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'a> {
+    pub known: &'a Rc<KnownSite>,
+    pub words: &'a [u64],
+}
+
+impl<'a> Payload<'a> {
+    #[inline]
+    pub fn site(self) -> &'a Site {
+        &self.known.site
+    }
+
+    #[inline]
+    pub fn readings(self) -> Readings<'a> {
+        Readings::new(&self.site().capture.plan, self.words)
+    }
+
+    /// The value of one of the reads that the site's layout names.
+    #[inline]
+    pub fn word(self, read: Option<usize>) -> Option<u64> {
+        read.and_then(|read| self.readings().word(read))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Definitions {
+    functions: Table<KnownFunction>,
+    sites: Table<KnownSite>,
+}
+
+impl Definitions {
+    pub fn add_function(&mut self, id: FunctionId, function: Arc<Function>, filter: &Filter) {
+        let shown = match &filter.probes[..] {
+            [] => Verdict::Always,
+            probes => Verdict::of(probes, &function),
+        };
+        let trigger = Verdict::of(&filter.triggers, &function);
+        let excluded = Verdict::of(&filter.excludes, &function);
+        let needs_result = filter.errors || function.exit.keep_if.is_some() || shown.needs_result();
+        let plain = !needs_result
+            && matches!(
+                (&shown, &trigger, &excluded),
+                (Verdict::Always, Verdict::Never, Verdict::Never)
+            );
+        let known = KnownFunction { id, function, shown, trigger, excluded, needs_result, plain };
+        self.functions.insert(id.0, known);
+    }
+
+    pub fn add_site(&mut self, site: &Site) {
+        let function = site.function.and_then(|id| self.functions.get(id.0)).cloned();
+        let exit_reads = function
+            .as_ref()
+            .map(|known| ReadMap::new(&known.function.exit.plan, &site.capture.plan))
+            .unwrap_or_default();
+        self.sites.insert(site.id.0, KnownSite { site: site.clone(), function, exit_reads });
+    }
+
+    #[inline]
+    pub fn site(&self, id: SiteId) -> Option<&Rc<KnownSite>> {
+        self.sites.get(id.0)
+    }
+}
+
+struct Table<T>(Vec<Option<Rc<T>>>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Table(Vec::new())
+    }
+}
+
+impl<T> Table<T> {
+    fn insert(&mut self, id: u32, entry: T) {
+        if id < MAX_ID {
+            let index = id as usize;
+            self.0.resize(self.0.len().max(index + 1), None);
+            self.0[index] = Some(Rc::new(entry));
+        }
+    }
+
+    #[inline]
+    fn get(&self, id: u32) -> Option<&Rc<T>> {
+        self.0.get(id as usize)?.as_ref()
+    }
+}

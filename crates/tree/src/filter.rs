@@ -1,0 +1,112 @@
+//! What a reader of a trace asks to see.
+
+use std::rc::Rc;
+
+use callscope_model::{Function, Thread, Value};
+
+/// Narrows a trace further than its own [`callscope_model::Selection`]. The default keeps all.
+#[derive(Clone, Default)]
+pub struct Filter {
+    /// If there are any, a call is shown only if one of them holds.
+    pub probes: Vec<Rc<Rule>>,
+    /// If there are any, only the calls for which one holds are shown, and what runs inside them.
+    /// Their conditions are tested on entry.
+    pub triggers: Vec<Rc<Rule>>,
+    /// Calls that are left out, while their callees stay. Their conditions are tested on entry.
+    pub excludes: Vec<Rc<Rule>>,
+    /// If there are any, a thread is shown only if one of them holds.
+    pub threads: Vec<ThreadRule>,
+    pub depth: Option<u32>,
+    pub min_time_ns: Option<u64>,
+    /// Leaves out calls that ended before this time, counted from the start of the trace.
+    pub from_ns: Option<u64>,
+    /// Leaves out calls that began after this time.
+    pub to_ns: Option<u64>,
+    /// Keeps only calls whose result [`is_error`].
+    pub errors: bool,
+}
+
+/// Picks calls by their function, and perhaps by their values.
+pub struct Rule {
+    pub matches: Box<dyn Fn(&Function) -> bool>,
+    pub condition: Option<Condition>,
+}
+
+pub struct Condition {
+    pub holds: Box<dyn Fn(&Values<'_>) -> bool>,
+    /// It can be tested only once the call has returned.
+    pub needs_result: bool,
+}
+
+/// What a [`Condition`] is tested on.
+pub struct Values<'a> {
+    /// Parameters and captures, followed by those read at the return.
+    pub args: &'a [(&'a str, Value)],
+    pub result: Option<&'a Value>,
+    pub comm: &'a str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThreadRule {
+    Tid(u32),
+    Pid(u32),
+    Comm(String),
+}
+
+impl Filter {
+    pub(crate) fn shows_thread(&self, thread: Thread, comm: &str) -> bool {
+        let holds = |rule: &ThreadRule| match rule {
+            ThreadRule::Tid(tid) => *tid == thread.tid,
+            ThreadRule::Pid(pid) => *pid == thread.pid,
+            ThreadRule::Comm(name) => name == comm,
+        };
+        self.threads.is_empty() || self.threads.iter().any(holds)
+    }
+}
+
+/// Whether a result reports failure: an error number, a negative integer or Rust's `Err`.
+#[inline]
+pub fn is_error(result: &Value) -> bool {
+    match result {
+        Value::Errno(_) => true,
+        Value::Signed(number) => *number < 0,
+        Value::Name(name) => name == "Err",
+        Value::Struct(members) => matches!(&members[..], [(name, _)] if &**name == "Err"),
+        _ => false,
+    }
+}
+
+/// What a list of rules says about the calls of one function.
+pub(crate) enum Verdict {
+    Never,
+    Always,
+    /// The rules that match the function, all of which have a condition.
+    Depends(Vec<Rc<Rule>>),
+}
+
+impl Verdict {
+    pub fn of(rules: &[Rc<Rule>], function: &Function) -> Verdict {
+        let matching: Vec<_> =
+            rules.iter().filter(|rule| (rule.matches)(function)).cloned().collect();
+        if matching.is_empty() {
+            Verdict::Never
+        } else if matching.iter().any(|rule| rule.condition.is_none()) {
+            Verdict::Always
+        } else {
+            Verdict::Depends(matching)
+        }
+    }
+
+    pub fn needs_result(&self) -> bool {
+        self.conditions().any(|condition| condition.needs_result)
+    }
+
+    pub fn holds(&self, values: &Values<'_>) -> bool {
+        matches!(self, Verdict::Always) || self.conditions().any(|test| (test.holds)(values))
+    }
+
+    fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        let rules = if let Verdict::Depends(rules) = self { &rules[..] } else { &[] };
+        rules.iter().filter_map(|rule| rule.condition.as_ref())
+    }
+}
