@@ -1,3 +1,85 @@
 //! Reads functions, types, variables and lines from DWARF.
 //!
+//! Work follows the question: an address leads to one unit, and only that unit is indexed. The
+//! queries that start from a name read every unit, and say so. A query that meets damage gives
+//! what it can, and the first damage met is kept for [`Dwarf::damage`].
+//!
 //! Internal to callscope: no stable API.
+
+mod body;
+mod cfi;
+mod die;
+mod error;
+mod expression;
+mod flow;
+mod index;
+mod line_table;
+mod location;
+mod memo;
+mod once_per_run;
+mod operand;
+mod points;
+mod producer;
+mod scope;
+mod source;
+mod split;
+mod subprogram;
+mod types;
+mod units;
+mod unwind;
+
+use std::sync::Arc;
+
+use callscope_elf::Elf;
+
+pub use body::Body;
+pub use cfi::Cfi;
+pub use error::Error;
+pub use points::{NoCode, Point};
+pub use producer::{Compiler, Language};
+pub use scope::{Global, Variable};
+pub use subprogram::Subprogram;
+pub use unwind::{Snapshot, unwind};
+
+/// A test of a function's name or a file's path, which several threads run at once.
+pub type Matcher<'a> = dyn Fn(&str) -> bool + Sync + 'a;
+
+/// The debug info of one object. Its addresses are that object's file addresses.
+pub struct Dwarf {
+    elf: Arc<Elf>,
+    units: units::Units,
+    cfi: Cfi,
+    types: types::TypeCache,
+    last_layout: points::LastLayout,
+}
+
+impl Dwarf {
+    /// `None` if no DWARF is found. This decompresses sections and may download a debug file.
+    pub fn load(elf: &Arc<Elf>) -> Result<Option<Dwarf>, Error> {
+        let file = elf.debug_file().unwrap_or(elf);
+        if !file.has_dwarf() {
+            return Ok(None);
+        }
+        Ok(Some(Dwarf {
+            elf: Arc::clone(elf),
+            units: units::Units::read(elf, file)?,
+            cfi: Cfi::new(elf),
+            types: types::TypeCache::default(),
+            last_layout: points::LastLayout::default(),
+        }))
+    }
+
+    /// The object that is described, which need not be the file that holds the description.
+    pub fn elf(&self) -> &Arc<Elf> {
+        &self.elf
+    }
+
+    pub fn cfi(&self) -> &Cfi {
+        &self.cfi
+    }
+
+    /// The first damaged or missing part that a query has met.
+    pub fn damage(&self) -> Option<&Error> {
+        self.units.damage()
+    }
+}

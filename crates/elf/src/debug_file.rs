@@ -20,7 +20,7 @@ pub struct DebugSearch {
 
 impl DebugSearch {
     /// A path as the object's process sees it, and then as this one does.
-    fn views(&self, path: &Path) -> Vec<PathBuf> {
+    pub fn views(&self, path: &Path) -> Vec<PathBuf> {
         let rooted =
             self.root.iter().filter_map(|root| Some(root.join(path.strip_prefix("/").ok()?)));
         rooted.chain([path.to_owned()]).collect()
@@ -70,7 +70,17 @@ impl Elf {
 
     /// The separate file with this one's debug info. `None` if it has its own.
     pub fn debug_file(&self) -> Option<&Arc<Elf>> {
+        self.local_debug_file()
+    }
+
+    /// As [`Elf::debug_file`], but nothing is downloaded.
+    pub fn local_debug_file(&self) -> Option<&Arc<Elf>> {
         self.on_disk().found.as_ref()
+    }
+
+    /// Where its debug info is sought.
+    pub fn search(&self) -> &DebugSearch {
+        &self.search
     }
 
     /// A debug file that was passed over because it belongs to another build.
@@ -87,6 +97,11 @@ impl Elf {
     fn mini_debug_info(&self) -> Option<Elf> {
         let bytes = compression::unpack_file(self.section(".gnu_debugdata")?.data).ok()??;
         Elf::from_bytes(bytes, self.name()).ok()
+    }
+
+    /// The name of the [`Elf::supplement`], if it has one.
+    pub fn supplement_name(&self) -> Option<&str> {
+        string_at(self.section(".gnu_debugaltlink")?.data, 0)
     }
 
     /// The file into which dwz moved what this one shares with others.

@@ -154,13 +154,20 @@ impl Elf {
         code.map(SectionHeader::range).collect()
     }
 
-    /// The file's contents for an address range, before any relocation.
+    /// The file's contents for an address range. Only a relocatable file's are relocated.
     pub fn bytes_at(&self, address: u64, length: u64) -> Option<&[u8]> {
         self.bytes_from(address)?.get(..length as usize)
     }
 
     /// The file's contents from an address to the end of its segment.
     pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+        if self.is_relocatable() {
+            let holds =
+                |section: &SectionHeader| section.allocated && section.range().contains(&address);
+            let index = self.sections().iter().position(holds)?;
+            let skipped = address - self.sections()[index].address;
+            return self.contents(index).as_ref().ok()?.get(skipped as usize..);
+        }
         let (offset, length) = self.extent(address)?;
         let rest = self.data.get(offset as usize..)?;
         Some(&rest[..rest.len().min(length as usize)])

@@ -1,0 +1,146 @@
+//! The compiled copies of source functions: out of line, or inlined into another.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::constants as c;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::die::{Die, DieId, Lineage};
+use crate::subprogram::function_name;
+use crate::units::Unit;
+use crate::{Dwarf, Matcher, Subprogram};
+
+/// One compiled copy of a source function.
+#[derive(Clone, Debug)]
+pub struct Body {
+    /// Qualified, without parameter types.
+    pub name: String,
+    /// Where the source function is defined.
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    pub entry: u64,
+    pub inlined: bool,
+    /// Where the inlined call is written.
+    pub call_file: Option<Arc<str>>,
+    pub call_line: Option<u32>,
+    /// The real function that holds the code.
+    pub function: Arc<Subprogram>,
+    pub(crate) ranges: Vec<Range<u64>>,
+    pub(crate) die: DieId,
+    /// The same for every copy of the source function that the unit has.
+    pub(crate) origin: DieId,
+    /// Which of the line table's rows for `entry` the copy starts at, if the compiler says.
+    pub(crate) entry_view: Option<u32>,
+}
+
+impl Body {
+    /// A function's own body.
+    pub fn of(function: impl Into<Arc<Subprogram>>) -> Arc<Body> {
+        let function = function.into();
+        Arc::new(Body {
+            name: function.name.clone(),
+            file: function.file.clone(),
+            line: function.line,
+            entry: function.entry,
+            inlined: false,
+            call_file: None,
+            call_line: None,
+            ranges: function.ranges.clone(),
+            die: function.die,
+            origin: function.origin,
+            entry_view: None,
+            function,
+        })
+    }
+
+    fn inlined(call: &Lineage, name: String, function: &Arc<Subprogram>) -> Option<Arc<Body>> {
+        let own = call.own();
+        let ranges = own.ranges();
+        let first = ranges.iter().map(|range| range.start).min();
+        let stated = match own.constant(c::DW_AT_entry_pc) {
+            Some(offset) => first.map(|first| first.wrapping_add(offset as u64)),
+            None => own.address(c::DW_AT_entry_pc),
+        };
+        Some(Arc::new(Body {
+            name,
+            file: call.declared_file(),
+            line: call.declared_line(),
+            entry: stated.or(first).filter(|entry| function.contains(*entry))?,
+            inlined: true,
+            call_file: own.file(c::DW_AT_call_file),
+            call_line: own.line(c::DW_AT_call_line),
+            function: Arc::clone(function),
+            ranges,
+            die: own.id(),
+            origin: call.root().id(),
+            entry_view: own.number(c::DW_AT_GNU_entry_view).map(|view| view as u32),
+        }))
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&address))
+    }
+}
+
+impl Dwarf {
+    /// Every inlined call of a function whose qualified name matches. This reads every unit.
+    pub fn inlined_calls(&self, matches: &Matcher) -> Vec<Arc<Body>> {
+        let in_unit = |index| self.units.visit(index, |unit| self.inlined_in(unit, matches));
+        self.units.with_code().filter_map(in_unit).flatten_iter().collect()
+    }
+
+    fn inlined_in(&self, unit: &Unit, matches: &Matcher) -> Vec<Arc<Body>> {
+        let read = |offset| Die::read(&self.units, unit, offset);
+        let mut names = FxHashMap::default();
+        let mut calls = Vec::new();
+        // The functions around the walk, each with its depth, and converted if a call needed it.
+        let mut hosts: Vec<(usize, _, Option<_>)> = Vec::new();
+        for step in unit.root(&self.units).iter().flat_map(Die::walk) {
+            while hosts.pop_if(|(depth, ..)| *depth >= step.depth).is_some() {}
+            if step.tag() == c::DW_TAG_subprogram {
+                hosts.push((step.depth, step.offset, None));
+            } else if step.tag() == c::DW_TAG_inlined_subroutine
+                && let Some(call) = read(step.offset)
+                && let Some(name) = (names.entry(call.reference(c::DW_AT_abstract_origin)))
+                    .or_insert_with(|| {
+                        function_name(&call.clone().lineage()).filter(|n| matches(n))
+                    })
+                && let Some((_, offset, host)) = hosts.last_mut()
+                && let Some(host) =
+                    host.get_or_insert_with(|| self.subprogram(read(*offset)?).map(Arc::new))
+            {
+                let call = call.lineage();
+                calls.extend(
+                    Body::inlined(&call, name.clone(), host).filter(|_| !is_rejoined(&call)),
+                );
+            }
+        }
+        calls
+    }
+
+    /// A function's own body, then each call inlined into it, outer ones before those within them.
+    pub(crate) fn bodies(&self, function: &Arc<Subprogram>) -> Vec<Arc<Body>> {
+        let mut bodies = vec![Body::of(Arc::clone(function))];
+        let Some(die) = self.units.die(function.die) else { return bodies };
+        let mut names = FxHashMap::default();
+        let calls = die.walk().filter(|step| step.tag() == c::DW_TAG_inlined_subroutine);
+        bodies.extend(calls.filter_map(|step| {
+            let call = Die::read(die.units, die.unit, step.offset)?.lineage();
+            let name = names.entry(call.root().id()).or_insert_with(|| function_name(&call));
+            Body::inlined(&call, name.clone()?, function)
+        }));
+        bodies
+    }
+}
+
+/// GCC may split a function in two and then inline the second half. It records that as a call at
+/// the function's own name, though the source has no call there.
+fn is_rejoined(call: &Lineage) -> bool {
+    let own = call.own();
+    let declared_column = call.iter().find_map(|die| die.number(c::DW_AT_decl_column));
+    own.line(c::DW_AT_call_line) == call.declared_line()
+        && declared_column.is_some_and(|column| own.number(c::DW_AT_call_column) == Some(column))
+        && own.file(c::DW_AT_call_file) == call.declared_file()
+}

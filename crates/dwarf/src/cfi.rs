@@ -1,0 +1,192 @@
+//! Call frame information: where a function's frame and its caller's registers are.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use callscope_elf::{Bytes, Elf};
+use callscope_model::Expr;
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+};
+
+use crate::expression::{Context, Program, register_value};
+use crate::memo::Memo;
+use crate::operand::Reason;
+use crate::units::{find_range, live, section, sorted};
+
+/// The registers that a call leaves as they were, unless the unwind table says where they are.
+const CALLEE_SAVED: [Register; 6] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+
+/// The unwind tables of one object, which are indexed when first used.
+pub struct Cfi {
+    elf: Arc<Elf>,
+    eh_frame: OnceLock<Option<Table<EhFrame<Bytes>>>>,
+    debug_frame: OnceLock<Option<Table<DebugFrame<Bytes>>>>,
+    frames: Memo<u64, Option<Arc<Frame>>>,
+}
+
+/// The frame at one instruction, in terms of the registers there.
+pub(crate) struct Frame {
+    /// The canonical frame address: the stack pointer as it was before the call.
+    pub address: Expr,
+    /// `None` in the outermost frame.
+    pub return_address: Option<Expr>,
+    /// The caller's values of [`CALLEE_SAVED`].
+    saved: [Option<Expr>; 6],
+    /// The frame is a signal's, so the caller was interrupted and made no call.
+    pub is_signal: bool,
+}
+
+impl Frame {
+    /// What the caller will find in a register when the call returns.
+    pub fn callers(&self, register: Register) -> Option<&Expr> {
+        if register == X86_64::RSP {
+            return Some(&self.address);
+        }
+        self.saved[CALLEE_SAVED.iter().position(|saved| *saved == register)?].as_ref()
+    }
+}
+
+impl Cfi {
+    pub fn new(elf: &Arc<Elf>) -> Cfi {
+        Cfi {
+            elf: Arc::clone(elf),
+            eh_frame: OnceLock::new(),
+            debug_frame: OnceLock::new(),
+            frames: Memo::default(),
+        }
+    }
+
+    /// The return address of the function that is about to run the instruction at `address`.
+    pub fn return_address(&self, address: u64) -> Option<Expr> {
+        self.frame(address)?.return_address.clone()
+    }
+
+    pub(crate) fn frame(&self, address: u64) -> Option<Arc<Frame>> {
+        self.frames.get(address, || {
+            let frame = self.eh_frame().and_then(|table| table.frame(address));
+            frame.or_else(|| self.debug_frame()?.frame(address)).map(Arc::new)
+        })
+    }
+
+    /// How far the frame address is above the stack pointer in the body of the function at
+    /// `address`, as opposed to its prologue, its epilogues and its pushes of arguments.
+    pub(crate) fn settled_depth(&self, address: u64) -> Option<i64> {
+        let depth = self.eh_frame().and_then(|table| table.settled_depth(address));
+        depth.or_else(|| self.debug_frame()?.settled_depth(address))
+    }
+
+    fn eh_frame(&self) -> Option<&Table<EhFrame<Bytes>>> {
+        let read = || {
+            let (address, data) = self.elf.eh_frame()?;
+            Some(Table::new(EhFrame::from(data), BaseAddresses::default().set_eh_frame(address)))
+        };
+        self.eh_frame.get_or_init(read).as_ref()
+    }
+
+    fn debug_frame(&self) -> Option<&Table<DebugFrame<Bytes>>> {
+        let read = || {
+            let file = self.elf.local_debug_file().unwrap_or(&self.elf);
+            let data = section(file, Some(".debug_frame")).ok()?;
+            Some(Table::new(DebugFrame::from(data), BaseAddresses::default()))
+        };
+        self.debug_frame.get_or_init(read).as_ref()
+    }
+}
+
+struct Table<S> {
+    section: S,
+    bases: BaseAddresses,
+    /// The code that each entry describes, and the entry's offset.
+    entries: Vec<(Range<u64>, usize)>,
+}
+
+impl<S: UnwindSection<Bytes>> Table<S> {
+    fn new(section: S, bases: BaseAddresses) -> Table<S> {
+        let mut entries = Vec::new();
+        let mut all = section.entries(&bases);
+        while let Ok(Some(entry)) = all.next() {
+            if let CieOrFde::Fde(partial) = entry
+                && let Ok(entry) = partial.parse(S::cie_from_offset)
+            {
+                let code =
+                    gimli::Range { begin: entry.initial_address(), end: entry.end_address() };
+                entries.extend(live(code).map(|code| (code, entry.offset())));
+            }
+        }
+        Table { entries: sorted(entries), section, bases }
+    }
+
+    fn entry(&self, address: u64) -> Option<FrameDescriptionEntry<Bytes>> {
+        let offset = *find_range(&self.entries, address)?;
+        self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
+    }
+
+    fn frame(&self, address: u64) -> Option<Frame> {
+        let entry = self.entry(address)?;
+        let mut context = UnwindContext::new();
+        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
+        let row: &UnwindTableRow<usize> = row.ok()?;
+        let compute = |expression: &UnwindExpression<usize>, initial| {
+            let program =
+                Program::parse(expression.get(&self.section).ok()?, entry.cie().encoding());
+            program.ok()?.value(&Registers { address }, initial).ok()
+        };
+        let frame_address = match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                register_value(*register).ok()?.offset(*offset)
+            }
+            CfaRule::Expression(expression) => compute(expression, None)?,
+        };
+        let recover = |register: Register| {
+            let base = frame_address.clone();
+            match row.register(register).unwrap_or(RegisterRule::SameValue) {
+                RegisterRule::SameValue => register_value(register).ok(),
+                RegisterRule::Register(other) => register_value(other).ok(),
+                RegisterRule::Offset(offset) => Some(base.offset(offset).load(8)),
+                RegisterRule::ValOffset(offset) => Some(base.offset(offset)),
+                RegisterRule::Expression(place) => Some(compute(&place, Some(base))?.load(8)),
+                RegisterRule::ValExpression(value) => compute(&value, Some(base)),
+                _ => None,
+            }
+        };
+        Some(Frame {
+            return_address: recover(entry.cie().return_address_register()),
+            saved: CALLEE_SAVED.map(recover),
+            address: frame_address,
+            is_signal: entry.is_signal_trampoline(),
+        })
+    }
+
+    /// The depth that the most code runs at. Code before the frame is built does not count.
+    fn settled_depth(&self, address: u64) -> Option<i64> {
+        const FRAMELESS: i64 = 8;
+        let mut context = UnwindContext::new();
+        let mut rows = self.entry(address)?.rows(&self.section, &self.bases, &mut context).ok()?;
+        let mut sizes = std::collections::BTreeMap::<i64, u64>::new();
+        while let Some(row) = rows.next_row().ok()? {
+            if let CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } = *row.cfa() {
+                let size = sizes.entry(offset).or_default();
+                *size = size.saturating_add(row.end_address().saturating_sub(row.start_address()));
+            }
+        }
+        sizes.into_iter().max_by_key(|&(depth, size)| (depth != FRAMELESS, size)).map(|(d, _)| d)
+    }
+}
+
+/// The registers at an instruction, which are all that an unwind rule can use.
+pub(crate) struct Registers {
+    pub address: u64,
+}
+
+impl Context for Registers {
+    fn register(&self, register: Register) -> Result<Expr, Reason> {
+        if register == X86_64::RA {
+            Ok(Expr::Address(self.address))
+        } else {
+            register_value(register)
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Chooses, among the places where a line's code starts, those that fire once each time it runs.
+//!
+//! A line table has many rows for one line. Some go on with a run that has begun: the second half
+//! of a statement, or the code after a call. Others begin a run of their own: the copies that
+//! unrolling and jump threading make, and the head of a loop. The control flow tells them apart.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::flow::{Arrival, Flow, Node};
+
+/// A place where some of a line's code starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub node: Node,
+    /// Equal for two starts that look like copies of the same code.
+    pub likeness: Option<u64>,
+}
+
+pub(crate) struct Chooser<'a> {
+    pub flow: &'a Flow,
+    /// Whether the run of the line is certainly over by the time this instruction has run.
+    pub ends_run: &'a dyn Fn(Node) -> bool,
+}
+
+type Chosen = FxHashMap<Node, Option<u64>>;
+
+impl Chooser<'_> {
+    /// In order of address.
+    pub fn choose(&self, mut starts: Vec<Start>) -> Vec<Node> {
+        starts.sort_by_key(|start| self.flow.order[start.node]);
+        let mut chosen = Chosen::default();
+        for start in &starts {
+            if chosen.is_empty() || self.can_begin_run(start, &chosen) {
+                chosen.insert(start.node, start.likeness);
+            }
+        }
+        for start in &starts {
+            if chosen.len() > 1 && chosen.contains_key(&start.node) && self.leads_on(start, &chosen)
+            {
+                chosen.remove(&start.node);
+            }
+        }
+        let mut nodes: Vec<Node> = chosen.into_keys().collect();
+        nodes.sort_unstable();
+        nodes
+    }
+
+    /// Whether some path comes to `start` with no run of the line under way.
+    fn can_begin_run(&self, start: &Start, chosen: &Chosen) -> bool {
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![start.node];
+        while let Some(node) = pending.pop() {
+            if self.flow.steps[node].arrival == Some(Arrival::Entry) {
+                return true;
+            }
+            for &previous in &self.flow.steps[node].predecessors {
+                if previous == start.node || (self.ends_run)(previous) {
+                    return true;
+                }
+                match chosen.get(&previous) {
+                    Some(likeness) if likeness.is_some() && *likeness == start.likeness => {
+                        return true;
+                    }
+                    None if seen.insert(previous) => pending.push(previous),
+                    _ => {}
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether every path from `start` meets another chosen place within the same run, as the first
+    /// clause of a `for` meets its condition.
+    fn leads_on(&self, start: &Start, chosen: &Chosen) -> bool {
+        let mut seen = FxHashSet::default();
+        let mut pending = vec![start.node];
+        while let Some(node) = pending.pop() {
+            if self.flow.steps[node].exits || (self.ends_run)(node) {
+                return false;
+            }
+            for &next in &self.flow.steps[node].successors {
+                match chosen.get(&next) {
+                    Some(_) if next == start.node => return false,
+                    Some(likeness) if likeness.is_some() && *likeness == start.likeness => {
+                        return false;
+                    }
+                    None if seen.insert(next) => pending.push(next),
+                    _ => {}
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,145 @@
+//! The variables that can be named at a place.
+
+use callscope_elf::{ImportKind, SymbolKind};
+use callscope_model::{Expr, Location, Storage, TypeId};
+use gimli::constants as c;
+use rustc_hash::FxHashSet;
+
+use crate::die::{Die, DieId, Lineage};
+use crate::index::unqualified;
+use crate::subprogram::signature;
+use crate::{Dwarf, Point};
+
+/// Blocks nest no deeper than this.
+const MAX_BLOCKS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    /// Empty if it has none.
+    pub name: Box<str>,
+    pub ty: TypeId,
+    pub is_parameter: bool,
+    /// The compiler made it up, as it does `this`.
+    pub artificial: bool,
+    pub(crate) die: DieId,
+    /// At the point that it was found for, its declaration has not run yet.
+    pub(crate) unset: bool,
+}
+
+impl Variable {
+    pub(crate) fn new(entry: &Lineage) -> Variable {
+        Variable {
+            name: entry.text(c::DW_AT_name).unwrap_or_default().into(),
+            ty: entry.type_id(),
+            is_parameter: entry.own().tag() == c::DW_TAG_formal_parameter,
+            artificial: entry.flag(c::DW_AT_artificial),
+            die: entry.own().id(),
+            unset: false,
+        }
+    }
+}
+
+/// A variable outside any function.
+#[derive(Clone, Debug)]
+pub struct Global {
+    pub ty: TypeId,
+    pub location: Location,
+}
+
+impl Dwarf {
+    /// The named variables and parameters in scope, innermost scope first, less those that are
+    /// shadowed.
+    pub fn variables(&self, point: &Point) -> Vec<Variable> {
+        let Some(body) = self.units.die(point.body.die) else { return Vec::new() };
+        let inner = |scope: &Die| inner_block(scope, point.address).map(|block| block.id());
+        let scopes = std::iter::successors(Some(body.clone()), |scope| body.at(inner(scope)?));
+        let scopes: Vec<Die> = scopes.take(MAX_BLOCKS).collect();
+        let mut variables = Vec::new();
+        for scope in scopes.into_iter().rev() {
+            let scope = scope.lineage();
+            if scope.own().id() == body.id() {
+                let (parameters, _) = signature(&scope, point.body.function.language);
+                variables.extend(parameters.iter().map(Variable::new));
+            }
+            let local = |entry| Variable { unset: point.precedes(&entry), ..Variable::new(&entry) };
+            variables.extend(locals(&scope).into_iter().map(local));
+        }
+        // A variable shadows another only from its declaration on.
+        let set: FxHashSet<_> =
+            variables.iter().filter(|v| !v.unset).map(|v| v.name.clone()).collect();
+        let mut seen = FxHashSet::default();
+        variables.retain(|variable| {
+            let is_premature = variable.unset && set.contains(&variable.name);
+            !variable.name.is_empty() && !is_premature && seen.insert(variable.name.clone())
+        });
+        variables
+    }
+
+    /// The variable that `name` means in the code at `near`, or else any of that name. The second
+    /// can mean reading every unit.
+    pub fn global(&self, name: &str, near: u64) -> Option<Global> {
+        let unit = self.units.containing(near).map(|unit| unit.index);
+        let is_variable = |entry: &Lineage| entry.own().tag() == c::DW_TAG_variable;
+        if let Some(unit) = unit {
+            let suffix = format!("::{name}");
+            let mut visible: Vec<_> = (self.units.named_in(unit, unqualified(name)))
+                .filter(is_variable)
+                .filter_map(|entry| Some((entry.qualified_name()?, entry)))
+                .filter(|(full, _)| full == name || full.ends_with(&suffix))
+                .collect();
+            // As in the source, the innermost of the namespaces around the function comes first.
+            let user = self.function_at(near).map(|function| function.name).unwrap_or_default();
+            visible.sort_by_key(|(full, entry)| {
+                let scope = &full[..full.len() - name.len()];
+                let is_declaration = entry.own().flag(c::DW_AT_declaration);
+                (!user.starts_with(scope), std::cmp::Reverse(scope.len()), is_declaration)
+            });
+            if let Some(global) = visible.first().and_then(|(_, entry)| self.placed(entry)) {
+                return Some(global);
+            }
+        }
+        let is_definition =
+            |entry: &Lineage| is_variable(entry) && !entry.own().flag(c::DW_AT_declaration);
+        self.placed(&self.units.die(self.units.find_named(name, None, is_definition)?)?.lineage())
+    }
+
+    /// `None` for a declaration of something that the symbol tables do not place.
+    fn placed(&self, variable: &Lineage) -> Option<Global> {
+        let in_memory = |address| Location::Whole(Storage::Memory(address));
+        let symbol = variable.linkage_name().or_else(|| variable.text(c::DW_AT_name))?;
+        let is_external = variable.flag(c::DW_AT_external);
+        // The loader may bind the name to another object's variable, or to the program's copy.
+        let mut imports = self.elf.imports().iter().filter(|_| is_external);
+        let import = imports.find(|i| i.kind == ImportKind::GlobalData && i.name == *symbol);
+        let location = match (import, self.locate(variable, None)) {
+            (Some(import), _) => in_memory(Expr::Address(import.slot).load(8)),
+            (None, Ok(location)) => location,
+            (None, Err(_)) if is_external => {
+                let mut symbols = self.elf.symbols_named(&symbol);
+                match symbols.find(|symbol| symbol.global && symbol.kind == SymbolKind::Data) {
+                    Some(symbol) => in_memory(Expr::Address(symbol.address)),
+                    None if variable.own().flag(c::DW_AT_declaration) => return None,
+                    None => Location::Unavailable(self.locate(variable, None).err()?.into()),
+                }
+            }
+            (None, Err(reason)) => Location::Unavailable(reason.into()),
+        };
+        Some(Global { ty: variable.type_id(), location })
+    }
+}
+
+fn inner_block<'a>(scope: &Die<'a>, address: u64) -> Option<Die<'a>> {
+    let mut blocks = scope.children().filter(|child| child.tag() == c::DW_TAG_lexical_block);
+    blocks.find(|block| block.ranges().iter().any(|range| range.contains(&address)))
+}
+
+/// A scope's own variables, and those that only its abstract origin lists: the static ones, the
+/// constant ones and the ones that are gone.
+fn locals<'a>(scope: &Lineage<'a>) -> Vec<Lineage<'a>> {
+    let mut seen = FxHashSet::default();
+    let children = scope.iter().flat_map(Die::children);
+    let variables = children.filter(|child| child.tag() == c::DW_TAG_variable).map(Die::lineage);
+    variables
+        .filter(|entry| !entry.flag(c::DW_AT_declaration) && seen.insert(entry.root().id()))
+        .collect()
+}

@@ -1,0 +1,170 @@
+//! Compiled functions and their signatures.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use callscope_model::{TypeId, source_name};
+use gimli::constants as c;
+
+use crate::die::{Die, DieId, Lineage};
+use crate::{Compiler, Dwarf, Language, Variable};
+
+/// What compilers add to the name of a copy whose parameters are not those of the source.
+const CLONE_SUFFIXES: [&str; 6] =
+    ["isra", "constprop", "part", "specialized", "argprom", "argelim"];
+
+/// A function that has code of its own.
+#[derive(Clone, Debug)]
+pub struct Subprogram {
+    /// Qualified, without parameter types.
+    pub name: String,
+    pub linkage_name: Option<String>,
+    pub language: Language,
+    pub compiler: Compiler,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    pub entry: u64,
+    /// All of its code, `.cold` parts too.
+    pub ranges: Vec<Range<u64>>,
+    /// In the order of the source, including those that were optimised out.
+    pub parameters: Vec<Variable>,
+    /// Go's results. Other languages have only `result`.
+    pub results: Vec<Variable>,
+    pub result: TypeId,
+    pub variadic: bool,
+    pub external: bool,
+    /// False for an old-style C definition, whose arguments are promoted.
+    pub prototyped: bool,
+    /// False if the debug info has no types, so that the parameters and the result are unknown.
+    pub typed: bool,
+    /// It is not called as the ABI would call its source signature.
+    pub is_clone_or_rewritten: bool,
+    pub optimised: bool,
+    pub(crate) die: DieId,
+    pub(crate) origin: DieId,
+}
+
+impl Subprogram {
+    pub fn contains(&self, address: u64) -> bool {
+        self.ranges.iter().any(|range| range.contains(&address))
+    }
+}
+
+impl Dwarf {
+    /// The function whose code includes this address.
+    pub fn function_at(&self, address: u64) -> Option<Subprogram> {
+        let unit = self.units.containing(address)?;
+        let offset = unit.outline(&self.units).function_at(address)?;
+        self.subprogram(Die::read(&self.units, unit, offset)?)
+    }
+
+    pub(crate) fn subprogram(&self, die: Die) -> Option<Subprogram> {
+        let ranges = die.ranges();
+        let entry = ranges.first()?.start;
+        let function = die.lineage();
+        let (own, unit) = (function.own(), function.own().unit);
+        // With link-time optimisation, only the unit of the source knows the language.
+        let language = match function.root().unit.language {
+            Language::Other => unit.language,
+            language => language,
+        };
+        let (parameters, variadic) = signature(&function, language);
+        let (results, parameters): (Vec<_>, Vec<_>) = parameters
+            .iter()
+            .partition(|p| language == Language::Go && p.flag(c::DW_AT_variable_parameter));
+        let has_types = |die: &Die| die.unit.outline(die.units).has_types;
+        let convention = function.iter().find_map(|die| die.number(c::DW_AT_calling_convention));
+        let is_clone = self.elf.symbols_at(entry).first().is_some_and(|symbol| {
+            language != Language::Go
+                && symbol.name.split('.').skip(1).any(|part| CLONE_SUFFIXES.contains(&part))
+        });
+        Some(Subprogram {
+            name: function_name(&function)?,
+            linkage_name: function.linkage_name(),
+            language,
+            compiler: unit.compiler,
+            file: function.declared_file(),
+            line: function.declared_line(),
+            entry,
+            ranges,
+            parameters: parameters.into_iter().map(Variable::new).collect(),
+            results: results.into_iter().map(Variable::new).collect(),
+            result: function.type_id(),
+            variadic,
+            external: function.flag(c::DW_AT_external),
+            prototyped: language != Language::C || function.flag(c::DW_AT_prototyped),
+            typed: language != Language::Assembly && function.iter().any(has_types),
+            is_clone_or_rewritten: is_clone
+                || convention.is_some_and(|code| code != u64::from(c::DW_CC_normal.0)),
+            optimised: is_optimised(own),
+            die: own.id(),
+            origin: function.root().id(),
+        })
+    }
+}
+
+fn is_optimised(function: &Die) -> bool {
+    let unit = function.unit;
+    match unit.optimised {
+        Some(optimised) => optimised,
+        // Clang describes call sites only when it optimises.
+        None if unit.compiler == Compiler::Clang && unit.part.raw.header.version() >= 4 => {
+            function.flag(c::DW_AT_call_all_calls) || function.flag(c::DW_AT_GNU_all_call_sites)
+        }
+        None => unit.outline(function.units).has_location_lists,
+    }
+}
+
+/// The name that the function's symbol has, or would have if it were not inlined.
+pub(crate) fn function_name(function: &Lineage) -> Option<String> {
+    let mangled = function.linkage_name().filter(|n| n.starts_with("_Z") || n.starts_with("_R"));
+    mangled.map(|name| source_name(&name)).or_else(|| function.qualified_name())
+}
+
+/// The parameters of a function or an inlined call, and whether more may follow them.
+pub(crate) fn signature<'a>(
+    function: &Lineage<'a>,
+    language: Language,
+) -> (Vec<Lineage<'a>>, bool) {
+    let (mut own, variadic) = listed_parameters(function.own());
+    // A copy may leave parameters out, and list the rest in any order.
+    let abstract_origin = function.iter().find(|die| !die.has(c::DW_AT_abstract_origin));
+    let Some(origin) = abstract_origin.filter(|origin| origin.id() != function.own().id()) else {
+        return (own, variadic);
+    };
+    // Go's abstract functions are the ones that leave some out.
+    if language == Language::Go {
+        return (own, variadic);
+    }
+    let (declared, variadic) = listed_parameters(origin);
+    let in_order = declared.into_iter().filter_map(|declared| {
+        match own.iter().position(|copy| copy.root().id() == declared.root().id()) {
+            Some(index) => Some(own.remove(index)),
+            // These belong to only some of the variants of a constructor or a destructor.
+            None => match declared.text(c::DW_AT_name).as_deref() {
+                Some("__in_chrg" | "__vtt_parm") => None,
+                _ => Some(declared),
+            },
+        }
+    });
+    let in_order: Vec<_> = in_order.collect();
+    // Parameters that no origin accounts for mean that the copy has the whole list itself.
+    let is_independent = own.len() >= in_order.len();
+    (if is_independent && !own.is_empty() { own } else { in_order }, variadic)
+}
+
+fn listed_parameters<'a>(function: &Die<'a>) -> (Vec<Lineage<'a>>, bool) {
+    let mut parameters = Vec::new();
+    let mut variadic = false;
+    for child in function.children() {
+        match child.tag() {
+            c::DW_TAG_formal_parameter => parameters.push(child.lineage()),
+            c::DW_TAG_GNU_formal_parameter_pack => {
+                parameters.extend(child.children().map(Die::lineage));
+            }
+            c::DW_TAG_unspecified_parameters => variadic = true,
+            _ => {}
+        }
+    }
+    (parameters, variadic)
+}

@@ -1,0 +1,320 @@
+//! The units of one object. Each is parsed when it is first needed.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use callscope_elf::{Bytes, Elf, Storage};
+use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, SectionId, UnitOffset, UnitType};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::die::{Die, DieId};
+use crate::index::{NameIndex, Outline};
+use crate::line_table::{Files, LineTable};
+use crate::split::SplitFiles;
+use crate::{Compiler, Error, Language, producer};
+
+pub(crate) type Sections = gimli::Dwarf<Bytes>;
+
+/// The sections that are read. The others are never decompressed.
+const USED_SECTIONS: [SectionId; 13] = [
+    SectionId::DebugInfo,
+    SectionId::DebugLocLists,
+    SectionId::DebugLoc,
+    SectionId::DebugLine,
+    SectionId::DebugStr,
+    SectionId::DebugAbbrev,
+    SectionId::DebugRngLists,
+    SectionId::DebugRanges,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLineStr,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugTypes,
+];
+
+/// A unit together with the sections that its offsets refer to.
+pub(crate) struct Part {
+    pub sections: Arc<Sections>,
+    pub raw: gimli::Unit<Bytes>,
+}
+
+impl Part {
+    pub fn reader(&self) -> gimli::UnitRef<'_, Bytes> {
+        self.raw.unit_ref(&self.sections)
+    }
+}
+
+pub(crate) struct Unit {
+    pub index: u32,
+    /// Where the entries are.
+    pub part: Part,
+    /// With split DWARF, what stayed in the object: the line table and the address ranges.
+    skeleton: Option<Part>,
+    pub language: Language,
+    pub compiler: Compiler,
+    /// `None` if the compiler did not record its flags.
+    pub optimised: Option<bool>,
+    pub outline: OnceLock<Outline>,
+    pub files: OnceLock<Files>,
+    pub lines: OnceLock<LineTable>,
+}
+
+impl Unit {
+    /// The part that has the line table.
+    pub fn linked_part(&self) -> &Part {
+        self.skeleton.as_ref().unwrap_or(&self.part)
+    }
+}
+
+struct Slot {
+    sections: Arc<Sections>,
+    header: gimli::UnitHeader<Bytes>,
+    unit: OnceLock<Option<Box<Unit>>>,
+    names: OnceLock<NameIndex>,
+}
+
+/// Address ranges with the index of their unit, sorted.
+type AddressMap = Vec<(Range<u64>, u32)>;
+
+pub(crate) struct Units {
+    path: PathBuf,
+    /// The units of `.debug_info`, then of `.debug_types`, then of a dwz supplement.
+    slots: Vec<Slot>,
+    own: Range<usize>,
+    supplement: Range<usize>,
+    signatures: FxHashMap<DebugTypeSignature, DieId>,
+    listed: OnceLock<AddressMap>,
+    unlisted: OnceLock<AddressMap>,
+    split: SplitFiles,
+    damage: OnceLock<Error>,
+}
+
+impl Units {
+    /// Reads the unit headers of `file`, which describes `object`.
+    pub fn read(object: &Arc<Elf>, file: &Arc<Elf>) -> Result<Units, Error> {
+        let mut sections = load_sections(file, |id| Some(id.name()))?;
+        if let Some(name) = file.supplement_name() {
+            let missing = || Error::MissingPart { path: file.path().into(), part: name.into() };
+            let supplement = file.supplement().ok_or_else(missing)?;
+            sections.set_sup(load_sections(&supplement, |id| Some(id.name()))?);
+        }
+        let sections = Arc::new(sections);
+        let mut units = Units {
+            path: file.path().into(),
+            slots: Vec::new(),
+            own: 0..0,
+            supplement: 0..0,
+            signatures: FxHashMap::default(),
+            listed: OnceLock::new(),
+            unlisted: OnceLock::new(),
+            split: SplitFiles::new(object),
+            damage: OnceLock::new(),
+        };
+        units.own = units.add(&sections, sections.units());
+        units.add(&sections, sections.type_units());
+        if let Some(supplement) = &sections.sup {
+            units.supplement = units.add(supplement, supplement.units());
+        }
+        match units.damage.take() {
+            Some(error) if units.own.is_empty() => return Err(error),
+            Some(error) => units.report(error),
+            None => {}
+        }
+        Ok(units)
+    }
+
+    fn add(
+        &mut self,
+        sections: &Arc<Sections>,
+        headers: impl Iterator<Item = gimli::Result<gimli::UnitHeader<Bytes>>>,
+    ) -> Range<usize> {
+        let start = self.slots.len();
+        for header in headers {
+            let Some(header) = self.check(header) else { break };
+            if let UnitType::Type { type_signature, type_offset } = header.type_() {
+                let id = DieId::new(self.slots.len() as u32, type_offset);
+                self.signatures.insert(type_signature, id);
+            }
+            let sections = Arc::clone(sections);
+            self.slots.push(Slot {
+                sections,
+                header,
+                unit: OnceLock::new(),
+                names: OnceLock::new(),
+            });
+        }
+        start..self.slots.len()
+    }
+
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.get()
+    }
+
+    fn report(&self, error: Error) {
+        self.damage.get_or_init(|| error);
+    }
+
+    /// Notes a failure as damage.
+    pub fn check<T>(&self, result: gimli::Result<T>) -> Option<T> {
+        result.map_err(|cause| self.report(Error::Damaged { path: self.path.clone(), cause })).ok()
+    }
+
+    pub fn get(&self, index: u32) -> Option<&Unit> {
+        let slot = self.slots.get(index as usize)?;
+        slot.unit.get_or_init(|| self.parse(index).map(Box::new)).as_deref()
+    }
+
+    /// Looks at a unit without keeping it, so that reading them all takes little memory.
+    pub fn visit<T>(&self, index: u32, look: impl FnOnce(&Unit) -> T) -> Option<T> {
+        match self.slots.get(index as usize)?.unit.get() {
+            Some(kept) => kept.as_deref().map(look),
+            None => self.parse(index).as_ref().map(look),
+        }
+    }
+
+    pub fn all(&self) -> impl IndexedParallelIterator<Item = u32> {
+        (0..self.slots.len() as u32).into_par_iter()
+    }
+
+    /// The units that can have code.
+    pub fn with_code(&self) -> impl IndexedParallelIterator<Item = u32> {
+        (0..self.own.end as u32).into_par_iter()
+    }
+
+    pub fn names(&self, index: u32) -> &NameIndex {
+        self.slots[index as usize].names.get_or_init(|| {
+            self.visit(index, |unit| NameIndex::build(self, unit)).unwrap_or_default()
+        })
+    }
+
+    fn parse_part(&self, index: u32) -> Option<Part> {
+        let slot = &self.slots[index as usize];
+        let raw = self.check(slot.sections.unit(slot.header.clone()))?;
+        Some(Part { sections: Arc::clone(&slot.sections), raw })
+    }
+
+    fn parse(&self, index: u32) -> Option<Unit> {
+        let linked = self.parse_part(index)?;
+        let split = self.split.find(&linked).map_err(|error| self.report(error)).ok().flatten();
+        let (part, skeleton) = match split {
+            Some(part) => (part, Some(linked)),
+            None => (linked, None),
+        };
+        let unit = Unit {
+            index,
+            part,
+            skeleton,
+            language: Language::default(),
+            compiler: Compiler::default(),
+            optimised: None,
+            outline: OnceLock::new(),
+            files: OnceLock::new(),
+            lines: OnceLock::new(),
+        };
+        let root = Die::read(self, &unit, unit.part.raw.header.root_offset())?;
+        let producer = root.text(gimli::DW_AT_producer).unwrap_or_default();
+        let language = match root.value(gimli::DW_AT_language) {
+            Some(AttributeValue::Language(code)) => Language::from_code(code),
+            _ => Language::Other,
+        };
+        let compiler = Compiler::from_producer(&producer);
+        Some(Unit { language, compiler, optimised: producer::optimises(&producer), ..unit })
+    }
+
+    pub fn die(&self, id: DieId) -> Option<Die<'_>> {
+        Die::read(self, self.get(id.unit)?, id.offset())
+    }
+
+    /// The entry that a reference in `from` refers to.
+    pub fn resolve(&self, from: &Unit, reference: &AttributeValue<Bytes>) -> Option<DieId> {
+        let in_supplement = self.supplement.contains(&(from.index as usize));
+        match *reference {
+            AttributeValue::UnitRef(offset) => Some(DieId::new(from.index, offset)),
+            AttributeValue::DebugInfoRef(offset) if from.skeleton.is_some() => {
+                Some(DieId::new(from.index, offset.to_unit_offset(&from.part.raw.header)?))
+            }
+            AttributeValue::DebugInfoRef(offset) if !in_supplement => self.at(&self.own, offset),
+            AttributeValue::DebugInfoRef(offset) | AttributeValue::DebugInfoRefSup(offset) => {
+                self.at(&self.supplement, offset)
+            }
+            AttributeValue::DebugTypesRef(signature) => self.signatures.get(&signature).copied(),
+            _ => None,
+        }
+    }
+
+    fn at(&self, among: &Range<usize>, offset: DebugInfoOffset) -> Option<DieId> {
+        let slots = &self.slots[among.clone()];
+        let index = slots.partition_point(|s| s.header.offset().0 <= offset.0).checked_sub(1)?;
+        let within = UnitOffset(offset.0 - slots[index].header.offset().0);
+        Some(DieId::new((among.start + index) as u32, within))
+    }
+
+    /// The unit that describes the code at an address.
+    pub fn containing(&self, address: u64) -> Option<&Unit> {
+        let listed = self.listed.get_or_init(|| sorted(self.listed_ranges()));
+        let unlisted = || self.unlisted.get_or_init(|| sorted(self.unlisted_ranges(listed)));
+        self.get(*find_range(listed, address).or_else(|| find_range(unlisted(), address))?)
+    }
+
+    fn listed_ranges(&self) -> AddressMap {
+        let Some(first) = self.slots.first() else { return Vec::new() };
+        let mut map = Vec::new();
+        for header in first.sections.debug_aranges.headers().map_while(|h| self.check(h)) {
+            let Some(id) = self.at(&self.own, header.debug_info_offset()) else { continue };
+            let ranges = header.entries().map_while(|entry| self.check(entry));
+            map.extend(ranges.filter_map(|entry| Some((live(entry.range())?, id.unit))));
+        }
+        map
+    }
+
+    /// Clang and Go write no `.debug_aranges`, so their units have to be asked.
+    fn unlisted_ranges(&self, listed: &AddressMap) -> AddressMap {
+        let listed: FxHashSet<u32> = listed.iter().map(|(_, index)| *index).collect();
+        let ranges_of = |index: u32| {
+            let part = self.parse_part(index)?;
+            let mut ranges = self.check(part.reader().unit_ranges())?;
+            let ranges = std::iter::from_fn(|| self.check(ranges.next())?).filter_map(live);
+            Some(ranges.map(|range| (range, index)).collect::<Vec<_>>())
+        };
+        let others = (0..self.own.end as u32).filter(|index| !listed.contains(index));
+        others.filter_map(ranges_of).flatten().collect()
+    }
+}
+
+/// Loads and decompresses the sections that `name_of` has names for.
+pub(crate) fn load_sections(
+    file: &Elf,
+    name_of: impl Fn(SectionId) -> Option<&'static str>,
+) -> Result<Sections, Error> {
+    let mut sections =
+        Sections::load(|id| section(file, name_of(id).filter(|_| USED_SECTIONS.contains(&id))))?;
+    sections.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+    Ok(sections)
+}
+
+/// A section, which is empty if it is absent. A `.dwo` file may have several of one name.
+pub(crate) fn section(file: &Elf, name: Option<&str>) -> Result<Bytes, Error> {
+    let parts = name.map_or(Ok(Vec::new()), |name| file.shared_sections(name))?;
+    Ok(match parts.as_slice() {
+        [whole] => whole.clone(),
+        _ => Storage::buffer(parts.iter().flat_map(|part| part.bytes()).copied().collect()),
+    })
+}
+
+/// A range, unless it is empty or the linker has discarded its code and left it at 0 or 1.
+pub(crate) fn live(range: gimli::Range) -> Option<Range<u64>> {
+    (range.begin > 1 && range.begin < range.end).then_some(range.begin..range.end)
+}
+
+pub(crate) fn sorted<T>(mut map: Vec<(Range<u64>, T)>) -> Vec<(Range<u64>, T)> {
+    map.sort_by_key(|(range, _)| range.start);
+    map
+}
+
+/// Looks an address up among [`sorted`] ranges.
+pub(crate) fn find_range<T>(map: &[(Range<u64>, T)], address: u64) -> Option<&T> {
+    let (range, value) = map[..map.partition_point(|(range, _)| range.start <= address)].last()?;
+    range.contains(&address).then_some(value)
+}

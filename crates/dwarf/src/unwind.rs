@@ -1,0 +1,56 @@
+//! Turns a copy of a thread's stack into return addresses.
+
+use callscope_model::interpret::Machine;
+use callscope_model::{Expr, Reg};
+use gimli::X86_64;
+
+use crate::Cfi;
+
+const MAX_FRAMES: usize = 256;
+
+/// A thread about to run the instruction at `pc`, and its stack from `rsp` up.
+#[derive(Clone, Copy, Debug)]
+pub struct Snapshot<'a> {
+    pub pc: u64,
+    pub rsp: u64,
+    pub rbp: u64,
+    pub stack: &'a [u8],
+}
+
+/// The return addresses on a stack, innermost first. `object_at` gives the tables and the load
+/// bias of the object at a run-time address.
+///
+/// The list ends where the copy does, or at code without unwind tables: nothing is guessed.
+pub fn unwind<'a>(
+    snapshot: Snapshot,
+    mut object_at: impl FnMut(u64) -> Option<(&'a Cfi, u64)>,
+) -> Vec<u64> {
+    let mut machine =
+        Machine { memory: vec![(snapshot.rsp, snapshot.stack.to_vec())], ..Machine::default() };
+    let (mut pc, mut rsp, mut rbp) = (snapshot.pc, snapshot.rsp, Some(snapshot.rbp));
+    let step = || {
+        let (cfi, bias) = object_at(pc)?;
+        let frame = cfi.frame(pc.wrapping_sub(bias))?;
+        machine.bias = bias;
+        machine.registers[Reg::Rsp as usize] = rsp;
+        machine.registers[Reg::Rbp as usize] = rbp.unwrap_or(0);
+        let has_rbp = rbp.is_some();
+        let is_unknown = |expr: &Expr| match expr {
+            Expr::Reg(register) => *register != Reg::Rsp && (*register != Reg::Rbp || !has_rbp),
+            _ => false,
+        };
+        let evaluate = |expr: &Expr| machine.evaluate(expr).filter(|_| !expr.contains(&is_unknown));
+        let return_address = evaluate(frame.return_address.as_ref()?).filter(|at| *at != 0)?;
+        let frame_address = evaluate(&frame.address).filter(|address| *address > rsp)?;
+        rbp = frame.callers(X86_64::RBP).and_then(|saved| match saved {
+            // An epilogue's rules still name the slot after the register has been popped from it.
+            Expr::Load(slot, _) if evaluate(slot).is_some_and(|slot| slot < rsp) => rbp,
+            _ => evaluate(saved),
+        });
+        rsp = frame_address;
+        // A call can be the last instruction of its function, so look inside the call.
+        pc = return_address - u64::from(!frame.is_signal);
+        Some(return_address)
+    };
+    std::iter::from_fn(step).take(MAX_FRAMES).collect()
+}
