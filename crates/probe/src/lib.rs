@@ -7,12 +7,16 @@
 //! Internal to callscope: no stable API.
 
 pub mod capture;
+mod libraries;
+mod name;
 mod nearest;
 mod pattern;
 mod request;
 mod rows;
+pub mod sets;
 mod spec;
 
+pub use libraries::objects_of;
 pub use nearest::{did_you_mean, nearest_names};
 pub use pattern::Pattern;
 pub use request::{Request, Resolution};

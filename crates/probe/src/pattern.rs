@@ -91,6 +91,12 @@ impl Pattern {
         self.matches(path) || tails.any(|tail| self.matches(tail))
     }
 
+    #[must_use]
+    pub(crate) fn without_spaces(&self) -> Pattern {
+        let tokens = self.tokens.iter().filter(|token| **token != Token::Char(' ')).cloned();
+        Pattern { text: self.text.replace(' ', ""), tokens: tokens.collect(), ..*self }
+    }
+
     /// Backs up only to the latest `*`, so the time is at worst the product of the two lengths.
     fn glob_matches(&self, name: &str) -> bool {
         let (mut tokens, mut chars) = (self.tokens.as_slice(), name.chars());

@@ -1,8 +1,9 @@
 //! What the names in a capture stand for at one place.
 
-use callscope_model::{Expr, Location, TypeId, TypeSource};
+use callscope_model::{Expr, Location, Plan, Source, TypeId, TypeSource};
+use callscope_values::{Options, field, type_name};
 
-use crate::VarKind;
+use crate::{VarKind, VarRow};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
@@ -26,8 +27,7 @@ pub trait Scope {
     /// The address of a symbol.
     fn symbol(&self, name: &str) -> Option<Expr>;
 
-    /// The result of the call, as it is at the return. `None` for void and at a point. Without
-    /// type information it is not asked for.
+    /// The result of the call, as it is at the return. `None` for void and at a point.
     fn result(&self) -> Option<Variable>;
 
     /// The address that the function will return to.
@@ -36,8 +36,34 @@ pub trait Scope {
     /// The address of the instruction.
     fn address(&self) -> Option<Expr>;
 
+    fn options(&self) -> Options;
+
     /// Whether the argument registers still hold the arguments at the return, as for a syscall.
     fn arguments_survive(&self) -> bool {
         false
     }
+}
+
+/// What `vars` shows for a scope. With `at_return`, that includes the result.
+pub fn var_rows(scope: &dyn Scope, at_return: bool) -> Vec<VarRow> {
+    let Some(types) = scope.types() else { return Vec::new() };
+    let row = |variable: &Variable, location: &Location| {
+        let field = field(&mut Plan::default(), types, "", variable.ty, location, &scope.options());
+        VarRow {
+            name: variable.name.to_string(),
+            type_name: type_name(types, variable.ty),
+            kind: variable.kind,
+            unavailable: match field.source {
+                Source::Unavailable(why) => Some(why.into()),
+                _ => None,
+            },
+        }
+    };
+    if !at_return {
+        return scope.variables().iter().map(|variable| row(variable, &variable.location)).collect();
+    }
+    let parameters = scope.variables().iter().filter(|v| v.kind == VarKind::Parameter);
+    let result = scope.result().map(|result| Variable { name: "$retval".into(), ..result });
+    let parameters = parameters.map(|v| row(v, &super::call::seen_from_return(&v.location, scope)));
+    parameters.chain(result.map(|result| row(&result, &result.location))).collect()
 }

@@ -104,3 +104,36 @@ pub(crate) enum Term {
     Prefix(Prefix, Box<Term>),
     Infix(Infix, Box<Term>, Box<Term>),
 }
+
+impl Term {
+    /// Whether this can be known only once the function returns.
+    pub fn needs_result(&self) -> bool {
+        match self {
+            Term::Result => true,
+            Term::Fetch { base: a, .. }
+            | Term::Member(a, _)
+            | Term::Cast { operand: a, .. }
+            | Term::Prefix(_, a) => a.needs_result(),
+            Term::Index(a, b) | Term::Infix(_, a, b) => a.needs_result() || b.needs_result(),
+            Term::Slice { base, start, end } => {
+                start.iter().chain([base, end]).any(|term| term.needs_result())
+            }
+            _ => false,
+        }
+    }
+
+    /// The operands of the outermost run of `&&`.
+    pub fn conjuncts(&self) -> Vec<&Term> {
+        match self {
+            Term::Infix(Infix::And, left, right) => [left.conjuncts(), right.conjuncts()].concat(),
+            _ => vec![self],
+        }
+    }
+}
+
+impl Infix {
+    pub fn gives_truth(self) -> bool {
+        use Infix::{And, Eq, Ge, Gt, Le, Like, Lt, Ne, Or};
+        matches!(self, Or | And | Eq | Ne | Lt | Le | Gt | Ge | Like)
+    }
+}

@@ -1,0 +1,146 @@
+//! Probes of whole calls: what is read at the entry and what at the return, and what becomes of
+//! several probes and triggers on one function.
+
+use callscope_model::{Expr, Location, Read, Reg, Storage, Target};
+
+use super::evaluate::{Evaluated, Evaluator};
+use super::{CaptureError, Scope, check_items, logic};
+use crate::spec::term::{Item, Term};
+use crate::{Position, Spec};
+
+/// As [`super::check`], for a probe of calls. Each scope is that of its target's entry.
+pub fn check_call<'a>(
+    spec: &Spec,
+    calls: impl IntoIterator<Item = (&'a dyn Scope, &'a Target)>,
+) -> Result<(), CaptureError> {
+    check_items(spec, calls, |item, (scope, target)| {
+        let exit = is_read_at_return(spec, item).then_some(&target.function.exit);
+        Evaluator::new(*scope, &target.capture, exit).check(item)
+    })
+}
+
+/// Applies probes and triggers to a `target` that shows a function's parameters and result.
+///
+/// Gives one target, or a trigger and a plain one whose conditions exclude each other. A spec
+/// whose condition cannot be evaluated is left out, and comes back with the reason.
+pub fn compile_call<'a>(
+    target: Target,
+    probes: &[&'a Spec],
+    triggers: &[&'a Spec],
+    scope: &dyn Scope,
+) -> (Vec<Target>, Vec<(&'a Spec, CaptureError)>) {
+    if !probes.iter().chain(triggers).any(|spec| spec.reads_values()) {
+        return (vec![Target { trigger: !triggers.is_empty(), ..target }], Vec::new());
+    }
+    let mut both = target.clone();
+    let mut entry = Evaluator::new(scope, &target.capture, None);
+    let mut exit = Evaluator::new(scope, &target.capture, Some(&target.function.exit));
+    let is_alone = probes.len() + triggers.len() == 1;
+    let mut errors = Vec::new();
+    let (mut probe_tests, mut trigger_tests, mut return_tests) = (Vec::new(), Vec::new(), Vec::new());
+    let is_trigger = (0..).map(|index| index >= probes.len());
+    for (spec, is_trigger) in probes.iter().chain(triggers).zip(is_trigger) {
+        let (at_entry, at_return) = match tests(spec, is_trigger, &mut entry, &mut exit) {
+            Ok(tests) => tests,
+            Err(error) => {
+                errors.push((*spec, error));
+                continue;
+            }
+        };
+        // The return does not know which probe let the call in, so each tests its entry again.
+        let again = (!is_alone).then(|| exit.test(spec.condition.iter()).ok().flatten()).flatten();
+        return_tests.push((at_return, again));
+        if is_trigger { &mut trigger_tests } else { &mut probe_tests }.push(at_entry);
+        for item in &spec.items {
+            if is_read_at_return(spec, item) {
+                exit.add(item, &mut both.function.exit);
+            } else {
+                entry.add(item, &mut both.capture);
+            }
+        }
+    }
+    let exit = &mut both.function.exit;
+    if return_tests.iter().any(|(own, _)| own.is_some()) {
+        let tests = return_tests.into_iter().map(|(own, again)| again.or(own));
+        exit.keep_if = logic::any(tests.collect()).map(|test| exit.plan.add(Read::Word(test)));
+    }
+    let is_entry_value = |expr: &Expr| matches!(expr, Expr::Entry(_));
+    both.capture.plan.keeps_arguments |= exit.plan.expressions().any(|e| e.contains(&is_entry_value));
+    (split(both, probe_tests, trigger_tests), errors)
+}
+
+fn is_read_at_return(spec: &Spec, item: &Item) -> bool {
+    spec.position == Position::Return || matches!(item, Item::Value { term, .. } if term.needs_result())
+}
+
+/// The parts of a condition for the entry and for the return.
+fn tests(
+    spec: &Spec,
+    is_trigger: bool,
+    entry: &mut Evaluator<'_>,
+    exit: &mut Evaluator<'_>,
+) -> Evaluated<(Option<Expr>, Option<Expr>)> {
+    let parts = spec.condition.iter().flat_map(Term::conjuncts);
+    let (late, early): (Vec<_>, Vec<_>) =
+        parts.partition(|part| spec.position == Position::Return || part.needs_result());
+    if is_trigger && !late.is_empty() {
+        let message = "a trigger is decided when the call begins, before its result is known";
+        return Err(CaptureError::new(message, "test the result in a probe, not in a trigger"));
+    }
+    Ok((entry.test(early.into_iter())?, exit.test(late.into_iter())?))
+}
+
+fn split(target: Target, probes: Vec<Option<Expr>>, triggers: Vec<Option<Expr>>) -> Vec<Target> {
+    let with = |trigger, condition| {
+        let mut target = Target { trigger, ..target.clone() };
+        target.capture.plan.condition = condition;
+        target
+    };
+    match (probes.is_empty(), triggers.is_empty()) {
+        (true, true) => Vec::new(),
+        (false, true) => vec![with(false, logic::any(probes))],
+        (true, false) => vec![with(true, logic::any(triggers))],
+        (false, false) => {
+            let Some(fires) = logic::any(triggers) else { return vec![with(true, None)] };
+            let rests = logic::not(logic::false_on_null(fires.clone()));
+            let shown = logic::and(rests, logic::any(probes).unwrap_or(logic::TRUE));
+            vec![with(true, Some(fires)), with(false, Some(shown))]
+        }
+    }
+}
+
+/// How a return reads what was at `location` on entry. Memory is read as it is by then.
+pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Location {
+    let storage = |storage: &Storage| match storage {
+        Storage::Memory(address) => from_kept_registers(address).map(Storage::Memory),
+        Storage::Value(word) => from_kept_registers(word).map(Storage::Value),
+        Storage::Vector(_) | Storage::X87(_) => None,
+        Storage::Const(_) | Storage::Missing => Some(storage.clone()),
+    };
+    let seen = match location {
+        Location::Whole(whole) if !scope.arguments_survive() => storage(whole).map(Location::Whole),
+        Location::Pieces(pieces) if !scope.arguments_survive() => {
+            let piece = |(part, size): &(Storage, u32)| Some((storage(part)?, *size));
+            pieces.iter().map(piece).collect::<Option<_>>().map(Location::Pieces)
+        }
+        _ => Some(location.clone()),
+    };
+    let why = "only the six integer argument registers are kept until the return";
+    seen.unwrap_or_else(|| Location::Unavailable(why.into()))
+}
+
+fn from_kept_registers(expr: &Expr) -> Option<Expr> {
+    let inner = |expr: &Expr| from_kept_registers(expr).map(Box::new);
+    Some(match expr {
+        Expr::Reg(register) => Reg::ARGUMENTS.contains(register).then_some(Expr::Entry(*register))?,
+        Expr::Xmm(_) => return None,
+        Expr::Load(address, size) => Expr::Load(inner(address)?, *size),
+        Expr::Unary(op, operand) => Expr::Unary(*op, inner(operand)?),
+        Expr::Binary(op, left, right) => Expr::Binary(*op, inner(left)?, inner(right)?),
+        Expr::Select(parts) => {
+            let [test, then, otherwise] = parts.each_ref().map(from_kept_registers);
+            Expr::select(test?, then?, otherwise?)
+        }
+        _ => expr.clone(),
+    })
+}

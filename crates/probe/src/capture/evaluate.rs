@@ -1,0 +1,324 @@
+//! Turns a term into an operand, and answers questions about operands' types.
+
+use callscope_model::{
+    Capture, Expr, Location, Names, Reg, Shape, Storage, Type, TypeId, TypeSource,
+};
+use callscope_values::{shape_of, size_of, strip, type_name};
+
+use super::call::seen_from_return;
+use super::operand::{Integer, Operand, Ty, Word};
+use super::{CaptureError, Scope, Variable, logic};
+use crate::spec::term::{Prefix, Term};
+
+/// Engines turn each node of an expression into code.
+const MAX_NODES: usize = 512;
+
+pub(super) type Evaluated<T = Operand> = Result<T, CaptureError>;
+
+pub(super) struct Evaluator<'a> {
+    pub scope: &'a dyn Scope,
+    pub types: &'a dyn TypeSource,
+    /// What the place shows anyway. Its fields stand in for variables where there are no types.
+    pub known: &'a Capture,
+    /// Set at a return: what it shows anyway.
+    exit: Option<&'a Capture>,
+    /// The enumerators of the values met so far.
+    enumerators: Vec<Names>,
+}
+
+/// Stands in for missing type information.
+struct NoTypes;
+
+impl TypeSource for NoTypes {
+    fn get(&self, _: TypeId) -> std::sync::Arc<Type> {
+        Type::Void.into()
+    }
+
+    fn find(&self, _: &str) -> Option<TypeId> {
+        None
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(scope: &'a dyn Scope, known: &'a Capture, exit: Option<&'a Capture>) -> Self {
+        let types = scope.types().unwrap_or(&NoTypes);
+        Evaluator { scope, types, known, exit, enumerators: Vec::new() }
+    }
+
+    /// Whether all of `terms` hold. `None` if there are none.
+    pub fn test<'t>(&mut self, terms: impl Iterator<Item = &'t Term>) -> Evaluated<Option<Expr>> {
+        let mut tests = Vec::new();
+        for term in terms {
+            let operand = self.evaluate(term)?;
+            tests.push(self.integer(&operand)?.1.map_err(|why| {
+                let message = format!("the condition needs a value that cannot be read here: {why}");
+                CaptureError::new(message, "`callscope vars` shows what can be read at this place")
+            })?);
+        }
+        Ok(tests.into_iter().reduce(logic::and))
+    }
+
+    pub fn evaluate(&mut self, term: &Term) -> Evaluated {
+        let operand = self.evaluate_unchecked(term)?;
+        let operand = self.referent(operand);
+        if let Some(Shape::Enum { names, .. } | Shape::Flags { names, .. }) = self.scalar(&operand.ty)
+        {
+            self.enumerators.push(names);
+        }
+        if weight(&operand.location) > MAX_NODES {
+            return Err(CaptureError::new("the expression is too complex", "simplify it"));
+        }
+        Ok(operand)
+    }
+
+    fn evaluate_unchecked(&mut self, term: &Term) -> Evaluated {
+        let code_address = |address: Option<Expr>| {
+            Operand::value(Ty::Shown(Shape::CodeAddress), address.ok_or("not known here".into()))
+        };
+        Ok(match term {
+            Term::Number(value) => number(*value),
+            Term::Name { name, source } => self.name(name, source.as_deref())?,
+            Term::Register { register, size: 8 } => register_word(*register),
+            Term::Register { register, size } => {
+                Operand::value(Integer { size: *size, signed: true }.ty(), Ok(Expr::Reg(*register)))
+            }
+            Term::Symbol(name) => self.symbol(name).ok_or_else(|| {
+                let message = format!("this object has no symbol `{name}`");
+                CaptureError::new(message, "correct the name: `nm` lists the symbols")
+            })?,
+            Term::Fetch { base, offset } => {
+                let base = self.evaluate(base)?;
+                let address = self.integer(&base)?.1.map(|address| address.offset(*offset));
+                Operand::in_memory(Ty::Untyped, address)
+            }
+            Term::ProgramCounter => {
+                let address = self.scope.address().filter(|_| self.exit.is_none());
+                Operand { ty: Ty::Untyped, ..code_address(address) }
+            }
+            Term::Caller => code_address(self.scope.caller()),
+            Term::Result => self.result()?,
+            Term::Text(_) | Term::Comm | Term::Stack => {
+                let message = "text and `$stack` cannot be used in arithmetic";
+                return Err(CaptureError::new(message, "compare text with ==, != or ~"));
+            }
+            Term::Member(base, name) => self.evaluate(base).and_then(|it| self.member(it, name))?,
+            Term::Index(base, index) => {
+                let (base, index) = (self.evaluate(base)?, self.evaluate(index)?);
+                self.element(&base, &index)?
+            }
+            Term::Slice { base, start, end } => {
+                let start = self.evaluate(start.as_deref().unwrap_or(&Term::Number(0)))?;
+                let (base, end) = (self.evaluate(base)?, self.evaluate(end)?);
+                self.slice(&base, &start, &end)?
+            }
+            Term::Cast { type_name, pointers, operand } => {
+                let operand = self.evaluate(operand)?;
+                self.cast(operand, type_name, *pointers)?
+            }
+            Term::Prefix(Prefix::AddressOf, operand) => self.address_of(operand)?,
+            Term::Prefix(prefix, operand) => {
+                let operand = self.evaluate(operand)?;
+                self.prefix(*prefix, &operand)?
+            }
+            Term::Infix(infix, left, right) => self.infix(*infix, left, right)?,
+        })
+    }
+
+    pub fn variable(&self, variable: &Variable) -> Operand {
+        self.as_passed(Operand { ty: Ty::Declared(variable.ty), location: variable.location.clone() })
+    }
+
+    fn as_passed(&self, operand: Operand) -> Operand {
+        match self.exit {
+            Some(_) => Operand { location: seen_from_return(&operand.location, self.scope), ..operand },
+            None => operand,
+        }
+    }
+
+    fn name(&self, name: &str, source: Option<&str>) -> Evaluated {
+        let local = |name: &str| {
+            let variable = self.scope.variables().iter().find(|variable| &*variable.name == name);
+            variable.map(|variable| self.variable(variable))
+        };
+        let field = || {
+            let field = self.known.args.iter().find(|field| &*field.name == name)?;
+            Operand::of_field(field, self.known).map(|operand| self.as_passed(operand))
+        };
+        let own_member = || self.member(local("this")?, name).ok();
+        let nearby = || local(name).or_else(field).or_else(own_member).or_else(|| self.enumerator(name));
+        let global = || self.scope.global(name, source).map(|variable| self.variable(&variable));
+        source.is_none().then(nearby).flatten().or_else(global).ok_or_else(|| self.unknown(name))
+    }
+
+    fn unknown(&self, name: &str) -> CaptureError {
+        let mut names: Vec<_> = self.scope.variables().iter().map(|v| v.name.clone()).collect();
+        if names.is_empty() {
+            names.extend(self.known.args.iter().map(|field| field.name.clone()));
+        }
+        if names.is_empty() && self.scope.types().is_none() {
+            return CaptureError::no_debug_info(&format!("`{name}` is not known"));
+        }
+        let enumerators = self.enumerators.iter().flat_map(|names| names.iter());
+        names.extend(enumerators.map(|(_, name)| name.clone()));
+        CaptureError::missing(format!("there is no `{name}` here"), name, "names in scope", &names)
+    }
+
+    fn enumerator(&self, name: &str) -> Option<Operand> {
+        let bare = name.rsplit("::").next()?;
+        let mut all = self.enumerators.iter().rev().flat_map(|names| names.iter());
+        let (value, _) = all.find(|(_, own)| own.rsplit("::").next() == Some(bare))?;
+        Some(Operand::value(Integer::LONG.ty(), Ok(Expr::Const(*value))))
+    }
+
+    fn symbol(&self, name: &str) -> Option<Operand> {
+        Some(Operand::value(Ty::Shown(Shape::Pointer), Ok(self.scope.symbol(name)?)))
+    }
+
+    /// A function's name, or a variable's without debug info, has only its symbol.
+    fn address_of(&mut self, term: &Term) -> Evaluated {
+        match (self.evaluate(term), term) {
+            (Ok(it), _) => Ok(Operand::value(Ty::Pointer(it.ty.clone().into()), it.address())),
+            (Err(error), Term::Name { name, .. }) => self.symbol(name).ok_or(error),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn result(&self) -> Evaluated {
+        let Some(exit) = self.exit else {
+            let message = "`$retval` is known only when a function returns";
+            return Err(CaptureError::new(message, "capture it in a FUNCTION%return probe"));
+        };
+        if let Some(Variable { ty, location, .. }) = self.scope.result() {
+            return Ok(Operand { ty: Ty::Declared(ty), location });
+        }
+        match exit.value.as_ref().and_then(|value| Operand::of_field(value, exit)) {
+            Some(result) => Ok(result),
+            None if self.scope.types().is_none() => Ok(register_word(Reg::Rax)),
+            None => Err(CaptureError::new("the function returns nothing", "leave out `$retval`")),
+        }
+    }
+
+    /// A C++ reference stands for what it refers to.
+    pub fn referent(&self, operand: Operand) -> Operand {
+        match operand.ty {
+            Ty::Declared(ty) if let Type::Reference(target) = *strip(self.types, ty) => {
+                Operand::in_memory(Ty::Declared(target), operand.bytes(0, 8))
+            }
+            _ => operand,
+        }
+    }
+
+    /// The value as a 64-bit word. An array gives its address.
+    pub fn integer(&self, operand: &Operand) -> Evaluated<(Integer, Word)> {
+        if self.array(&operand.ty).is_some() {
+            return Ok((Integer::ADDRESS, operand.address()));
+        }
+        let integer = match &operand.ty {
+            Ty::Untyped => Some(Integer::LONG),
+            ty => self.scalar(ty).as_ref().and_then(Integer::of),
+        };
+        let integer = integer.ok_or_else(|| {
+            CaptureError::new(
+                format!("{} is not an integer of up to 64 bits or a pointer", self.describe(&operand.ty)),
+                "capture it whole, or use a member that is one",
+            )
+        })?;
+        Ok((integer, operand.bytes(0, integer.size).map(|word| integer.extend(word))))
+    }
+
+    /// The shape of a type that has no parts.
+    pub fn scalar(&self, ty: &Ty) -> Option<Shape> {
+        match ty {
+            Ty::Declared(id) => match *strip(self.types, *id) {
+                Type::Base { .. } | Type::Enum { .. } => Some(shape_of(self.types, *id)),
+                Type::Pointer { .. } => Some(Shape::Pointer),
+                _ => None,
+            },
+            Ty::Array(..) => None,
+            Ty::Pointer(_) | Ty::Shown(_) | Ty::Untyped => Some(self.shape(ty)),
+        }
+    }
+
+    pub fn shape(&self, ty: &Ty) -> Shape {
+        match ty {
+            Ty::Declared(id) => shape_of(self.types, *id),
+            Ty::Pointer(target) if self.is_character(target) => Shape::CString,
+            Ty::Pointer(_) => Shape::Pointer,
+            Ty::Array(element, count) => {
+                let narrow = |number: Option<u64>| u32::try_from(number.unwrap_or(0)).unwrap_or(0);
+                let (count, stride) = (narrow(*count), narrow(self.size(element)));
+                if self.is_character(element) {
+                    return Shape::CharArray { size: count };
+                }
+                Shape::Array { count: Some(count), stride, element: self.shape(element).into() }
+            }
+            Ty::Shown(shape) => shape.clone(),
+            Ty::Untyped => Shape::Hex { size: 8 },
+        }
+    }
+
+    pub fn is_character(&self, ty: &Ty) -> bool {
+        matches!(self.scalar(ty), Some(Shape::Char { size: 1, .. }))
+    }
+
+    pub fn size(&self, ty: &Ty) -> Option<u64> {
+        match ty {
+            Ty::Declared(id) => size_of(self.types, *id),
+            Ty::Array(element, count) => self.size(element)?.checked_mul((*count)?),
+            Ty::Shown(Shape::Str { .. } | Shape::Slice { .. }) => Some(16),
+            Ty::Shown(Shape::Array { count, stride, .. }) => {
+                Some(u64::from((*count)?) * u64::from(*stride))
+            }
+            Ty::Shown(Shape::Float(callscope_model::FloatFormat::Single)) => Some(4),
+            Ty::Shown(shape) => Some(Integer::of(shape).map_or(8, |integer| integer.size.into())),
+            Ty::Pointer(_) | Ty::Untyped => Some(8),
+        }
+    }
+
+    /// An array's element type and count. The elements of a matrix are its rows.
+    pub fn array(&self, ty: &Ty) -> Option<(Ty, Option<u64>)> {
+        match ty {
+            Ty::Array(element, count) => Some((*element.clone(), *count)),
+            Ty::Declared(id) if let Type::Array { element, counts, .. } = &*strip(self.types, *id) => {
+                let (count, inner) = counts.split_first()?;
+                let row = |ty, count: &Option<u64>| Ty::Array(Box::new(ty), *count);
+                Some((inner.iter().take(32).rfold(Ty::Declared(*element), row), *count))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn describe(&self, ty: &Ty) -> String {
+        match ty {
+            Ty::Declared(id) => format!("`{}`", type_name(self.types, *id)),
+            Ty::Pointer(target) => format!("a pointer to {}", self.describe(target)),
+            Ty::Array(element, _) => format!("an array of {}", self.describe(element)),
+            Ty::Shown(_) | Ty::Untyped => "a value with no declared type".to_owned(),
+        }
+    }
+}
+
+fn number(value: u64) -> Operand {
+    let size = if i32::try_from(value).is_ok() { 4 } else { 8 };
+    Operand::value(Integer { size, signed: i64::try_from(value).is_ok() }.ty(), Ok(Expr::Const(value)))
+}
+
+fn register_word(register: Reg) -> Operand {
+    Operand::value(Ty::Untyped, Ok(Expr::Reg(register)))
+}
+
+/// The nodes in a location's expressions.
+fn weight(location: &Location) -> usize {
+    fn nodes(expr: &Expr) -> usize {
+        1 + expr.operands().map(nodes).sum::<usize>()
+    }
+    let of_storage = |storage: &Storage| match storage {
+        Storage::Memory(expr) | Storage::Value(expr) => nodes(expr),
+        _ => 0,
+    };
+    match location {
+        Location::Whole(storage) => of_storage(storage),
+        Location::Pieces(pieces) => pieces.iter().map(|(storage, _)| of_storage(storage)).max().unwrap_or(0),
+        Location::Unavailable(_) => 0,
+    }
+}

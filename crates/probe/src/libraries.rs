@@ -1,0 +1,71 @@
+//! The libraries that a program would load, found without running it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use callscope_elf::{DebugSearch, Elf, Error};
+
+/// Searched last, after the folders of `ld.so.conf`.
+const DEFAULT_FOLDERS: [&str; 6] =
+    ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"];
+
+/// The file at `path`, then the libraries that it needs, directly or not, in load order. A library
+/// that cannot be found is left out.
+pub fn objects_of(path: &Path, search: &DebugSearch) -> Result<Vec<Arc<Elf>>, Error> {
+    let root = Arc::new(Elf::open_with(path, search)?);
+    let libraries = libraries_of(&root, search);
+    Ok([root].into_iter().chain(libraries).collect())
+}
+
+pub(crate) fn libraries_of(root: &Arc<Elf>, search: &DebugSearch) -> Vec<Arc<Elf>> {
+    let environment = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let environment: Vec<PathBuf> = std::env::split_paths(&environment).collect();
+    let system = system_folders(root);
+    let mut objects = vec![Arc::clone(root)];
+    let mut sought: Vec<String> = Vec::new();
+    let mut next = 0;
+    while let Some(user) = objects.get(next).cloned() {
+        next += 1;
+        let runpath = expand(&user, user.runpath());
+        let mut folders = Vec::new();
+        if runpath.is_empty() {
+            folders = [expand(&user, user.rpath()), expand(root, root.rpath())].concat();
+        }
+        folders.extend(environment.iter().chain(&runpath).chain(&system).cloned());
+        for name in user.needed() {
+            if !sought.iter().any(|known| known == name) {
+                sought.push(name.to_owned());
+                objects.extend(find(name, &folders, search).map(Arc::new));
+            }
+        }
+    }
+    objects.split_off(1)
+}
+
+fn find(name: &str, folders: &[PathBuf], search: &DebugSearch) -> Option<Elf> {
+    // A process's maps, and so a trace, know a library by the file that its links lead to.
+    let open = |path: &Path| Elf::open_with(&path.canonicalize().ok()?, search).ok();
+    if name.contains('/') {
+        return open(Path::new(name));
+    }
+    folders.iter().find_map(|folder| open(&folder.join(name)))
+}
+
+fn expand<'a>(owner: &Elf, folders: impl Iterator<Item = &'a str>) -> Vec<PathBuf> {
+    let path = owner.path().canonicalize().unwrap_or_else(|_| owner.path().into());
+    let origin = path.parent().unwrap_or(&path).to_string_lossy();
+    let expand = |folder: &str| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin);
+    folders.map(|folder| expand(folder).into()).collect()
+}
+
+fn system_folders(root: &Elf) -> Vec<PathBuf> {
+    let musl = root.interpreter().is_some_and(|loader| loader.contains("ld-musl"));
+    let mut lists = vec![PathBuf::from(if musl { "/etc/ld-musl-x86_64.path" } else { "/etc/ld.so.conf" })];
+    if !musl && let Ok(entries) = std::fs::read_dir("/etc/ld.so.conf.d") {
+        lists.extend(entries.flatten().map(|entry| entry.path()));
+        lists[1..].sort();
+    }
+    let texts: Vec<String> = lists.iter().filter_map(|list| std::fs::read_to_string(list).ok()).collect();
+    let lines = texts.iter().flat_map(|text| text.split(['\n', ':'])).map(str::trim);
+    lines.filter(|line| line.starts_with('/')).chain(DEFAULT_FOLDERS).map(PathBuf::from).collect()
+}
