@@ -17,6 +17,7 @@ pub mod sets;
 mod spec;
 
 pub use libraries::objects_of;
+pub use name::NameMatcher;
 pub use nearest::{did_you_mean, nearest_names};
 pub use pattern::Pattern;
 pub use request::{Request, Resolution};

@@ -6,8 +6,14 @@ use std::sync::Arc;
 use callscope_elf::{DebugSearch, Elf, Error};
 
 /// Searched last, after the folders of `ld.so.conf`.
-const DEFAULT_FOLDERS: [&str; 6] =
-    ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64", "/lib", "/usr/lib"];
+const DEFAULT_FOLDERS: [&str; 6] = [
+    "/lib/x86_64-linux-gnu",
+    "/usr/lib/x86_64-linux-gnu",
+    "/lib64",
+    "/usr/lib64",
+    "/lib",
+    "/usr/lib",
+];
 
 /// The file at `path`, then the libraries that it needs, directly or not, in load order. A library
 /// that cannot be found is left out.
@@ -60,12 +66,14 @@ fn expand<'a>(owner: &Elf, folders: impl Iterator<Item = &'a str>) -> Vec<PathBu
 
 fn system_folders(root: &Elf) -> Vec<PathBuf> {
     let musl = root.interpreter().is_some_and(|loader| loader.contains("ld-musl"));
-    let mut lists = vec![PathBuf::from(if musl { "/etc/ld-musl-x86_64.path" } else { "/etc/ld.so.conf" })];
+    let mut lists =
+        vec![PathBuf::from(if musl { "/etc/ld-musl-x86_64.path" } else { "/etc/ld.so.conf" })];
     if !musl && let Ok(entries) = std::fs::read_dir("/etc/ld.so.conf.d") {
         lists.extend(entries.flatten().map(|entry| entry.path()));
         lists[1..].sort();
     }
-    let texts: Vec<String> = lists.iter().filter_map(|list| std::fs::read_to_string(list).ok()).collect();
+    let texts: Vec<String> =
+        lists.iter().filter_map(|list| std::fs::read_to_string(list).ok()).collect();
     let lines = texts.iter().flat_map(|text| text.split(['\n', ':'])).map(str::trim);
     lines.filter(|line| line.starts_with('/')).chain(DEFAULT_FOLDERS).map(PathBuf::from).collect()
 }

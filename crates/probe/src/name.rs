@@ -19,7 +19,7 @@ const UNWRITTEN: [&str; 3] = ["(anonymous namespace)::", "__cxx11::", "__1::"];
 /// Matches a function by its qualified name, with or without template arguments or a C++ parameter
 /// list, or by its symbol. Spaces do not count.
 #[derive(Clone, Debug)]
-pub(crate) struct NameMatcher {
+pub struct NameMatcher {
     pattern: Pattern,
     /// A word that every matching symbol holds, which spares demangling the others.
     needle: String,
@@ -41,7 +41,8 @@ impl NameMatcher {
             return false;
         }
         // Mangling is full of letters and digits that a glob would match by accident.
-        if (!is_mangled(symbol) || is_mangled(self.pattern.as_str())) && self.pattern.matches(symbol)
+        if (!is_mangled(symbol) || is_mangled(self.pattern.as_str()))
+            && self.pattern.matches(symbol)
         {
             return true;
         }
@@ -91,7 +92,8 @@ pub(crate) fn plain(name: &str) -> Cow<'_, str> {
     let mut rest = name;
     while let Some(c) = rest.chars().next() {
         let starts_component = plain.is_empty() || plain.ends_with("::");
-        if let Some(part) = UNWRITTEN.iter().find(|part| starts_component && rest.starts_with(*part))
+        if let Some(part) =
+            UNWRITTEN.iter().find(|part| starts_component && rest.starts_with(*part))
         {
             rest = &rest[part.len()..];
         } else if let Some(symbol) = rest.strip_prefix("operator").filter(|_| starts_component) {
@@ -144,7 +146,10 @@ mod tests {
     #[test]
     fn a_symbol_matches_each_way_of_writing_it() {
         for (symbol, spellings) in [
-            ("walk.part.0.constprop.0", &["walk", "w*k", "walk.part.0.constprop.0", "*.part.*"][..]),
+            (
+                "walk.part.0.constprop.0",
+                &["walk", "w*k", "walk.part.0.constprop.0", "*.part.*"][..],
+            ),
             ("_ZN2ns6Parser5parseEPKc", &["ns::Parser::parse", "ns::Parser::*", "*::parse"]),
             ("_ZN2ns6Parser5parseEPKc", &["ns::Parser::parse(char const *)", "_ZN2ns*"]),
             ("_ZNK3BoxIiE3getEv", &["Box<int>::get", "Box::get", "Box<*>::get", "Box::get()"]),

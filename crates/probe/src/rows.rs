@@ -42,6 +42,8 @@ pub struct LineRow {
     /// Counted from the function's first line.
     pub offset: u32,
     pub probeable: bool,
+    /// `None` if the source cannot be found.
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -59,8 +59,8 @@ fn decode(bytes: &[u8]) -> String {
         String::from_utf16_lossy(&units)
     };
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1.., 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1.., ..] => utf16(u16::from_be_bytes),
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
         _ => String::from_utf8_lossy(bytes).into_owned(),
     };
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
@@ -97,7 +97,9 @@ fn only_entry<'a, 'text>(
     key: &str,
 ) -> Result<Option<&'a Spanned<DeValue<'text>>>, Fault> {
     match table.keys().find(|other| other.get_ref() != key) {
-        Some(other) => Err(fault(other.span(), format!("unknown key {:?}: {LAYOUT}", other.get_ref()))),
+        Some(other) => {
+            Err(fault(other.span(), format!("unknown key {:?}: {LAYOUT}", other.get_ref())))
+        }
         None => Ok(table.values().next()),
     }
 }

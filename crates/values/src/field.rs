@@ -107,7 +107,7 @@ pub fn word_at(location: &Location, offset: u64, size: u8) -> Option<Expr> {
 }
 
 /// Adds a read if the record has room for it.
-pub(crate) fn add_read(plan: &mut Plan, read: Read) -> Option<usize> {
+pub fn add_read(plan: &mut Plan, read: Read) -> Option<usize> {
     let (fixed, more) = record::words_of(&read);
     let fits = record::max_words(plan) + fixed + more <= MAX_WORDS - RESERVED_WORDS;
     (fits || plan.reads.contains(&read)).then(|| plan.add(read))

@@ -14,7 +14,7 @@ mod shape;
 mod types;
 
 pub use abi::{Locations, sysv};
-pub use field::{field, result_field, shaped_field, word_at};
+pub use field::{add_read, field, result_field, shaped_field, word_at};
 pub use library::{library_call, library_signature};
 pub use shape::shape_of;
 pub use types::{declaration, find_member, signature, size_of, strip, type_name};

@@ -1,8 +1,6 @@
 //! Members, elements, slices and casts.
 
-use callscope_model::{
-    Aggregate, BinaryOp, Expr, Shape, Type, TypeId, TypeMember, TypeSource,
-};
+use callscope_model::{Aggregate, BinaryOp, Expr, Shape, Type, TypeId, TypeMember, TypeSource};
 use callscope_values::{find_member, shape_of, strip};
 
 use super::CaptureError;
@@ -102,9 +100,16 @@ impl Evaluator<'_> {
                     let remedy = "with clang, build with -fstandalone-debug; or read +OFFSET(p)";
                     return CaptureError::new(message, remedy);
                 }
-                CaptureError::missing(message, name, "members", &member_names(self.types, aggregate))
+                CaptureError::missing(
+                    message,
+                    name,
+                    "members",
+                    &member_names(self.types, aggregate),
+                )
             }
-            _ => CaptureError::new(message, format!("cast it first, as in ((struct S *)p)->{name}")),
+            _ => {
+                CaptureError::new(message, format!("cast it first, as in ((struct S *)p)->{name}"))
+            }
         }
     }
 
@@ -120,7 +125,8 @@ impl Evaluator<'_> {
 
     pub fn element(&self, base: &Operand, index: &Operand) -> Evaluated {
         let (ty, stride, address) = self.elements(base)?;
-        let offset = self.integer(index)?.1.map(|index| fold(BinaryOp::Mul, index, Expr::Const(stride)));
+        let offset =
+            self.integer(index)?.1.map(|index| fold(BinaryOp::Mul, index, Expr::Const(stride)));
         // A small array may be spread over registers.
         if let (Some(_), Ok(Expr::Const(offset))) = (self.array(&base.ty), &offset) {
             return Ok(base.part(ty, *offset, stride));
@@ -152,13 +158,15 @@ impl Evaluator<'_> {
             _ if name == "void" => Ty::Declared(TypeId::VOID),
             _ if name == "char" => character(),
             Some(integer) => integer.ty(),
-            None => Ty::Declared(self.types.find(name).ok_or_else(|| match self.scope.types() {
-                None => CaptureError::no_debug_info(&format!("the type `{name}` is not known")),
-                Some(_) => CaptureError::new(
-                    format!("the debug info has no type `{name}`"),
-                    "write it as the source does, such as (struct NAME *) or (ns::Name *)",
-                ),
-            })?),
+            None => {
+                Ty::Declared(self.types.find(name).ok_or_else(|| match self.scope.types() {
+                    None => CaptureError::no_debug_info(&format!("the type `{name}` is not known")),
+                    Some(_) => CaptureError::new(
+                        format!("the debug info has no type `{name}`"),
+                        "write it as the source does, such as (struct NAME *) or (ns::Name *)",
+                    ),
+                })?)
+            }
         };
         let ty = (0..pointers.min(8)).fold(named, |target, _| Ty::Pointer(target.into()));
         let is_integer = self.scalar(&ty).as_ref().and_then(Integer::of).is_some();

@@ -40,7 +40,10 @@ impl Evaluator<'_> {
             let stride = Expr::Const(stride);
             return Ok(if infix == Infix::Sub && self.elements(&right).is_ok() {
                 let distance = words.map(|(a, b)| fold(BinaryOp::Sub, a, b));
-                Operand::value(Integer::LONG.ty(), distance.map(|d| fold(BinaryOp::DivSigned, d, stride)))
+                Operand::value(
+                    Integer::LONG.ty(),
+                    distance.map(|d| fold(BinaryOp::DivSigned, d, stride)),
+                )
             } else {
                 let op = if infix == Infix::Add { BinaryOp::Add } else { BinaryOp::Sub };
                 let moved = words.map(|(a, b)| fold(op, a, fold(BinaryOp::Mul, b, stride)));

@@ -21,7 +21,7 @@ pub fn check_call<'a>(
 
 /// Applies probes and triggers to a `target` that shows a function's parameters and result.
 ///
-/// Gives one target, or a trigger and a plain one whose conditions exclude each other. A spec
+/// A condition that `target` has is kept. Gives one target, or a trigger and a plain one whose conditions exclude each other. A spec
 /// whose condition cannot be evaluated is left out, and comes back with the reason.
 pub fn compile_call<'a>(
     target: Target,
@@ -37,7 +37,8 @@ pub fn compile_call<'a>(
     let mut exit = Evaluator::new(scope, &target.capture, Some(&target.function.exit));
     let is_alone = probes.len() + triggers.len() == 1;
     let mut errors = Vec::new();
-    let (mut probe_tests, mut trigger_tests, mut return_tests) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut probe_tests, mut trigger_tests, mut return_tests) =
+        (Vec::new(), Vec::new(), Vec::new());
     let is_trigger = (0..).map(|index| index >= probes.len());
     for (spec, is_trigger) in probes.iter().chain(triggers).zip(is_trigger) {
         let (at_entry, at_return) = match tests(spec, is_trigger, &mut entry, &mut exit) {
@@ -65,12 +66,14 @@ pub fn compile_call<'a>(
         exit.keep_if = logic::any(tests.collect()).map(|test| exit.plan.add(Read::Word(test)));
     }
     let is_entry_value = |expr: &Expr| matches!(expr, Expr::Entry(_));
-    both.capture.plan.keeps_arguments |= exit.plan.expressions().any(|e| e.contains(&is_entry_value));
+    both.capture.plan.keeps_arguments |=
+        exit.plan.expressions().any(|e| e.contains(&is_entry_value));
     (split(both, probe_tests, trigger_tests), errors)
 }
 
 fn is_read_at_return(spec: &Spec, item: &Item) -> bool {
-    spec.position == Position::Return || matches!(item, Item::Value { term, .. } if term.needs_result())
+    spec.position == Position::Return
+        || matches!(item, Item::Value { term, .. } if term.needs_result())
 }
 
 /// The parts of a condition for the entry and for the return.
@@ -93,7 +96,7 @@ fn tests(
 fn split(target: Target, probes: Vec<Option<Expr>>, triggers: Vec<Option<Expr>>) -> Vec<Target> {
     let with = |trigger, condition| {
         let mut target = Target { trigger, ..target.clone() };
-        target.capture.plan.condition = condition;
+        logic::narrow(&mut target.capture.plan, condition);
         target
     };
     match (probes.is_empty(), triggers.is_empty()) {
@@ -132,7 +135,9 @@ pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Locati
 fn from_kept_registers(expr: &Expr) -> Option<Expr> {
     let inner = |expr: &Expr| from_kept_registers(expr).map(Box::new);
     Some(match expr {
-        Expr::Reg(register) => Reg::ARGUMENTS.contains(register).then_some(Expr::Entry(*register))?,
+        Expr::Reg(register) => {
+            Reg::ARGUMENTS.contains(register).then_some(Expr::Entry(*register))?
+        }
         Expr::Xmm(_) => return None,
         Expr::Load(address, size) => Expr::Load(inner(address)?, *size),
         Expr::Unary(op, operand) => Expr::Unary(*op, inner(operand)?),

@@ -17,7 +17,13 @@ pub struct CaptureError {
 impl CaptureError {
     pub fn refusal(self, function: &str, object: &str) -> Refusal {
         let CaptureError { reason, message, remedy } = self;
-        Refusal { function: function.to_owned(), object: object.to_owned(), reason, message, remedy }
+        Refusal {
+            function: function.to_owned(),
+            object: object.to_owned(),
+            reason,
+            message,
+            remedy,
+        }
     }
 
     pub(super) fn new(message: impl Into<String>, remedy: impl Into<String>) -> CaptureError {

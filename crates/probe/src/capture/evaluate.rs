@@ -51,7 +51,8 @@ impl<'a> Evaluator<'a> {
         for term in terms {
             let operand = self.evaluate(term)?;
             tests.push(self.integer(&operand)?.1.map_err(|why| {
-                let message = format!("the condition needs a value that cannot be read here: {why}");
+                let message =
+                    format!("the condition needs a value that cannot be read here: {why}");
                 CaptureError::new(message, "`callscope vars` shows what can be read at this place")
             })?);
         }
@@ -61,7 +62,8 @@ impl<'a> Evaluator<'a> {
     pub fn evaluate(&mut self, term: &Term) -> Evaluated {
         let operand = self.evaluate_unchecked(term)?;
         let operand = self.referent(operand);
-        if let Some(Shape::Enum { names, .. } | Shape::Flags { names, .. }) = self.scalar(&operand.ty)
+        if let Some(Shape::Enum { names, .. } | Shape::Flags { names, .. }) =
+            self.scalar(&operand.ty)
         {
             self.enumerators.push(names);
         }
@@ -125,12 +127,17 @@ impl<'a> Evaluator<'a> {
     }
 
     pub fn variable(&self, variable: &Variable) -> Operand {
-        self.as_passed(Operand { ty: Ty::Declared(variable.ty), location: variable.location.clone() })
+        self.as_passed(Operand {
+            ty: Ty::Declared(variable.ty),
+            location: variable.location.clone(),
+        })
     }
 
     fn as_passed(&self, operand: Operand) -> Operand {
         match self.exit {
-            Some(_) => Operand { location: seen_from_return(&operand.location, self.scope), ..operand },
+            Some(_) => {
+                Operand { location: seen_from_return(&operand.location, self.scope), ..operand }
+            }
             None => operand,
         }
     }
@@ -145,7 +152,8 @@ impl<'a> Evaluator<'a> {
             Operand::of_field(field, self.known).map(|operand| self.as_passed(operand))
         };
         let own_member = || self.member(local("this")?, name).ok();
-        let nearby = || local(name).or_else(field).or_else(own_member).or_else(|| self.enumerator(name));
+        let nearby =
+            || local(name).or_else(field).or_else(own_member).or_else(|| self.enumerator(name));
         let global = || self.scope.global(name, source).map(|variable| self.variable(&variable));
         source.is_none().then(nearby).flatten().or_else(global).ok_or_else(|| self.unknown(name))
     }
@@ -219,7 +227,10 @@ impl<'a> Evaluator<'a> {
         };
         let integer = integer.ok_or_else(|| {
             CaptureError::new(
-                format!("{} is not an integer of up to 64 bits or a pointer", self.describe(&operand.ty)),
+                format!(
+                    "{} is not an integer of up to 64 bits or a pointer",
+                    self.describe(&operand.ty)
+                ),
                 "capture it whole, or use a member that is one",
             )
         })?;
@@ -279,7 +290,9 @@ impl<'a> Evaluator<'a> {
     pub fn array(&self, ty: &Ty) -> Option<(Ty, Option<u64>)> {
         match ty {
             Ty::Array(element, count) => Some((*element.clone(), *count)),
-            Ty::Declared(id) if let Type::Array { element, counts, .. } = &*strip(self.types, *id) => {
+            Ty::Declared(id)
+                if let Type::Array { element, counts, .. } = &*strip(self.types, *id) =>
+            {
                 let (count, inner) = counts.split_first()?;
                 let row = |ty, count: &Option<u64>| Ty::Array(Box::new(ty), *count);
                 Some((inner.iter().take(32).rfold(Ty::Declared(*element), row), *count))
@@ -300,7 +313,10 @@ impl<'a> Evaluator<'a> {
 
 fn number(value: u64) -> Operand {
     let size = if i32::try_from(value).is_ok() { 4 } else { 8 };
-    Operand::value(Integer { size, signed: i64::try_from(value).is_ok() }.ty(), Ok(Expr::Const(value)))
+    Operand::value(
+        Integer { size, signed: i64::try_from(value).is_ok() }.ty(),
+        Ok(Expr::Const(value)),
+    )
 }
 
 fn register_word(register: Reg) -> Operand {
@@ -318,7 +334,9 @@ fn weight(location: &Location) -> usize {
     };
     match location {
         Location::Whole(storage) => of_storage(storage),
-        Location::Pieces(pieces) => pieces.iter().map(|(storage, _)| of_storage(storage)).max().unwrap_or(0),
+        Location::Pieces(pieces) => {
+            pieces.iter().map(|(storage, _)| of_storage(storage)).max().unwrap_or(0)
+        }
         Location::Unavailable(_) => 0,
     }
 }

@@ -51,7 +51,8 @@ impl Evaluator<'_> {
         match ty {
             Ty::Declared(id) => return field(plan, self.types, name, *id, location, &options),
             Ty::Shown(Shape::Str { .. }) => {
-                options = Options { string_limit: options.string_limit.max(BUFFER_LIMIT), ..options };
+                options =
+                    Options { string_limit: options.string_limit.max(BUFFER_LIMIT), ..options };
             }
             _ => {}
         }
@@ -70,20 +71,29 @@ impl Evaluator<'_> {
             Format::Symbol => self.resized(operand, Shape::FunctionPointer),
             Format::Bits { width, offset, size } => {
                 let container = self.resized(operand, Shape::Hex { size })?.bytes(0, size);
-                let bits = container.map(|word| bit_field(word, offset.into(), width.into(), false));
+                let bits =
+                    container.map(|word| bit_field(word, offset.into(), width.into(), false));
                 Ok(Operand::value(Integer { size, signed: false }.ty(), bits))
             }
             Format::Integer { style, size, count } => self.integers(operand, style, size, count),
         }
     }
 
-    fn integers(&self, operand: Operand, style: Style, size: Option<u8>, count: Option<u32>) -> Evaluated {
+    fn integers(
+        &self,
+        operand: Operand,
+        style: Style,
+        size: Option<u8>,
+        count: Option<u32>,
+    ) -> Evaluated {
         let shape = |size| match style {
             Style::Hex => Shape::Hex { size },
             _ => Shape::Int { size, signed: style == Style::Signed },
         };
         // Without a size the value keeps its own, if that is an integer's.
-        let own = |bytes: Option<u64>| size.unwrap_or(bytes.filter(|b| matches!(b, 1 | 2 | 4)).map_or(8, |b| b as u8));
+        let own = |bytes: Option<u64>| {
+            size.unwrap_or(bytes.filter(|b| matches!(b, 1 | 2 | 4)).map_or(8, |b| b as u8))
+        };
         let stride = match operand.ty {
             Ty::Shown(Shape::Str { .. }) => Some(1),
             Ty::Shown(Shape::Slice { stride, .. }) => Some(stride),
@@ -95,9 +105,12 @@ impl Evaluator<'_> {
         }
         let size = own(self.size(&operand.ty));
         let Some(count) = count else { return self.resized(operand, shape(size)) };
-        let array = Shape::Array { count: Some(count), stride: size.into(), element: shape(size).into() };
+        let array =
+            Shape::Array { count: Some(count), stride: size.into(), element: shape(size).into() };
         Ok(match self.pointee(&operand) {
-            Some((_, address)) if !is_raw_memory(&operand) => Operand::in_memory(Ty::Shown(array), address),
+            Some((_, address)) if !is_raw_memory(&operand) => {
+                Operand::in_memory(Ty::Shown(array), address)
+            }
             _ => shown(array, operand),
         })
     }

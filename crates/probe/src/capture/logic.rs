@@ -1,6 +1,6 @@
 //! Conditions built from conditions. Any word but zero is true.
 
-use callscope_model::{BinaryOp, Expr};
+use callscope_model::{BinaryOp, Expr, Plan};
 
 use super::operand::fold;
 
@@ -28,6 +28,11 @@ pub(super) fn or(left: Expr, right: Expr) -> Expr {
 
 pub(super) fn not(test: Expr) -> Expr {
     fold(BinaryOp::Eq, test, FALSE)
+}
+
+/// Makes a plan's condition demand `test` too.
+pub(super) fn narrow(plan: &mut Plan, test: Option<Expr>) {
+    plan.condition = plan.condition.take().into_iter().chain(test).reduce(and);
 }
 
 /// Whether any of the tests of several probes holds. `None` is a test that always does.

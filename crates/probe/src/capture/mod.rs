@@ -29,7 +29,7 @@ use crate::{Spec, VarKind};
 pub fn compile(spec: &Spec, scope: &dyn Scope, capture: &mut Capture) -> Result<(), CaptureError> {
     let known = capture.clone();
     let mut evaluator = Evaluator::new(scope, &known, None);
-    capture.plan.condition = evaluator.test(spec.condition.iter())?;
+    logic::narrow(&mut capture.plan, evaluator.test(spec.condition.iter())?);
     for item in &spec.items {
         evaluator.add(item, capture);
     }
@@ -42,7 +42,9 @@ pub fn check<'a>(
     spec: &Spec,
     scopes: impl IntoIterator<Item = (&'a dyn Scope, &'a Capture)>,
 ) -> Result<(), CaptureError> {
-    check_items(spec, scopes, |item, (scope, known)| Evaluator::new(*scope, known, None).check(item))
+    check_items(spec, scopes, |item, (scope, known)| {
+        Evaluator::new(*scope, known, None).check(item)
+    })
 }
 
 /// Gives the first place's error for a capture that fails at every place.
@@ -78,10 +80,11 @@ impl Evaluator<'_> {
 
     fn add(&mut self, item: &Item, capture: &mut Capture) {
         if let Item::Value { name, term, format } = item {
-            let field = self.field(&mut capture.plan, name, term, *format).unwrap_or_else(|error| {
-                let source = Source::Unavailable(error.message.into());
-                Field { name: name.as_str().into(), shape: Shape::Pointer, source }
-            });
+            let field =
+                self.field(&mut capture.plan, name, term, *format).unwrap_or_else(|error| {
+                    let source = Source::Unavailable(error.message.into());
+                    Field { name: name.as_str().into(), shape: Shape::Pointer, source }
+                });
             // Names are the keys of a JSON object, so `n:x32` takes the place of the parameter `n`.
             match capture.args.iter_mut().find(|other| other.name == field.name) {
                 Some(other) => *other = field,

@@ -113,19 +113,34 @@ impl Operand {
     pub fn run(shape: Shape, address: Word, count: Word) -> Operand {
         let pieces = [address, count].into_iter().map(|word| Ok((Storage::Value(word?), 8)));
         let pieces = pieces.collect::<Result<_, _>>();
-        Operand { ty: Ty::Shown(shape), location: pieces.map_or_else(Location::Unavailable, Location::Pieces) }
+        Operand {
+            ty: Ty::Shown(shape),
+            location: pieces.map_or_else(Location::Unavailable, Location::Pieces),
+        }
     }
 
     fn new(ty: Ty, storage: Result<Storage, Box<str>>) -> Operand {
         Operand { ty, location: storage.map_or_else(Location::Unavailable, Location::Whole) }
     }
 
-    /// The value of a field that is one word of its capture.
+    /// The value of a field that is one word of its capture, or the address of one that is a buffer.
     pub fn of_field(field: &Field, capture: &Capture) -> Option<Operand> {
-        let Source::Pieces(pieces) = &field.source else { return None };
-        let [Piece::Read { read, offset: 0, .. }] = pieces[..] else { return None };
-        let Read::Word(word) = capture.plan.reads.get(read)? else { return None };
-        Some(Operand::value(Ty::Shown(field.shape.clone()), Ok(word.clone())))
+        let read = match &field.source {
+            Source::Pieces(pieces) if let [Piece::Read { read, offset: 0, .. }] = pieces[..] => {
+                read
+            }
+            Source::Whole(read) => *read,
+            _ => return None,
+        };
+        let (shape, word) = match (capture.plan.reads.get(read)?, &field.shape) {
+            (Read::Word(word), shape) => (shape.clone(), word),
+            (
+                Read::Text { address, .. } | Read::Bytes { address, .. },
+                Shape::Buffer | Shape::CharArray { .. },
+            ) => (Shape::CString, address),
+            _ => return None,
+        };
+        Some(Operand::value(Ty::Shown(shape), Ok(word.clone())))
     }
 
     /// `size` bytes from `offset` on. The bytes above them are not cleared.

@@ -60,7 +60,11 @@ pub fn var_rows(scope: &dyn Scope, at_return: bool) -> Vec<VarRow> {
         }
     };
     if !at_return {
-        return scope.variables().iter().map(|variable| row(variable, &variable.location)).collect();
+        return scope
+            .variables()
+            .iter()
+            .map(|variable| row(variable, &variable.location))
+            .collect();
     }
     let parameters = scope.variables().iter().filter(|v| v.kind == VarKind::Parameter);
     let result = scope.result().map(|result| Variable { name: "$retval".into(), ..result });

@@ -29,7 +29,12 @@ impl Wanted<'_> {
 
 impl Evaluator<'_> {
     /// `None` if neither side is constant text.
-    pub fn text_comparison(&mut self, infix: Infix, left: &Term, right: &Term) -> Evaluated<Option<Word>> {
+    pub fn text_comparison(
+        &mut self,
+        infix: Infix,
+        left: &Term,
+        right: &Term,
+    ) -> Evaluated<Option<Word>> {
         let letter;
         let (subject, text) = match (left, right) {
             (subject, Term::Text(text)) | (Term::Text(text), subject) => (subject, &text[..]),
@@ -69,18 +74,25 @@ impl Evaluator<'_> {
                 let test = Wanted { whole: wanted.whole && !is_full, ..wanted }.terminated();
                 operand.address().map(|address| text_at(address, test))
             }
-            Shape::Str { pointer, length: at } => operand.bytes(pointer.into(), 8).and_then(|pointer| {
-                let op = if wanted.whole { BinaryOp::Eq } else { BinaryOp::LeUnsigned };
-                let fits = fold(op, Expr::Const(length), operand.bytes(at.into(), 8)?);
-                Ok(logic::and(fits, text_at(pointer, Wanted { whole: false, ..wanted }.terminated())))
-            }),
+            Shape::Str { pointer, length: at } => {
+                operand.bytes(pointer.into(), 8).and_then(|pointer| {
+                    let op = if wanted.whole { BinaryOp::Eq } else { BinaryOp::LeUnsigned };
+                    let fits = fold(op, Expr::Const(length), operand.bytes(at.into(), 8)?);
+                    Ok(logic::and(
+                        fits,
+                        text_at(pointer, Wanted { whole: false, ..wanted }.terminated()),
+                    ))
+                })
+            }
             Shape::Deref { ref target, .. } => {
                 let referent = Operand::in_memory(Ty::Untyped, operand.bytes(0, 8));
                 self.holds_text(&referent, target, wanted)?
             }
-            Shape::At { offset, ref shape } => {
-                self.holds_text(&operand.part(Integer::LONG.ty(), offset.into(), u64::MAX), shape, wanted)?
-            }
+            Shape::At { offset, ref shape } => self.holds_text(
+                &operand.part(Integer::LONG.ty(), offset.into(), u64::MAX),
+                shape,
+                wanted,
+            )?,
             Shape::OrErrno { ref otherwise, .. } => self.holds_text(operand, otherwise, wanted)?,
             _ => return None,
         })
@@ -91,7 +103,12 @@ fn wanted(infix: Infix, text: &[u8]) -> Evaluated<Wanted<'_>> {
     let wanted = match (infix, text.strip_suffix(b"*")) {
         (Infix::Like, Some(bytes)) => Wanted { bytes, whole: false },
         (Infix::Like | Infix::Eq | Infix::Ne, _) => Wanted { bytes: text, whole: true },
-        _ => return Err(CaptureError::new("text has no order or sum", "compare it with ==, != or ~")),
+        _ => {
+            return Err(CaptureError::new(
+                "text has no order or sum",
+                "compare it with ==, != or ~",
+            ));
+        }
     };
     if infix == Infix::Like && wanted.bytes.contains(&b'*') {
         let message = "`~` takes one `*`, at the end of the text";

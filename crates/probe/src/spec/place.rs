@@ -202,9 +202,7 @@ fn name<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a str> {
             '\\' => cursor.at += 1,
             '<' | '(' | '[' | '{' => open.push((cursor.at, c)),
             '>' | ')' | ']' | '}' => {
-                if open.pop().is_none() {
-                    return Err(cursor.error(format!("this `{c}` closes nothing")));
-                }
+                open.pop().ok_or_else(|| cursor.error(format!("this `{c}` closes nothing")))?;
             }
             _ if !open.is_empty() => {}
             // A library's own name stands in for the names that were stripped from it.
