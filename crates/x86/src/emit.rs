@@ -1,8 +1,97 @@
 //! Turns a plan into thunks and the patches that lead to them.
+//!
+//! A thunk holds, for each instruction of its window, that instruction's probes and then its copy.
+//! At the start of each of those, registers and stack are as they would be at the original.
+
+use std::ops::Range;
+
+use crate::plan::{JUMP, SHORT_JUMP};
+use crate::relocate::Copy;
+
+pub(crate) const JMP: u8 = 0xe9;
+pub(crate) const JMP_SHORT: u8 = 0xeb;
+const CALL: u8 = 0xe8;
+/// `cs`, which lengthens a call without changing it.
+const IDLE_PREFIX: u8 = 0x2e;
+/// `lea rsp, [rsp + 8]`
+const DROP_RETURN_ADDRESS: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x08];
+/// `push qword [rip + ...]`
+const PUSH_CONSTANT: [u8; 2] = [0xff, 0x35];
+/// `pop qword [rsp - 16]`, which is just below where the return address goes.
+const STASH_CALLEE: [u8; 4] = [0x8f, 0x44, 0x24, 0xf0];
+/// `jmp qword [rsp - 8]`
+const JUMP_TO_STASHED: [u8; 4] = [0xff, 0x64, 0x24, 0xf8];
+/// The most that a thunk adds to the length of its instructions' copies.
+const THUNK_OVERHEAD: usize = 32;
+/// The longest copy of an instruction.
+const COPY_BOUND: usize = 15;
 
 /// Where jumps go in one module, and what they displace. Addresses are file addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PatchPlan {}
+pub struct PatchPlan {
+    /// Sorted by the address of their windows.
+    pub(crate) thunks: Vec<Thunk>,
+    pub(crate) edits: Vec<Edit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Thunk {
+    /// Its door is a call.
+    pub by_call: bool,
+    pub moved: Vec<Moved>,
+    /// Where control goes if it runs off the end.
+    pub then: Option<Goto>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Moved {
+    pub address: u64,
+    pub next: u64,
+    pub probes: Range<usize>,
+    /// How many of the probes [`Goto::PastEntry`] skips.
+    pub entry_probes: usize,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Copy(Copy),
+    Jump(Goto),
+    Branch(u8, Goto),
+    /// Calls push the original return address, and jump.
+    Call(Goto),
+    CallByJump(Copy),
+    /// The operand may fault, or depend on `rsp`, so it is read before anything else changes.
+    CallByPush(Copy),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goto {
+    Module(u64),
+    /// The probes of the instruction that was at this address.
+    Thunk(u64),
+    PastEntry(u64),
+}
+
+/// Bytes of the module that change together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Edit {
+    pub bytes: Range<u64>,
+    pub original: Vec<u8>,
+    pub links: Vec<(u64, Link)>,
+    pub group: usize,
+}
+
+/// An instruction that is written into the module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    Jump { prefix: Option<u8>, thunk: usize },
+    /// It fills its edit.
+    Call { thunk: usize },
+    Slot { thunk: usize },
+    Short { prefix: Option<u8>, slot: u64 },
+    Pun { slot: u64 },
+}
 
 /// A place in a thunk for one point's probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,11 +100,9 @@ pub struct ProbeSlot {
     pub point: usize,
     /// Where the probe's code goes.
     pub address: u64,
-    /// A retargeted call has already pushed its return address.
-    pub pushed: bool,
 }
 
-/// Bytes to replace in the module, at a run-time address.
+/// Bytes to replace in the module, at a run-time address. No thread may be stopped within them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Patch {
     pub address: u64,
@@ -37,30 +124,192 @@ pub struct Displaced {
     pub first: bool,
 }
 
+/// A jump in the module that a short jump leads to. A thread at `address` is as at `original`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub address: u64,
+    pub original: u64,
+}
+
 /// A plan, laid out for one process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Emitted {
     /// The thunks.
     pub code: Vec<u8>,
-    /// In an order that is safe to apply: hops come before the sites that use them.
+    /// They do not overlap. The program is sound after each, if they are applied in this order
+    /// and undone in reverse.
     pub patches: Vec<Patch>,
-    /// In the order of their copies.
+    /// In the order of their copies, which is also that of their originals.
     pub displaced: Vec<Displaced>,
+    pub hops: Vec<Hop>,
 }
 
 impl PatchPlan {
     /// The most bytes that the thunks take, without their probes.
     pub fn code_size_bound(&self) -> usize {
-        0
+        self.thunks.iter().map(|thunk| THUNK_OVERHEAD + thunk.moved.len() * COPY_BOUND).sum()
     }
 
-    /// Lays the thunks out at `base`, for the module loaded with `bias`.
+    /// Lays the thunks out at `base`, for the module loaded with `bias`. `probe` appends code that
+    /// changes nothing that the program can see, and falls through.
+    ///
+    /// # Panics
+    /// If the thunks are not all within 2 GiB of the whole module.
     pub fn emit(
         &self,
-        _bias: u64,
-        _base: u64,
-        _probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>),
+        bias: u64,
+        base: u64,
+        probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>),
     ) -> Emitted {
-        Emitted::default()
+        let mut writer = Writer { bias, base, ..Writer::default() };
+        let starts: Vec<u64> = self.thunks.iter().map(|thunk| writer.thunk(thunk, probe)).collect();
+        writer.resolve_gotos();
+        let Writer { code, displaced, .. } = writer;
+        let patches = self.edits.iter().map(|edit| edit.patch(bias, &starts)).collect();
+        let links = self.edits.iter().flat_map(|edit| &edit.links);
+        let hops = links.filter_map(|(address, link)| {
+            let Link::Slot { thunk } = link else { return None };
+            let original = self.thunks[*thunk].moved[0].address;
+            Some(Hop { address: address.wrapping_add(bias), original: original.wrapping_add(bias) })
+        });
+        Emitted { code, patches, displaced, hops: hops.collect() }
     }
+}
+
+impl Edit {
+    fn patch(&self, bias: u64, thunks: &[u64]) -> Patch {
+        let mut replacement = self.original.clone();
+        for &(address, link) in &self.links {
+            let far = |mut bytes: Vec<u8>, opcode: u8, thunk: usize| {
+                let end = address.wrapping_add(bias) + bytes.len() as u64 + JUMP;
+                bytes.push(opcode);
+                bytes.extend(distance(end, thunks[thunk]));
+                bytes
+            };
+            let bytes = match link {
+                Link::Jump { prefix, thunk } => far(Vec::from_iter(prefix), JMP, thunk),
+                Link::Slot { thunk } => far(Vec::new(), JMP, thunk),
+                Link::Call { thunk } => {
+                    far(vec![IDLE_PREFIX; self.original.len() - JUMP as usize], CALL, thunk)
+                }
+                Link::Short { prefix, slot } => {
+                    let end = address + u64::from(prefix.is_some()) + SHORT_JUMP;
+                    prefix.into_iter().chain([JMP_SHORT, slot.wrapping_sub(end) as u8]).collect()
+                }
+                Link::Pun { .. } => vec![JMP_SHORT],
+            };
+            let offset = (address - self.bytes.start) as usize;
+            replacement[offset..offset + bytes.len()].copy_from_slice(&bytes);
+        }
+        let (address, original) = (self.bytes.start.wrapping_add(bias), self.original.clone());
+        Patch { address, original, replacement, window: self.group }
+    }
+}
+
+#[derive(Default)]
+struct Writer {
+    bias: u64,
+    base: u64,
+    code: Vec<u8>,
+    displaced: Vec<Displaced>,
+    /// For each of `displaced`, where the probes after its entry probes start.
+    past_entry: Vec<u64>,
+    /// Jump offsets that are still to be filled in, by where they end in the code.
+    gotos: Vec<(usize, Goto)>,
+}
+
+impl Writer {
+    fn here(&self) -> u64 {
+        self.base + self.code.len() as u64
+    }
+
+    /// Returns where the thunk starts.
+    fn thunk(&mut self, thunk: &Thunk, probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>)) -> u64 {
+        let start = self.here();
+        if thunk.by_call {
+            self.code.extend(DROP_RETURN_ADDRESS);
+        }
+        for (index, moved) in thunk.moved.iter().enumerate() {
+            let probes = self.here();
+            let mut past_entry = probes;
+            for (done, point) in moved.probes.clone().enumerate() {
+                probe(ProbeSlot { point, address: self.here() }, &mut self.code);
+                if done < moved.entry_probes {
+                    past_entry = self.here();
+                }
+            }
+            let original = moved.address.wrapping_add(self.bias);
+            let (instruction, first) = (self.here(), index == 0);
+            self.displaced.push(Displaced { original, probes, instruction, first });
+            self.past_entry.push(past_entry);
+            self.action(moved);
+        }
+        if let Some(then) = thunk.then {
+            self.jump(&[JMP], then);
+        }
+        start
+    }
+
+    fn action(&mut self, moved: &Moved) {
+        match moved.action {
+            Action::Copy(copy) => self.copy(&copy),
+            Action::Jump(to) => self.jump(&[JMP], to),
+            Action::Branch(condition, to) => self.jump(&[0x0f, 0x80 | condition], to),
+            Action::Call(to) => self.call(moved.next, |writer| writer.jump(&[JMP], to)),
+            Action::CallByJump(jump) => self.call(moved.next, |writer| writer.copy(&jump)),
+            Action::CallByPush(push) => {
+                self.copy(&push);
+                self.code.extend(STASH_CALLEE);
+                self.call(moved.next, |writer| writer.code.extend(JUMP_TO_STASHED));
+            }
+        }
+    }
+
+    fn copy(&mut self, copy: &Copy) {
+        let start = self.code.len();
+        self.code.extend(copy.bytes());
+        if let Some((offset, target)) = copy.relative {
+            self.fill(start + usize::from(offset), self.here(), target.wrapping_add(self.bias));
+        }
+    }
+
+    fn jump(&mut self, opcode: &[u8], to: Goto) {
+        self.code.extend(opcode);
+        self.code.extend([0; 4]);
+        self.gotos.push((self.code.len(), to));
+    }
+
+    /// Pushes `return_address`, which is stored after the jump that `jump` writes.
+    fn call(&mut self, return_address: u64, jump: impl FnOnce(&mut Writer)) {
+        self.code.extend(PUSH_CONSTANT);
+        let offset = self.code.len();
+        self.code.extend([0; 4]);
+        let end_of_push = self.here();
+        jump(self);
+        self.fill(offset, end_of_push, self.here());
+        self.code.extend(return_address.wrapping_add(self.bias).to_le_bytes());
+    }
+
+    fn fill(&mut self, offset: usize, from: u64, to: u64) {
+        self.code[offset..offset + 4].copy_from_slice(&distance(from, to));
+    }
+
+    fn resolve_gotos(&mut self) {
+        for (end, goto) in std::mem::take(&mut self.gotos) {
+            let index = |address: u64| {
+                self.displaced.partition_point(|it| it.original.wrapping_sub(self.bias) < address)
+            };
+            let to = match goto {
+                Goto::Module(address) => address.wrapping_add(self.bias),
+                Goto::Thunk(address) => self.displaced[index(address)].probes,
+                Goto::PastEntry(address) => self.past_entry[index(address)],
+            };
+            self.fill(end - 4, self.base + end as u64, to);
+        }
+    }
+}
+
+fn distance(from: u64, to: u64) -> [u8; 4] {
+    let distance = i32::try_from(to.wrapping_sub(from) as i64);
+    distance.expect("thunks lie within 2 GiB of their module").to_le_bytes()
 }

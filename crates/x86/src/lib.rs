@@ -1,9 +1,43 @@
 //! Analyses x86-64 code and plans where jumps can be patched in.
 //!
+//! A [`Module`] answers questions about the code of one file, such as where a function's exits are.
+//! A [`Planner`] finds a way to reach each wanted instruction, and gives a [`PatchPlan`], which is
+//! laid out for each process that maps the file. Nothing here does I/O.
+//!
 //! Internal to callscope: no stable API.
 
+mod body;
+mod depth;
 mod emit;
+mod instruction;
+mod jump_table;
+mod listing;
+mod module;
+mod operand;
+mod outline;
+mod plan;
+mod references;
+mod relocate;
 mod scan;
+mod uprobe;
+mod uses;
 
-pub use emit::{Displaced, Emitted, Patch, PatchPlan, ProbeSlot};
+pub use emit::{Displaced, Emitted, Hop, Patch, PatchPlan, ProbeSlot};
+pub use module::{Bounds, Description, Memory, Module};
+pub use outline::{Destination, Exit, Loop, Outline};
+pub use plan::{Planner, Probe, Tactic, Want};
 pub use scan::{direct_callees, is_instruction_boundary};
+pub use uses::{Access, Use};
+
+/// Why an instruction cannot be probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Obstacle {
+    NotAnInstruction,
+    /// Its function holds unknown instructions, or data that cannot be told from code.
+    Undecodable,
+    /// It works only where it is: a system call, say, or one that the loader rewrites.
+    Immovable,
+    NoRoom,
+    /// The kernel refuses a uprobe there, or would run the instruction wrongly.
+    NoUprobe,
+}

@@ -1,0 +1,305 @@
+//! An executable or library, cut into parts that are analysed when first needed.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use iced_x86::{Decoder, DecoderOptions};
+
+use crate::body::{Arrivals, Body};
+use crate::instruction::{Instruction, Kind};
+use crate::listing::Listing;
+use crate::references::{self, Candidate, SHORT_REACH};
+
+/// The contents of a module, by file address.
+pub trait Memory: Send + Sync {
+    /// The bytes from `address` to the end of its segment. Empty if there are none.
+    fn bytes_from(&self, address: u64) -> &[u8];
+}
+
+/// The extent of a function, or of a cold part of one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub range: Range<u64>,
+    /// For a cold part, where its function starts.
+    pub parent: Option<u64>,
+}
+
+/// What a module's headers and tables say about its code. Nothing needs to be sorted.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    /// All that is loaded.
+    pub extent: Range<u64>,
+    /// Where instructions may be. Each range starts with one.
+    pub code: Vec<Range<u64>>,
+    pub functions: Vec<Bounds>,
+    /// Where control may arrive unseen: exported symbols, landing pads, the entry point.
+    pub entries: Vec<u64>,
+    /// The code addresses that data holds.
+    pub pointers: Vec<u64>,
+    /// The words among the code that the loader writes to.
+    pub text_relocations: Vec<u64>,
+    /// It is always loaded at its file addresses, so constants may be addresses.
+    pub position_dependent: bool,
+}
+
+/// A function, a cold part of one, or whatever lies between two of those.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub range: Range<u64>,
+    pub is_function: bool,
+    pub is_cold: bool,
+    /// The indexes of the other parts of its function.
+    relatives: Vec<usize>,
+    listing: OnceLock<Box<Listing>>,
+    arrivals: OnceLock<Box<Arrivals>>,
+}
+
+impl Part {
+    fn new(range: Range<u64>, is_function: bool) -> Part {
+        let (listing, arrivals) = (OnceLock::new(), OnceLock::new());
+        Part { range, is_function, is_cold: false, relatives: Vec::new(), listing, arrivals }
+    }
+}
+
+/// The code of one executable or library. Addresses are file addresses.
+pub struct Module {
+    memory: Box<dyn Memory>,
+    description: Description,
+    /// Sorted. Together they cover the code.
+    parts: Vec<Part>,
+    /// References from one part to another, sorted by target.
+    crossings: OnceLock<Vec<Candidate>>,
+}
+
+impl Module {
+    /// Decodes nothing yet.
+    pub fn new(memory: Box<dyn Memory>, mut description: Description) -> Module {
+        let Description { code, entries, pointers, text_relocations, .. } = &mut description;
+        for addresses in [entries, pointers, text_relocations] {
+            addresses.sort_unstable();
+            addresses.dedup();
+        }
+        code.sort_unstable_by_key(|range| range.start);
+        let mut floor = 1;
+        code.retain_mut(|range| {
+            range.start = range.start.max(floor);
+            let present = memory.bytes_from(range.start).len() as u64;
+            range.end = range.end.min(range.start.saturating_add(present)).min(i64::MAX as u64);
+            floor = floor.max(range.end);
+            !range.is_empty()
+        });
+        let mut functions = std::mem::take(&mut description.functions);
+        functions.sort_by_key(|function| function.range.start);
+        let parts = cut(&description.code, &functions);
+        let mut module = Module { memory, description, parts, crossings: OnceLock::new() };
+        module.link_cold_parts(&functions);
+        module
+    }
+
+    fn link_cold_parts(&mut self, functions: &[Bounds]) {
+        for Bounds { range, parent } in functions {
+            let parent = parent.and_then(|parent| self.index_of(parent));
+            if let Some((parent, cold)) = parent.zip(self.index_of(range.start))
+                && parent != cold
+            {
+                self.parts[parent].relatives.push(cold);
+                self.parts[cold].relatives.push(parent);
+                self.parts[cold].is_cold = true;
+            }
+        }
+    }
+
+    /// `address`, or the next instruction if an `endbr64`, which must stay in place, is there.
+    pub fn past_endbr(&self, address: u64) -> u64 {
+        const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+        address + if self.bytes_from(address).starts_with(&ENDBR64) { 4 } else { 0 }
+    }
+
+    /// The functions whose address the module's code or data holds.
+    pub fn address_taken_functions(&self) -> Vec<u64> {
+        let is_mention = |candidate: &Candidate| {
+            // Cheaper than decoding every caller, and a false candidate only adds a function.
+            let is_branch = matches!(self.bytes_from(candidate.from), [0x80..=0x8f | 0xe8 | 0xe9, ..]);
+            let constant = self.bytes_from(candidate.from).first_chunk().copied();
+            !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to)
+        };
+        let mentioned = self.crossings().iter().filter(|it| is_mention(it)).map(|it| it.to);
+        let mut taken: Vec<u64> = mentioned.chain(self.pointers().iter().copied()).collect();
+        taken.sort_unstable();
+        taken.dedup();
+        taken.retain(|address| self.is_function_start(*address));
+        taken
+    }
+
+    pub fn is_function_start(&self, address: u64) -> bool {
+        let part = self.part_at(address);
+        part.is_some_and(|part| part.is_function && !part.is_cold && part.range.start == address)
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.description.code.iter().any(|range| range.contains(&address))
+    }
+
+    pub(crate) fn is_position_dependent(&self) -> bool {
+        self.description.position_dependent
+    }
+
+    pub(crate) fn entries(&self) -> &[u64] {
+        &self.description.entries
+    }
+
+    pub(crate) fn pointers(&self) -> &[u64] {
+        &self.description.pointers
+    }
+
+    /// Whether the loader leaves these bytes as the file has them.
+    pub(crate) fn is_as_in_file(&self, bytes: &Range<u64>) -> bool {
+        let relocations = &self.description.text_relocations;
+        relocations.is_empty()
+            || within(relocations, &(bytes.start.saturating_sub(7)..bytes.end)).is_empty()
+    }
+
+    /// Whether a copy of the instruction anywhere near the module can do the same.
+    pub(crate) fn can_move(&self, instruction: &Instruction) -> bool {
+        let extent = &self.description.extent;
+        (instruction.target == 0 || (extent.start..=extent.end).contains(&instruction.target))
+            && self.is_as_in_file(&(instruction.address..instruction.end()))
+    }
+
+    pub(crate) fn bytes_from(&self, address: u64) -> &[u8] {
+        self.memory.bytes_from(address)
+    }
+
+    /// As much of `range` as there is.
+    pub(crate) fn bytes(&self, range: &Range<u64>) -> &[u8] {
+        let bytes = self.bytes_from(range.start);
+        &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)]
+    }
+
+    pub(crate) fn decoder(&self, address: u64) -> Decoder<'_> {
+        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE)
+    }
+
+    pub(crate) fn decode(&self, address: u64) -> iced_x86::Instruction {
+        self.decoder(address).decode()
+    }
+
+    fn index_of(&self, address: u64) -> Option<usize> {
+        let index = self.parts.partition_point(|part| part.range.end <= address);
+        self.parts.get(index)?.range.contains(&address).then_some(index)
+    }
+
+    pub(crate) fn part_at(&self, address: u64) -> Option<&Part> {
+        self.index_of(address).map(|index| &self.parts[index])
+    }
+
+    pub(crate) fn parts_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Part> {
+        let first = self.parts.partition_point(|part| part.range.end <= range.start);
+        self.parts[first..].iter().take_while(|part| part.range.start < range.end)
+    }
+
+    pub(crate) fn relatives<'a>(&'a self, part: &'a Part) -> impl Iterator<Item = &'a Part> {
+        part.relatives.iter().map(|index| &self.parts[*index])
+    }
+
+    pub(crate) fn listing<'a>(&self, part: &'a Part) -> &'a Listing {
+        part.listing.get_or_init(|| Box::new(Listing::new(self, part)))
+    }
+
+    pub(crate) fn body<'a>(&'a self, part: &'a Part) -> Body<'a> {
+        let arrivals = part.arrivals.get_or_init(|| Box::new(Arrivals::new(self, part)));
+        Body { module: self, part, listing: self.listing(part), arrivals }
+    }
+
+    pub(crate) fn instruction_holding(&self, address: u64) -> Option<&Instruction> {
+        let listing = self.listing(self.part_at(address)?);
+        Some(&listing.instructions[listing.index_holding(address)?])
+    }
+
+    /// The instructions of other parts that refer to `targets`, which lie in `part`. Where bytes
+    /// could not be decoded but look like a reference, a data byte with that target stands in.
+    pub(crate) fn references_into(&self, part: &Part, targets: &Range<u64>) -> Vec<Instruction> {
+        let crossings = self.crossings();
+        let first = crossings.partition_point(|candidate| candidate.to < targets.start);
+        let far = crossings[first..].iter().copied().take_while(|it| it.to < targets.end);
+        let before = targets.start.saturating_sub(SHORT_REACH)..part.range.start;
+        let after = part.range.end..targets.end + SHORT_REACH;
+        let near = self.description.code.iter().flat_map(|code| {
+            [&before, &after].into_iter().flat_map(|side| {
+                let side = side.start.max(code.start)..side.end.min(code.end);
+                references::short(self.bytes(&side), side.start, targets)
+            })
+        });
+        let confirm = |candidate: Candidate| {
+            let source = self.instruction_holding(candidate.from)?;
+            let is_garbled = self.listing(self.part_at(candidate.from)?).undecodable;
+            if is_garbled || source.kind == Kind::Data {
+                return Some(Instruction { target: candidate.to, ..Instruction::data(source.address) });
+            }
+            targets.contains(&source.target).then_some(*source)
+        };
+        far.chain(near).filter_map(confirm).collect()
+    }
+
+    /// The instructions that name one of `slots`, which is sorted, relative to `rip`.
+    pub(crate) fn references_to_data(&self, slots: &[u64]) -> Vec<Instruction> {
+        let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
+        let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
+        let mut found = Vec::new();
+        for code in &self.description.code {
+            references::relative(self.bytes(code), code.start, is_slot, &mut found);
+        }
+        let confirm = |candidate: &Candidate| {
+            self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to)
+        };
+        found.iter().filter_map(confirm).copied().collect()
+    }
+
+    fn crossings(&self) -> &[Candidate] {
+        self.crossings.get_or_init(|| {
+            let mut found = Vec::new();
+            let start = self.parts.first().map_or(0, |part| part.range.start);
+            let span = start..self.parts.last().map_or(0, |part| part.range.end);
+            for Part { range, .. } in &self.parts {
+                let crosses = |to| span.contains(&to) && !range.contains(&to);
+                references::relative(self.bytes(range), range.start, crosses, &mut found);
+                if self.is_position_dependent() {
+                    references::absolute(self.bytes(range), range.start, crosses, &mut found);
+                }
+            }
+            found.sort_unstable_by_key(|candidate| candidate.to);
+            found
+        })
+    }
+}
+
+/// Covers `code` with parts. A function ends early if another starts inside it.
+fn cut(code: &[Range<u64>], functions: &[Bounds]) -> Vec<Part> {
+    let mut parts = Vec::with_capacity(functions.len() * 2);
+    for code in code {
+        let first = functions.partition_point(|function| function.range.start < code.start);
+        let ranges = functions[first..].iter().map(|function| &function.range);
+        let mut ranges = ranges.take_while(|range| range.start < code.end).peekable();
+        let mut done = code.start;
+        while let Some(range) = ranges.next() {
+            let end = range.end.min(ranges.peek().map_or(code.end, |next| next.start));
+            if done < range.start {
+                parts.push(Part::new(done..range.start, false));
+            }
+            if range.start < end {
+                parts.push(Part::new(range.start..end, true));
+            }
+            done = end.max(range.start);
+        }
+        if done < code.end {
+            parts.push(Part::new(done..code.end, false));
+        }
+    }
+    parts
+}
+
+/// Those of the sorted `addresses` that lie in `range`.
+pub(crate) fn within<'a>(addresses: &'a [u64], range: &Range<u64>) -> &'a [u64] {
+    let rest = &addresses[addresses.partition_point(|address| *address < range.start)..];
+    &rest[..rest.partition_point(|address| *address < range.end)]
+}

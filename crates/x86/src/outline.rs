@@ -1,0 +1,185 @@
+//! The ways in which control leaves a function.
+
+use std::ops::Range;
+
+use callscope_model::Expr;
+use iced_x86::{Mnemonic, Register};
+
+use crate::body::{Arrival, Body};
+use crate::depth::depths;
+use crate::instruction::{Instruction, Kind};
+use crate::module::{Module, Part};
+use crate::{Obstacle, operand};
+
+/// How many instructions may lie between the load of a new stack pointer and the jump that uses it.
+const RESUME_DISTANCE: usize = 6;
+
+/// Where an exit leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    /// Back to the caller.
+    Caller,
+    /// A tail call, or running off the end into the next function.
+    Code(u64),
+    /// A tail call through the word at this address.
+    Slot(u64),
+    /// A jump that is a tail call if this address lies outside the function.
+    Computed(Expr),
+}
+
+/// An instruction at which control may leave a function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub address: u64,
+    pub destination: Destination,
+    /// If set, control leaves this way only if it is not zero.
+    pub condition: Option<Expr>,
+    /// The instruction is a jump or a return that always leaves.
+    pub is_certain: bool,
+}
+
+/// A jump from within a function back to its entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loop {
+    pub address: u64,
+    /// If set, it is taken only if this is not zero.
+    pub condition: Option<Expr>,
+}
+
+/// What matters about a function when following its calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outline {
+    /// Its code. The first range holds the entry.
+    pub ranges: Vec<Range<u64>>,
+    pub exits: Vec<Exit>,
+    pub loops: Vec<Loop>,
+    /// Jumps that go on with another stack, as at the end of `longjmp`. They are not exits.
+    pub resumes: Vec<u64>,
+}
+
+impl Module {
+    /// Outlines the code that is entered at `entry`. `others` are addresses in further parts of it.
+    pub fn outline(&self, entry: u64, others: &[u64]) -> Result<Outline, Obstacle> {
+        let home = self.part_at(entry).ok_or(Obstacle::NotAnInstruction)?;
+        let mut tracer = Tracer { module: self, entry, parts: vec![home], outline: Outline::default() };
+        let others = others.iter().filter_map(|address| self.part_at(*address));
+        self.relatives(home).chain(others).for_each(|part| tracer.include(part));
+        while let Some(part) = tracer.parts.get(tracer.outline.ranges.len()).copied() {
+            tracer.outline.ranges.push(part.range.clone());
+            tracer.trace(self.body(part))?;
+        }
+        let Tracer { mut outline, .. } = tracer;
+        let ranges = &outline.ranges;
+        outline.exits.retain(|exit| match exit.destination {
+            Destination::Code(to) => !ranges.iter().any(|range| range.contains(&to)),
+            _ => true,
+        });
+        Ok(outline)
+    }
+}
+
+struct Tracer<'a> {
+    module: &'a Module,
+    entry: u64,
+    parts: Vec<&'a Part>,
+    outline: Outline,
+}
+
+impl<'a> Tracer<'a> {
+    fn include(&mut self, part: &'a Part) {
+        if part.is_function && !self.parts.iter().any(|known| std::ptr::eq(*known, part)) {
+            self.parts.push(part);
+        }
+    }
+
+    fn trace(&mut self, body: Body<'a>) -> Result<(), Obstacle> {
+        let (part, instructions) = (body.part, &body.listing.instructions);
+        if body.listing.undecodable {
+            return Err(Obstacle::Undecodable);
+        }
+        let start = if part.range.contains(&self.entry) { self.entry } else { part.range.start };
+        let root = body.listing.index_at(start).ok_or(Obstacle::NotAnInstruction)?;
+        let all_depths = std::cell::LazyCell::new(|| depths(&body, root));
+        let is_in_frame = |index: usize| all_depths[index].is_some_and(|depth| depth > 0);
+        // Outside known functions, only what flow reaches can be trusted to be code.
+        let is_live = |index: &usize| part.is_function || all_depths[*index].is_some();
+
+        for index in (0..instructions.len()).filter(is_live) {
+            let instruction = &instructions[index];
+            match instruction.kind {
+                Kind::Return => self.exit(instruction, Destination::Caller, true),
+                Kind::Jump | Kind::Branch if self.is_entry(instruction.target) => {
+                    let condition = operand::goes(&self.module.decode(instruction.address), true);
+                    self.outline.loops.push(Loop { address: instruction.address, condition });
+                }
+                Kind::Jump | Kind::Branch if part.range.contains(&instruction.target) => {}
+                // With a frame on the stack this is no call, but a cold part without a name.
+                Kind::Jump | Kind::Branch if is_in_frame(index) => {
+                    self.module.part_at(instruction.target).into_iter().for_each(|it| self.include(it));
+                }
+                Kind::Jump | Kind::Branch => {
+                    self.exit(instruction, Destination::Code(instruction.target), true);
+                }
+                Kind::SlotJump if !is_in_frame(index) => {
+                    self.exit(instruction, Destination::Slot(instruction.target), true);
+                }
+                Kind::IndirectJump if self.loads_stack_pointer(&instructions[..index]) => {
+                    self.outline.resumes.push(instruction.address);
+                }
+                Kind::IndirectJump if !is_in_frame(index) => {
+                    let jump = self.module.decode(instruction.address);
+                    if let Some(to) = operand::destination(&jump) {
+                        self.exit(instruction, Destination::Computed(to), true);
+                    }
+                }
+                _ => {}
+            }
+        }
+
+        let last = instructions.iter().rposition(|it| it.kind != Kind::Filler);
+        let runs_off = |index: &usize| {
+            let last = &instructions[*index];
+            matches!(last.kind, Kind::Plain | Kind::Branch | Kind::Endbr)
+                && last.growth == 0
+                && body.arrival(*index) != Arrival::Never
+                && self.module.decode(last.address).mnemonic() != Mnemonic::Syscall
+                && !is_in_frame(*index)
+        };
+        if let Some(last) = last.filter(is_live).filter(runs_off) {
+            let next = self.past_fillers(part.range.end);
+            self.exit(&instructions[last], Destination::Code(next), false);
+        }
+        Ok(())
+    }
+
+    /// Adds the exit that is `taken` by jumping, or else by going on to the next instruction.
+    fn exit(&mut self, at: &Instruction, destination: Destination, taken: bool) {
+        let branch = (at.kind == Kind::Branch).then(|| self.module.decode(at.address));
+        let condition = branch.and_then(|branch| operand::goes(&branch, taken));
+        let is_certain = matches!(at.kind, Kind::Return | Kind::Jump | Kind::SlotJump);
+        self.outline.exits.push(Exit { address: at.address, destination, condition, is_certain });
+    }
+
+    fn is_entry(&self, target: u64) -> bool {
+        target == self.entry
+            || target.wrapping_sub(self.entry) == 4 && target == self.module.past_endbr(self.entry)
+    }
+
+    fn loads_stack_pointer(&self, before: &[Instruction]) -> bool {
+        let block = before.iter().rev().take(RESUME_DISTANCE).take_while(|it| it.falls_through());
+        block.filter(|it| it.growth == i16::MIN).any(|it| {
+            let load = self.module.decode(it.address);
+            load.mnemonic() == Mnemonic::Mov && load.op1_register() != Register::RBP
+        })
+    }
+
+    fn past_fillers(&self, mut address: u64) -> u64 {
+        while !self.module.is_function_start(address)
+            && let Some(filler) = self.module.instruction_holding(address)
+            && filler.kind == Kind::Filler
+        {
+            address = filler.end();
+        }
+        address
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns the planner's windows into a plan that no longer needs the module.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::{Door, JUMP, Planner, Window};
+use crate::emit::{Action, Edit, Goto, Link, Moved, PatchPlan, Thunk};
+use crate::instruction::{Instruction, Kind};
+use crate::relocate;
+
+/// The longest instruction that a processor accepts.
+const LONGEST_INSTRUCTION: u64 = 15;
+
+/// Code that is to run just before an instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Probe {
+    pub address: u64,
+    /// Jumps back to the entry skip it. Such probes come first at their address.
+    pub is_entry: bool,
+}
+
+impl Planner<'_> {
+    /// `probes` are sorted by address, and each is at a want that was met.
+    pub fn finish(&self, probes: &[Probe]) -> PatchPlan {
+        let mut thunks = Vec::with_capacity(self.windows.len());
+        let mut links = Vec::with_capacity(self.windows.len());
+        for (thunk, (&start, window)) in self.windows.iter().enumerate() {
+            let instructions = self.instructions_of(start..window.end);
+            let by_call = self.is_entered_by_call(start, window, instructions);
+            let moved = instructions.iter().map(|it| self.moved(it, probes)).collect();
+            let falls_out = instructions.last().is_some_and(|last| !last.is_terminator() && !last.is_call());
+            thunks.push(Thunk { by_call, moved, then: falls_out.then(|| self.goto(window.end)) });
+
+            let (prefix, bytes) = (window.prefix, start..window.end.max(start + window.door_length()));
+            match window.door {
+                Door::Jump if by_call => links.push((bytes, Link::Call { thunk })),
+                Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
+                Door::Hop { slot } => links.push((bytes, Link::Short { prefix, slot })),
+                Door::Pun { slot } => links.push((bytes, Link::Pun { slot })),
+                Door::Redirect { .. } => {}
+            }
+            if let Door::Hop { slot } | Door::Pun { slot } = window.door {
+                links.push((slot..slot + JUMP, Link::Slot { thunk }));
+            }
+        }
+        PatchPlan { thunks, edits: self.edits(links) }
+    }
+
+    fn instructions_of(&self, window: Range<u64>) -> &[Instruction] {
+        let listing = self.module.part_at(window.start).map(|part| self.module.listing(part));
+        let all = listing.map_or(&[][..], |listing| &listing.instructions);
+        let rest = &all[all.partition_point(|it| it.address < window.start)..];
+        &rest[..rest.iter().take_while(|it| it.address < window.end).count()]
+    }
+
+    /// A window that ends in a call is best replaced by one long call. That pushes the same return
+    /// address, and keeps the processor's return predictor and shadow stack in step. It also
+    /// overwrites the top of the red zone, which must therefore be dead.
+    fn is_entered_by_call(&self, start: u64, window: &Window, all: &[Instruction]) -> bool {
+        let Some((last, before)) = all.split_last() else { return false };
+        last.is_call()
+            && window.door == Door::Jump
+            && window.end - start <= LONGEST_INSTRUCTION
+            && !self.frozen.contains(&start)
+            && self.slots.range(start..window.end).next().is_none()
+            && (self.starts_function(start)
+                || before.iter().all(|it| it.kind == Kind::Plain && it.growth == 0))
+    }
+
+    fn moved(&self, instruction: &Instruction, probes: &[Probe]) -> Moved {
+        let address = instruction.address;
+        let first = probes.partition_point(|probe| probe.address < address);
+        let here = || probes[first..].iter().take_while(|probe| probe.address == address);
+        let entry_probes = here().take_while(|probe| probe.is_entry).count();
+        let goto = || {
+            let entry = self.module.past_endbr(instruction.target);
+            if self.loops.contains(&address) && self.window_holding(entry).is_some() {
+                Goto::PastEntry(entry)
+            } else {
+                self.goto(instruction.target)
+            }
+        };
+        let action = match instruction.kind {
+            Kind::Jump => Action::Jump(goto()),
+            Kind::Call => Action::Call(goto()),
+            Kind::Branch => Action::Branch(relocate::condition(self.module, address), goto()),
+            Kind::IndirectCall => relocate::indirect_call(self.module, address),
+            _ => Action::Copy(relocate::Copy::of(self.module, instruction)),
+        };
+        let probes = first..first + here().count();
+        Moved { address, next: instruction.end(), probes, entry_probes, action }
+    }
+
+    /// Thunks go back to the module wherever they can, so that a thread soon leaves them.
+    fn goto(&self, address: u64) -> Goto {
+        let is_redirected = |address: &u64| {
+            self.windows.get(address).is_some_and(|it| matches!(it.door, Door::Redirect { .. }))
+        };
+        let redirected = [address, self.module.past_endbr(address)].into_iter().find(is_redirected);
+        redirected.map_or(Goto::Module(address), Goto::Thunk)
+    }
+
+    /// Joins overlapping links into edits, and orders them so that each works once it is made.
+    fn edits(&self, mut links: Vec<(Range<u64>, Link)>) -> Vec<Edit> {
+        links.sort_by_key(|(bytes, _)| bytes.start);
+        let mut edits: Vec<Edit> = Vec::with_capacity(links.len());
+        for (bytes, link) in links {
+            match edits.last_mut().filter(|edit| bytes.start < edit.bytes.end) {
+                Some(edit) => {
+                    edit.bytes.end = edit.bytes.end.max(bytes.end);
+                    edit.links.push((bytes.start, link));
+                }
+                None => {
+                    let (links, group) = (vec![(bytes.start, link)], edits.len());
+                    edits.push(Edit { bytes, original: Vec::new(), links, group });
+                }
+            }
+        }
+        for edit in &mut edits {
+            edit.original = self.module.bytes(&edit.bytes).to_vec();
+        }
+        group(&mut edits);
+        // A pun needs the edit after it, which may be another pun.
+        edits.sort_by_key(|edit| match edit.links[0].1 {
+            Link::Short { .. } => (1, 0),
+            Link::Pun { .. } => (2, u64::MAX - edit.bytes.start),
+            _ => (0, 0),
+        });
+        edits
+    }
+}
+
+/// Gives edits that depend on each other the same group. They are sorted by address.
+fn group(edits: &mut [Edit]) {
+    let mut leaders: FxHashMap<usize, usize> = FxHashMap::default();
+    let leader = |leaders: &FxHashMap<usize, usize>, index: usize| {
+        std::iter::successors(Some(index), |index| leaders.get(index).copied()).last().unwrap_or(index)
+    };
+    let holding = |address: u64| {
+        let index = edits.partition_point(|edit| edit.bytes.end <= address);
+        edits.get(index).is_some_and(|edit| edit.bytes.contains(&address)).then_some(index)
+    };
+    for (index, edit) in edits.iter().enumerate() {
+        let needs = match edit.links[0].1 {
+            Link::Short { slot, .. } => [holding(slot), None],
+            Link::Pun { slot } => [holding(slot), holding(edit.bytes.end)],
+            _ => continue,
+        };
+        for needed in needs.into_iter().flatten() {
+            let (own, other) = (leader(&leaders, index), leader(&leaders, needed));
+            if own != other {
+                leaders.insert(own, other);
+            }
+        }
+    }
+    for (index, edit) in edits.iter_mut().enumerate() {
+        edit.group = leader(&leaders, index);
+    }
+}

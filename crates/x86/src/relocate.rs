@@ -1,0 +1,67 @@
+//! Prepares single instructions to run at another address.
+
+use iced_x86::{OpKind, Register};
+
+use crate::emit::Action;
+use crate::instruction::Instruction;
+use crate::module::Module;
+
+/// The ModRM fields that make opcode `ff` a `jmp` and a `push`.
+const JMP_EXTENSION: u8 = 4 << 3;
+const PUSH_EXTENSION: u8 = 6 << 3;
+const EXTENSION_MASK: u8 = 7 << 3;
+
+/// An instruction that is the same anywhere, but for a displacement from `rip`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Copy {
+    bytes: [u8; 15],
+    length: u8,
+    /// Where the displacement is in the bytes, and the file address that it stands for.
+    pub relative: Option<(u8, u64)>,
+}
+
+impl Copy {
+    pub fn of(module: &Module, instruction: &Instruction) -> Copy {
+        let mut copy = Copy { bytes: [0; 15], length: instruction.length, relative: None };
+        let original = module.bytes(&(instruction.address..instruction.end()));
+        copy.bytes[..original.len()].copy_from_slice(original);
+        // A displacement takes four bytes, after an opcode and a ModRM byte.
+        if instruction.length >= 6 {
+            let mut decoder = module.decoder(instruction.address);
+            let full = decoder.decode();
+            let offset = decoder.get_constant_offsets(&full).displacement_offset() as u8;
+            copy.relative =
+                full.is_ip_rel_memory_operand().then(|| (offset, full.ip_rel_memory_address()));
+        }
+        copy
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+}
+
+/// The condition of the conditional jump at `address`, as the low four bits of its opcode.
+pub(crate) fn condition(module: &Module, address: u64) -> u8 {
+    let branch = module.decode(address);
+    let offset_length = if branch.is_jcc_short() { 1 } else { 4 };
+    module.bytes_from(address)[branch.len() - offset_length - 1] & 0xf
+}
+
+/// Rewrites the indirect call at `address` as a jump or a push of the same operand.
+pub(crate) fn indirect_call(module: &Module, address: u64) -> Action {
+    let call = module.decode(address);
+    let mut copy = Copy::of(module, &Instruction::new(&call, false));
+    // No prefix is `ff`, so the first such byte is the opcode.
+    let modrm = copy.bytes.iter().position(|byte| *byte == 0xff).map_or(1, |opcode| opcode + 1);
+    copy.bytes[modrm] &= !EXTENSION_MASK;
+    let survives_push = call.is_ip_rel_memory_operand()
+        || call.op0_kind() == OpKind::Register && call.op0_register() != Register::RSP;
+    if survives_push {
+        copy.bytes[modrm] |= JMP_EXTENSION;
+        Action::CallByJump(copy)
+    } else {
+        copy.bytes[modrm] |= PUSH_EXTENSION;
+        Action::CallByPush(copy)
+    }
+}
