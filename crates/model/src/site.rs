@@ -38,7 +38,7 @@ pub struct Object {
 }
 
 /// One compiled copy of a source function, a syscall or a tracepoint.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     /// Demangled and qualified, without parameter types, hash or clone suffix.
     pub name: Box<str>,

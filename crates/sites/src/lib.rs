@@ -1,11 +1,38 @@
 //! Turns resolved targets into instruction-level sites.
 //!
+//! A call becomes an entry and all its exits. Returns that happen in other functions, after a tail
+//! call or a library call, become hidden exits there, in whichever object of the process that is.
+//!
 //! Internal to callscope: no stable API.
+
+mod analysis;
+mod assess;
+mod awaited;
+mod calls;
+mod claim;
+mod describe;
+mod hooks;
+mod imports;
+mod placer;
+mod process;
+mod reach;
+mod registry;
 
 use std::sync::Arc;
 
-use callscope_model::{Function, FunctionId, Refusal, Site};
+use callscope_elf::Elf;
+use callscope_model::{Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
+
+pub use assess::{Assessment, Step, assess};
+pub use placer::Placer;
+
+/// An object of a process, and what is to be probed in it.
+#[derive(Clone)]
+pub struct Loaded {
+    pub elf: Arc<Elf>,
+    pub targets: Arc<[Target]>,
+}
 
 /// How sites will be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +46,7 @@ pub enum Mode {
 pub struct Point {
     /// A file address.
     pub address: u64,
+    /// Other points of the object may share it.
     pub site: Arc<Site>,
     /// The flags and the red zone are dead here.
     pub at_boundary: bool,

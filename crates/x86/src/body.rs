@@ -39,7 +39,8 @@ impl Arrivals {
                 && let Some(index) = listing.index_holding(address)
             {
                 let is_start = listing.instructions[index].address == address;
-                arrivals[index] = arrivals[index].max(if is_start { arrival } else { Arrival::Inside });
+                arrivals[index] =
+                    arrivals[index].max(if is_start { arrival } else { Arrival::Inside });
             }
         };
         let interior = range.start + u64::from(part.is_function)..range.end;
@@ -155,7 +156,8 @@ impl<'a> Body<'a> {
 
     fn skip_padding(&self, from: usize) -> u64 {
         let mut rest = self.listing.instructions.iter().zip(&self.arrivals.0).skip(from);
-        let stop = rest.find(|(it, arrival)| **arrival != Arrival::Never || !self.module.can_move(it));
+        let stop =
+            rest.find(|(it, arrival)| **arrival != Arrival::Never || !self.module.can_move(it));
         stop.map_or(self.part.range.end, |(instruction, _)| instruction.address)
     }
 
@@ -169,7 +171,8 @@ impl<'a> Body<'a> {
         let mut is_all = (first..=index).all(|index| self.arrival(index) <= Arrival::Direct);
         let mut sources = Vec::new();
         let foreign = self.module.references_into(self.part, &targets);
-        for source in instructions.iter().chain(&foreign).filter(|it| targets.contains(&it.target)) {
+        for source in instructions.iter().chain(&foreign).filter(|it| targets.contains(&it.target))
+        {
             if source.is_direct_transfer() {
                 sources.push(source.address);
             } else {
@@ -190,7 +193,10 @@ impl<'a> Body<'a> {
     /// Whether the code before this part runs on into it. A call there is taken not to return.
     fn is_fallen_into(&self) -> bool {
         let previous = |address: u64| self.module.instruction_holding(address.checked_sub(1)?);
-        let mut before = std::iter::successors(previous(self.part.range.start), |it| previous(it.address));
-        before.find(|it| it.kind != Kind::Filler).is_some_and(|it| it.falls_through() && !it.is_call())
+        let mut before =
+            std::iter::successors(previous(self.part.range.start), |it| previous(it.address));
+        before
+            .find(|it| it.kind != Kind::Filler)
+            .is_some_and(|it| it.falls_through() && !it.is_call())
     }
 }

@@ -85,12 +85,24 @@ pub(crate) struct Edit {
 /// An instruction that is written into the module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Link {
-    Jump { prefix: Option<u8>, thunk: usize },
+    Jump {
+        prefix: Option<u8>,
+        thunk: usize,
+    },
     /// It fills its edit.
-    Call { thunk: usize },
-    Slot { thunk: usize },
-    Short { prefix: Option<u8>, slot: u64 },
-    Pun { slot: u64 },
+    Call {
+        thunk: usize,
+    },
+    Slot {
+        thunk: usize,
+    },
+    Short {
+        prefix: Option<u8>,
+        slot: u64,
+    },
+    Pun {
+        slot: u64,
+    },
 }
 
 /// A place in a thunk for one point's probe.
@@ -113,7 +125,7 @@ pub struct Patch {
 }
 
 /// An instruction that runs in a thunk. Addresses are run-time addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Displaced {
     pub original: u64,
     /// Where its probes start, or its copy if it has none.
@@ -122,6 +134,8 @@ pub struct Displaced {
     pub instruction: u64,
     /// It is the first of its window, so `original` is still a place to resume at.
     pub first: bool,
+    /// The points that fire before it.
+    pub points: Range<usize>,
 }
 
 /// A jump in the module that a short jump leads to. A thread at `address` is as at `original`.
@@ -239,8 +253,8 @@ impl Writer {
                 }
             }
             let original = moved.address.wrapping_add(self.bias);
-            let (instruction, first) = (self.here(), index == 0);
-            self.displaced.push(Displaced { original, probes, instruction, first });
+            let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
+            self.displaced.push(Displaced { original, probes, instruction, first, points });
             self.past_entry.push(past_entry);
             self.action(moved);
         }

@@ -169,7 +169,8 @@ fn mobility(full: &iced_x86::Instruction, kind: Kind, frame_pointer: bool) -> Mo
 /// Instructions that can raise a signal by themselves, or that do too much to be stepped over.
 fn is_delicate(full: &iced_x86::Instruction) -> bool {
     use Mnemonic::{Cpuid, Div, Enter, Idiv, Popfq, Pushfq, Rdtsc, Rdtscp, Wait, Wrpkru};
-    let is_x87 = (iced_x86::Code::Fadd_m32fp..=iced_x86::Code::Fcomip_st0_sti).contains(&full.code());
+    let is_x87 =
+        (iced_x86::Code::Fadd_m32fp..=iced_x86::Code::Fcomip_st0_sti).contains(&full.code());
     is_x87
         || full.is_privileged()
         || matches!(

@@ -110,8 +110,9 @@ fn read(
 /// Whether the last instruction of `before` that sets `register` does so by adding.
 fn is_sum(module: &Module, before: &[Instruction], register: Register) -> bool {
     let block = before.iter().rev().take(LOOK_BACK);
-    let mut decoded =
-        block.take_while(|it| it.falls_through() && !it.is_call()).map(|it| module.decode(it.address));
+    let mut decoded = block
+        .take_while(|it| it.falls_through() && !it.is_call())
+        .map(|it| module.decode(it.address));
     let sets = |it: &iced_x86::Instruction| {
         it.op0_register().full_register() == register
             && !matches!(it.mnemonic(), Mnemonic::Cmp | Mnemonic::Test)

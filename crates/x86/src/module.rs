@@ -119,7 +119,8 @@ impl Module {
     pub fn address_taken_functions(&self) -> Vec<u64> {
         let is_mention = |candidate: &Candidate| {
             // Cheaper than decoding every caller, and a false candidate only adds a function.
-            let is_branch = matches!(self.bytes_from(candidate.from), [0x80..=0x8f | 0xe8 | 0xe9, ..]);
+            let is_branch =
+                matches!(self.bytes_from(candidate.from), [0x80..=0x8f | 0xe8 | 0xe9, ..]);
             let constant = self.bytes_from(candidate.from).first_chunk().copied();
             !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to)
         };
@@ -234,7 +235,10 @@ impl Module {
             let source = self.instruction_holding(candidate.from)?;
             let is_garbled = self.listing(self.part_at(candidate.from)?).undecodable;
             if is_garbled || source.kind == Kind::Data {
-                return Some(Instruction { target: candidate.to, ..Instruction::data(source.address) });
+                return Some(Instruction {
+                    target: candidate.to,
+                    ..Instruction::data(source.address)
+                });
             }
             targets.contains(&source.target).then_some(*source)
         };

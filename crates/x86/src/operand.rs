@@ -34,7 +34,11 @@ pub(crate) fn goes(branch: &Instruction, taken: bool) -> Option<Expr> {
         ConditionCode::None => return None,
     };
     let jumps_if_set = matches!(code, o | b | e | be | s | p | l | le);
-    Some(if jumps_if_set == taken { test } else { Expr::binary(BinaryOp::Eq, test, Expr::Const(0)) })
+    Some(if jumps_if_set == taken {
+        test
+    } else {
+        Expr::binary(BinaryOp::Eq, test, Expr::Const(0))
+    })
 }
 
 /// Where an indirect jump that is not relative to `rip` goes.

@@ -61,7 +61,8 @@ impl Module {
     /// Outlines the code that is entered at `entry`. `others` are addresses in further parts of it.
     pub fn outline(&self, entry: u64, others: &[u64]) -> Result<Outline, Obstacle> {
         let home = self.part_at(entry).ok_or(Obstacle::NotAnInstruction)?;
-        let mut tracer = Tracer { module: self, entry, parts: vec![home], outline: Outline::default() };
+        let mut tracer =
+            Tracer { module: self, entry, parts: vec![home], outline: Outline::default() };
         let others = others.iter().filter_map(|address| self.part_at(*address));
         self.relatives(home).chain(others).for_each(|part| tracer.include(part));
         while let Some(part) = tracer.parts.get(tracer.outline.ranges.len()).copied() {
@@ -115,7 +116,10 @@ impl<'a> Tracer<'a> {
                 Kind::Jump | Kind::Branch if part.range.contains(&instruction.target) => {}
                 // With a frame on the stack this is no call, but a cold part without a name.
                 Kind::Jump | Kind::Branch if is_in_frame(index) => {
-                    self.module.part_at(instruction.target).into_iter().for_each(|it| self.include(it));
+                    self.module
+                        .part_at(instruction.target)
+                        .into_iter()
+                        .for_each(|it| self.include(it));
                 }
                 Kind::Jump | Kind::Branch => {
                     self.exit(instruction, Destination::Code(instruction.target), true);

@@ -42,7 +42,8 @@ fn is_accepted(full: &Instruction) -> bool {
 
 /// Whether it changes the general registers, the flags or memory.
 fn is_visible(full: &Instruction) -> bool {
-    let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+    let writes =
+        |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(full);
     full.rflags_modified() != 0

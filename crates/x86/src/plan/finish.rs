@@ -29,10 +29,12 @@ impl Planner<'_> {
             let instructions = self.instructions_of(start..window.end);
             let by_call = self.is_entered_by_call(start, window, instructions);
             let moved = instructions.iter().map(|it| self.moved(it, probes)).collect();
-            let falls_out = instructions.last().is_some_and(|last| !last.is_terminator() && !last.is_call());
+            let falls_out =
+                instructions.last().is_some_and(|last| !last.is_terminator() && !last.is_call());
             thunks.push(Thunk { by_call, moved, then: falls_out.then(|| self.goto(window.end)) });
 
-            let (prefix, bytes) = (window.prefix, start..window.end.max(start + window.door_length()));
+            let (prefix, bytes) =
+                (window.prefix, start..window.end.max(start + window.door_length()));
             match window.door {
                 Door::Jump if by_call => links.push((bytes, Link::Call { thunk })),
                 Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
@@ -135,7 +137,9 @@ impl Planner<'_> {
 fn group(edits: &mut [Edit]) {
     let mut leaders: FxHashMap<usize, usize> = FxHashMap::default();
     let leader = |leaders: &FxHashMap<usize, usize>, index: usize| {
-        std::iter::successors(Some(index), |index| leaders.get(index).copied()).last().unwrap_or(index)
+        std::iter::successors(Some(index), |index| leaders.get(index).copied())
+            .last()
+            .unwrap_or(index)
     };
     let holding = |address: u64| {
         let index = edits.partition_point(|edit| edit.bytes.end <= address);

@@ -153,7 +153,8 @@ impl<'a> Planner<'a> {
     }
 
     fn tactic(&self, address: u64) -> Result<Tactic, Obstacle> {
-        let listing = self.module.listing(self.module.part_at(address).ok_or(Obstacle::NotAnInstruction)?);
+        let listing =
+            self.module.listing(self.module.part_at(address).ok_or(Obstacle::NotAnInstruction)?);
         if listing.undecodable {
             return Err(Obstacle::Undecodable);
         }
@@ -355,7 +356,9 @@ impl<'a> Planner<'a> {
     }
 
     fn is_crowded(&self, address: u64) -> bool {
-        self.module.part_at(address).is_some_and(|part| part.range.end - part.range.start < 2 * JUMP)
+        self.module
+            .part_at(address)
+            .is_some_and(|part| part.range.end - part.range.start < 2 * JUMP)
     }
 
     /// The window is made only once all that leads to it is covered, so these form no cycle.

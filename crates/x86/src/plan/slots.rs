@@ -62,6 +62,7 @@ impl Planner<'_> {
         let last = &run.instructions[run.index_holding(slot + JUMP - 1)];
         let hits_slot = self.slots.range(door + 1..slot + JUMP).next().is_some();
         let hits_door = self.windows.get(&first).is_some_and(|it| first + it.door_length() > slot);
-        (!last.is_call() && !hits_slot && !hits_door && self.open(run, first..last.end())).then_some(())
+        (!last.is_call() && !hits_slot && !hits_door && self.open(run, first..last.end()))
+            .then_some(())
     }
 }

@@ -1,0 +1,134 @@
+//! What is known about one file's code. It holds for every process, and grows as it is asked for.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use callscope_elf::{Elf, SymbolKind};
+use callscope_model::{Call, Place, Target};
+use callscope_x86::{Access, Module, Obstacle, Outline, Use};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use crate::describe;
+
+/// With fewer functions than this, starting threads costs more than it saves.
+const PARALLEL_FUNCTIONS: usize = 256;
+
+type Outlined = Result<Arc<Outline>, Obstacle>;
+
+pub(crate) struct Analysis {
+    pub elf: Arc<Elf>,
+    module: OnceLock<Module>,
+    /// By entry.
+    outlines: Mutex<FxHashMap<u64, Outlined>>,
+    slot_uses: OnceLock<Vec<Use>>,
+    address_taken: OnceLock<Vec<u64>>,
+}
+
+impl Analysis {
+    pub fn new(elf: &Arc<Elf>) -> Analysis {
+        Analysis {
+            elf: elf.clone(),
+            module: OnceLock::new(),
+            outlines: Mutex::default(),
+            slot_uses: OnceLock::new(),
+            address_taken: OnceLock::new(),
+        }
+    }
+
+    pub fn module(&self) -> &Module {
+        self.module.get_or_init(|| describe::module(&self.elf))
+    }
+
+    /// Analyses the functions of many targets at once.
+    pub fn prepare(&self, targets: &[Target]) {
+        let new: Vec<&Call> = calls(targets)
+            .map(|(_, call)| call)
+            .filter(|call| self.known(call.entry).is_none())
+            .collect();
+        if new.len() >= PARALLEL_FUNCTIONS {
+            new.par_iter().for_each(|call| drop(self.outline_of(call)));
+        }
+    }
+
+    pub fn outline_of(&self, call: &Call) -> Outlined {
+        self.known(call.entry).unwrap_or_else(|| {
+            let others: Vec<u64> = call.ranges.iter().map(|range| range.start).collect();
+            self.learn(call.entry, &others)
+        })
+    }
+
+    pub fn outline_at(&self, entry: u64) -> Outlined {
+        self.known(entry).unwrap_or_else(|| self.learn(entry, &[]))
+    }
+
+    fn known(&self, entry: u64) -> Option<Outlined> {
+        self.outlines.lock().unwrap_or_else(PoisonError::into_inner).get(&entry).cloned()
+    }
+
+    fn learn(&self, entry: u64, others: &[u64]) -> Outlined {
+        let outline = self.module().outline(entry, others).map(Arc::new);
+        self.outlines.lock().unwrap_or_else(PoisonError::into_inner).insert(entry, outline.clone());
+        outline
+    }
+
+    /// The instructions that use a slot which the loader fills.
+    pub fn uses_of(&self, slot: u64) -> &[Use] {
+        let all = self.slot_uses.get_or_init(|| {
+            let imported = self.elf.imports().iter().map(|import| import.slot);
+            let resolved = self.elf.irelative().iter().map(|(slot, _)| *slot);
+            let mut slots: Vec<u64> = imported.chain(resolved).collect();
+            slots.sort_unstable();
+            let mut uses = self.module().uses_of(&slots);
+            uses.sort_by_key(|it| it.target);
+            uses
+        });
+        let rest = &all[all.partition_point(|it| it.target < slot)..];
+        &rest[..rest.partition_point(|it| it.target == slot)]
+    }
+
+    pub fn address_taken_functions(&self) -> &[u64] {
+        self.address_taken.get_or_init(|| self.module().address_taken_functions())
+    }
+
+    /// The addresses of the ordinary functions of this name that other files can link to.
+    pub fn global_functions<'a>(&'a self, name: &str) -> impl Iterator<Item = u64> + use<'a> {
+        let symbols = self.elf.symbols_named(name);
+        symbols.filter(|it| it.global && it.kind == SymbolKind::Function).map(|it| it.address)
+    }
+
+    /// The functions of this object that an IFUNC resolver can return: those whose address it
+    /// takes, or a helper that it calls does.
+    pub fn implementations(&self, resolver: u64) -> Vec<u64> {
+        let module = self.module();
+        let mut uses = module.uses_in(resolver);
+        let is_helper =
+            |it: &&Use| it.access != Access::Other && module.is_function_start(it.target);
+        let helpers: Vec<u64> = uses.iter().filter(is_helper).map(|it| it.target).collect();
+        uses.extend(helpers.into_iter().flat_map(|helper| module.uses_in(helper)));
+        let taken = uses.iter().filter(|it| it.access == Access::Other);
+        let mut found: Vec<u64> =
+            taken.map(|it| self.pointer_at(it.target).unwrap_or(it.target)).collect();
+        found.retain(|address| module.is_function_start(*address));
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    /// What a word of the object's data points to at the start, if that is in the object.
+    pub fn pointer_at(&self, slot: u64) -> Option<u64> {
+        if self.elf.is_position_independent() {
+            let pointers = self.elf.pointers();
+            return Some(pointers[pointers.binary_search_by_key(&slot, |it| it.0).ok()?].1);
+        }
+        let word = u64::from_le_bytes(*self.elf.bytes_from(slot)?.first_chunk()?);
+        (!self.module().is_code(slot)).then_some(word)
+    }
+}
+
+/// The targets that follow calls.
+pub(crate) fn calls(targets: &[Target]) -> impl Iterator<Item = (&Target, &Call)> {
+    targets.iter().filter_map(|target| match &target.place {
+        Place::Call(call) => Some((target, call)),
+        _ => None,
+    })
+}

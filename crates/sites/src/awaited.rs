@@ -1,0 +1,188 @@
+//! Finds the returns that end a call made elsewhere: after a tail call, or a library call.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use callscope_model::{Capture, Expr, Read, Reg};
+use callscope_x86::{Destination, Outline};
+use rustc_hash::FxHashMap;
+
+use crate::Mode;
+use crate::analysis::calls;
+use crate::imports::{LibraryCall, is_address_taken};
+use crate::process::{Location, Process};
+
+/// The most reads of memory that one return makes for the sake of others.
+const MEMORY_READS: usize = 12;
+/// Beyond this many candidates, indirect tail calls are not followed: every candidate is patched.
+const POINTER_TARGETS: usize = 8192;
+
+/// The reads that the callers who wait at one return instruction need, for their results.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Awaited {
+    pub reads: Vec<Read>,
+    /// For callers that might get here through a pointer.
+    pub speculative: Vec<Read>,
+}
+
+/// By the address of the return instruction.
+pub(crate) type Returns = BTreeMap<u64, Awaited>;
+
+/// Somewhere that a waiting call can get to.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Node {
+    Code {
+        at: Location,
+        through_pointer: bool,
+    },
+    /// Any function whose address this object takes.
+    Pointer {
+        object: usize,
+    },
+}
+
+/// The awaited returns of each object.
+pub(crate) fn returns(
+    process: &Process,
+    mode: Mode,
+    library_calls: &[LibraryCall],
+) -> Vec<Returns> {
+    let mut search = Search { process, mode, reads: FxHashMap::default(), queue: VecDeque::new() };
+    for (object, (analysis, targets)) in process.objects.iter().enumerate() {
+        // Go's tail calls lead into its runtime, where there may be no stack to spare for a probe.
+        for (target, call) in calls(targets).filter(|_| !analysis.elf.is_go()) {
+            let Ok(outline) = analysis.outline_of(call) else { continue };
+            for node in search.successors(object, &outline, false) {
+                search.reach(node, &result_reads(&target.function.exit));
+            }
+        }
+    }
+    for call in library_calls {
+        let reads = result_reads(&call.target.function.exit);
+        for at in &call.definitions {
+            search.reach(Node::Code { at: *at, through_pointer: false }, &reads);
+        }
+    }
+    search.finish()
+}
+
+struct Search<'a> {
+    process: &'a Process<'a>,
+    mode: Mode,
+    reads: FxHashMap<Node, Vec<Read>>,
+    queue: VecDeque<Node>,
+}
+
+impl Search<'_> {
+    fn reach(&mut self, node: Node, reads: &[Read]) {
+        let is_new = !self.reads.contains_key(&node);
+        if merge(self.reads.entry(node).or_default(), reads) || is_new {
+            self.queue.push_back(node);
+        }
+    }
+
+    fn finish(mut self) -> Vec<Returns> {
+        let mut returns = vec![Returns::new(); self.process.objects.len()];
+        let mut done: FxHashMap<Node, usize> = FxHashMap::default();
+        while let Some(node) = self.queue.pop_front() {
+            let reads = self.reads[&node].clone();
+            if done.insert(node, reads.len()) == Some(reads.len()) {
+                continue;
+            }
+            let next = match node {
+                Node::Pointer { object } => self.pointer_targets(object),
+                Node::Code { at, through_pointer } => {
+                    let Ok(outline) = self.process.analysis(at.object).outline_at(at.address)
+                    else {
+                        continue;
+                    };
+                    for exit in
+                        outline.exits.iter().filter(|it| it.destination == Destination::Caller)
+                    {
+                        let awaited = returns[at.object].entry(exit.address).or_default();
+                        let Awaited { reads: certain, speculative } = awaited;
+                        merge(if through_pointer { speculative } else { certain }, &reads);
+                    }
+                    let mut next = self.successors(at.object, &outline, through_pointer);
+                    // A uprobe is too dear to place on so slim a chance.
+                    next.retain(|it| self.mode == Mode::Patch || matches!(it, Node::Code { .. }));
+                    next
+                }
+            };
+            next.into_iter().for_each(|next| self.reach(next, &reads));
+        }
+        returns
+    }
+
+    fn successors(&self, object: usize, outline: &Outline, through_pointer: bool) -> Vec<Node> {
+        let code = |at| Node::Code { at, through_pointer };
+        let mut nodes = Vec::new();
+        for exit in &outline.exits {
+            match exit.destination {
+                Destination::Caller => {}
+                Destination::Code(address) => nodes.push(code(Location { object, address })),
+                Destination::Slot(address) => {
+                    match self.process.through_slot(Location { object, address }) {
+                        Some(functions) => nodes.extend(functions.into_iter().map(code)),
+                        None => nodes.push(Node::Pointer { object }),
+                    }
+                }
+                Destination::Computed(_) => nodes.push(Node::Pointer { object }),
+            }
+        }
+        nodes
+    }
+
+    fn pointer_targets(&self, object: usize) -> Vec<Node> {
+        let analysis = self.process.analysis(object);
+        let own = analysis.address_taken_functions();
+        if own.len() > POINTER_TARGETS {
+            return Vec::new();
+        }
+        let imports = analysis.elf.imports().iter();
+        let imported =
+            imports.filter(|import| import.is_function && is_address_taken(analysis, import));
+        (own.iter().map(|&address| Location { object, address }))
+            .chain(imported.flat_map(|import| self.process.definitions(&import.name)))
+            .map(|at| Node::Code { at, through_pointer: true })
+            .collect()
+    }
+}
+
+/// Adds the reads that are missing, within the limit, and says whether there were any.
+fn merge(known: &mut Vec<Read>, reads: &[Read]) -> bool {
+    let before = known.len();
+    for read in reads {
+        let is_full = || known.iter().filter(|it| touches_memory(it)).count() >= MEMORY_READS;
+        if !(known.contains(read) || touches_memory(read) && is_full()) {
+            known.push(read.clone());
+        }
+    }
+    known.len() > before
+}
+
+pub(crate) fn touches_memory(read: &Read) -> bool {
+    match read {
+        Read::Word(expr) => expr.can_fault(),
+        Read::Vector { .. } | Read::X87(_) => false,
+        Read::Bytes { .. } | Read::Text { .. } | Read::Comm | Read::Stack => true,
+    }
+}
+
+/// The reads of a return that depend on nothing but the result, and so mean the same in any
+/// function that returns it.
+fn result_reads(exit: &Capture) -> Vec<Read> {
+    let is_foreign = |part: &Expr| match part {
+        Expr::Reg(register) => !matches!(register, Reg::Rax | Reg::Rdx),
+        Expr::Address(_) | Expr::Entry(_) | Expr::ThreadPointer | Expr::CommIs(_) => true,
+        _ => false,
+    };
+    let is_portable = |read: &&Read| match read {
+        Read::Word(expr) | Read::Text { address: expr, .. } => !expr.contains(&is_foreign),
+        Read::Bytes { address, length, .. } => {
+            !address.contains(&is_foreign) && !length.contains(&is_foreign)
+        }
+        Read::Vector { .. } | Read::X87(_) => true,
+        Read::Comm | Read::Stack => false,
+    };
+    exit.plan.reads.iter().filter(is_portable).cloned().collect()
+}

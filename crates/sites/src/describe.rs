@@ -1,0 +1,70 @@
+//! Tells the code analysis what an ELF file's tables say.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use callscope_elf::Elf;
+use callscope_x86::{Bounds, Description, Memory, Module};
+
+struct Contents(Arc<Elf>);
+
+impl Memory for Contents {
+    fn bytes_from(&self, address: u64) -> &[u8] {
+        self.0.bytes_from(address).unwrap_or_default()
+    }
+}
+
+pub(crate) fn module(elf: &Arc<Elf>) -> Module {
+    let code = elf.code_ranges();
+    let is_code = |address: &u64| code.iter().any(|range| range.contains(address));
+
+    let functions = elf.functions().iter().map(|function| Bounds {
+        range: function.range.clone(),
+        parent: function.cold_of.map(|parent| elf.functions()[parent].range.start),
+    });
+    let is_inner = |address| elf.function_at(address).is_none_or(|it| it.range.start != address);
+    let symbols = elf.symbols().iter().filter(|symbol| symbol.exported || is_inner(symbol.address));
+    let resolvers = elf.irelative().iter().map(|(_, resolver)| *resolver);
+    let entries = (symbols.map(|symbol| symbol.address))
+        .chain(resolvers)
+        .chain(elf.landing_pads().iter().copied())
+        .chain([elf.entry()]);
+
+    let position_dependent = !elf.is_position_independent();
+    let mut pointers: Vec<u64> = elf.pointers().iter().map(|(_, to)| *to).filter(is_code).collect();
+    if position_dependent {
+        pointers.extend(data_words(elf, &code).filter(is_code));
+    }
+    let relocated = (elf.pointers().iter().chain(elf.irelative()).map(|(at, _)| *at))
+        .chain(elf.imports().iter().map(|import| import.slot));
+
+    let description = Description {
+        extent: extent(elf),
+        functions: functions.collect(),
+        entries: entries.filter(is_code).collect(),
+        pointers,
+        text_relocations: relocated.filter(is_code).collect(),
+        position_dependent,
+        code,
+    };
+    Module::new(Box::new(Contents(elf.clone())), description)
+}
+
+fn extent(elf: &Elf) -> Range<u64> {
+    let ranges =
+        elf.segments().iter().map(|it| it.address..it.address.saturating_add(it.memory_size));
+    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+}
+
+/// The aligned words outside the code. Without relocations, any of them may be a pointer.
+fn data_words<'a>(elf: &'a Elf, code: &'a [Range<u64>]) -> impl Iterator<Item = u64> + 'a {
+    elf.segments().iter().flat_map(move |segment| {
+        let start = segment.address.checked_next_multiple_of(8).unwrap_or(0);
+        let words = elf.bytes_from(start).unwrap_or_default().as_chunks().0.iter().zip(0u64..);
+        let is_data = move |index: u64| {
+            let address = start.wrapping_add(index * 8);
+            !segment.executable || !code.iter().any(|range| range.contains(&address))
+        };
+        words.filter(move |(_, index)| is_data(*index)).map(|(word, _)| u64::from_le_bytes(*word))
+    })
+}

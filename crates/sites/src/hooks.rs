@@ -1,0 +1,95 @@
+//! Points in the loader, the C library and the unwinder, which every trace needs.
+
+use callscope_model::{BinaryOp, Expr, Plan, Reg, Role, UnaryOp};
+use callscope_x86::Access;
+
+use crate::analysis::Analysis;
+use crate::claim::Draft;
+
+/// Where `r_state` is in `struct r_debug`. It is zero when the list of objects is consistent.
+const R_STATE: u64 = 24;
+const PR_SET_SECCOMP: u64 = 22;
+const SYS_PRCTL: u64 = 157;
+const SYS_SECCOMP: u64 = 317;
+const MAP_FIXED: u64 = 0x10;
+
+/// Functions that end, themselves or in a callee, by going on in an outer frame.
+const RESUMERS: [&str; 11] = [
+    "_Unwind_RaiseException",
+    "_Unwind_Resume",
+    "_Unwind_ForcedUnwind",
+    "_Unwind_Resume_or_Rethrow",
+    "__libunwind_Registers_x86_64_jumpto",
+    "longjmp",
+    "_longjmp",
+    "siglongjmp",
+    "__longjmp_chk",
+    "__libc_siglongjmp",
+    "__libc_longjmp",
+];
+/// How many calls deep in those the jump is looked for.
+const RESUME_DEPTH: usize = 2;
+
+/// The function that the loader calls whenever it changes the set of objects.
+pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
+    let elf = &analysis.elf;
+    let state = elf.symbols_named("_r_debug").next().map(|it| it.address.wrapping_add(R_STATE));
+    let is_consistent = state.map(|state| equals(Expr::Address(state).load(4), 0));
+    let functions = elf.symbols_named("_dl_debug_state").filter(|it| it.is_code());
+    functions.map(|it| hook(analysis, it.address, Role::Loader, is_consistent.clone())).collect()
+}
+
+/// The calls after which the patch engine's stubs may no longer make a system call, or read a page.
+pub(crate) fn guards(analysis: &Analysis) -> Vec<Draft> {
+    let int = |register| Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Reg(register)));
+    let sets_filter = |option| equals(int(option), PR_SET_SECCOMP);
+    let by_prctl =
+        Expr::binary(BinaryOp::And, equals(int(Reg::Rdi), SYS_PRCTL), sets_filter(Reg::Rsi));
+    let by_syscall = Expr::binary(BinaryOp::Or, equals(int(Reg::Rdi), SYS_SECCOMP), by_prctl);
+    let replaces = Expr::binary(BinaryOp::And, Expr::Reg(Reg::Rcx), Expr::Const(MAP_FIXED));
+    let guards = [
+        ("prctl", Role::Sandbox, Some(sets_filter(Reg::Rdi))),
+        ("syscall", Role::Sandbox, Some(by_syscall)),
+        ("mmap", Role::Unmap, Some(replaces)),
+        ("munmap", Role::Unmap, None),
+        ("mprotect", Role::Unmap, None),
+        ("mremap", Role::Unmap, None),
+        ("brk", Role::Unmap, None),
+        ("shmdt", Role::Unmap, None),
+    ];
+    let drafts = guards.iter().flat_map(|(name, role, condition)| {
+        let functions = analysis.global_functions(name);
+        functions.map(|address| hook(analysis, address, role.clone(), condition.clone()))
+    });
+    drafts.collect()
+}
+
+/// The jumps with which an exception or a `longjmp` lands.
+pub(crate) fn landings(analysis: &Analysis) -> Vec<Draft> {
+    let symbols = RESUMERS.iter().flat_map(|name| analysis.elf.symbols_named(name));
+    let roots = symbols.filter(|symbol| symbol.is_code());
+    let mut jumps: Vec<u64> =
+        roots.flat_map(|it| resumes(analysis, it.address, RESUME_DEPTH)).collect();
+    jumps.sort_unstable();
+    jumps.dedup();
+    jumps.into_iter().map(|address| Draft::new(address, Role::Landing, Plan::default())).collect()
+}
+
+fn resumes(analysis: &Analysis, function: u64, depth: usize) -> Vec<u64> {
+    let own = analysis.outline_at(function).map(|it| it.resumes.clone()).unwrap_or_default();
+    if !own.is_empty() || depth == 0 {
+        return own;
+    }
+    let module = analysis.module();
+    let callees = module.uses_in(function).into_iter().filter(|it| it.access != Access::Other);
+    let callees = callees.filter(|it| module.is_function_start(it.target));
+    callees.flat_map(|callee| resumes(analysis, callee.target, depth - 1)).collect()
+}
+
+fn hook(analysis: &Analysis, function: u64, role: Role, condition: Option<Expr>) -> Draft {
+    Draft::new(analysis.module().past_endbr(function), role, Plan { condition, ..Plan::default() })
+}
+
+fn equals(value: Expr, constant: u64) -> Expr {
+    Expr::binary(BinaryOp::Eq, value, Expr::Const(constant))
+}

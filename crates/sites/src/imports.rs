@@ -1,0 +1,137 @@
+//! Library calls: seen where they are made, or in the callee if they go through a pointer.
+
+use callscope_elf::{Import, ImportKind, SymbolKind};
+use callscope_model::{Expr, Place, Reg, Role, Target};
+use callscope_x86::{Access, Use};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::Analysis;
+use crate::claim::{Claim, Draft};
+use crate::process::{Location, Process};
+
+/// What the C runtime's start-up and shut-down code calls.
+const RUNTIME_IMPORTS: [&str; 5] = [
+    "__libc_start_main",
+    "__cxa_finalize",
+    "__gmon_start__",
+    "_ITM_registerTMCloneTable",
+    "_ITM_deregisterTMCloneTable",
+];
+
+/// The calls that one object makes to one symbol.
+pub(crate) struct LibraryCall<'a> {
+    pub object: usize,
+    pub target: &'a Target,
+    pub definitions: Vec<Location>,
+    /// The PLT stubs, and the calls and jumps that use the GOT themselves.
+    uses: Vec<Use>,
+    is_address_taken: bool,
+}
+
+/// What one object must do for one library call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Duty {
+    /// Its function is named after the library that defines it.
+    target: Target,
+    uses: Vec<Use>,
+    entries: Vec<u64>,
+}
+
+/// The library calls of a process, less those whose callee is probed in its own right.
+pub(crate) fn library_calls<'a>(process: &Process<'a>) -> Vec<LibraryCall<'a>> {
+    let mut calls = Vec::new();
+    for (object, (analysis, targets)) in process.objects.iter().enumerate() {
+        let imports = std::cell::LazyCell::new(|| imports_by_name(analysis));
+        for target in *targets {
+            let Place::Import { symbol } = &target.place else { continue };
+            if RUNTIME_IMPORTS.contains(&&**symbol) {
+                continue;
+            }
+            let imports = imports.get(&**symbol).map_or(&[][..], Vec::as_slice);
+            let mut definitions = process.definitions(symbol);
+            let mut slots: Vec<u64> = imports.iter().map(|import| import.slot).collect();
+            for (slot, address) in own_ifuncs(analysis, symbol) {
+                slots.push(slot);
+                definitions.extend(process.implementations(Location { object, address }));
+            }
+            let uses = slots.into_iter().flat_map(|slot| analysis.uses_of(slot));
+            let uses: Vec<Use> = uses.filter(|it| it.access != Access::Other).copied().collect();
+            let is_address_taken = imports.iter().any(|import| is_address_taken(analysis, import));
+            let is_used = is_address_taken || !uses.is_empty();
+            if is_used && !definitions.iter().any(|it| process.is_probed(it)) {
+                calls.push(LibraryCall { object, target, definitions, uses, is_address_taken });
+            }
+        }
+    }
+    calls
+}
+
+fn imports_by_name(analysis: &Analysis) -> FxHashMap<&str, Vec<&Import>> {
+    let mut by_name: FxHashMap<&str, Vec<&Import>> = FxHashMap::default();
+    for import in analysis.elf.imports() {
+        by_name.entry(&import.name).or_default().push(import);
+    }
+    by_name
+}
+
+/// The slots through which an object calls its own IFUNC of this name, each with the resolver.
+fn own_ifuncs(analysis: &Analysis, name: &str) -> Vec<(u64, u64)> {
+    let resolvers = analysis.elf.symbols_named(name).filter(|it| it.kind == SymbolKind::Ifunc);
+    let slots = |resolver: u64| analysis.elf.irelative().iter().filter(move |it| it.1 == resolver);
+    resolvers.flat_map(|resolver| slots(resolver.address)).copied().collect()
+}
+
+pub(crate) fn is_address_taken(analysis: &Analysis, import: &Import) -> bool {
+    match import.kind {
+        ImportKind::JumpSlot => false,
+        ImportKind::GlobalData => {
+            analysis.uses_of(import.slot).iter().any(|it| it.access == Access::Other)
+        }
+        ImportKind::Absolute => true,
+    }
+}
+
+/// The duties of each object.
+pub(crate) fn duties(process: &Process, calls: Vec<LibraryCall>) -> Vec<Vec<Duty>> {
+    let mut duties = vec![Vec::new(); process.objects.len()];
+    for LibraryCall { object, target, definitions, uses, is_address_taken } in calls {
+        let mut target = target.clone();
+        if let Some(first) = definitions.first() {
+            target.function.object = process.analysis(first.object).elf.name().clone();
+        }
+        let callees = definitions.chunk_by(|a, b| a.object == b.object);
+        for callee in callees.filter(|_| is_address_taken) {
+            let entries = callee.iter().map(|it| it.address).collect();
+            duties[callee[0].object].push(Duty {
+                target: target.clone(),
+                uses: Vec::new(),
+                entries,
+            });
+        }
+        duties[object].push(Duty { target, uses, entries: Vec::new() });
+    }
+    duties
+}
+
+impl Duty {
+    pub fn claim(&self, analysis: &Analysis) -> Claim<'_> {
+        let on_stack = || Expr::Reg(Reg::Rsp).load(8);
+        let calls = self.uses.iter().map(|made| {
+            let draft = Draft::of(&self.target, made.address, Role::LibraryCall);
+            let is_call = matches!(made.access, Access::Call { .. });
+            let draft = Draft { at_boundary: true, as_callee: is_call, ..draft };
+            draft.with_return_address(match made.access {
+                Access::Call { next } => Expr::Address(next),
+                _ => on_stack(),
+            })
+        });
+        let entries = self.entries.iter().filter_map(|entry| {
+            let address = analysis.module().past_endbr(*entry);
+            let mut draft = Draft::of(&self.target, address, Role::LibraryEntry);
+            let outline = analysis.outline_at(*entry).ok()?;
+            draft.want.loops = outline.loops.iter().map(|back| back.address).collect();
+            Some(draft.with_return_address(on_stack()))
+        });
+        Claim { function: Some(&self.target.function), drafts: Ok(calls.chain(entries).collect()) }
+    }
+}

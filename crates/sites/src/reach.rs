@@ -1,0 +1,158 @@
+//! Decides which drafts an engine can reach, and says what is lost with the others.
+
+use callscope_model::{Reason, Refusal, Role};
+use callscope_x86::{Obstacle, PatchPlan, Planner, Probe, Tactic, Want};
+
+use crate::Mode;
+use crate::analysis::Analysis;
+use crate::claim::{Claim, Denial, Draft};
+
+/// A draft that can be had.
+pub(crate) struct Granted<'a> {
+    pub draft: &'a Draft,
+    /// A uprobe may stand a little after the instruction that was asked for.
+    pub address: u64,
+    /// `None` for a uprobe.
+    pub tactic: Option<Tactic>,
+}
+
+/// What became of a claim that was not refused.
+#[derive(Default)]
+pub(crate) struct Grant<'a> {
+    pub points: Vec<Granted<'a>>,
+    pub warnings: Vec<Refusal>,
+}
+
+pub(crate) struct Reach<'a> {
+    analysis: &'a Analysis,
+    /// `None` for uprobes, which need no room.
+    planner: Option<Planner<'a>>,
+}
+
+impl<'a> Reach<'a> {
+    pub fn new(analysis: &'a Analysis, mode: Mode, claims: &[Claim]) -> Reach<'a> {
+        let drafts = claims.iter().flat_map(|claim| claim.drafts.iter().flatten());
+        let wants: Vec<Want> = drafts.map(|draft| draft.want.clone()).collect();
+        let is_needed = mode == Mode::Patch && !wants.is_empty();
+        Reach { analysis, planner: is_needed.then(|| Planner::new(analysis.module(), &wants)) }
+    }
+
+    pub fn judge<'c>(&self, claim: &'c Claim) -> Result<Grant<'c>, Refusal> {
+        let drafts = claim.drafts.as_ref().map_err(|denial| self.refusal(claim, *denial))?;
+        let mut grant = Grant::default();
+        for draft in drafts {
+            match self.grant(draft) {
+                Ok(granted) => {
+                    if draft.role == Role::Entry && granted.tactic == Some(Tactic::DirectCallsOnly)
+                    {
+                        let message = "it is too small to patch, so only its direct calls are seen";
+                        let remedy = self.remedy(Obstacle::NoRoom);
+                        grant.warnings.push(self.say(
+                            claim,
+                            Reason::CallsMayBeMissed,
+                            message,
+                            remedy,
+                        ));
+                    }
+                    grant.points.push(granted);
+                }
+                Err(obstacle) => self.go_without(claim, draft, obstacle, &mut grant.warnings)?,
+            }
+        }
+        grant.warnings.dedup_by_key(|warning| warning.reason);
+        Ok(grant)
+    }
+
+    /// `probes` are all the points that were kept, in order.
+    pub fn plan(&self, probes: &[Probe]) -> PatchPlan {
+        self.planner.as_ref().map(|planner| planner.finish(probes)).unwrap_or_default()
+    }
+
+    fn grant<'c>(&self, draft: &'c Draft) -> Result<Granted<'c>, Obstacle> {
+        let (address, tactic) = match &self.planner {
+            Some(planner) => (draft.want.address, Some(planner.outcome(&draft.want)?)),
+            None => (self.analysis.module().uprobe_address(draft.want.address)?, None),
+        };
+        Ok(Granted { draft, address, tactic })
+    }
+
+    /// Warns of a draft that cannot be had, or fails if the claim is worthless without it.
+    fn go_without(
+        &self,
+        claim: &Claim,
+        draft: &Draft,
+        obstacle: Obstacle,
+        warnings: &mut Vec<Refusal>,
+    ) -> Result<(), Refusal> {
+        let address = draft.want.address;
+        let (reason, loss) = match draft.role {
+            Role::Entry | Role::Hit { .. } => {
+                return Err(self.refusal(claim, Denial::Obstacle(obstacle, address)));
+            }
+            Role::Loader => (Reason::CallsMayBeMissed, "libraries are not seen as they load"),
+            _ if claim.function.is_none() => return Ok(()),
+            Role::LibraryCall | Role::LibraryEntry => {
+                (Reason::CallsMayBeMissed, "some calls are not seen")
+            }
+            _ => (Reason::ExitNotObserved, "one exit is not seen"),
+        };
+        let message = format!("{loss}: {}", describe(obstacle, address));
+        warnings.push(self.say(claim, reason, &message, self.remedy(obstacle)));
+        Ok(())
+    }
+
+    fn refusal(&self, claim: &Claim, denial: Denial) -> Refusal {
+        let Denial::Obstacle(obstacle, address) = denial else {
+            let message = "it is not entered by a call, so it has no frame to follow";
+            return self.say(
+                claim,
+                Reason::UnsafeToProbe,
+                message,
+                "probe the code that it leads to",
+            );
+        };
+        let reason = match obstacle {
+            Obstacle::NotAnInstruction => Reason::NotInstructionBoundary,
+            Obstacle::Undecodable | Obstacle::Immovable => Reason::UnsafeToProbe,
+            Obstacle::NoRoom => Reason::NoRoom,
+            Obstacle::NoUprobe => Reason::Unsupported,
+        };
+        self.say(claim, reason, &describe(obstacle, address), self.remedy(obstacle))
+    }
+
+    fn remedy(&self, obstacle: Obstacle) -> &'static str {
+        match obstacle {
+            Obstacle::NotAnInstruction => "give an address at which an instruction starts",
+            Obstacle::Undecodable => "probe its callers instead",
+            Obstacle::Immovable => "probe another instruction, or use --engine uprobe",
+            Obstacle::NoRoom => "use --engine uprobe, or build with -falign-functions=16",
+            Obstacle::NoUprobe => "use --engine patch",
+        }
+    }
+
+    fn say(&self, claim: &Claim, reason: Reason, message: &str, remedy: &str) -> Refusal {
+        let (function, object) = match claim.function {
+            Some(function) => (&*function.name, &function.object),
+            None => ("dlopen", self.analysis.elf.name()),
+        };
+        Refusal {
+            function: function.to_owned(),
+            object: object.to_string(),
+            reason,
+            message: message.to_owned(),
+            remedy: remedy.to_owned(),
+        }
+    }
+}
+
+fn describe(obstacle: Obstacle, address: u64) -> String {
+    match obstacle {
+        Obstacle::NotAnInstruction => format!("no instruction starts at {address:#x}"),
+        Obstacle::Undecodable => format!(
+            "the function at {address:#x} holds unknown instructions, or data among its code"
+        ),
+        Obstacle::Immovable => format!("the instruction at {address:#x} cannot be moved"),
+        Obstacle::NoRoom => format!("there is no room for a jump at {address:#x}"),
+        Obstacle::NoUprobe => format!("a uprobe cannot run the instruction at {address:#x}"),
+    }
+}
