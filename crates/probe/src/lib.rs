@@ -14,6 +14,7 @@ mod pattern;
 mod request;
 mod rows;
 pub mod sets;
+pub mod source;
 mod spec;
 
 pub use libraries::objects_of;

@@ -1,0 +1,48 @@
+//! Probes that need DWARF: lines, inlined calls and their variables. Addresses are those of the
+//! debug info, so the kernel's resolver can use all of this too.
+
+mod lines;
+mod scope;
+
+use std::sync::Arc;
+
+use callscope_dwarf::Point;
+use callscope_model::{Capture, Function, Layout, Place, Space, Target};
+use callscope_values::field;
+
+pub use self::lines::{function_lines, line_rows, source_lines};
+pub use self::scope::DwarfScope;
+use crate::VarKind;
+use crate::capture::Scope;
+
+/// The target for a line or an offset, before any captures.
+pub fn hit(point: &Point, object: &Arc<str>, space: Space) -> Target {
+    let Point { address, file, line, body, .. } = point.clone();
+    Target {
+        function: Function {
+            name: body.name.as_str().into(),
+            object: Arc::clone(object),
+            space,
+            file: body.file.clone(),
+            line: body.line,
+            exit: Capture::default(),
+        },
+        place: Place::Point { address, file, line, inlined: false },
+        trigger: false,
+        capture: Capture::default(),
+        layout: Layout::default(),
+    }
+}
+
+/// Makes a [`hit`] at the start of an inlined call show that call's parameters.
+pub fn mark_inlined(target: &mut Target, scope: &dyn Scope) {
+    if let Place::Point { inlined, .. } = &mut target.place {
+        *inlined = true;
+    }
+    let Some(types) = scope.types() else { return };
+    let Capture { plan, args, .. } = &mut target.capture;
+    let parameters = scope.variables().iter().filter(|v| v.kind == VarKind::Parameter);
+    args.extend(
+        parameters.map(|v| field(plan, types, &v.name, v.ty, &v.location, &scope.options())),
+    );
+}

@@ -1,0 +1,148 @@
+//! Names as an object's DWARF and symbols give them.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use callscope_dwarf::{Cfi, Dwarf, Point};
+use callscope_elf::{Elf, ImportKind, SymbolKind};
+use callscope_model::{Expr, Type, TypeId, TypeSource};
+use callscope_values::Options;
+
+use crate::capture::{Scope, Variable};
+use crate::{Pattern, VarKind};
+
+/// The scope at one instruction of an object. Variables are looked up when they are first asked for.
+pub struct DwarfScope<'a> {
+    elf: &'a Elf,
+    cfi: &'a Cfi,
+    address: u64,
+    options: Options,
+    described: Option<Described<'a>>,
+    variables: OnceCell<Vec<Variable>>,
+    /// At the entry of a call: the parameters and the result, as the calling convention has them.
+    call: Option<(Vec<Variable>, Option<Variable>)>,
+}
+
+/// A place that has debug info. Its own unit is asked first for a type's name.
+struct Described<'a> {
+    dwarf: &'a Dwarf,
+    point: Point,
+}
+
+impl<'a> DwarfScope<'a> {
+    pub fn at_point(dwarf: &'a Dwarf, point: &Point, options: Options) -> DwarfScope<'a> {
+        let described =
+            point.body.function.typed.then(|| Described { dwarf, point: point.clone() });
+        DwarfScope {
+            described,
+            ..DwarfScope::bare(dwarf.elf(), dwarf.cfi(), point.address, options)
+        }
+    }
+
+    /// Where there is no debug info: only symbols are known.
+    pub fn bare(elf: &'a Elf, cfi: &'a Cfi, address: u64, options: Options) -> DwarfScope<'a> {
+        let variables = OnceCell::new();
+        DwarfScope { elf, cfi, address, options, described: None, variables, call: None }
+    }
+
+    /// Makes this the scope of a call that is entered here.
+    #[must_use]
+    pub fn of_call(self, parameters: Vec<Variable>, result: Option<Variable>) -> DwarfScope<'a> {
+        DwarfScope { call: Some((parameters, result)), ..self }
+    }
+
+    /// Parameters first, then locals from the innermost block out.
+    fn find_variables(&self) -> Vec<Variable> {
+        let mut variables = self.call.as_ref().map(|call| call.0.clone()).unwrap_or_default();
+        let Some(Described { dwarf, point }) = &self.described else { return variables };
+        let mut found = dwarf.variables(point);
+        found.retain(|own| !variables.iter().any(|passed| passed.name == own.name));
+        // GCC declares `__func__` and its kin in every function that asserts.
+        found.retain(|own| own.is_parameter || !own.artificial);
+        found.sort_by_key(|own| !own.is_parameter);
+        variables.extend(found.iter().map(|own| Variable {
+            name: own.name.clone(),
+            ty: own.ty,
+            location: dwarf.location(own, &point.body.function, point.address),
+            kind: if own.is_parameter { VarKind::Parameter } else { VarKind::Local },
+        }));
+        variables
+    }
+}
+
+impl Scope for DwarfScope<'_> {
+    fn types(&self) -> Option<&dyn TypeSource> {
+        self.described.as_ref().map(|described| described as _)
+    }
+
+    fn variables(&self) -> &[Variable] {
+        self.variables.get_or_init(|| self.find_variables())
+    }
+
+    fn global(&self, name: &str, source: Option<&str>) -> Option<Variable> {
+        let dwarf = self.described.as_ref()?.dwarf;
+        let near = match source.map(Pattern::new) {
+            Some(source) => super::lines::functions_in(dwarf, &source).next()?.entry,
+            None => self.address,
+        };
+        // Go's source leaves out the name of its own package.
+        let in_package = || {
+            let function = &self.described.as_ref().filter(|_| self.elf.is_go())?.point.body.name;
+            let folders = function.rfind('/').unwrap_or(0);
+            let package = &function[..folders + function[folders..].find('.')?];
+            dwarf.global(&format!("{package}.{name}"), near)
+        };
+        let global = dwarf.global(name, near).or_else(in_package)?;
+        Some(Variable {
+            name: name.into(),
+            ty: global.ty,
+            location: global.location,
+            kind: VarKind::Local,
+        })
+    }
+
+    fn symbol(&self, name: &str) -> Option<Expr> {
+        // What an object reaches through its GOT may be another object's copy.
+        let mut imports = self.elf.imports().iter();
+        if let Some(import) =
+            imports.find(|it| it.kind == ImportKind::GlobalData && it.name == *name)
+        {
+            return Some(Expr::Address(import.slot).load(8));
+        }
+        let symbol = self.elf.symbols_named(name).find(|symbol| symbol.kind != SymbolKind::Tls)?;
+        Some(Expr::Address(symbol.address))
+    }
+
+    fn result(&self) -> Option<Variable> {
+        self.call.as_ref()?.1.clone()
+    }
+
+    fn caller(&self) -> Option<Expr> {
+        match self.call {
+            Some(_) => Some(Expr::Reg(callscope_model::Reg::Rsp).load(8)),
+            None => self.cfi.return_address(self.address),
+        }
+    }
+
+    fn address(&self) -> Option<Expr> {
+        Some(Expr::Address(self.address))
+    }
+
+    fn options(&self) -> Options {
+        self.options
+    }
+}
+
+impl TypeSource for Described<'_> {
+    fn get(&self, id: TypeId) -> Arc<Type> {
+        self.dwarf.get(id)
+    }
+
+    fn peek(&self, id: TypeId) -> Arc<Type> {
+        self.dwarf.peek(id)
+    }
+
+    fn find(&self, name: &str) -> Option<TypeId> {
+        self.dwarf.find_near(name, self.point.address)
+    }
+}
