@@ -91,6 +91,14 @@ impl Dwarf {
         self.units.with_code().filter_map(in_unit).flatten_iter().collect()
     }
 
+    /// As [`Dwarf::inlined_calls`], but only in the unit that has the code at `address`.
+    pub fn inlined_near(&self, address: u64, matches: &Matcher) -> Vec<Arc<Body>> {
+        self.units
+            .containing(address)
+            .map(|unit| self.inlined_in(unit, matches))
+            .unwrap_or_default()
+    }
+
     fn inlined_in(&self, unit: &Unit, matches: &Matcher) -> Vec<Arc<Body>> {
         let read = |offset| Die::read(&self.units, unit, offset);
         let mut names = FxHashMap::default();

@@ -79,6 +79,11 @@ impl Outline {
         }
     }
 
+    /// A function comes once for each of its ranges.
+    pub fn functions(&self) -> impl Iterator<Item = UnitOffset> {
+        self.functions.iter().map(|(_, offset)| *offset)
+    }
+
     pub fn function_at(&self, address: u64) -> Option<UnitOffset> {
         find_range(&self.functions, address).copied()
     }

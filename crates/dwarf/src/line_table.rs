@@ -106,11 +106,20 @@ impl Unit {
         let header = unit.line_program.as_ref()?.header();
         let file = header.file(index)?;
         let string = |value| unit.attr_string(value).ok().as_ref().map(text);
+        Some(self.full_path(file.directory(header).and_then(string), string(file.path_name())?))
+    }
+
+    /// The file that the unit was compiled from.
+    pub fn path(&self) -> Option<Arc<str>> {
+        Some(self.full_path(None, text(self.part.raw.name.as_ref()?)))
+    }
+
+    fn full_path(&self, folder: Option<String>, name: String) -> Arc<str> {
         // Packages are built with a relative folder, which is no help in finding another folder.
-        let base = unit.comp_dir.as_ref().map(text).filter(|base| base.starts_with('/'));
-        let parts =
-            [base, file.directory(header).and_then(string), Some(string(file.path_name())?)];
-        Some(tidy(&parts.iter().flatten().collect::<PathBuf>()).to_string_lossy().into())
+        let base =
+            self.linked_part().raw.comp_dir.as_ref().map(text).filter(|b| b.starts_with('/'));
+        let path: PathBuf = [base, folder, Some(name)].iter().flatten().collect();
+        tidy(&path).to_string_lossy().into()
     }
 }
 

@@ -1,13 +1,17 @@
 //! Compiled functions and their signatures.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use callscope_model::{TypeId, source_name};
 use gimli::constants as c;
+use rayon::prelude::*;
 
 use crate::die::{Die, DieId, Lineage};
-use crate::{Compiler, Dwarf, Language, Variable};
+use crate::index::Outline;
+use crate::units::Unit;
+use crate::{Compiler, Dwarf, Language, Matcher, Variable};
 
 /// What compilers add to the name of a copy whose parameters are not those of the source.
 const CLONE_SUFFIXES: [&str; 6] =
@@ -56,6 +60,23 @@ impl Dwarf {
         let unit = self.units.containing(address)?;
         let offset = unit.outline(&self.units).function_at(address)?;
         self.subprogram(Die::read(&self.units, unit, offset)?)
+    }
+
+    /// The functions of the units that were compiled from a file whose path matches. Of the other
+    /// units, only the names are read.
+    pub fn functions_from(&self, matches: &Matcher) -> Vec<Subprogram> {
+        let in_unit = |unit: &Unit| {
+            let outline =
+                unit.path().filter(|path| matches(path)).map(|_| unit.outline(&self.units));
+            let offsets: BTreeSet<_> = outline.into_iter().flat_map(Outline::functions).collect();
+            let functions = offsets.into_iter().filter_map(|at| Die::read(&self.units, unit, at));
+            functions.filter_map(|die| self.subprogram(die)).collect::<Vec<_>>()
+        };
+        self.units
+            .with_code()
+            .filter_map(|index| self.units.visit(index, in_unit))
+            .flatten_iter()
+            .collect()
     }
 
     pub(crate) fn subprogram(&self, die: Die) -> Option<Subprogram> {

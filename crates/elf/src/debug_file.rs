@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::bytes::string_at;
-use crate::{Elf, compression};
+use crate::{Elf, compression, debuginfod};
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+const SYSTEM_LIBRARY_DIRS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 /// Where to look for debug info, besides the usual places.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +54,7 @@ pub fn hex(bytes: &[u8]) -> String {
 #[derive(Default)]
 pub(crate) struct DebugFiles {
     on_disk: OnceLock<Outcome>,
+    downloaded: OnceLock<Option<Arc<Elf>>>,
 }
 
 #[derive(Default)]
@@ -68,14 +70,22 @@ impl Elf {
         self.has_section(".debug_info")
     }
 
-    /// The separate file with this one's debug info. `None` if it has its own.
+    /// The separate file with this one's debug info. `None` if it has its own. If none is on disk
+    /// and `DEBUGINFOD_URLS` is set, it is downloaded.
     pub fn debug_file(&self) -> Option<&Arc<Elf>> {
-        self.local_debug_file()
+        let download = || {
+            let id = self.build_id().filter(|_| !self.has_dwarf())?;
+            debuginfod::find(id, self.name(), &self.search).map(|file| self.adopt(file))
+        };
+        let on_disk = self.on_disk().found.as_ref();
+        let whole = on_disk.filter(|file| file.has_dwarf());
+        whole.or_else(|| self.cache.debug.downloaded.get_or_init(download).as_ref()).or(on_disk)
     }
 
-    /// As [`Elf::debug_file`], but nothing is downloaded.
+    /// As [`Elf::debug_file`], but no download is started.
     pub fn local_debug_file(&self) -> Option<&Arc<Elf>> {
-        self.on_disk().found.as_ref()
+        let downloaded = self.cache.debug.downloaded.get().and_then(Option::as_ref);
+        downloaded.or(self.on_disk().found.as_ref())
     }
 
     /// Where its debug info is sought.
@@ -90,7 +100,11 @@ impl Elf {
 
     /// For a stripped file: another that has its symbol table.
     pub(crate) fn symbol_file(&self) -> Option<Arc<Elf>> {
-        let separate = self.debug_file().filter(|file| file.has_symbol_table());
+        // Every trace reads the symbols of the system's libraries, and few probe their insides.
+        let is_system = SYSTEM_LIBRARY_DIRS.iter().any(|dir| self.path().starts_with(dir));
+        let is_incidental = !self.is_program() && (is_system || !self.path().is_absolute());
+        let separate = if is_incidental { self.local_debug_file() } else { self.debug_file() };
+        let separate = separate.filter(|file| file.has_symbol_table());
         separate.cloned().or_else(|| self.mini_debug_info().map(Arc::new))
     }
 
@@ -115,7 +129,8 @@ impl Elf {
             paths.extend(self.search.dirs.iter().map(|dir| dir.join(rest)));
         }
         let mut files = paths.iter().filter_map(|path| Elf::open_with(path, &self.search).ok());
-        files.find(|file| file.build_id() == Some(id))
+        let on_disk = files.find(|file| file.build_id() == Some(id));
+        on_disk.or_else(|| debuginfod::find(id, self.name(), &self.search))
     }
 
     /// The places where a file that this one names might be, such as a `.dwo` or a `.dwp`.

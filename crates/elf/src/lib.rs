@@ -8,6 +8,7 @@
 mod bytes;
 mod compression;
 mod debug_file;
+mod debuginfod;
 mod dynamic;
 mod error;
 mod file;

@@ -146,13 +146,28 @@ impl Elf {
         symbols.collect()
     }
 
+    /// The symbols that have neither a type nor a size, with their addresses. Linker scripts mark
+    /// the bounds of tables with them.
+    pub fn labels(&self) -> Vec<(Name, u64)> {
+        let Some((entries, strings)) = self.symbol_table() else { return Vec::new() };
+        let is_label = |entry: &&elf::Sym64<LE>| {
+            entry.st_type() == elf::STT_NOTYPE && entry.st_size(LE) == 0 && !entry.is_undefined(LE)
+        };
+        let label = |entry: &elf::Sym64<LE>| {
+            Some((Name::at(&strings, entry.st_name(LE))?, self.symbol_address(entry)))
+        };
+        array(&entries).iter().filter(is_label).filter_map(label).collect()
+    }
+
+    /// The entries of `.symtab`, and their strings.
+    fn symbol_table(&self) -> Option<(Bytes, Bytes)> {
+        let table = self.sections().iter().find(|section| section.kind() == elf::SHT_SYMTAB)?;
+        let strings = self.sections().get(table.raw.sh_link(LE) as usize)?;
+        Some((self.raw_contents(table)?, self.raw_contents(strings)?))
+    }
+
     fn static_symbols(&self) -> Vec<Symbol> {
-        let table = self.sections().iter().find(|section| section.kind() == elf::SHT_SYMTAB);
-        let tables = table.and_then(|table| {
-            let strings = self.sections().get(table.raw.sh_link(LE) as usize)?;
-            Some((self.raw_contents(table)?, self.raw_contents(strings)?))
-        });
-        let Some((entries, strings)) = tables else { return Vec::new() };
+        let Some((entries, strings)) = self.symbol_table() else { return Vec::new() };
         let mut source = 0;
         let symbols = array::<elf::Sym64<LE>>(&entries).iter().filter_map(|entry| {
             source += u32::from(entry.st_type() == elf::STT_FILE);
