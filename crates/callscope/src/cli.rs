@@ -16,17 +16,20 @@ macro_rules! commands {
     ($($variant:ident => $module:ident,)*) => {
         #[derive(clap::Subcommand)]
         pub enum Command {
-            $($variant(commands::$module::Args),)*
+            $($variant(Box<commands::$module::Args>),)*
         }
 
         impl Command {
             pub fn run(self) -> anyhow::Result<ExitCode> {
                 match self {
-                    $(Command::$variant(args) => commands::$module::run(args),)*
+                    $(Command::$variant(args) => commands::$module::run(*args),)*
                 }
             }
         }
     };
 }
 
-commands! {}
+commands! {
+    Replay => replay,
+    Report => report,
+}

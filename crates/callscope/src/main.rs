@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod output;
+mod pager;
+mod reading;
 mod units;
 
 use std::io;

@@ -2,15 +2,17 @@
 
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use callscope_model::Sink;
 use callscope_report::{Format, Style};
 use clap::ColorChoice;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::pager::Pager;
 
 /// How a call tree is printed.
 #[derive(clap::Args)]
@@ -34,7 +36,7 @@ impl OutputArgs {
         Ok(self.printer_to(file, style))
     }
 
-    pub fn printer_to(&self, writer: impl Write + 'static, style: Style) -> Box<dyn Sink> {
+    pub fn printer_to(&self, writer: Writer, style: Style) -> Box<dyn Sink> {
         let style = Style { unfolded: self.no_fold, ..style };
         callscope_report::printer(self.format, Box::new(writer), style)
     }
@@ -53,7 +55,7 @@ pub struct Destination {
 
 impl Destination {
     /// An unbuffered writer, and the style that suits it.
-    pub fn open(&self) -> anyhow::Result<(Labelled, Style)> {
+    pub fn open(&self) -> anyhow::Result<(Writer, Style)> {
         let (file, name) = match self.output.as_ref().filter(|path| *path != "-") {
             Some(path) => (create_private(path), path.display().to_string()),
             None => (
@@ -74,7 +76,33 @@ impl Destination {
         let columns = rustix::termios::tcgetwinsize(&file).map_or(0, |size| size.ws_col.into());
         let style =
             Style { colour, watched, width: (columns != 0).then_some(columns), unfolded: false };
-        Ok((Labelled { file, name }, style))
+        Ok((Writer { file, name, _pager: None }, style))
+    }
+
+    /// For what is read from `recording`. At a terminal the output goes through a pager if one is
+    /// wanted, and long lines are then the pager's to deal with.
+    pub fn open_paged(&self, recording: &Path, wanted: bool) -> anyhow::Result<(Writer, Style)> {
+        let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        if self
+            .output
+            .as_deref()
+            .and_then(identity)
+            .is_some_and(|own| Some(own) == identity(recording))
+        {
+            bail!("the output would overwrite the recording {}", recording.display());
+        }
+        let (writer, style) = self.open()?;
+        let pages = wanted && style.watched && self.output.is_none();
+        Ok(match pages.then(Pager::start).flatten() {
+            Some((pager, input)) => {
+                let file = OwnedFd::from(input).into();
+                (
+                    Writer { file, name: "to the pager".into(), _pager: Some(pager) },
+                    Style { width: None, ..style },
+                )
+            }
+            None => (writer, style),
+        })
     }
 }
 
@@ -90,12 +118,14 @@ fn create_private(path: &Path) -> io::Result<File> {
 }
 
 /// A file whose errors say which one it is.
-pub struct Labelled {
+pub struct Writer {
     file: File,
     name: String,
+    /// Reads from `file`, and so is dropped after it.
+    _pager: Option<Pager>,
 }
 
-impl Write for Labelled {
+impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match self.file.write(bytes) {

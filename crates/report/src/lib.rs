@@ -7,7 +7,9 @@
 mod errno;
 mod escape;
 mod json;
+mod lanes;
 mod print;
+pub mod profile;
 mod style;
 mod summary;
 mod text;
@@ -15,6 +17,7 @@ mod units;
 
 pub use escape::escape;
 pub use json::{json_string, json_value};
+pub use lanes::Lanes;
 pub use print::{Format, printer};
 pub use style::Style;
 pub use summary::summary_text;

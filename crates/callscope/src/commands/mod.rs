@@ -1,1 +1,4 @@
 //! One module for each command.
+
+pub mod replay;
+pub mod report;

@@ -1,0 +1,184 @@
+//! What the commands that read a recording share: its name, the filters and the progress bar.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use callscope_model::{Function, Sink, Summary};
+use callscope_probe::{Position, Spec, did_you_mean, nearest_names};
+use callscope_recording::Reader;
+use callscope_report::escape;
+use callscope_tree::{Builder, Condition, Filter, Rule, ThreadRule, Values};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::{say, units};
+
+pub const DEFAULT_RECORDING: &str = "trace.callscope";
+/// A recording with fewer blocks is read before a progress bar could be.
+const BLOCKS_WORTH_A_BAR: usize = 64;
+
+/// A recording, and the part of it that is wanted.
+#[derive(clap::Args)]
+pub struct Input {
+    /// The recording
+    #[arg(default_value = DEFAULT_RECORDING)]
+    pub file: PathBuf,
+
+    /// Keep only these functions: [PROVIDER:][OBJECT!]FUNCTION[@SOURCE] [if CONDITION]
+    #[arg(value_name = "PROBE")]
+    probes: Vec<Spec>,
+
+    /// Keep only this function's calls, and what runs inside them
+    #[arg(short, long, value_name = "PROBE", help_heading = "Filters")]
+    trigger: Vec<Spec>,
+
+    /// Leave these functions out
+    #[arg(short, long, value_name = "PROBE", help_heading = "Filters")]
+    exclude: Vec<Spec>,
+
+    /// Keep N levels
+    #[arg(short = 'D', long, value_name = "N", help_heading = "Filters")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+
+    /// Keep only calls that took this long, such as 10us
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = "Filters")]
+    min_time: Option<Duration>,
+
+    /// Keep only these threads, by id or by name
+    #[arg(long, visible_alias = "tid", value_name = "THREAD", value_delimiter = ',')]
+    #[arg(help_heading = "Filters")]
+    thread: Vec<String>,
+
+    /// Keep only these processes
+    #[arg(long, value_name = "PID", value_delimiter = ',', help_heading = "Filters")]
+    pid: Vec<u32>,
+
+    /// Leave out calls that ended before this time, counted from the start of the trace
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = "Filters")]
+    since: Option<Duration>,
+
+    /// Leave out calls that began after this time
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = "Filters")]
+    until: Option<Duration>,
+
+    /// Keep only calls that returned an error number, a negative integer or Rust's Err
+    #[arg(long, help_heading = "Filters")]
+    errors: bool,
+}
+
+impl Input {
+    /// Opens a recording and checks the filters, so that mistakes show before any output is made.
+    pub fn open(&self, path: &Path) -> anyhow::Result<Reading> {
+        if self.until.is_some_and(|until| Some(until) < self.since) {
+            bail!("--until is earlier than --since");
+        }
+        let mut reading = Reading {
+            reader: Reader::open(path)?,
+            filter: Filter::default(),
+            searches: Vec::new(),
+        };
+        let nanoseconds = |time: Option<Duration>| time.map(|time| time.as_nanos() as u64);
+        let threads = self.thread.iter().map(|thread| {
+            thread.parse().map_or_else(|_| ThreadRule::Comm(thread.clone()), ThreadRule::Tid)
+        });
+        reading.filter = Filter {
+            probes: reading.rules(&self.probes)?,
+            triggers: reading.entry_rules(&self.trigger)?,
+            excludes: reading.entry_rules(&self.exclude)?,
+            threads: threads.chain(self.pid.iter().copied().map(ThreadRule::Pid)).collect(),
+            depth: self.depth,
+            min_time_ns: nanoseconds(self.min_time),
+            from_ns: nanoseconds(self.since),
+            to_ns: nanoseconds(self.until),
+            errors: self.errors,
+        };
+        Ok(reading)
+    }
+}
+
+/// A probe, and the names that it has failed to match: `None` once it has matched one.
+type Search = (Spec, Rc<RefCell<Option<BTreeSet<Box<str>>>>>);
+
+pub struct Reading {
+    reader: Reader,
+    filter: Filter,
+    searches: Vec<Search>,
+}
+
+impl Reading {
+    /// The rule that a probe stands for. If it matches no function, the user is told.
+    pub fn rule(&mut self, spec: &Spec) -> anyhow::Result<Rule> {
+        let (place, condition) = spec.as_filter().map_err(|why| anyhow!("'{spec}': {why}"))?;
+        let missed = Rc::new(RefCell::new(Some(BTreeSet::new())));
+        self.searches.push((spec.clone(), missed.clone()));
+        let matches = Box::new(move |function: &Function| {
+            let is_match = place.matches(function);
+            if is_match {
+                missed.take();
+            } else if let Some(names) = &mut *missed.borrow_mut() {
+                names.insert(function.name.clone());
+            }
+            is_match
+        });
+        let condition = condition.map(|condition| Condition {
+            needs_result: condition.needs_result() || spec.position == Position::Return,
+            holds: Box::new(move |call: &Values| {
+                condition.holds(call.args, call.result, call.comm)
+            }),
+        });
+        Ok(Rule { matches, condition })
+    }
+
+    fn rules(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
+        specs.iter().map(|spec| self.rule(spec).map(Rc::new)).collect()
+    }
+
+    fn entry_rules(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
+        let rules = self.rules(specs)?;
+        if rules.iter().flat_map(|rule| &rule.condition).any(|condition| condition.needs_result) {
+            bail!(
+                "--trigger and --exclude are tested as a call begins, so they cannot use its result"
+            );
+        }
+        Ok(rules)
+    }
+
+    /// Gives the call tree to `sink`. Progress shows if it is wanted and there is a terminal.
+    pub fn read(self, sink: impl Sink, progress: bool) -> anyhow::Result<Summary> {
+        let blocks = self.reader.blocks().len();
+        let bar = if progress && blocks >= BLOCKS_WORTH_A_BAR {
+            let style = ProgressStyle::with_template("reading {wide_bar} {percent:>3}% {eta:>4}")?;
+            ProgressBar::new(blocks as u64).with_style(style).with_finish(ProgressFinish::AndClear)
+        } else {
+            ProgressBar::hidden()
+        };
+        let mut builder = Builder::new(sink, self.filter);
+        let mut advance = |done| bar.set_position(done as u64);
+        let damage =
+            self.reader.replay_with_progress(&mut builder, &mut advance).map_err(|error| {
+                match error {
+                    callscope_recording::Error::Consumer(own) => own.into(),
+                    other => anyhow::Error::from(other),
+                }
+            })?;
+        bar.finish_and_clear();
+        // This drops the sink, and so waits for any pager, before the warnings are printed.
+        let summary = builder.finish()?;
+        if !damage.is_empty() {
+            say(damage);
+        }
+        self.searches.iter().filter_map(unmatched).for_each(say);
+        Ok(summary)
+    }
+}
+
+fn unmatched((spec, missed): &Search) -> Option<String> {
+    let names = missed.take()?;
+    let nearest = nearest_names(spec.subject(), names.iter().map(|name| &**name));
+    let hint = did_you_mean(&nearest).map(|hint| format!(": {hint}")).unwrap_or_default();
+    Some(escape(&format!("'{spec}' matches no function of the recording{hint}")).into_owned())
+}
