@@ -1,3 +1,58 @@
 //! The BPF engine: kernel probes, syscalls, tracepoints and uprobes.
 //!
+//! The programs in `src/programs` are compiled with the crate and are the same for every trace.
+//! What differs is data: a table of sites, and plans compiled to the steps of a stack machine.
+//! Everything in the kernel hangs on a file descriptor, so it goes when the process does.
+//!
 //! Internal to callscope: no stable API.
+
+/// Turns the declarations of `abi.rs` into Rust. The build script turns them into C.
+macro_rules! shared {
+    (
+        $($(#[doc = $a:literal])* const $constant:ident: $type:ty = $value:expr;)*
+        ---
+        $($(#[doc = $b:literal])* enum $enum:ident {
+            $($(#[doc = $c:literal])* $variant:ident,)*
+        })*
+        ---
+        $($(#[doc = $d:literal])* struct $struct:ident {
+            $($(#[doc = $e:literal])* $field:ident: $field_type:ty,)*
+        })*
+    ) => {
+        $($(#[doc = $a])* pub const $constant: $type = $value;)*
+        $(
+            $(#[doc = $b])*
+            #[allow(dead_code, reason = "only the programs make some variants")]
+            #[derive(Clone, Copy, Debug, PartialEq, Eq, zerocopy::TryFromBytes)]
+            #[repr(u16)]
+            pub enum $enum { $($(#[doc = $c])* $variant,)* }
+        )*
+        $(
+            $(#[doc = $d])*
+            #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+            #[derive(zerocopy::IntoBytes, zerocopy::Immutable)]
+            #[repr(C)]
+            pub struct $struct { $($(#[doc = $e])* pub $field: $field_type,)* }
+        )*
+    };
+}
+
+mod abi;
+mod attach;
+mod calls;
+mod compile;
+mod engine;
+mod error;
+mod kernel_sites;
+mod load;
+mod probes;
+mod reader;
+mod ring;
+mod support;
+mod sys;
+mod tables;
+
+pub use engine::{Engine, Options, Scope, Uprobe, UserObject};
+pub use error::Error;
+pub use probes::Placed;
+pub use support::{Missing, Support};

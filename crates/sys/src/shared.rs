@@ -17,6 +17,11 @@ pub struct SharedMemory {
     length: usize,
 }
 
+// SAFETY: the mapping belongs to no thread, and is reached only through atomics.
+unsafe impl Send for SharedMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedMemory {}
+
 impl SharedMemory {
     pub fn map(file: impl AsFd, length: usize) -> io::Result<SharedMemory> {
         let access = ProtFlags::READ | ProtFlags::WRITE;

@@ -1,20 +1,35 @@
 //! The BPF side of a session: kernel probes, syscalls, tracepoints and uprobes.
 
+#[cfg(not(feature = "bpf"))]
+mod absent;
+#[cfg(feature = "bpf")]
+mod probes;
+#[cfg(feature = "bpf")]
+mod side;
+
 use std::path::Path;
 
-use anyhow::{Result, bail};
 use callscope_elf::DebugSearch;
-use callscope_model::{Consumer, Ids, Inbox};
 use callscope_probe::Request;
 
+#[cfg(not(feature = "bpf"))]
+pub use absent::KernelSide;
+#[cfg(feature = "bpf")]
+pub use side::KernelSide;
+
 /// Whose events are wanted.
+#[cfg_attr(not(feature = "bpf"), expect(dead_code))]
 pub enum Scope<'a> {
     /// A child that has been forked and waits to exec `program`, and all that it starts.
-    Command { pid: u32, program: &'a Path },
+    Command {
+        pid: u32,
+        program: &'a Path,
+    },
     Process(u32),
     All,
 }
 
+#[cfg_attr(not(feature = "bpf"), expect(dead_code))]
 pub struct Setup<'a> {
     pub scope: Scope<'a>,
     pub request: &'a Request,
@@ -26,28 +41,4 @@ pub struct Setup<'a> {
     pub patched: bool,
     /// Processes of callscope itself.
     pub own_pids: &'a [u32],
-}
-
-pub struct KernelSide;
-
-impl KernelSide {
-    /// Resolves and attaches. Fails if a probe matches nothing and never can.
-    pub fn start(_: &Setup<'_>, _: &mut Ids, _: &mut dyn Consumer) -> Result<KernelSide> {
-        bail!("this build has no BPF engine")
-    }
-
-    /// Passes on what has happened, without blocking. Returns whether there was anything.
-    pub fn poll(&mut self, _: &mut Inbox, _: &mut Ids, _: &mut dyn Consumer) -> Result<bool> {
-        Ok(false)
-    }
-
-    /// Puts another set of probes in force.
-    pub fn switch(&mut self, _: &Request, _: &mut Ids, _: &mut dyn Consumer) -> Result<()> {
-        Ok(())
-    }
-
-    /// Stops recording and passes on what is left, losses too. Returns the functions probed.
-    pub fn finish(self, _: &mut Inbox, _: &mut Ids, _: &mut dyn Consumer) -> Result<u64> {
-        Ok(0)
-    }
 }

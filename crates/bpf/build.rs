@@ -1,0 +1,143 @@
+//! Compiles the BPF programs, with a header generated from the definitions they share with Rust.
+
+use std::fmt::{Debug, Display, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::{env, fs};
+
+use callscope_model::record::{self, Status};
+use callscope_model::{BinaryOp, Reg, block};
+
+const WITHOUT_BPF: &str = "or build with --no-default-features, which leaves out kernel probes";
+
+/// Turns the declarations of `src/abi.rs` into C. The library turns them into Rust.
+macro_rules! shared {
+    (
+        $($(#[doc = $_a:literal])* const $constant:ident: $_type:ty = $value:expr;)*
+        ---
+        $($(#[doc = $_b:literal])* enum $enum:ident {
+            $($(#[doc = $_c:literal])* $variant:ident,)*
+        })*
+        ---
+        $($(#[doc = $_d:literal])* struct $struct:ident {
+            $($(#[doc = $_e:literal])* $field:ident: $field_type:ty,)*
+        })*
+    ) => {
+        fn declare_abi(header: &mut Header) {
+            $(header.define(stringify!($constant), $value as u64);)*
+            $(for (value, variant) in [$(stringify!($variant)),*].into_iter().enumerate() {
+                header.define(&format!("{}{variant}", stringify!($enum)), value as u64);
+            })*
+            $(
+                header.line(format!("struct {} {{", stringify!($struct).to_lowercase()));
+                $(header.line(concat!("\t", stringify!($field_type), " ", stringify!($field), ";"));)*
+                header.line("};");
+            )*
+        }
+    };
+}
+include!("src/abi.rs");
+
+#[derive(Default)]
+struct Header(String);
+
+impl Header {
+    fn line(&mut self, text: impl Display) {
+        writeln!(self.0, "{text}").expect("a string takes any text");
+    }
+
+    /// Defines a macro. A name such as `OpLoad` becomes `OP_LOAD`.
+    fn define(&mut self, name: &str, value: u64) {
+        let mut spelled = String::new();
+        let mut after_lowercase = false;
+        for letter in name.chars() {
+            if after_lowercase && letter.is_uppercase() {
+                spelled.push('_');
+            }
+            after_lowercase = letter.is_lowercase();
+            spelled.push(letter.to_ascii_uppercase());
+        }
+        self.line(format!("#define {spelled} {value:#x}"));
+    }
+
+    fn define_variant(&mut self, prefix: &str, variant: impl Debug, value: u64) {
+        self.define(&format!("{prefix}_{variant:?}"), value);
+    }
+}
+
+fn declare_model(header: &mut Header) {
+    use BinaryOp::*;
+    use Status::*;
+
+    header.define("BLOCK_MAGIC", block::MAGIC);
+    header.define("BLOCK_MAGIC_WORD", block::MAGIC_WORD);
+    header.define("BLOCK_OPEN", block::OPEN);
+    header.define("BLOCK_HEAD", block::HEAD);
+    header.define("BLOCK_IN_STUB", block::IN_STUB);
+    header.define("RECORD_HEADER_WORDS", record::HEADER_WORDS as u64);
+    header.define("RECORD_MAX_WORDS", record::MAX_WORDS as u64);
+    header.define("RECORD_STACK_LIMIT", record::STACK_LIMIT.into());
+    let no_site = callscope_model::SiteId(0);
+    header.define("RECORD_LENGTH_UNIT", record::header(no_site, 1, 0));
+    header.define("RECORD_CONTEXT_UNIT", record::header(no_site, 0, 1));
+    for status in [Whole, Cut, Fault, NoAddress, RawStack] {
+        header.define_variant("STATUS", status, status as u64);
+    }
+    for register in Reg::GENERAL.into_iter().chain([Reg::Flags]) {
+        header.define_variant("REG", register, register as u64);
+    }
+    let arithmetic = [Add, Sub, Mul, DivSigned, DivUnsigned, RemSigned, RemUnsigned];
+    let bitwise = [And, Or, Xor, Shl, Shr, Sar];
+    let comparisons = [Eq, Ne, LtSigned, LeSigned, LtUnsigned, LeUnsigned];
+    for op in arithmetic.into_iter().chain(bitwise).chain(comparisons) {
+        header.define_variant("BINARY", op, op as u64);
+    }
+}
+
+fn runs(command: &mut Command) -> bool {
+    command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|end| end.success())
+}
+
+/// `$CLANG`, or else the plain name, or else the newest of Debian's versioned names.
+fn find_clang() -> Option<String> {
+    let versioned = (13..=30).rev().map(|version| format!("clang-{version}"));
+    let mut names = env::var("CLANG").into_iter().chain(["clang".to_owned()]).chain(versioned);
+    names.find(|name| runs(Command::new(name).arg("--version")))
+}
+
+fn build(out: &Path) -> Result<(), String> {
+    let clang = find_clang().ok_or_else(|| {
+        format!("the BPF engine needs clang: install the package `clang`, {WITHOUT_BPF}")
+    })?;
+    if !runs(Command::new(&clang).args(["-E", "-xc", "-include", "libelf.h", "/dev/null"])) {
+        return Err(format!(
+            "the BPF engine needs libelf: install the package `libelf-dev` \
+             (`elfutils-libelf-devel` on Fedora), {WITHOUT_BPF}"
+        ));
+    }
+
+    let mut header = Header::default();
+    header.line("#pragma once");
+    declare_model(&mut header);
+    declare_abi(&mut header);
+    fs::write(out.join("abi.h"), header.0).map_err(|error| format!("abi.h: {error}"))?;
+
+    let mut compile = Command::new(&clang);
+    compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-nostdinc", "-I"]).arg(out);
+    compile.args(["-c", "src/programs/engine.bpf.c", "-o"]).arg(out.join("engine.bpf.o"));
+    match compile.status() {
+        Ok(status) if status.success() => Ok(()),
+        _ => Err(format!("{clang} could not compile the BPF programs")),
+    }
+}
+
+fn main() -> ExitCode {
+    println!("cargo::rerun-if-changed=src/programs");
+    println!("cargo::rerun-if-env-changed=CLANG");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    if let Err(message) = build(&out) {
+        println!("cargo::error={message}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,166 @@
+// What the BPF programs and the Rust side share. The library expands this into Rust items, and
+// build.rs into a C header in which `Op::Load` is `OP_LOAD` and `Step` is `struct step`.
+
+shared! {
+    /// Index in the ring map of the count of words that are reserved and not yet read.
+    const RING_USED: usize = 0;
+    /// Index of the count of words ever reserved.
+    const RING_HEAD: usize = 1;
+    /// Index of the count of records ever dropped.
+    const RING_LOST: usize = 2;
+    /// Index of the first word of messages.
+    const RING_DATA: usize = 8;
+    /// The ring's capacity, a power of two. A message that starts near the end runs past it.
+    const RING_WORDS: usize = 1 << 21;
+    /// The words before a message's body: the [`Message`] (bits 0-15), its whole length (16-31)
+    /// and the thread's id (32-63); then one word whose meaning depends on the message.
+    const MESSAGE_WORDS: usize = 2;
+
+    const MAX_SITES: usize = 200_000;
+    const MAX_STEPS: usize = 1 << 18;
+    const MAX_SYSCALLS: usize = 1024;
+    /// How many operands a plan may have pending at once, a power of two.
+    const MAX_OPERANDS: usize = 32;
+    /// How many registers a site can record without running a plan.
+    const MAX_PLAIN_READS: usize = 8;
+
+    /// Registers beyond those of `Reg` and the instruction pointer: the two words of the thread's
+    /// name, the FS base, and the load bias of a uprobe's object.
+    const REG_COMM: u8 = 18;
+    const REG_FS_BASE: u8 = 20;
+    const REG_BIAS: u8 = 21;
+
+    const SITE_ENABLED: u8 = 1;
+    /// The entry or a return of a trigger, which runs whether or not the gate is open.
+    const SITE_TRIGGER: u8 = 2;
+    /// An entry that keeps its argument registers, or a return that wants them.
+    const SITE_ARGUMENTS: u8 = 4;
+
+    /// The stack pointer of a syscall's records, above that of any kernel function.
+    const SYSCALL_FRAME: u64 = u64::MAX;
+
+    ---
+
+    /// An operation of the stack machine that runs plans. After a fault the machine goes on with
+    /// meaningless operands, up to the next operation that records or requires something.
+    enum Op {
+        /// The record is complete.
+        End,
+        /// Pushes `value`.
+        Const,
+        /// Pushes the register numbered `small`.
+        Register,
+        /// Pushes what argument number `small` was on entry.
+        Entry,
+        /// Replaces an address by the `small` bytes there.
+        Load,
+        /// Applies the `BinaryOp` numbered `small`.
+        Binary,
+        /// Skips `count` steps.
+        Skip,
+        /// Pops, and skips `count` steps if that was zero.
+        SkipIfZero,
+        /// Unless the byte `value` past the address on top is `small`, replaces the address by
+        /// zero and skips `count` steps.
+        MatchByte,
+        /// Pops, and abandons the record if that was zero or a fault.
+        Require,
+        /// Pops and records a word.
+        Word,
+        /// Pops and records a status and a word.
+        CheckedWord,
+        /// Pops a length and an address, and records up to `count` bytes.
+        Bytes,
+        /// Pops an address, and records up to `count` bytes of text.
+        Text,
+        KernelStack,
+        UserStack,
+    }
+
+    /// What a site means for gates and for the count of losses.
+    enum Kind {
+        Entry,
+        Return,
+        Other,
+    }
+
+    /// What the programs tell the reader.
+    enum Message {
+        /// The second word is the position in the thread's user ring, or a uprobe's load bias.
+        Record,
+        /// The record of a syscall's entry that met a page not yet in memory.
+        Provisional,
+        /// The same entry, read again as the syscall returns.
+        Amendment,
+        /// The second word is the process id. The body is the thread's name.
+        Named,
+        /// The second word is a time. The body is a count of records dropped.
+        Lost,
+        /// A syscall is over, so no function that it called is still open. The second word is as
+        /// for `Record`, and the body is a time.
+        LeftKernel,
+        /// The thread runs a new program. The second word is a time, and the body its new id.
+        Execed,
+        /// The second word is the time at which the thread began to exit.
+        Exiting,
+        /// The thread will say no more.
+        Gone,
+    }
+
+    /// Which tasks are traced, besides those that traced tasks start.
+    enum Adopt {
+        /// The process `Config::pid`, once it calls exec.
+        AtExec,
+        /// The process `Config::pid`.
+        Process,
+        /// All but the process `Config::pid`.
+        AllOthers,
+    }
+
+    ---
+
+    /// Fixed before the programs load, so that the verifier removes what is not needed.
+    struct Config {
+        /// The inode of the pid namespace in which ids are given, or 0 for the initial one.
+        pid_namespace: u32,
+        pid: u32,
+        /// The entries of the map of machines.
+        machines: u32,
+        /// An [`Adopt`].
+        adopt: u16,
+        /// Threads have blocks at their GS base.
+        patched: u8,
+        /// Only triggers, and what runs inside them, are recorded.
+        triggered: u8,
+    }
+
+    /// One site. A link's cookie is the index of the first site at its address: for a function,
+    /// that of the entry in the low half and of the return in the high half. Index 0 is no site.
+    struct Slot {
+        /// With no plan: the numbers of the registers to record, a byte each.
+        plain_reads: u64,
+        /// For a uprobe: its file address.
+        address: u64,
+        id: u32,
+        /// The next site at the same address.
+        next: u32,
+        /// The index of the plan's first step, or 0.
+        plan: u32,
+        /// Pairs an entry's kept arguments with its returns.
+        function: u32,
+        /// Added to the stack pointer, in the record and in the plan.
+        stack_offset: i32,
+        plain_count: u16,
+        /// A [`Kind`].
+        kind: u8,
+        flags: u8,
+    }
+
+    struct Step {
+        value: u64,
+        count: u32,
+        /// An [`Op`].
+        op: u16,
+        small: u16,
+    }
+}

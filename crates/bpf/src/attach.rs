@@ -1,0 +1,224 @@
+//! Puts programs on places, by whatever means the kernel has.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::{io, thread};
+
+use libbpf_rs::libbpf_sys as bpf;
+
+use crate::load::{Loaded, Program};
+use crate::support::Functions;
+use crate::sys::{self, PerfTarget};
+use crate::{Missing, Support};
+
+/// How many calls of probed functions can be open at once on the whole machine, at the least.
+const RETURN_HOOKS: usize = 16384;
+/// Closing a link is mostly waiting for RCU grace periods, some of which threads can share.
+const CLOSING_THREADS: usize = 16;
+
+/// A file with uprobes in it.
+#[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct UserFile {
+    pub path: CString,
+    /// The one process that gets breakpoints, if not all do.
+    pub pid: Option<u32>,
+}
+
+/// Where a program can run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Spot {
+    /// The entry and the return of the kernel function at this address.
+    Function(u64),
+    /// A kernel instruction.
+    Instruction(u64),
+    Syscall(u32),
+    Tracepoint(u32),
+    /// An instruction at this offset in a file.
+    User(Arc<UserFile>, u64),
+}
+
+impl Spot {
+    /// The programs that a probe here needs.
+    pub fn programs(&self, support: &Support) -> Result<&'static [Program], Missing> {
+        match self {
+            Spot::Function(_) | Spot::Instruction(_) => support.kprobes().map(drop)?,
+            Spot::User(..) => support.uprobes().map(drop)?,
+            Spot::Syscall(_) | Spot::Tracepoint(_) => {}
+        }
+        Ok(match (self, support.functions) {
+            (Spot::Function(_), Functions::Session) => &[Program::Session],
+            (Spot::Function(_), Functions::Multi) => &[Program::KprobeMulti, Program::LeftKernel],
+            (Spot::Function(_), Functions::Single) => &[Program::Kprobe, Program::LeftKernel],
+            (Spot::Instruction(_), _) => &[Program::Kprobe],
+            (Spot::Syscall(_), _) => &[Program::SysEnter, Program::SysExit],
+            (Spot::Tracepoint(_), _) => &[Program::Tracepoint],
+            (Spot::User(..), _) => &[Program::Uprobe],
+        })
+    }
+
+    fn shares_link_with(&self, other: &Spot, support: &Support) -> bool {
+        match (self, other) {
+            (Spot::Function(_), Spot::Function(_)) => support.has_multi_kprobes(),
+            (Spot::User(one, _), Spot::User(other, _)) => support.uprobe_multi && one == other,
+            _ => false,
+        }
+    }
+
+    fn number(&self) -> u64 {
+        match *self {
+            Spot::Function(number) | Spot::Instruction(number) | Spot::User(_, number) => number,
+            Spot::Syscall(number) | Spot::Tracepoint(number) => number.into(),
+        }
+    }
+}
+
+/// Links that stand or fall together, and the spots that they reach.
+pub struct Attachment {
+    pub spots: Vec<Spot>,
+    links: Vec<OwnedFd>,
+    is_session: bool,
+}
+
+impl Attachment {
+    /// The records that the kernel lost because it had no return hook left. A session then skips
+    /// the entry too, so nothing else shows them.
+    pub fn missed(&self) -> u64 {
+        let sessions = self.links.iter().filter(|_| self.is_session);
+        sessions.map(|link| 2 * sys::missed_calls(link.as_fd())).sum()
+    }
+}
+
+pub fn detach(attachments: Vec<Attachment>) {
+    let mut links: Vec<OwnedFd> = attachments.into_iter().flat_map(|each| each.links).collect();
+    let share = links.len().div_ceil(CLOSING_THREADS);
+    thread::scope(|scope| {
+        while links.len() > share {
+            let theirs = links.split_off(links.len() - share);
+            // If no thread can be had, dropping the closure closes them here.
+            let _ = thread::Builder::new().spawn_scoped(scope, || drop(theirs));
+        }
+        drop(links);
+    });
+}
+
+#[derive(Default)]
+pub struct Attached {
+    pub attachments: Vec<Attachment>,
+    pub failures: Vec<(Spot, io::Error)>,
+}
+
+pub struct Attacher<'a> {
+    pub loaded: &'a Loaded,
+    /// See [`crate::Options::pooled_return_hooks`].
+    pub pooled_return_hooks: bool,
+}
+
+impl Attacher<'_> {
+    /// Attaches to spots, each with its cookie. Their programs must be loaded.
+    pub fn attach(&self, mut spots: Vec<(Spot, u64)>) -> Attached {
+        spots.sort_unstable();
+        let mut attached = Attached::default();
+        for batch in spots.chunk_by(|a, b| a.0.shares_link_with(&b.0, &self.loaded.support)) {
+            self.bisect(batch, &mut attached);
+        }
+        attached
+    }
+
+    /// One bad address fails a whole link, and the kernel does not say which.
+    fn bisect(&self, batch: &[(Spot, u64)], attached: &mut Attached) {
+        match (self.link(batch), batch) {
+            (Ok(links), _) => attached.attachments.push(Attachment {
+                spots: batch.iter().map(|(spot, _)| spot.clone()).collect(),
+                links,
+                is_session: matches!(batch[0].0, Spot::Function(_))
+                    && self.loaded.support.functions == Functions::Session,
+            }),
+            (Err(error), [(spot, _)]) => attached.failures.push((spot.clone(), error)),
+            (Err(_), _) => {
+                let (left, right) = batch.split_at(batch.len() / 2);
+                self.bisect(left, attached);
+                self.bisect(right, attached);
+            }
+        }
+    }
+
+    fn link(&self, batch: &[(Spot, u64)]) -> io::Result<Vec<OwnedFd>> {
+        let support = &self.loaded.support;
+        let (spot, cookie) = &batch[0];
+        let link = match spot {
+            Spot::Function(_) => return self.link_functions(batch),
+            Spot::Instruction(address) => self.kprobe(*address, false, *cookie),
+            // The hooks for all syscalls are in place, and read the cookie from a map.
+            Spot::Syscall(_) => return Ok(Vec::new()),
+            Spot::Tracepoint(id) => {
+                let program = self.loaded.program(Program::Tracepoint);
+                sys::perf_link(program, &PerfTarget::Tracepoint { id: *id }, *cookie)
+            }
+            Spot::User(file, offset) => {
+                let program = self.loaded.program(Program::Uprobe);
+                if support.uprobe_multi {
+                    let offsets = batch.iter().map(|(spot, cookie)| (spot.number(), *cookie));
+                    sys::uprobe_multi(program, &file.path, offsets, file.pid.unwrap_or(0))
+                } else {
+                    let pmu = support.uprobes().map_err(io::Error::other)?;
+                    let target = PerfTarget::Uprobe {
+                        pmu,
+                        path: &file.path,
+                        offset: *offset,
+                        pid: file.pid,
+                    };
+                    sys::perf_link(program, &target, *cookie)
+                }
+            }
+        };
+        Ok(vec![link?])
+    }
+
+    /// The probe attached last runs first. That must be the entry, which then sees the return
+    /// address before the return probe replaces it.
+    fn link_functions(&self, batch: &[(Spot, u64)]) -> io::Result<Vec<OwnedFd>> {
+        const ENTRY_HALF: u64 = u32::MAX as u64;
+        let multi = |program, attach_type, half: u64, count| {
+            let functions = batch.iter().map(|(spot, cookie)| (spot.number(), cookie & half));
+            let program = self.loaded.program(program);
+            sys::kprobe_multi(
+                program,
+                attach_type,
+                functions.cycle().take(count),
+                half == !ENTRY_HALF,
+            )
+        };
+        let padded = batch.len().max(self.addresses_for_enough_hooks());
+        Ok(match self.loaded.support.functions {
+            Functions::Session => {
+                vec![multi(Program::Session, bpf::BPF_TRACE_KPROBE_SESSION, u64::MAX, padded)?]
+            }
+            Functions::Multi => vec![
+                multi(Program::KprobeMulti, bpf::BPF_TRACE_KPROBE_MULTI, !ENTRY_HALF, padded)?,
+                multi(Program::KprobeMulti, bpf::BPF_TRACE_KPROBE_MULTI, ENTRY_HALF, batch.len())?,
+            ],
+            Functions::Single => {
+                let (spot, cookie) = &batch[0];
+                vec![
+                    self.kprobe(spot.number(), true, cookie & !ENTRY_HALF)?,
+                    self.kprobe(spot.number(), false, cookie & ENTRY_HALF)?,
+                ]
+            }
+        })
+    }
+
+    /// A pool holds two hooks for each CPU and each address in the link's list, repeated or not.
+    fn addresses_for_enough_hooks(&self) -> usize {
+        if !self.pooled_return_hooks {
+            return 0;
+        }
+        RETURN_HOOKS / (2 * libbpf_rs::num_possible_cpus().unwrap_or(1))
+    }
+
+    fn kprobe(&self, address: u64, at_return: bool, cookie: u64) -> io::Result<OwnedFd> {
+        let pmu = self.loaded.support.kprobes().map_err(io::Error::other)?;
+        let target = PerfTarget::Kprobe { pmu, address, at_return };
+        sys::perf_link(self.loaded.program(Program::Kprobe), &target, cookie)
+    }
+}

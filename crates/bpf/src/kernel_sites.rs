@@ -1,0 +1,160 @@
+//! Turns the kernel resolver's targets into sites.
+
+use std::io;
+use std::sync::Arc;
+
+use callscope_model::{
+    Capture, Consumer, Function, FunctionId, Ids, Item, Place, Reason, Refusal, Role, Site, Space,
+    Target,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::abi::MAX_SYSCALLS;
+use crate::attach::Spot;
+use crate::probes::{Failure, Placed, Probe};
+
+/// `None` for the places that exist only in user space.
+pub fn spot_of(place: &Place) -> Option<Spot> {
+    match *place {
+        Place::Call(ref call) => Some(Spot::Function(call.entry)),
+        Place::Point { address, .. } => Some(Spot::Instruction(address)),
+        Place::Syscall { number } if (number as usize) < MAX_SYSCALLS => {
+            Some(Spot::Syscall(number))
+        }
+        Place::Tracepoint { id, .. } => Some(Spot::Tracepoint(id)),
+        Place::Syscall { .. } | Place::Landing { .. } | Place::Import { .. } => None,
+    }
+}
+
+/// What one target became.
+struct Defined {
+    id: FunctionId,
+    function: Arc<Function>,
+    /// The entry or the hit.
+    site: Arc<Site>,
+    exit: Option<Arc<Site>>,
+}
+
+/// Every target that the trace has had, so that one that comes back keeps its ids.
+#[derive(Default)]
+pub struct KernelSites {
+    defined: FxHashMap<Spot, Vec<Defined>>,
+    /// Spots that the kernel refused. They are reported once and not tried again.
+    refused: FxHashSet<Spot>,
+}
+
+impl KernelSites {
+    /// Groups targets by spot, and sends the definitions of those that are new.
+    pub fn define(
+        &mut self,
+        targets: Vec<Target>,
+        ids: &mut Ids,
+        consumer: &mut dyn Consumer,
+    ) -> io::Result<Vec<Probe>> {
+        let mut sites: FxHashMap<Spot, Vec<Placed>> = FxHashMap::default();
+        for target in targets {
+            let Some(spot) = spot_of(&target.place).filter(|spot| !self.refused.contains(spot))
+            else {
+                continue;
+            };
+            let known = self.defined.entry(spot.clone()).or_default();
+            let defined = match known.iter().position(|defined| defined.is(&target)) {
+                Some(index) => &known[index],
+                None => {
+                    let defined = Defined::new(target, known, ids, consumer)?;
+                    known.push_mut(defined)
+                }
+            };
+            let sites = sites.entry(spot).or_default();
+            let placed = |site| Placed { site: Arc::clone(site), as_callee: false };
+            sites.extend([&defined.site].into_iter().chain(&defined.exit).map(placed));
+        }
+        Ok(sites.into_iter().map(|(spot, sites)| Probe { spot, address: 0, sites }).collect())
+    }
+
+    /// Explains a failure, as well as the kernel's error number allows.
+    pub fn refuse(&mut self, spot: Spot, failure: &Failure) -> Refusal {
+        let function = Arc::clone(&self.defined[&spot].last().expect("a target").function);
+        let other_place = "probe its caller, or another line of it";
+        let (reason, message, remedy) = match failure {
+            Failure::Plan(unfit) => (Reason::BadCapture, unfit.to_string(), "capture less"),
+            Failure::Attach(error) => {
+                self.refused.insert(spot);
+                let (reason, remedy) = match error.raw_os_error() {
+                    Some(libc::EILSEQ) => (Reason::NotInstructionBoundary, other_place),
+                    Some(libc::ENOENT) => (Reason::NotFound, "its code is no longer loaded"),
+                    Some(libc::EINVAL | libc::EBUSY) => (Reason::UnsafeToProbe, other_place),
+                    Some(libc::EPERM | libc::EACCES) => (Reason::Permission, "run as root"),
+                    Some(libc::EMFILE) => (Reason::NoRoom, "probe less, or raise `ulimit -Hn`"),
+                    _ => (Reason::Unsupported, other_place),
+                };
+                (reason, format!("the kernel refused the probe: {error}"), remedy)
+            }
+        };
+        let (function, object) = (function.name.to_string(), function.object.to_string());
+        Refusal { function, object, reason, message, remedy: remedy.to_owned() }
+    }
+
+    /// How many functions have had a probe.
+    pub fn probed(&self) -> u64 {
+        let attached = self.defined.iter().filter(|(spot, _)| !self.refused.contains(spot));
+        let functions = attached.flat_map(|(_, defined)| defined).map(|defined| defined.id);
+        functions.collect::<FxHashSet<_>>().len() as u64
+    }
+}
+
+impl Defined {
+    /// `known` are the other targets at the same spot.
+    fn new(
+        target: Target,
+        known: &[Defined],
+        ids: &mut Ids,
+        consumer: &mut dyn Consumer,
+    ) -> io::Result<Defined> {
+        let role = role_of(&target.place);
+        let (id, function) = match known.iter().find(|known| *known.function == target.function) {
+            Some(known) => (known.id, Arc::clone(&known.function)),
+            None => {
+                let (id, function) = (ids.function(), Arc::new(target.function));
+                consumer.accept(Item::Function(id, Arc::clone(&function)))?;
+                (id, function)
+            }
+        };
+        let mut define = |role, capture, layout| {
+            let site = Arc::new(Site {
+                id: ids.site(),
+                role,
+                space: Space::Kernel,
+                function: Some(id),
+                trigger: target.trigger,
+                capture: Arc::new(capture),
+                layout,
+            });
+            consumer.accept(Item::Site(Arc::clone(&site))).map(|()| site)
+        };
+        let site = define(role, target.capture, target.layout)?;
+        let exit = (site.role == Role::Entry).then(|| {
+            let capture = Capture { plan: function.exit.plan.clone(), ..Capture::default() };
+            define(Role::Return, capture, Default::default())
+        });
+        let exit = exit.transpose()?;
+        Ok(Defined { id, function, site, exit })
+    }
+
+    fn is(&self, target: &Target) -> bool {
+        *self.function == target.function
+            && *self.site.capture == target.capture
+            && self.site.trigger == target.trigger
+            && self.site.role == role_of(&target.place)
+    }
+}
+
+fn role_of(place: &Place) -> Role {
+    match place {
+        Place::Point { file, line, inlined, .. } => {
+            Role::Hit { file: file.clone(), line: *line, inlined: *inlined }
+        }
+        Place::Tracepoint { .. } => Role::Hit { file: None, line: None, inlined: false },
+        _ => Role::Entry,
+    }
+}

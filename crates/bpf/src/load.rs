@@ -1,0 +1,146 @@
+//! Loads the programs that a trace needs, and no others, since each takes time to verify.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel, ProgramAttachType};
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use crate::abi::Config;
+use crate::{Error, Support, sys};
+
+const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.bpf.o"));
+
+/// The programs of `engine.bpf.c`, in the order in which their hooks are attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Program {
+    TaskFreed,
+    TaskExiting,
+    TaskExeced,
+    TaskForked,
+    LeftKernel,
+    SysExit,
+    SysEnter,
+    Session,
+    KprobeMulti,
+    Kprobe,
+    Tracepoint,
+    Uprobe,
+}
+
+impl Program {
+    /// What every trace needs.
+    const TASKS: [Program; 4] =
+        [Program::TaskFreed, Program::TaskExiting, Program::TaskExeced, Program::TaskForked];
+
+    /// Its name in C, and the raw tracepoint to which it is attached once loaded.
+    fn description(self) -> (&'static str, Option<&'static CStr>) {
+        match self {
+            Program::TaskFreed => ("task_freed", Some(c"sched_process_free")),
+            Program::TaskExiting => ("task_exiting", Some(c"sched_process_exit")),
+            Program::TaskExeced => ("task_execed", Some(c"sched_process_exec")),
+            Program::TaskForked => ("task_forked", Some(c"sched_process_fork")),
+            Program::LeftKernel => ("left_kernel", Some(c"sys_exit")),
+            Program::SysExit => ("sys_exit", Some(c"sys_exit")),
+            Program::SysEnter => ("sys_enter", Some(c"sys_enter")),
+            Program::Session => ("session", None),
+            Program::KprobeMulti => ("kprobe_multi", None),
+            Program::Kprobe => ("kprobe_single", None),
+            Program::Tracepoint => ("trace_event", None),
+            Program::Uprobe => ("user_probe", None),
+        }
+    }
+}
+
+/// The programs in the kernel, and the maps that they share.
+pub struct Loaded {
+    pub support: Support,
+    config: Config,
+    hooks: Vec<OwnedFd>,
+    programs: FxHashMap<Program, OwnedFd>,
+    maps: Vec<MapHandle>,
+}
+
+impl Loaded {
+    pub fn new(
+        support: Support,
+        config: Config,
+        programs: impl IntoIterator<Item = Program>,
+    ) -> Result<Loaded, Error> {
+        let log: libbpf_rs::PrintCallback = |_, text| eprint!("{text}");
+        let wants_log = std::env::var_os("CALLSCOPE_BPF_LOG").is_some();
+        libbpf_rs::set_print(wants_log.then_some((PrintLevel::Info, log)));
+
+        let (hooks, maps) = (Vec::new(), Vec::new());
+        let mut loaded = Loaded { support, config, hooks, programs: FxHashMap::default(), maps };
+        loaded.require(programs.into_iter().chain(Program::TASKS))?;
+        Ok(loaded)
+    }
+
+    /// Loads those of `programs` that are not loaded yet.
+    pub fn require(&mut self, programs: impl IntoIterator<Item = Program>) -> Result<(), Error> {
+        let mut new: Vec<Program> =
+            programs.into_iter().filter(|program| !self.programs.contains_key(program)).collect();
+        new.sort_unstable();
+        new.dedup();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let object = self.open(&new).and_then(OpenObject::load).map_err(Error::Rejected)?;
+        if self.maps.is_empty() {
+            // Sections such as .rodata are private to each load.
+            let shared = object.maps().filter(|map| !map.name().as_encoded_bytes().contains(&b'.'));
+            let handles: Result<_, _> = shared.map(|map| MapHandle::try_from(&map)).collect();
+            self.maps = handles.map_err(Error::system("keep a BPF map"))?;
+        }
+        for program in new {
+            let (name, hook) = program.description();
+            let found = object.progs().find(|found| found.name() == name);
+            let found = found.expect("engine.bpf.c defines every program");
+            if let Some(hook) = hook {
+                let link = sys::raw_tracepoint(found.as_fd(), hook);
+                self.hooks.push(link.map_err(Error::system("attach to a raw tracepoint"))?);
+            }
+            let descriptor = found.as_fd().try_clone_to_owned();
+            self.programs.insert(program, descriptor.map_err(Error::system("keep a BPF program"))?);
+        }
+        Ok(())
+    }
+
+    fn open(&self, programs: &[Program]) -> libbpf_rs::Result<OpenObject> {
+        let mut object = ObjectBuilder::default().name("callscope")?.open_memory(OBJECT)?;
+        for mut program in object.progs_mut() {
+            let wanted = programs.iter().find(|wanted| program.name() == wanted.description().0);
+            program.set_autoload(wanted.is_some());
+            if wanted == Some(&Program::Uprobe) && self.support.uprobe_multi {
+                program.set_attach_type(ProgramAttachType::TraceUprobeMulti);
+            }
+        }
+        for mut map in object.maps_mut() {
+            if let Some(existing) = self.maps.iter().find(|existing| existing.name() == map.name())
+            {
+                map.reuse_fd(existing.as_fd())?;
+            } else if map.name() == "machines" {
+                map.set_max_entries(self.config.machines)?;
+            } else if map.name().as_encoded_bytes().ends_with(b".rodata") {
+                map.set_initial_value(self.config.as_bytes())?;
+            }
+        }
+        Ok(object)
+    }
+
+    /// Panics unless it has been required.
+    pub fn program(&self, program: Program) -> BorrowedFd<'_> {
+        self.programs[&program].as_fd()
+    }
+
+    pub fn map(&self, name: &str) -> &MapHandle {
+        self.maps.iter().find(|map| map.name() == name).expect("the programs define every map")
+    }
+
+    /// How often an interrupt reached a probe while a program was running on its CPU.
+    pub fn missed_runs(&self) -> u64 {
+        self.programs.values().map(|program| sys::missed_runs(program.as_fd())).sum()
+    }
+}

@@ -1,0 +1,116 @@
+//! Resolves the kernel's share of a request, again whenever it or the loaded modules change.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use callscope_bpf::Support;
+use callscope_elf::DebugSearch;
+use callscope_kernel::{Kernel, Limits};
+use callscope_model::{Consumer, Ids, Item, Object, Reason, Refusal, Target};
+use callscope_probe::{Provider, Request};
+
+use crate::say;
+
+/// The upper half of the address space.
+const KERNEL_ADDRESSES: std::ops::Range<u64> = 1 << 63..u64::MAX;
+
+pub struct KernelProbes {
+    kernel: Kernel,
+    support: Support,
+    /// The consumer has the symbols of the modules that are loaded now.
+    symbols_sent: bool,
+    refusals: HashSet<Refusal>,
+    notes: HashSet<String>,
+}
+
+impl KernelProbes {
+    pub fn new(support: Support, search: &DebugSearch) -> Result<KernelProbes> {
+        let (kernel, refusals, notes) = (Kernel::open(search)?, HashSet::new(), HashSet::new());
+        Ok(KernelProbes { kernel, support, symbols_sent: false, refusals, notes })
+    }
+
+    /// Fails if a probe matches nothing, unless loading a module may change that.
+    pub fn resolve(
+        &mut self,
+        request: &Request,
+        ids: &mut Ids,
+        consumer: &mut dyn Consumer,
+    ) -> Result<Vec<Target>> {
+        if has_kernel_functions(request) {
+            self.support.kprobes()?;
+        }
+        let targets = self.resolve_leniently(request, ids, consumer)?;
+        for Refusal { reason, message, remedy, .. } in self.kernel.unmatched() {
+            if reason != Reason::ModuleNotLoaded {
+                bail!("{message}; {remedy}");
+            }
+            self.note(format!("{message}; it will be probed once the module is loaded"));
+        }
+        Ok(targets)
+    }
+
+    /// The targets, if modules have come or gone since the last time.
+    pub fn refresh(
+        &mut self,
+        request: &Request,
+        ids: &mut Ids,
+        consumer: &mut dyn Consumer,
+    ) -> Result<Option<Vec<Target>>> {
+        if !self.kernel.refresh()? {
+            return Ok(None);
+        }
+        self.symbols_sent = false;
+        self.resolve_leniently(request, ids, consumer).map(Some)
+    }
+
+    /// Why probes still have no target.
+    pub fn unmatched(&self) -> Vec<Refusal> {
+        self.kernel.unmatched()
+    }
+
+    /// See [`callscope_bpf::Options::pooled_return_hooks`]. This function went with the pool.
+    pub fn has_pooled_return_hooks(&self) -> bool {
+        self.kernel.symbol_address("fprobe_exit_handler").is_some()
+    }
+
+    fn resolve_leniently(
+        &mut self,
+        request: &Request,
+        ids: &mut Ids,
+        consumer: &mut dyn Consumer,
+    ) -> Result<Vec<Target>> {
+        let limits = Limits { multi: self.support.has_multi_kprobes() };
+        let resolution = self.kernel.resolve(request, &limits)?;
+        resolution.notes.into_iter().for_each(|note| self.note(note));
+        for refusal in resolution.refusals {
+            if self.refusals.insert(refusal.clone()) {
+                consumer.accept(Item::Skipped(Arc::new(refusal)))?;
+            }
+        }
+        if resolution.names_code && !self.symbols_sent {
+            self.symbols_sent = true;
+            let id = ids.object();
+            consumer
+                .accept(Item::Object(Arc::new(Object { id, symbols: self.kernel.symbols() })))?;
+            consumer.accept(Item::Mapped {
+                pid: 0,
+                object: id,
+                bias: 0,
+                range: KERNEL_ADDRESSES,
+            })?;
+        }
+        Ok(resolution.targets)
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            say(&note);
+            self.notes.insert(note);
+        }
+    }
+}
+
+pub fn has_kernel_functions(request: &Request) -> bool {
+    request.probes.iter().chain(&request.triggers).any(|spec| spec.provider == Provider::Kernel)
+}
