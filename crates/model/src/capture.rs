@@ -18,6 +18,15 @@ pub enum Piece {
     },
 }
 
+impl Piece {
+    pub fn size(&self) -> u32 {
+        match self {
+            Piece::Read { size, .. } | Piece::Missing { size } => *size,
+            Piece::Const(bytes) => bytes.len() as u32,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// The value's bytes, lowest first.

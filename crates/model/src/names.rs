@@ -1,30 +1,116 @@
 //! Source names from symbol names.
 
+use std::ops::Range;
+
 /// The name that a user knows a symbol by: demangled and qualified, without parameter types, hash
 /// or clone suffix.
 pub fn source_name(symbol: &str) -> String {
+    // A mangled Rust name has dots of its own, so its suffix is removed afterwards.
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        return format!("{rust:#}");
+        return plain_rust(without_clone_suffix(&format!("{rust:#}")));
     }
     let bare = without_clone_suffix(symbol);
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let cpp = bare.starts_with("_Z").then(|| cpp_demangle::Symbol::new(bare).ok()).flatten();
-    cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()).unwrap_or_else(|| bare.to_owned())
+    match cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()) {
+        Some(name) => without_abi_tags(name),
+        None => bare.to_owned(),
+    }
 }
 
 fn without_clone_suffix(symbol: &str) -> &str {
-    const SUFFIXES: [&str; 9] = [
-        "isra",
-        "constprop",
-        "part",
-        "cold",
-        "llvm",
-        "lto_priv",
-        "specialized",
-        "localalias",
-        "argprom",
-    ];
-    let is_suffix = |rest: &str| SUFFIXES.contains(&rest.split('.').next().unwrap_or(rest));
-    let start = symbol.match_indices('.').map(|(at, _)| at).find(|at| is_suffix(&symbol[at + 1..]));
-    &symbol[..start.unwrap_or(symbol.len())]
+    const NUMBERED: [&str; 7] =
+        ["isra", "constprop", "part", "llvm", "lto_priv", "specialized", "__uniq"];
+    const ALONE: [&str; 5] = ["cold", "localalias", "argprom", "argelim", "abi0"];
+    let is_number = |word: &str| !word.is_empty() && word.bytes().all(|c| c.is_ascii_digit());
+    // Go's names are full of dots, so a suffix counts only if the rest looks like one too.
+    let is_suffix = |(index, (at, _)): &(usize, (usize, &str))| {
+        let mut words = symbol[at + 1..].split('.');
+        match (words.next().unwrap_or_default(), words.next()) {
+            (word, Some(next)) if NUMBERED.contains(&word) => is_number(next),
+            (word, next) if ALONE.contains(&word) => next.is_none_or(is_number),
+            // A nested function, or a static one that was renamed to make it unique.
+            (word, _) => *index == 0 && is_number(word),
+        }
+    };
+    let start = symbol.match_indices('.').enumerate().find(is_suffix);
+    start.map_or(symbol, |(_, (at, _))| &symbol[..at])
+}
+
+fn without_abi_tags(mut name: String) -> String {
+    while let Some(start) = name.find("[abi:")
+        && let Some(length) = name[start..].find(']')
+    {
+        name.replace_range(start..=start + length, "");
+    }
+    name
+}
+
+/// Spells a name of Rust's v0 mangling as the legacy one does, so that one pattern matches both:
+/// `<a::T>::f::<u8>` is `a::T::f`.
+fn plain_rust(name: &str) -> String {
+    let mut name = name.to_owned();
+    let mut from = 0;
+    while let Some(start) = name[from..].find("::<").map(|at| from + at)
+        && let Some(arguments) = bracketed(&name, start + 2)
+    {
+        if name[arguments.clone()].starts_with("impl ") {
+            from = arguments.end;
+        } else {
+            name.replace_range(start..=arguments.end, "");
+        }
+    }
+    if let Some(inside) = bracketed(&name, 0) {
+        let path = name[inside.clone()].split('<').next().unwrap_or_default();
+        let is_path = path.contains("::") && !path.contains([' ', '[', '(', '&', '*']);
+        if is_path && !name[inside.clone()].contains(" as ") {
+            name = format!("{}{}", &name[inside.clone()], &name[inside.end + 1..]);
+        }
+    }
+    name
+}
+
+/// What lies between a `<` at `open` and its `>`.
+fn bracketed(text: &str, open: usize) -> Option<Range<usize>> {
+    let bytes = text.as_bytes();
+    if *bytes.get(open)? != b'<' {
+        return None;
+    }
+    let mut depth = 1;
+    let close = (open + 1..bytes.len()).find(|&at| {
+        depth += i32::from(bytes[at] == b'<');
+        depth -= i32::from(bytes[at] == b'>' && bytes[at - 1] != b'-');
+        depth == 0
+    });
+    Some(open + 1..close?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::source_name;
+
+    #[test]
+    fn symbols_read_as_in_the_source() {
+        for (symbol, name) in [
+            ("walk.part.0.constprop.0", "walk"),
+            ("walk.cold", "walk"),
+            ("inner.0", "inner"),
+            ("_ZN2ns6Parser5parseEi.isra.0", "ns::Parser::parse"),
+            ("_Z5greetB5cxx11v", "greet"),
+            ("_ZN2ns3VecplERKS0_", "ns::Vec::operator+"),
+            ("_ZN2ns3VecC2Ei", "ns::Vec::Vec"),
+            ("_Z5twiceIiET_S0_", "twice<int>"),
+            ("_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()"),
+            ("_ZN4prog4walk17h0123456789abcdefE.llvm.123", "prog::walk"),
+            ("_ZN4prog4walk17h0123456789abcdefE.specialized.1", "prog::walk"),
+            ("_RINvCs123_4prog4samelEB2_", "prog::same"),
+            ("_RNvMCs123_4progNtB2_7Counter4bump", "prog::Counter::bump"),
+            ("main.part", "main.part"),
+            ("main.init.0", "main.init.0"),
+            ("main.(*T).Run.func1.2", "main.(*T).Run.func1.2"),
+            ("main.sum.abi0", "main.sum"),
+        ] {
+            assert_eq!(source_name(symbol), name);
+        }
+    }
 }

@@ -7,13 +7,17 @@
 //! Internal to callscope: no stable API.
 
 mod abi;
+mod call;
+mod code;
 mod field;
 mod follow;
+mod go;
 mod library;
 mod shape;
 mod types;
 
 pub use abi::{Locations, sysv};
+pub use call::{CallValues, Conventions, Parameter, Standing};
 pub use field::{add_read, field, result_field, shaped_field, word_at};
 pub use library::{library_call, library_signature};
 pub use shape::shape_of;

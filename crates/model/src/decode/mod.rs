@@ -129,7 +129,10 @@ impl<'a> Decoder<'a, '_> {
                     None => self.text(known, known.len() < *size as usize)?,
                 }
             }
-            Shape::Buffer => self.text(bytes.known().0, false)?,
+            Shape::Buffer => match bytes.known() {
+                ([], UNREADABLE) => return Err(UNREADABLE),
+                (known, _) => self.text(known, false)?,
+            },
             Shape::Str { pointer, length } => {
                 self.str(bytes.word(*pointer)?, bytes.word(*length)?)?
             }

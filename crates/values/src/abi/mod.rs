@@ -1,5 +1,8 @@
 //! Calling conventions: where parameters and results are, from their types alone.
 
+pub(crate) mod go;
+pub(crate) mod microsoft;
+pub(crate) mod rust;
 pub mod sysv;
 
 use callscope_model::{Expr, Location, Reg, Storage};
@@ -34,4 +37,29 @@ pub(crate) fn from_pieces(pieces: Vec<(Storage, u32)>) -> Location {
         Ok([(storage, _)]) => Location::Whole(storage),
         Err(pieces) => Location::Pieces(pieces),
     }
+}
+
+/// The places that hold some part of a value.
+pub(crate) fn storages(location: &Location) -> impl Iterator<Item = &Storage> + Clone {
+    let (whole, pieces) = match location {
+        Location::Whole(storage) => (Some(storage), &[][..]),
+        Location::Pieces(pieces) => (None, &pieces[..]),
+        Location::Unavailable(_) => (None, &[][..]),
+    };
+    let all = whole.into_iter().chain(pieces.iter().map(|(storage, _)| storage));
+    all.filter(|storage| **storage != Storage::Missing)
+}
+
+/// The location with only the parts that `keep` accepts. `None` if that leaves nothing.
+pub(crate) fn retain(location: &Location, keep: impl Fn(&Storage) -> bool) -> Option<Location> {
+    let kept = |storage: &Storage| if keep(storage) { storage.clone() } else { Storage::Missing };
+    let location = match location {
+        Location::Whole(storage) => Location::Whole(kept(storage)),
+        Location::Pieces(pieces) => {
+            Location::Pieces(pieces.iter().map(|(storage, size)| (kept(storage), *size)).collect())
+        }
+        Location::Unavailable(_) => return None,
+    };
+    let is_empty = storages(&location).next().is_none();
+    (!is_empty).then_some(location)
 }

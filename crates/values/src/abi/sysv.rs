@@ -12,27 +12,22 @@ use crate::types::{MAX_DEPTH, MAX_VISITS, align_of, element_count, size_of, stri
 pub(crate) const UNCERTAIN: &str = "how it is passed is not certain";
 const VECTOR_ARGUMENTS: u8 = 8;
 
-/// What a function's types do not tell about how it is called.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Dialect {
-    /// Whether vectors of 32 bytes go in registers, as they do if the code is built for AVX.
-    pub wide_vectors: Option<bool>,
-}
-
 /// Where the parameters and the result of an ordinary C or C++ function are.
 pub fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
-    locate_in(Dialect::default(), types, parameters, result)
+    locate_for(false, types, parameters, result)
 }
 
-pub(crate) fn locate_in(
-    dialect: Dialect,
+/// Vectors of 32 bytes go in registers in code that is built for AVX. If that is not known to be so,
+/// neither is their place.
+pub(crate) fn locate_for(
+    avx: bool,
     types: &dyn TypeSource,
     parameters: &[TypeId],
     result: TypeId,
 ) -> Locations {
     let mut arguments = Registers::new(&Reg::ARGUMENTS, VECTOR_ARGUMENTS);
     let mut stack = 0u64;
-    let returned = passing(dialect, types, result);
+    let returned = passing(avx, types, result);
     let mut certain = returned != Passing::Unknown;
     let result = match returned {
         Passing::Unknown => unavailable(UNCERTAIN),
@@ -52,7 +47,7 @@ pub(crate) fn locate_in(
         stack_argument(start)
     };
     let locate = |&ty: &TypeId| {
-        let passed = passing(dialect, types, ty);
+        let passed = passing(avx, types, ty);
         certain &= passed != Passing::Unknown;
         let in_registers = match passed {
             _ if !certain => return unavailable(UNCERTAIN),
@@ -71,7 +66,7 @@ pub(crate) fn locate_in(
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Passing {
+enum Passing {
     /// The class of each eight bytes.
     Registers(Vec<Class>),
     /// On the stack as a parameter, and in this many x87 registers as a result.
@@ -83,7 +78,7 @@ pub(crate) enum Passing {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+enum Class {
     Padding,
     Integer,
     Sse,
@@ -107,7 +102,7 @@ impl Class {
     }
 }
 
-pub(crate) fn passing(dialect: Dialect, types: &dyn TypeSource, ty: TypeId) -> Passing {
+fn passing(avx: bool, types: &dyn TypeSource, ty: TypeId) -> Passing {
     use Class::{Memory, Sse, SseUp, X87, X87Up};
     let stripped = strip(types, ty);
     if *stripped == Type::Void {
@@ -129,12 +124,8 @@ pub(crate) fn passing(dialect: Dialect, types: &dyn TypeSource, ty: TypeId) -> P
     match words[..] {
         [X87, X87Up] => Passing::X87(1),
         [X87, X87Up, X87, X87Up] if matches!(*stripped, Type::Base { .. }) => Passing::X87(2),
-        [Sse, SseUp, SseUp, SseUp] => match dialect.wide_vectors {
-            Some(true) => Passing::Registers(words),
-            Some(false) => Passing::Memory,
-            None => Passing::Unknown,
-        },
-        [Sse, SseUp, SseUp, SseUp, SseUp, SseUp, SseUp, SseUp] => Passing::Unknown,
+        [Sse, SseUp, SseUp, SseUp] if avx => Passing::Registers(words),
+        [Sse, SseUp, SseUp, ..] => Passing::Unknown,
         [_, _, _, ..] | [Memory | X87, ..] | [_, Memory | X87Up] => Passing::Memory,
         _ if is_doubtful => Passing::Unknown,
         [first, SseUp] if first != Sse => {

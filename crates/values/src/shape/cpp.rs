@@ -1,9 +1,9 @@
 //! The short forms of the C++ standard library's types, in libstdc++ and libc++.
 
-use callscope_model::{Aggregate, Arm, Member, Shape, Type};
+use callscope_model::{Aggregate, Member, Shape, Type};
 
-use super::{Shaper, at, byte_offset, field};
-use crate::types::{find_nested, is_named, size_of, strip};
+use super::{Shaper, at, bare, byte_offset, field};
+use crate::types::{find_nested, is_named, peek, size_of};
 
 /// Whether this is libstdc++'s `std::string`. Clang leaves its definition to the library's own
 /// debug info, but its layout is part of the ABI: a pointer, a length and 16 more bytes.
@@ -95,14 +95,9 @@ fn smart_pointer(shaper: &Shaper<'_>, class: &Aggregate) -> Option<Shape> {
     let pointer = find_nested(shaper.types, class, |member| {
         is_named(member, &["_M_ptr", "_M_head_impl", "__ptr_", "__value_"])
             && size_of(shaper.types, member.ty) == Some(8)
-            && shaper.pointee(member.ty).is_some_and(|target| {
-                !matches!(*strip(shaper.types, target), Type::Function { .. })
-            })
+            && shaper
+                .pointee(member.ty)
+                .is_some_and(|target| !matches!(*peek(shaper.types, target), Type::Function { .. }))
     })?;
     Some(at(byte_offset(&pointer)?, Shape::Pointer))
-}
-
-/// An arm that shows as its payload alone, or as null.
-pub(super) fn bare(tag: Option<u32>, payload: Option<Shape>) -> Arm {
-    Arm { tag: tag.map(u128::from), name: Default::default(), payload }
 }

@@ -2,8 +2,7 @@
 
 use callscope_model::{Aggregate, Shape, Type};
 
-use super::cpp::bare;
-use super::{Shaper, at};
+use super::{Shaper, at, bare};
 use crate::types::strip;
 
 pub(super) fn built_in_type(shaper: &mut Shaper<'_>, aggregate: &Aggregate) -> Option<Shape> {
@@ -27,6 +26,10 @@ pub(super) fn built_in_type(shaper: &mut Shaper<'_>, aggregate: &Aggregate) -> O
 /// An interface is two words: one that leads to the dynamic type, and the data.
 pub(crate) fn is_interface(aggregate: &Aggregate) -> bool {
     matches!(aggregate.name.as_deref(), Some("runtime.iface" | "runtime.eface"))
+}
+
+pub(super) fn is_function(name: &str) -> bool {
+    name.starts_with("func(")
 }
 
 /// A function value points to a closure, which starts with the address of the code.

@@ -7,10 +7,10 @@ mod rust;
 use std::sync::Arc;
 
 use callscope_model::{
-    Aggregate, Encoding, FloatFormat, Member, Shape, Type, TypeId, TypeMember, TypeSource,
+    Aggregate, Arm, Encoding, FloatFormat, Member, Shape, Type, TypeId, TypeMember, TypeSource,
 };
 
-use crate::types::{MAX_DEPTH, find_nested, is_named, size_of, strip};
+use crate::types::{MAX_DEPTH, find_nested, is_named, peek, size_of, strip};
 
 /// The most members and elements that one shape describes. It bounds the size of recordings.
 const MAX_PARTS: usize = 512;
@@ -48,7 +48,6 @@ impl Shaper<'_> {
             }
             Type::Pointer { name, target } => self.pointer(name.as_deref(), *target),
             Type::Reference(target) => self.reference(*target),
-            Type::Function { .. } => go::closure(),
             Type::Array { element, counts, vector } => self.array(*element, counts, *vector),
             Type::Aggregate(aggregate) => self.aggregate(aggregate),
             Type::Enum { size: 0, .. } => Shape::Tuple([].into()),
@@ -59,7 +58,8 @@ impl Shaper<'_> {
     }
 
     fn pointer(&mut self, name: Option<&str>, target: TypeId) -> Shape {
-        match &*strip(self.types, target) {
+        match &*peek(self.types, target) {
+            _ if name.is_some_and(go::is_function) && !self.in_union => go::closure(),
             _ if name.is_some_and(rust::is_reference) => self.reference(target),
             _ if name.is_some_and(|name| name.starts_with('*')) => Shape::Pointer,
             Type::Function { .. } => Shape::FunctionPointer,
@@ -70,8 +70,12 @@ impl Shaper<'_> {
 
     /// A reference stands for what it refers to.
     fn reference(&mut self, target: TypeId) -> Shape {
-        if let Type::Function { .. } = *strip(self.types, target) {
-            return Shape::FunctionPointer;
+        match &*peek(self.types, target) {
+            Type::Function { .. } => return Shape::FunctionPointer,
+            Type::Aggregate(class) if class.size.is_none() && !cpp::is_string(class) => {
+                return Shape::Pointer;
+            }
+            _ => {}
         }
         // References among the members of a referent would lead through much of the heap.
         let follows = self.hops == 0 || self.depth <= self.hops as usize + 1;
@@ -273,4 +277,9 @@ pub(crate) fn at(offset: u32, shape: Shape) -> Shape {
 
 fn unavailable(why: &str) -> Shape {
     Shape::Unavailable(why.into())
+}
+
+/// An arm that shows as its payload alone, or as null.
+pub(crate) fn bare(tag: Option<u32>, payload: Option<Shape>) -> Arm {
+    Arm { tag: tag.map(u128::from), name: Arc::default(), payload }
 }

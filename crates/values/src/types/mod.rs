@@ -15,15 +15,29 @@ pub(crate) const MAX_DEPTH: usize = 32;
 pub(crate) const MAX_VISITS: usize = 4096;
 
 /// The type without its typedefs and qualifiers.
-pub fn strip(types: &dyn TypeSource, mut ty: TypeId) -> Arc<Type> {
-    for _ in 0..MAX_DEPTH {
-        let found = types.get(ty);
-        match *found {
-            Type::Typedef { target, .. } | Type::Qualified { target, .. } => ty = target,
-            _ => return found,
-        }
+pub fn strip(types: &dyn TypeSource, ty: TypeId) -> Arc<Type> {
+    let ty = unaliased(types, ty);
+    let declared = types.peek(ty);
+    match &*declared {
+        Type::Aggregate(class) if !cpp::is_string(class) => types.get(ty),
+        _ => declared,
     }
-    Arc::new(Type::Unknown { name: "?".into(), size: None })
+}
+
+/// As [`strip`], but without the slow search for the definition of a type that is only declared.
+pub(crate) fn peek(types: &dyn TypeSource, ty: TypeId) -> Arc<Type> {
+    types.peek(unaliased(types, ty))
+}
+
+fn unaliased(types: &dyn TypeSource, mut ty: TypeId) -> TypeId {
+    for _ in 0..MAX_DEPTH {
+        let (Type::Typedef { target, .. } | Type::Qualified { target, .. }) = *types.peek(ty)
+        else {
+            break;
+        };
+        ty = target;
+    }
+    ty
 }
 
 /// The size in bytes, or `None` for `void` and for incomplete types.
@@ -37,11 +51,10 @@ pub fn size_of(types: &dyn TypeSource, mut ty: TypeId) -> Option<u64> {
                 continue;
             }
             Type::Base { size, .. } | Type::Enum { size, .. } => Some(*size),
-            // Only Go has values of function type, and they are pointers.
-            Type::Pointer { .. } | Type::Reference(_) | Type::Function { .. } => Some(8),
+            Type::Pointer { .. } | Type::Reference(_) => Some(8),
             Type::Aggregate(class) => class.size.or(cpp::is_string(class).then_some(32)),
             Type::Unknown { size, .. } => *size,
-            Type::Void | Type::Typedef { .. } | Type::Qualified { .. } => None,
+            _ => None,
         };
         return size?.checked_mul(elements);
     }

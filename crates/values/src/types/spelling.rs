@@ -43,7 +43,7 @@ impl Speller<'_> {
         if self.steps > 4 * MAX_DEPTH {
             return join("?", &inner);
         }
-        match &*self.types.get(ty) {
+        match &*self.types.peek(ty) {
             Type::Void => join("void", &inner),
             Type::Base { name, .. }
             | Type::Typedef { name, .. }
@@ -51,7 +51,7 @@ impl Speller<'_> {
             | Type::Pointer { name: Some(name), .. } => join(name, &inner),
             Type::Pointer { target, .. } => self.indirect('*', *target, &inner),
             Type::Reference(target) => self.indirect('&', *target, &inner),
-            Type::Qualified { qualifier, target } => match *self.types.get(*target) {
+            Type::Qualified { qualifier, target } => match *self.types.peek(*target) {
                 Type::Pointer { .. } => self.declare(*target, join(qualifier, &inner)),
                 _ => join(qualifier, &self.declare(*target, inner)),
             },
@@ -76,7 +76,7 @@ impl Speller<'_> {
     }
 
     fn indirect(&mut self, sign: char, target: TypeId, inner: &str) -> String {
-        match *self.types.get(target) {
+        match *self.types.peek(target) {
             Type::Array { .. } | Type::Function { .. } => {
                 self.declare(target, format!("({sign}{inner})"))
             }

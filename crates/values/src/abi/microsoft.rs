@@ -1,0 +1,33 @@
+//! The Microsoft x64 ABI, which a function takes with `__attribute__((ms_abi))`.
+
+use callscope_model::{Encoding, Expr, Location, Reg, Storage, Type, TypeId, TypeSource};
+
+use super::sysv::UNCERTAIN;
+use super::{Locations, in_memory, register, stack_argument, unavailable};
+use crate::types::{size_of, strip};
+
+const INTEGERS: [Reg; 4] = [Reg::Rcx, Reg::Rdx, Reg::R8, Reg::R9];
+
+/// Each parameter takes one slot, and the first four slots are registers.
+pub(crate) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
+    let fits = |ty| matches!(size_of(types, ty), Some(1 | 2 | 4 | 8));
+    let is_float =
+        |ty| matches!(*strip(types, ty), Type::Base { encoding: Encoding::Float, size: 4 | 8, .. });
+    let (result, first_slot) = match *strip(types, result) {
+        _ if is_float(result) => (Location::Whole(Storage::Vector(0)), 0),
+        _ if fits(result) => (Location::Whole(register(Reg::Rax)), 0),
+        Type::Aggregate(_) => (in_memory(Expr::Reg(Reg::Rax)), 1),
+        _ => (unavailable(UNCERTAIN), 0),
+    };
+    let locate = |(&ty, slot): (&TypeId, usize)| {
+        let on_stack = stack_argument(8 * slot as u64);
+        match INTEGERS.get(slot) {
+            Some(_) if is_float(ty) => Location::Whole(Storage::Vector(slot as u8)),
+            Some(integer) if fits(ty) => Location::Whole(register(*integer)),
+            Some(pointer) => in_memory(Expr::Reg(*pointer)),
+            None if fits(ty) => in_memory(on_stack),
+            None => in_memory(on_stack.load(8)),
+        }
+    };
+    Locations { parameters: parameters.iter().zip(first_slot..).map(locate).collect(), result }
+}

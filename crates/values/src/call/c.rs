@@ -1,0 +1,106 @@
+//! Where the values of a C or C++ function are: by the ABI, unless there is a sign that the
+//! function does not follow it.
+
+use callscope_dwarf::{Compiler, Variable};
+use callscope_model::{Expr, Location, Reg, Storage, TypeId};
+
+use super::subject::{STACK, Sighting, Subject, sources, sources_of};
+use super::{DROPPED, OPTIMISED_OUT};
+use crate::abi::sysv::{self, UNCERTAIN};
+use crate::abi::{Locations, in_memory, microsoft, retain, storages, unavailable};
+
+pub(super) fn locate(subject: &Subject<'_>) -> Locations {
+    let function = subject.function;
+    let sightings = subject.sightings();
+    let abi = convention(subject, &sightings);
+    let pairs = || sightings.iter().zip(&abi.parameters);
+    // LLVM may change the signature of a function whose callers it all knows, and keep its name.
+    let by_llvm = function.optimised && function.compiler != Compiler::Gcc;
+    let is_local = by_llvm && !is_global(subject);
+    let is_contradicted = pairs().any(|(seen, expected)| contradicts(seen, expected));
+    let may_be_rewritten = function.is_clone_or_rewritten
+        || is_local && !pairs().all(|(seen, expected)| confirms(seen, expected))
+        || is_contradicted && !function.optimised;
+
+    let locate = |((seen, expected), variable): ((&Sighting, &Location), &Variable)| {
+        let or = |why| seen.location.clone().unwrap_or(unavailable(why));
+        match expected {
+            _ if may_be_rewritten => or(OPTIMISED_OUT),
+            Location::Unavailable(_) => or(UNCERTAIN),
+            _ if is_contradicted && !confirms(seen, expected) => unavailable(UNCERTAIN),
+            _ if by_llvm => without_unused(subject, variable, seen, expected),
+            _ => expected.clone(),
+        }
+    };
+    let parameters = pairs().zip(&function.parameters).map(locate).collect();
+
+    let may_be_dropped =
+        function.is_clone_or_rewritten || is_local && !subject.marks_dropped_results();
+    let result = match &abi.result {
+        memory if is_local && *memory == in_memory(Expr::Reg(Reg::Rax)) => {
+            subject.result_in_memory(&sightings)
+        }
+        expected if (may_be_dropped || is_contradicted) && !sources(expected).is_empty() => {
+            subject.returns_in(expected).then_some(abi.result)
+        }
+        Location::Whole(Storage::X87(_)) if may_be_dropped => None,
+        _ => Some(abi.result),
+    };
+    Locations { parameters, result: result.unwrap_or(unavailable(DROPPED)) }
+}
+
+/// Link-time optimisation makes external functions local too, which only the symbol shows.
+fn is_global(subject: &Subject<'_>) -> bool {
+    subject.function.external
+        && subject.body.elf.symbols_at(subject.body.entry).iter().any(|symbol| symbol.global)
+}
+
+/// The places that the function's calling convention gives. Gcc does not say when that is
+/// Microsoft's, so it is told by where the parameters are seen.
+fn convention(subject: &Subject<'_>, sightings: &[Sighting]) -> Locations {
+    let (types, function) = (subject.dwarf, subject.function);
+    let parameters: Vec<TypeId> = function.parameters.iter().map(|known| known.ty).collect();
+    let mut abi = sysv::locate(types, &parameters, function.result);
+    let is_uncertain = abi.parameters.last().unwrap_or(&abi.result) == &unavailable(UNCERTAIN);
+    if is_uncertain && subject.body.uses_wide_vectors() {
+        abi = sysv::locate_for(true, types, &parameters, function.result);
+    }
+    let fits = |abi: &Locations| {
+        !sightings.iter().zip(&abi.parameters).any(|(seen, at)| contradicts(seen, at))
+    };
+    if fits(&abi) || function.is_clone_or_rewritten {
+        return abi;
+    }
+    Some(microsoft::locate(types, &parameters, function.result)).filter(fits).unwrap_or(abi)
+}
+
+fn confirms(seen: &Sighting, expected: &Location) -> bool {
+    let takes_nothing = storages(expected).next().is_none();
+    (takes_nothing || !seen.sources.is_empty()) && !contradicts(seen, expected)
+}
+
+fn contradicts(seen: &Sighting, expected: &Location) -> bool {
+    let expected = sources(expected);
+    !expected.is_empty() && !seen.sources.iter().all(|source| expected.contains(source))
+}
+
+/// LLVM's callers pass nothing for a parameter that the function does not use, even if it is
+/// external, so a register counts only if the debug info names it or the code reads it.
+fn without_unused(
+    subject: &Subject<'_>,
+    parameter: &Variable,
+    seen: &Sighting,
+    expected: &Location,
+) -> Location {
+    let is_passed = |storage: &Storage| {
+        sources_of(storage).iter().all(|carrier| match carrier {
+            _ if seen.sources.contains(carrier) => true,
+            &STACK => subject.is_tracked(parameter),
+            _ => subject.body.receives(*carrier),
+        })
+    };
+    match storages(expected).next() {
+        Some(_) => retain(expected, is_passed).unwrap_or(unavailable(OPTIMISED_OUT)),
+        None => expected.clone(),
+    }
+}

@@ -1,0 +1,176 @@
+//! What is captured at the calls of a function, by the conventions of its language.
+
+mod c;
+mod go;
+mod rust;
+mod standing;
+mod subject;
+
+use callscope_dwarf::{Dwarf, Language, Subprogram, Variable};
+use callscope_elf::Elf;
+use callscope_model::{
+    Capture, Expr, Field, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
+};
+
+pub use self::standing::Standing;
+use self::subject::Subject;
+use crate::abi::{Locations, unavailable};
+use crate::go::Runtime;
+use crate::types::strip;
+use crate::{Options, field, result_field, shape_of, shaped_field, signature, type_name};
+
+const OPTIMISED_OUT: &str = "optimised out";
+const DROPPED: &str = "the optimiser may have dropped it";
+
+/// A parameter with its location at the entry, or a result with its location at an exit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    pub name: Box<str>,
+    pub ty: TypeId,
+    pub location: Location,
+}
+
+/// How to follow the calls of one function.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CallValues {
+    /// Where a call is recorded: the first byte, or for Go the end of the stack check.
+    pub entry: u64,
+    pub parameters: Vec<Parameter>,
+    /// `None` for a function with no result, or with several.
+    pub result: Option<Parameter>,
+    pub at_entry: Capture,
+    pub at_exit: Capture,
+    pub layout: Layout,
+    pub exit_layout: Layout,
+}
+
+/// The conventions of the code in one executable or library.
+pub struct Conventions<'a> {
+    elf: &'a Elf,
+    dwarf: Option<&'a Dwarf>,
+    options: Options,
+    go: Option<Runtime<'a>>,
+}
+
+impl<'a> Conventions<'a> {
+    pub fn new(elf: &'a Elf, dwarf: Option<&'a Dwarf>, options: Options) -> Conventions<'a> {
+        Conventions { elf, dwarf, options, go: Runtime::find(elf, dwarf) }
+    }
+
+    /// The parameters and the result of the function that starts at `entry`. Without debug info it
+    /// has none.
+    pub fn call(&self, entry: u64, function: Option<&Subprogram>) -> CallValues {
+        let mut call = CallValues { entry, ..CallValues::default() };
+        let go = self.go_at(entry);
+        if let Some(runtime) = go {
+            call.entry = runtime.after_stack_check(entry).unwrap_or(entry);
+            call.layout = runtime.layout(&mut call.at_entry.plan);
+            call.exit_layout = runtime.layout(&mut call.at_exit.plan);
+        }
+        let Some((dwarf, function)) = self.dwarf.zip(function.filter(|function| function.typed))
+        else {
+            return call;
+        };
+        match (function.language, go) {
+            (Language::Go, Some(runtime)) => {
+                go::capture(&mut call, runtime, dwarf, function, &self.options)
+            }
+            // Debug info that starts elsewhere is that of a function which this code is a part of.
+            _ if function.entry != entry => {}
+            _ => self.capture(&mut call, &Subject::new(dwarf, function)),
+        }
+        call
+    }
+
+    /// Adds to the plan of a line or an offset what the call tree needs to place its hits.
+    pub fn point_layout(&self, plan: &mut Plan, address: u64) -> Layout {
+        self.go_at(address).map(|runtime| runtime.layout(plan)).unwrap_or_default()
+    }
+
+    /// The hidden probes that tell when frames have ended without returning.
+    pub fn landings(&self) -> Vec<Target> {
+        self.go.as_ref().map(Runtime::landings).unwrap_or_default()
+    }
+
+    /// The function's signature, as its language writes one.
+    pub fn signature(&self, function: &Subprogram) -> String {
+        let Some(dwarf) = self.dwarf.filter(|_| function.typed) else {
+            return function.name.clone();
+        };
+        let name = &function.name;
+        let spell = |ty| type_name(dwarf, ty).replace("struct ", "");
+        let declare = |between: &str| {
+            let one = |known: &Variable| format!("{}{between}{}", known.name, spell(known.ty));
+            function.parameters.iter().map(one).collect::<Vec<_>>().join(", ")
+        };
+        match function.language {
+            Language::Rust if function.result == TypeId::VOID => {
+                format!("fn {name}({})", declare(": "))
+            }
+            Language::Rust => format!("fn {name}({}) -> {}", declare(": "), spell(function.result)),
+            Language::Go => {
+                match &go::results(function).map(|known| spell(known.ty)).collect::<Vec<_>>()[..] {
+                    [] => format!("func {name}({})", declare(" ")),
+                    [only] => format!("func {name}({}) {only}", declare(" ")),
+                    several => format!("func {name}({}) ({})", declare(" "), several.join(", ")),
+                }
+            }
+            language => {
+                let parameters: Vec<_> =
+                    function.parameters.iter().map(|known| (&*known.name, known.ty)).collect();
+                let text = signature(dwarf, name, &parameters, function.result, function.variadic);
+                if language == Language::Cpp { text.replace("struct ", "") } else { text }
+            }
+        }
+    }
+
+    /// Go's runtime, if the code at `address` was compiled from Go.
+    fn go_at(&self, address: u64) -> Option<&Runtime<'a>> {
+        self.go.as_ref().filter(|runtime| runtime.holds(address))
+    }
+
+    fn capture(&self, call: &mut CallValues, subject: &Subject<'_>) {
+        let (dwarf, function) = (subject.dwarf, subject.function);
+        let Locations { parameters, result } = match function.language {
+            Language::C | Language::Cpp => c::locate(subject),
+            Language::Rust => rust::locate(subject),
+            _ => subject.locate_by_debug_info(),
+        };
+        for (index, (variable, location)) in function.parameters.iter().zip(parameters).enumerate()
+        {
+            let mut parameter =
+                Parameter { name: name(&variable.name, index), ty: variable.ty, location };
+            let field = self.argument(&mut call.at_entry.plan, subject, &mut parameter);
+            call.at_entry.args.push(field);
+            call.parameters.push(parameter);
+        }
+        let exit = &mut call.at_exit;
+        exit.value = result_field(&mut exit.plan, dwarf, function.result, &result, &self.options);
+        call.at_entry.plan.keeps_arguments = exit
+            .plan
+            .expressions()
+            .any(|expr| expr.contains(&|part| matches!(part, Expr::Entry(_))));
+        let result = Parameter { name: "".into(), ty: function.result, location: result };
+        call.result = exit.value.is_some().then_some(result);
+    }
+
+    fn argument(&self, plan: &mut Plan, subject: &Subject<'_>, parameter: &mut Parameter) -> Field {
+        let Parameter { name, ty, location } = parameter;
+        let is_promoted = !subject.function.prototyped
+            && matches!(*strip(subject.dwarf, *ty), Type::Base { .. })
+            && shape_of(subject.dwarf, *ty) == Shape::Float(FloatFormat::Single);
+        if !is_promoted {
+            return field(plan, subject.dwarf, name, *ty, location, &self.options);
+        }
+        // Callers of an old-style definition pass a `float` as a `double`, so what is at its
+        // location does not have its type.
+        let passed = std::mem::replace(location, unavailable("it is passed as a double"));
+        let passed = if subject.function.is_clone_or_rewritten { &*location } else { &passed };
+        shaped_field(plan, name, Shape::Float(FloatFormat::Double), 8, passed, &self.options)
+    }
+}
+
+/// A parameter with no name is known by its position, counting from 1.
+fn name(declared: &str, index: usize) -> Box<str> {
+    if declared.is_empty() { format!("arg{}", index + 1).into() } else { declared.into() }
+}

@@ -1,0 +1,114 @@
+//! Where the values of a Rust function are. Its ABI is unspecified, so parameters come from the
+//! debug info alone, and a result only where the code bears out what its layout predicts.
+
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId};
+
+use super::subject::{STACK, Sighting, Subject, sources};
+use super::{DROPPED, OPTIMISED_OUT};
+use crate::abi::rust::{Scalar, scalars};
+use crate::abi::sysv::UNCERTAIN;
+use crate::abi::{Locations, from_pieces, in_memory, register, unavailable};
+use crate::code::Carrier;
+use crate::types::{size_of, strip};
+
+const RAX: Carrier = Carrier::General(Reg::Rax);
+const RDX: Carrier = Carrier::General(Reg::Rdx);
+
+pub(super) fn locate(subject: &Subject<'_>) -> Locations {
+    let sightings = subject.sightings();
+    let pairs = subject.function.parameters.iter().zip(&sightings);
+    let parameters = pairs.map(|(variable, seen)| parameter(subject, variable.ty, seen)).collect();
+    let failure = if subject.function.is_clone_or_rewritten { DROPPED } else { UNCERTAIN };
+    Locations { parameters, result: result(subject, &sightings).unwrap_or(unavailable(failure)) }
+}
+
+fn parameter(subject: &Subject<'_>, ty: TypeId, seen: &Sighting) -> Location {
+    let size = size_of(subject.dwarf, ty);
+    match &seen.location {
+        _ if size == Some(0) => Location::Pieces(Vec::new()),
+        // A block of memory is passed by its address. When that goes on the stack, LLVM describes
+        // the slot as if it held the value itself.
+        Some(Location::Whole(Storage::Memory(slot)))
+            if subject.function.optimised
+                && seen.sources == [STACK]
+                && !slot.can_fault()
+                && size > Some(8)
+                && scalars(subject.dwarf, ty).is_none() =>
+        {
+            unavailable(UNCERTAIN)
+        }
+        Some(location) => location.clone(),
+        None => unavailable(if subject.function.optimised { OPTIMISED_OUT } else { UNCERTAIN }),
+    }
+}
+
+fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
+    let (function, body) = (subject.function, &subject.body);
+    let size = size_of(subject.dwarf, function.result)?;
+    let is_primitive = !matches!(*strip(subject.dwarf, function.result), Type::Aggregate(_));
+    // If a result is in memory, its address is the first argument.
+    let first_parameter = function.parameters.iter().zip(sightings).find_map(|(variable, seen)| {
+        let is_float = |source: &Carrier| matches!(source, Carrier::Vector(_));
+        let is_passed = size_of(subject.dwarf, variable.ty) != Some(0);
+        (is_passed && (seen.sources.is_empty() || !seen.sources.iter().all(is_float)))
+            .then_some(seen)
+    });
+    let is_direct = first_parameter.map(|seen| seen.sources.contains(&Carrier::General(Reg::Rdi)));
+
+    let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
+        Some([]) => return Some(Location::Pieces(Vec::new())),
+        Some([Scalar { size: 16, is_float: false, .. }]) => (
+            Location::Pieces(vec![(register(Reg::Rax), 8), (register(Reg::Rdx), 8)]),
+            is_direct == Some(true),
+        ),
+        // A `repr(C)` struct around a float goes in an integer register.
+        Some(all @ [only]) => (in_registers(all), is_primitive || !only.is_float),
+        // Under `extern "C"` a pair may share a register, which two whole words cannot.
+        Some(all @ [first, second]) if size <= 16 => {
+            let are_words = second.offset == 8 && !first.is_float && !second.is_float;
+            (in_registers(all), are_words && is_direct == Some(true))
+        }
+        _ if size <= 8 => {
+            let is_elsewhere =
+                [RDX, Carrier::Vector(0)].iter().any(|at| body.sets_before_return(*at));
+            (Some(Location::Whole(register(Reg::Rax))).filter(|_| !is_elsewhere)?, false)
+        }
+        _ if size <= 16 && first_parameter.is_some_and(|seen| seen.sources.is_empty()) => {
+            return None;
+        }
+        _ if size <= 16 && body.sets_before_return(RDX) => return None,
+        _ if function.optimised => return subject.result_in_memory(sightings),
+        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(Reg::Rax))),
+    };
+    let may_be_dropped = function.is_clone_or_rewritten;
+    let registers = sources(&location);
+    let is_there = match registers[..] {
+        _ if is_confirmed && !may_be_dropped => registers.iter().all(|at| body.may_change(*at)),
+        [RAX] if !may_be_dropped => body.may_change(RAX),
+        // Whatever is dropped from a pair, the rest moves to the first register.
+        [RAX, RDX] => body.returns(RDX),
+        [_, second] if !may_be_dropped && second != RAX => body.returns(second),
+        _ => subject.returns_in(&location),
+    };
+    is_there.then_some(location)
+}
+
+/// Each scalar takes the next result register of its kind.
+fn in_registers(scalars: &[Scalar]) -> Location {
+    let (mut integers, mut floats) = ([Reg::Rax, Reg::Rdx].into_iter(), 0..);
+    let mut pieces = Vec::new();
+    let mut end = 0;
+    for scalar in scalars {
+        let storage = match scalar {
+            Scalar { is_float: true, .. } => floats.next().map(Storage::Vector),
+            Scalar { is_bit: true, .. } => integers.next().map(|general| {
+                Storage::Value(Expr::binary(BinaryOp::And, Expr::Reg(general), Expr::Const(1)))
+            }),
+            _ => integers.next().map(register),
+        };
+        pieces.extend((scalar.offset > end).then(|| (Storage::Missing, scalar.offset - end)));
+        pieces.push((storage.unwrap_or(Storage::Missing), scalar.size));
+        end = scalar.offset + scalar.size;
+    }
+    from_pieces(pieces)
+}

@@ -1,0 +1,199 @@
+//! One function, and what its debug info and its code say about where its parameters are.
+
+use std::cell::OnceCell;
+
+use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
+
+use crate::abi::sysv::UNCERTAIN;
+use crate::abi::{Locations, retain, storages, unavailable};
+use crate::code::prologue::Prologue;
+use crate::code::{Body, Carrier};
+use crate::types::size_of;
+
+/// As the source of a value, the stack pointer stands for the arguments on the stack.
+pub(super) const STACK: Carrier = Carrier::General(Reg::Rsp);
+const MAX_LOOKUPS: usize = 512;
+
+pub(super) struct Subject<'a> {
+    pub dwarf: &'a Dwarf,
+    pub function: &'a Subprogram,
+    pub body: Body<'a>,
+    prologue: OnceCell<Prologue>,
+}
+
+/// What is known of one parameter, apart from any calling convention.
+pub(super) struct Sighting {
+    /// Where it is on entry, if that is certain.
+    pub location: Option<Location>,
+    /// The registers that it is said to come from.
+    pub sources: Vec<Carrier>,
+}
+
+impl<'a> Subject<'a> {
+    pub(super) fn new(dwarf: &'a Dwarf, function: &'a Subprogram) -> Subject<'a> {
+        let body = Body { elf: dwarf.elf(), entry: function.entry, ranges: &function.ranges };
+        Subject { dwarf, function, body, prologue: OnceCell::new() }
+    }
+
+    /// One for each parameter.
+    pub(super) fn sightings(&self) -> Vec<Sighting> {
+        let mut sightings: Vec<Sighting> =
+            self.function.parameters.iter().map(|parameter| self.sighting(parameter)).collect();
+        // An optimiser describes a parameter that is at once assigned another by that other's place.
+        let claimed: Vec<Vec<Carrier>> =
+            sightings.iter().map(|seen| seen.sources.clone()).collect();
+        let is_shared = |source: &Carrier| {
+            *source != STACK
+                && claimed.iter().filter(|sources| sources.contains(source)).count() > 1
+        };
+        for seen in &mut sightings {
+            seen.location.take_if(|_| seen.sources.iter().any(is_shared));
+        }
+        sightings
+    }
+
+    /// For a language whose calling convention is not known.
+    pub(super) fn locate_by_debug_info(&self) -> Locations {
+        let locate = |seen: Sighting| seen.location.unwrap_or(unavailable(UNCERTAIN));
+        let parameters = self.sightings().into_iter().map(locate).collect();
+        Locations { parameters, result: unavailable(UNCERTAIN) }
+    }
+
+    fn sighting(&self, parameter: &Variable) -> Sighting {
+        let at_entry = self.dwarf.location(parameter, self.function, self.function.entry);
+        let at_entry = retain(&at_entry, is_filled_on_entry);
+        let location = match self.function.optimised {
+            true => at_entry.or_else(|| self.through_prologue(parameter)),
+            false => self.through_prologue(parameter).or(at_entry.filter(|at| !is_in_frame(at))),
+        };
+        Sighting {
+            sources: location.as_ref().map(sources).unwrap_or_default(),
+            location: location.and_then(|location| retain(&location, is_plain)),
+        }
+    }
+
+    /// Traces the first location that the parameter has back to the entry.
+    fn through_prologue(&self, parameter: &Variable) -> Option<Location> {
+        let size = u32::try_from(size_of(self.dwarf, parameter.ty)?).ok()?;
+        let prologue = self.prologue.get_or_init(|| {
+            let end = self.dwarf.prologue_end(self.function).unwrap_or(self.body.entry);
+            Prologue::follow(self.body.elf, self.body.entry, end)
+        });
+        let (address, location) = self.first_location(parameter, prologue.addresses_after_end())?;
+        // In optimised code, a register that a parameter enters late holds what was assigned to it.
+        if self.function.optimised && !is_in_frame(&location) {
+            return None;
+        }
+        prologue.on_entry(address, &location, size)
+    }
+
+    /// Whether the debug info follows the parameter at all, as it does if the function uses it.
+    pub(super) fn is_tracked(&self, parameter: &Variable) -> bool {
+        let addresses = self.body.instructions().take(MAX_LOOKUPS).map(|at| at.ip());
+        self.first_location(parameter, addresses).is_some()
+    }
+
+    fn first_location(
+        &self,
+        parameter: &Variable,
+        addresses: impl Iterator<Item = u64>,
+    ) -> Option<(u64, Location)> {
+        addresses
+            .map(|address| (address, self.dwarf.location(parameter, self.function, address)))
+            .find(|(_, location)| storages(location).next().is_some())
+    }
+
+    /// Whether the compiler records that it has dropped a function's result. LLVM does since 15.
+    pub(super) fn marks_dropped_results(&self) -> bool {
+        self.function.compiler != Compiler::Clang
+    }
+
+    /// Whether the function leaves a result at `location`, although the optimiser may have dropped it.
+    pub(super) fn returns_in(&self, location: &Location) -> bool {
+        let registers = sources(location);
+        !registers.is_empty() && registers.iter().all(|carrier| self.body.returns(*carrier))
+    }
+
+    /// Where a result in memory is, in a function whose callers the optimiser knows. LLVM then
+    /// saves itself returning the result's address, so it has to be kept from the entry.
+    pub(super) fn result_in_memory(&self, sightings: &[Sighting]) -> Option<Location> {
+        let first = Carrier::General(Reg::Rdi);
+        if sightings.iter().any(|sighting| sighting.sources.contains(&first)) {
+            return None;
+        }
+        let address = match self.body.sets_before_return(Carrier::General(Reg::Rax)) {
+            true => Expr::Reg(Reg::Rax),
+            false if self.body.receives(first) || !self.function.is_clone_or_rewritten => {
+                Expr::Entry(Reg::Rdi)
+            }
+            false => return None,
+        };
+        Some(Location::Whole(Storage::Memory(address)))
+    }
+}
+
+/// The registers that a location is made from.
+pub(super) fn sources(location: &Location) -> Vec<Carrier> {
+    storages(location).flat_map(sources_of).collect()
+}
+
+pub(super) fn sources_of(storage: &Storage) -> Vec<Carrier> {
+    fn walk(expr: &Expr, found: &mut Vec<Carrier>) {
+        match expr {
+            Expr::Reg(general) => found.push(Carrier::General(*general)),
+            Expr::Xmm(vector) => found.push(Carrier::Vector(*vector)),
+            _ => expr.operands().for_each(|operand| walk(operand, found)),
+        }
+    }
+    let mut found = Vec::new();
+    match storage {
+        Storage::Memory(expr) | Storage::Value(expr) => walk(expr, &mut found),
+        Storage::Vector(vector) => found.push(Carrier::Vector(*vector)),
+        Storage::X87(_) | Storage::Const(_) | Storage::Missing => {}
+    }
+    found
+}
+
+/// Whether a storage only picks bits out of a register or of memory. Anything computed describes
+/// the parameter after an assignment that took no instruction, such as the `n - 1` of a loop.
+fn is_plain(storage: &Storage) -> bool {
+    use BinaryOp::{And, Sar, Shl, Shr};
+    fn picks(expr: &Expr) -> bool {
+        match expr {
+            Expr::Binary(And | Sar | Shl | Shr, word, by) => {
+                picks(word) && matches!(**by, Expr::Const(_))
+            }
+            Expr::Unary(_, word) => picks(word),
+            Expr::Reg(_) | Expr::Xmm(_) | Expr::Load(..) | Expr::Const(_) | Expr::Address(_) => {
+                true
+            }
+            _ => false,
+        }
+    }
+    match storage {
+        Storage::Value(expr) => picks(expr),
+        _ => true,
+    }
+}
+
+fn is_in_frame(location: &Location) -> bool {
+    sources(location).iter().any(|source| [STACK, Carrier::General(Reg::Rbp)].contains(source))
+}
+
+/// Whether a storage is one that a caller fills: an argument register, or its own part of the stack.
+fn is_filled_on_entry(storage: &Storage) -> bool {
+    fn is_filled(expr: &Expr) -> bool {
+        match expr {
+            Expr::Binary(BinaryOp::Add, base, offset) if **base == Expr::Reg(Reg::Rsp) => {
+                matches!(**offset, Expr::Const(8..0x8000_0000))
+            }
+            Expr::Reg(general) => Reg::ARGUMENTS.contains(general),
+            _ => expr.operands().all(is_filled),
+        }
+    }
+    match storage {
+        Storage::Memory(expr) | Storage::Value(expr) => is_filled(expr),
+        _ => !matches!(storage, Storage::X87(_) | Storage::Vector(8..)),
+    }
+}
