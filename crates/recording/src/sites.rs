@@ -6,17 +6,16 @@ use callscope_model::record::Reading;
 use callscope_model::{Read, Record, Role, Site, Space};
 use zerocopy::IntoBytes;
 
-/// What a record does to its stack of open frames.
+/// What a record does to its stack of open frames: its [`Role`], less what does not matter here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Effect {
-    Open,
-    /// Opens a frame that a later entry at the same stack pointer nests in.
-    OpenWaiting,
-    /// Lets a later entry at the same stack pointer nest in the frame there.
-    Wait,
-    Close,
-    /// Ends the frames below its stack pointer.
-    Land,
+    Entry,
+    LibraryCall,
+    LibraryEntry,
+    Tail,
+    Loop,
+    Return,
+    Landing,
     #[default]
     None,
 }
@@ -78,11 +77,13 @@ pub struct Sites {
 impl Sites {
     pub fn define(&mut self, site: &Arc<Site>) {
         let effect = match site.role {
-            Role::Entry if site.space == Space::User => Effect::Open,
-            Role::Entry | Role::LibraryCall | Role::LibraryEntry => Effect::OpenWaiting,
-            Role::Tail | Role::Loop => Effect::Wait,
-            Role::Return => Effect::Close,
-            Role::Landing => Effect::Land,
+            Role::Entry => Effect::Entry,
+            Role::LibraryCall => Effect::LibraryCall,
+            Role::LibraryEntry => Effect::LibraryEntry,
+            Role::Tail => Effect::Tail,
+            Role::Loop => Effect::Loop,
+            Role::Return => Effect::Return,
+            Role::Landing => Effect::Landing,
             Role::Hit { .. } | Role::Loader | Role::Sandbox | Role::Unmap => Effect::None,
         };
         let pads = |read: &Read| matches!(read, Read::Bytes { .. } | Read::Text { .. });

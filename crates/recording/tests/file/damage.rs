@@ -1,5 +1,6 @@
 //! Files that are cut short, overwritten in places, or have bytes missing.
 
+use std::collections::HashSet;
 use std::fs;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -10,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::program::Program;
-use crate::{Fact, Facts, layout, replay, seeded};
+use crate::{Fact, Facts, layout, printed, replay, seeded};
 
 const DEFINITIONS: u32 = 1;
 const VERSION: Range<usize> = 12..16;
@@ -98,6 +99,25 @@ proptest! {
         let (facts, damage) = replay_bytes(&bytes).unwrap();
         prop_assert!(facts.records().eq(expected));
         prop_assert!(!damage.is_empty());
+    }
+}
+
+/// Depths, durations and values are as in the whole recording, and no event comes twice.
+#[test]
+fn the_tree_around_damage_is_part_of_the_true_tree() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let events = |bytes: &[u8]| {
+        fs::write(file.path(), bytes).unwrap();
+        printed(file.path()).unwrap().into_iter().filter(|line| line.contains(r#""depth""#))
+    };
+    let whole: HashSet<_> = events(&ORIGINAL.bytes).collect();
+    let full_blocks: Vec<_> = ORIGINAL.blocks.iter().filter(|block| block.records > 50).collect();
+    for harmed in full_blocks.chunks_exact(3).step_by(2) {
+        let mut bytes = ORIGINAL.bytes.clone();
+        [harmed[0], harmed[2]].iter().for_each(|block| bytes[block.offset as usize + 70] ^= 1);
+        let mut unseen = whole.clone();
+        events(&bytes).for_each(|event| assert!(unseen.remove(&event), "{event}"));
+        assert!(unseen.len() < whole.len() / 8, "{} of {}", unseen.len(), whole.len());
     }
 }
 

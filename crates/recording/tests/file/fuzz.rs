@@ -3,12 +3,13 @@
 use std::fs;
 use std::sync::LazyLock;
 
+use callscope_recording::Error;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::program::Program;
-use crate::{layout, replay, seeded};
+use crate::{layout, printed, replay, seeded};
 
 /// Each block of a recording without its index, as a header and uncompressed sections.
 static BLOCKS: LazyLock<Vec<Vec<Vec<u8>>>> = LazyLock::new(|| {
@@ -76,7 +77,7 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn the_reader_never_panics(
+    fn reading_and_printing_never_panic(
         harms in vec((any::<[Index; 3]>(), prop_oneof![0..12u8, any::<u8>(), Just(255)], 1..4usize), 1..4),
         in_payload in proptest::option::weighted(0.2, any::<(Index, Index, u8)>()),
     ) {
@@ -93,8 +94,9 @@ proptest! {
                 }
             })
         }));
-        if let Ok((_, damage)) = replay(file.path()) {
-            prop_assert!(damage.truncated || !damage.to_string().contains("truncated"));
+        match printed(file.path()) {
+            Ok(lines) => prop_assert!(lines.last().is_some_and(|last| last.contains("summary"))),
+            Err(error) => prop_assert!(matches!(error, Error::NoDefinitions(_)), "{error}"),
         }
     }
 }

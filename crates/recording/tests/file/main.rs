@@ -11,6 +11,8 @@ use std::path::Path;
 
 use callscope_model::{Consumer, Item, Record, Thread};
 use callscope_recording::{Damage, Error, Reader};
+use callscope_report::{Format, Style, printer};
+use callscope_tree::{Builder, Filter};
 
 /// A stream, in a form that does not depend on how its records were batched.
 #[derive(Clone, Debug, PartialEq)]
@@ -79,4 +81,14 @@ fn seeded(cases: u32) -> proptest::test_runner::Config {
         failure_persistence: None,
         ..Default::default()
     }
+}
+
+/// The lines of the JSON replay.
+fn printed(path: &Path) -> Result<Vec<String>, Error> {
+    let out = tempfile::NamedTempFile::new()?;
+    let printer = printer(Format::Json, Box::new(out.reopen()?), Style::default());
+    let mut builder = Builder::new(printer, Filter::default());
+    Reader::open(path)?.replay(&mut builder)?;
+    builder.finish()?;
+    Ok(std::fs::read_to_string(out.path())?.lines().map(String::from).collect())
 }

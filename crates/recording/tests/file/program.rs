@@ -76,7 +76,6 @@ impl Program {
             writer.accept(Item::Records { thread, words: &words }).unwrap();
             match self.below(40) {
                 0 if self.defined < FUNCTIONS => self.define(writer),
-                1 => self.emit(writer, Item::Lost { thread, time_ns: self.time_ns, count: 3 }),
                 2 => self.emit(writer, Item::Repeat { thread, site: SiteId(1), stack_pointer: 8 }),
                 _ => {}
             }
@@ -85,6 +84,7 @@ impl Program {
 
     pub fn finish(&mut self, mut writer: Writer) {
         let time_ns = self.time_ns;
+        self.emit(&mut writer, Item::Lost { thread: WORKERS[2], time_ns, count: 3 });
         self.emit(&mut writer, Item::Ended { thread: WORKERS[2], time_ns });
         self.emit(&mut writer, Item::Finish { time_ns, probed: 12, probe_cost_ns: 30 });
         writer.close().unwrap();

@@ -1,0 +1,143 @@
+//! Recordings of real programs, through crashes, kills, full disks and damage.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use callscope_testkit::{Background, Scratch, Trace, callscope, wait_until};
+use serde_json::{Value, json};
+
+fn built(program: &str) -> Scratch {
+    let scratch = Scratch::with_fixtures("recording");
+    scratch.sh(&format!("gcc -g -O2 -fno-optimize-sibling-calls {program}.c -o {program}"));
+    scratch
+}
+
+fn replay(scratch: &Scratch, arguments: &str) -> Trace {
+    let mut run = scratch.shell(&format!("callscope replay --format json {arguments}"));
+    Trace::new(&std::mem::take(&mut run.stdout), run)
+}
+
+fn start_rounds(scratch: &Scratch, options: &[&str], calls: &str) -> Background {
+    let mut command = scratch.command(callscope());
+    command.args(["record", "--no-libcalls"]).args(options).args(["--", "./rounds", calls]);
+    Background::start(&mut command)
+}
+
+fn play_round(recorder: &mut Background, total: u64) {
+    recorder.stdin().write_all(b"\n").unwrap();
+    wait_until("the round", || recorder.stdout().ends_with(&format!("{total}\n")));
+}
+
+/// The results of `step`, which count up.
+fn steps(trace: &Trace) -> Vec<u64> {
+    trace.of("return", "step").iter().map(|event| event["value"].as_u64().unwrap()).collect()
+}
+
+fn counts_up(steps: &[u64]) -> bool {
+    !steps.is_empty() && steps.array_windows().all(|[a, b]| a + 1 == *b)
+}
+
+#[test]
+fn the_flight_recorder_ends_with_the_fatal_call_after_100_million() {
+    let scratch = built("crash");
+    let run = scratch.shell("callscope record --no-libcalls --last 16M -- ./crash 100000000");
+    assert_eq!(run.status, 128 + 11, "{run:?}");
+    let size = scratch.join("trace.callscope").metadata().unwrap().len();
+    assert!((15 << 20..17 << 20).contains(&size), "{size}");
+
+    let trace = replay(&scratch, "--exclude tick");
+    assert_eq!(trace.outline(), [">main", " >run", "  >fatal", "  !fatal", " !run", "!main"]);
+    assert_eq!(trace.of("call", "run")[0]["args"], json!({"calls": 100_000_000}));
+    let last_words = json!({"where": null, "why": "last words", "after": 100_000_000});
+    assert_eq!(trace.of("call", "fatal")[0]["args"], last_words);
+    assert_eq!(trace.summary()["lost"], 0);
+}
+
+#[test]
+fn sigusr1_dumps_the_newest_calls() {
+    let scratch = built("rounds");
+    let mut recorder = start_rounds(&scratch, &["--last", "32K"], "50000");
+    for total in [50_000, 100_000] {
+        play_round(&mut recorder, total);
+        recorder.signal("USR1");
+        wait_until("the dump", || steps(&replay(&scratch, "")).last() == Some(&total));
+        let trace = replay(&scratch, "");
+        assert!(counts_up(&steps(&trace)) && steps(&trace).len() < 25_000);
+        assert_eq!(trace.outline()[..2], [">main", " >serve"]);
+        assert!(!trace.run.stderr.contains("truncated"), "{}", trace.run.stderr);
+    }
+    assert!(recorder.wait().ok().ends_with("done\n"));
+}
+
+#[test]
+fn a_killed_recorder_leaves_what_it_had_seen() {
+    let scratch = built("rounds");
+    let mut recorder = start_rounds(&scratch, &[], "3000");
+    play_round(&mut recorder, 3000);
+    wait_until("the events to be stored", || steps(&replay(&scratch, "")).len() == 3000);
+    recorder.signal("KILL");
+    assert_eq!(recorder.wait().status, 128 + 9);
+
+    let trace = replay(&scratch, "");
+    assert_eq!(steps(&trace), Vec::from_iter(1..=3000));
+    assert!(trace.run.status == 0 && trace.run.stderr.contains("truncated"), "{:?}", trace.run);
+}
+
+/// A limit on file size fails a write as a full disk does, and needs no privileges.
+#[test]
+fn a_full_disk_costs_the_rest_of_the_recording_but_not_the_program() {
+    let scratch = built("rounds");
+    let run = scratch.shell(
+        "mkfifo trace.fifo; head -c 100000 trace.fifo >trace.callscope &
+        echo | callscope record --no-libcalls -o trace.fifo -- ./rounds 1000000",
+    );
+    assert!(run.stdout.ends_with("1000000\ndone\n"), "{run:?}");
+    assert!(run.stderr.contains("cannot write trace.fifo"), "{run:?}");
+    let trace = replay(&scratch, "");
+    assert!(counts_up(&steps(&trace)) && steps(&trace)[0] == 1);
+    assert!(trace.run.stderr.contains("truncated"));
+
+    let run = scratch.shell("echo | callscope record -o /dev/full -- ./rounds 1000");
+    assert!(run.status == 125 && run.stderr.contains("No space left"), "{run:?}");
+}
+
+#[test]
+fn damage_costs_its_own_block_and_makes_no_event_up() {
+    let scratch = built("rounds");
+    scratch.sh("echo | callscope record --no-libcalls -- ./rounds 10000");
+    let whole = replay(&scratch, "");
+    let originals: HashSet<&Value> = whole.events.iter().collect();
+    let bytes = std::fs::read(scratch.join("trace.callscope")).unwrap();
+    let reader = callscope_recording::Reader::open(&scratch.join("trace.callscope")).unwrap();
+
+    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(25) {
+        let mut harmed = bytes.clone();
+        harmed[(block.offset + block.bytes / 2 + 32) as usize] ^= 0x10;
+        scratch.write("harmed", harmed);
+        let trace = replay(&scratch, "harmed");
+        let warning = format!("{} events in 1 block are missing", block.records);
+        assert!(trace.run.stderr.contains(&warning), "{:?}", trace.run);
+        assert_eq!(trace.summary()["lost"], block.records);
+        let events = || trace.events.iter().filter(|event| event.get("function").is_some());
+        assert_eq!(events().find(|event| !originals.contains(event)), None);
+        assert!(events().count() + block.records as usize + 4 >= whole.events.len());
+        assert_eq!(trace.of("return", "serve"), whole.of("return", "serve"));
+    }
+
+    scratch.write("cut", &bytes[..reader.blocks()[30].offset as usize + 100]);
+    let trace = replay(&scratch, "cut");
+    let made_up = trace.events.iter().filter(|event| !originals.contains(event));
+    assert!(made_up.into_iter().all(|it| it["event"] == "unwind" || it["event"] == "summary"));
+    assert!(counts_up(&steps(&trace)) && trace.run.stderr.contains("truncated"));
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_the_last_recording_alone() {
+    let scratch = built("rounds");
+    let before = scratch.sh("callscope record -- ./rounds 1 >/dev/null; cksum trace.callscope");
+    assert_eq!(scratch.sh("stat -c %a trace.callscope"), "600\n");
+    for arguments in ["-- ./missing", "no_such_function -- ./rounds 1", "--last 1M -- ./missing"] {
+        assert_ne!(scratch.shell(&format!("callscope record {arguments}")).status, 0);
+        assert_eq!(scratch.sh("cksum trace.callscope"), before, "{arguments}");
+    }
+}
