@@ -32,4 +32,5 @@ macro_rules! commands {
 commands! {
     Replay => replay,
     Report => report,
+    Export => export,
 }

@@ -1,3 +1,58 @@
 //! Writes call trees in the formats of other tools.
 //!
+//! Each format is a [`Sink`]. None keeps a call once it has ended, so memory does not grow with the
+//! number of calls.
+//!
 //! Internal to callscope: no stable API.
+
+mod calls;
+mod chrome;
+mod ctf;
+mod flame;
+mod folded;
+mod perfetto;
+mod profile;
+mod table;
+mod timeline;
+mod values;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use callscope_model::Sink;
+
+use crate::profile::Profiler;
+use crate::timeline::Timeline;
+
+/// Where a format that is one file goes. It should be buffered.
+pub type Output = Box<dyn Write + Send>;
+
+/// Perfetto's protobuf format.
+pub fn perfetto(out: Output) -> impl Sink {
+    Timeline::new(perfetto::Perfetto::new(out))
+}
+
+/// Chrome's JSON trace event format.
+pub fn chrome(out: Output) -> impl Sink {
+    Timeline::new(chrome::Chrome::new(out))
+}
+
+/// A CTF 1.8 trace in `folder`, which must be new, be empty or hold an earlier export.
+pub fn ctf(folder: &Path) -> io::Result<impl Sink + use<>> {
+    ctf::Ctf::create(folder).map(Timeline::new)
+}
+
+/// A line for each distinct stack, with the nanoseconds spent in its innermost function.
+pub fn folded(mut out: Output) -> impl Sink {
+    Profiler::new(move |profile| folded::write(profile, &mut out))
+}
+
+/// A flame graph in SVG.
+pub fn svg(mut out: Output, title: String) -> impl Sink {
+    Profiler::new(move |profile| flame::write(profile, &title, &mut out))
+}
+
+/// A Parquet table with a row for each call.
+pub fn parquet(out: Output) -> io::Result<impl Sink> {
+    table::Table::new(out)
+}

@@ -86,7 +86,7 @@ fn push_float(out: &mut Vec<u8>, number: impl Debug, finite: bool) {
 }
 
 /// Leaves out the start of a character that the cut went through.
-pub(crate) fn whole_characters(bytes: &[u8], cut: bool) -> &[u8] {
+pub fn whole_characters(bytes: &[u8], cut: bool) -> &[u8] {
     match str::from_utf8(bytes) {
         Err(error) if cut && error.error_len().is_none() => &bytes[..error.valid_up_to()],
         _ => bytes,

@@ -1,4 +1,5 @@
 //! One module for each command.
 
+pub mod export;
 pub mod replay;
 pub mod report;
