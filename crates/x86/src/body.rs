@@ -38,9 +38,13 @@ impl Arrivals {
             if range.contains(&address)
                 && let Some(index) = listing.index_holding(address)
             {
-                let is_start = listing.instructions[index].address == address;
-                arrivals[index] =
-                    arrivals[index].max(if is_start { arrival } else { Arrival::Inside });
+                let arrival = match arrival {
+                    _ if listing.instructions[index].address == address => arrival,
+                    // A number that only looks like an address.
+                    Arrival::Pointer => return,
+                    _ => Arrival::Inside,
+                };
+                arrivals[index] = arrivals[index].max(arrival);
             }
         };
         let interior = range.start + u64::from(part.is_function)..range.end;

@@ -36,6 +36,7 @@ pub struct PatchPlan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Thunk {
+    pub has_door: bool,
     /// Its door is a call.
     pub by_call: bool,
     pub moved: Vec<Moved>,
@@ -134,6 +135,9 @@ pub struct Displaced {
     pub instruction: u64,
     /// It is the first of its window, so `original` is still a place to resume at.
     pub first: bool,
+    /// A thread that resumes at `original` comes back to `probes`. If it is `first` and this is
+    /// false, the window runs in place instead, and its probes are missed.
+    pub reenters: bool,
     /// The points that fire before it.
     pub points: Range<usize>,
 }
@@ -254,7 +258,15 @@ impl Writer {
             }
             let original = moved.address.wrapping_add(self.bias);
             let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
-            self.displaced.push(Displaced { original, probes, instruction, first, points });
+            let reenters = first && thunk.has_door;
+            self.displaced.push(Displaced {
+                original,
+                probes,
+                instruction,
+                first,
+                reenters,
+                points,
+            });
             self.past_entry.push(past_entry);
             self.action(moved);
         }

@@ -188,8 +188,8 @@ fn may_fault(full: &iced_x86::Instruction, kind: Kind, frame_pointer: bool) -> b
     let is_mapped = match full.memory_base() {
         Register::RSP => true,
         Register::RBP => frame_pointer,
-        // A program may protect its own variables, but not its GOT.
-        Register::RIP => kind != Kind::Plain,
+        // A program may write-protect its own variables.
+        Register::RIP => kind != Kind::Plain || !may_store(full),
         Register::None => full.segment_prefix() == Register::FS,
         _ => false,
     };
@@ -198,4 +198,9 @@ fn may_fault(full: &iced_x86::Instruction, kind: Kind, frame_pointer: bool) -> b
         && full.encoding() != EncodingKind::EVEX
         && (1..=32).contains(&full.memory_size().size());
     !(is_mapped && is_simple)
+}
+
+fn may_store(full: &iced_x86::Instruction) -> bool {
+    use Mnemonic::{Cmp, Push, Test};
+    full.op0_kind() == OpKind::Memory && !matches!(full.mnemonic(), Cmp | Push | Test)
 }

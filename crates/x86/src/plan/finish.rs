@@ -31,7 +31,13 @@ impl Planner<'_> {
             let moved = instructions.iter().map(|it| self.moved(it, probes)).collect();
             let falls_out =
                 instructions.last().is_some_and(|last| !last.is_terminator() && !last.is_call());
-            thunks.push(Thunk { by_call, moved, then: falls_out.then(|| self.goto(window.end)) });
+            let has_door = !matches!(window.door, Door::Redirect { .. });
+            thunks.push(Thunk {
+                has_door,
+                by_call,
+                moved,
+                then: falls_out.then(|| self.goto(window.end)),
+            });
 
             let (prefix, bytes) =
                 (window.prefix, start..window.end.max(start + window.door_length()));

@@ -26,9 +26,9 @@ pub(crate) const SHORT_JUMP: u64 = 2;
 const REDIRECT_DEPTH: u32 = 3;
 /// Prefixes that change nothing about a direct jump.
 #[rustfmt::skip]
-const IDLE_PREFIXES: [u8; 22] = [
-    0x26, 0x2e, 0x36, 0x3e, 0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46,
-    0x47, 0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d, 0x4e, 0x4f, 0x64, 0x65,
+const IDLE_PREFIXES: [u8; 24] = [
+    0x26, 0x2e, 0x36, 0x3e, 0x40, 0x41, 0x42, 0x43, 0x44, 0x45, 0x46, 0x47,
+    0x48, 0x49, 0x4a, 0x4b, 0x4c, 0x4d, 0x4e, 0x4f, 0x64, 0x65, 0x67, 0xf2,
 ];
 
 /// An instruction that is to run in a thunk.
@@ -212,6 +212,7 @@ impl<'a> Planner<'a> {
             let is_label = !planner.starts_function(run.start());
             planner.jump(run, address, JUMP)
                 || planner.hop(run)
+                || planner.hop_past_next(run)
                 || is_label && planner.redirect(run, depth)
                 || planner.pun(run)
                 || !is_label && planner.redirect(run, depth)
@@ -283,6 +284,27 @@ impl<'a> Planner<'a> {
         let from = run.start() + SHORT_JUMP;
         let slot = self.claim_slot(from.saturating_sub(127)..from + 128);
         slot.map(|slot| self.insert(run, Door::Hop { slot })).is_some()
+    }
+
+    /// Hops after taking the door from the next window, which frees the padding behind that.
+    fn hop_past_next(&mut self, run: Run<'a>) -> bool {
+        let Some(next) = self.run_at(run.end()) else { return false };
+        let Some(&window) = self.windows.get(&next.start()) else { return false };
+        let only_way_in = (vec![run.instructions[run.instructions.len() - 1].address], true);
+        if window.door != Door::Jump
+            || next.end() - next.start() >= JUMP
+            || self.frozen.contains(&next.start())
+            || self.ways_into(next) != Some(only_way_in)
+        {
+            return false;
+        }
+        let door = Door::Redirect { is_complete: true };
+        self.windows.insert(next.start(), Window { door, ..window });
+        let has_hopped = self.hop(run);
+        if !has_hopped {
+            self.windows.insert(next.start(), window);
+        }
+        has_hopped
     }
 
     fn pun(&mut self, run: Run<'a>) -> bool {

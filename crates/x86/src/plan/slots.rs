@@ -15,7 +15,10 @@ impl Planner<'_> {
         let offset = free.windows(JUMP as usize).position(|bytes| !bytes.contains(&false));
         let slot = match offset {
             Some(offset) => starts.start + offset as u64,
-            None => starts.into_iter().find(|slot| self.evict(*slot).is_some())?,
+            // A call that is moved this way upsets the return predictor, so calls come last.
+            None => [false, true].into_iter().find_map(|with_call| {
+                starts.clone().find(|slot| self.evict(*slot, with_call).is_some())
+            })?,
         };
         self.slots.insert(slot);
         Some(slot)
@@ -54,7 +57,7 @@ impl Planner<'_> {
     }
 
     /// Opens a window whose unused end holds `slot`.
-    fn evict(&mut self, slot: u64) -> Option<()> {
+    fn evict(&mut self, slot: u64, with_call: bool) -> Option<()> {
         let door = slot.checked_sub(JUMP)?;
         self.module.part_at(door).filter(|part| part.is_function)?;
         let first = self.module.instruction_holding(door)?.address;
@@ -62,7 +65,10 @@ impl Planner<'_> {
         let last = &run.instructions[run.index_holding(slot + JUMP - 1)];
         let hits_slot = self.slots.range(door + 1..slot + JUMP).next().is_some();
         let hits_door = self.windows.get(&first).is_some_and(|it| first + it.door_length() > slot);
-        (!last.is_call() && !hits_slot && !hits_door && self.open(run, first..last.end()))
-            .then_some(())
+        (last.is_call() == with_call
+            && !hits_slot
+            && !hits_door
+            && self.open(run, first..last.end()))
+        .then_some(())
     }
 }
