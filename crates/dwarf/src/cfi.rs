@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{Bytes, Elf};
-use callscope_model::Expr;
+use callscope_model::{Expr, Reg};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, Register,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
@@ -41,11 +41,12 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// What the caller will find in a register when the call returns.
-    pub fn callers(&self, register: Register) -> Option<&Expr> {
-        if register == X86_64::RSP {
+    pub fn callers(&self, register: Reg) -> Option<&Expr> {
+        if register == Reg::Rsp {
             return Some(&self.address);
         }
-        self.saved[CALLEE_SAVED.iter().position(|saved| *saved == register)?].as_ref()
+        let is_it = |saved: &Register| register_value(*saved) == Ok(Expr::Reg(register));
+        self.saved[CALLEE_SAVED.iter().position(is_it)?].as_ref()
     }
 }
 

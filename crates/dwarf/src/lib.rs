@@ -9,12 +9,14 @@
 mod body;
 mod cfi;
 mod die;
+mod entry_value;
 mod error;
 mod expression;
 mod flow;
 mod index;
 mod line_table;
 mod location;
+mod location_list;
 mod memo;
 mod once_per_run;
 mod operand;
@@ -31,6 +33,9 @@ mod unwind;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
+
+use crate::die::DieId;
+use crate::memo::Memo;
 
 pub use body::Body;
 pub use cfi::Cfi;
@@ -51,6 +56,10 @@ pub struct Dwarf {
     cfi: Cfi,
     types: types::TypeCache,
     last_layout: points::LastLayout,
+    /// The functions that entry values have been sought in.
+    callers: Memo<DieId, Option<Arc<Subprogram>>>,
+    /// By entry address: whether no chain of tail calls leads from a function back to it.
+    never_reentered: Memo<u64, bool>,
 }
 
 impl Dwarf {
@@ -66,6 +75,8 @@ impl Dwarf {
             cfi: Cfi::new(elf),
             types: types::TypeCache::default(),
             last_layout: points::LastLayout::default(),
+            callers: Memo::default(),
+            never_reentered: Memo::default(),
         }))
     }
 

@@ -1,20 +1,21 @@
 //! Where a variable is at one instruction.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use callscope_elf::Bytes;
 use callscope_model::{Encoding, Expr, Location, Reg, Storage};
 use gimli::constants as c;
-use gimli::{
-    AttributeValue, DebugAddrIndex, Expression, Operation, RawLocListEntry, Register, UnitOffset,
-    X86_64,
-};
+use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, UnitOffset, X86_64};
 
-use crate::cfi::Registers;
+use crate::cfi::{self, Registers};
 use crate::die::{Die, Lineage};
 use crate::expression::{Context, DAMAGED, OPTIMISED_OUT, Program, register_value};
-use crate::operand::{Kind, Reason};
+use crate::location_list::LocationList;
+use crate::operand::{self, Kind, Reason, bounded};
 use crate::{Dwarf, Subprogram, Variable, types};
+
+/// How many frames up an argument is followed, when each caller only passes on its own.
+const MAX_CALLERS: usize = 2;
 
 const NO_FRAME: Reason = "the function's frame is not set up here";
 
@@ -22,9 +23,10 @@ impl Dwarf {
     /// Where a variable is just before the instruction at `address` runs. `function` is the one
     /// that holds the instruction.
     pub fn location(&self, variable: &Variable, function: &Subprogram, address: u64) -> Location {
-        let located = self.units.die(variable.die).ok_or(DAMAGED).and_then(|die| {
-            self.locate(&die.lineage(), Some(Site { function, address, unset: variable.unset }))
-        });
+        let view = variable.view.filter(|(at, _)| *at == address).map(|(_, view)| view);
+        let site = Site { function, address, unset: variable.unset, view };
+        let die = self.units.die(variable.die).ok_or(DAMAGED);
+        let located = die.and_then(|die| self.locate(&die.lineage(), Some(site)));
         located.unwrap_or_else(|reason| Location::Unavailable(reason.into()))
     }
 
@@ -46,12 +48,12 @@ impl Dwarf {
             }
             Some(list) => parse(listed(die, list, site.ok_or(OPTIMISED_OUT)?)?)?,
         };
-        program.location(&Frame { dwarf: self, die, site })
+        program.location(&Frame { dwarf: self, die, site, callee: None })
     }
 
     /// A stack slot is given for the whole function, though it holds nothing at first.
     fn check_slot(&self, program: &Program, site: Site) -> Result<(), Reason> {
-        let Site { function, address, unset } = site;
+        let Site { function, address, unset, .. } = site;
         let in_frame = program.operations().any(|operation| match *operation {
             // The caller fills what lies above the frame address: the arguments on the stack.
             Operation::FrameOffset { offset } => offset < 0 || function.compiler.is_llvm(),
@@ -78,6 +80,7 @@ pub(crate) struct Site<'a> {
     address: u64,
     /// The variable's declaration has not run yet.
     unset: bool,
+    view: Option<u32>,
 }
 
 fn constant(die: &Die) -> Result<Box<[u8]>, Reason> {
@@ -92,58 +95,20 @@ fn constant(die: &Die) -> Result<Box<[u8]>, Reason> {
 
 /// The expression that a location list gives at a site.
 fn listed(die: &Die, list: AttributeValue<Bytes>, site: Site) -> Result<Expression<Bytes>, Reason> {
-    let Site { function, address, .. } = site;
-    let entries = list_entries(die, list).map_err(|_| DAMAGED)?;
-    // GCC gives a parameter's first place an empty range if no instruction runs while it is there.
-    let at_entry = |range: &Range<u64>| address == function.entry && *range == (address..address);
-    let found = entries.into_iter().find(|(range, _)| range.contains(&address) || at_entry(range));
-    Ok(found.ok_or(OPTIMISED_OUT)?.1)
-}
-
-/// The entries of a location list, with the empty ones that gimli would leave out.
-fn list_entries(
-    die: &Die,
-    list: AttributeValue<Bytes>,
-) -> gimli::Result<Vec<(Range<u64>, Expression<Bytes>)>> {
-    let unit = die.unit.part.reader();
-    let Some(offset) = unit.attr_locations_offset(list)? else { return Ok(Vec::new()) };
-    let mut base = unit.low_pc;
-    let mut entries = Vec::new();
-    let mut raw = unit.raw_locations(offset)?;
-    while let Some(entry) = raw.next()? {
-        let sized = |start: u64, length| start..start.wrapping_add(length);
-        entries.push(match entry {
-            RawLocListEntry::BaseAddress { addr } => {
-                base = addr;
-                continue;
-            }
-            RawLocListEntry::BaseAddressx { addr } => {
-                base = unit.address(addr)?;
-                continue;
-            }
-            RawLocListEntry::AddressOrOffsetPair { begin, end, data }
-            | RawLocListEntry::OffsetPair { begin, end, data } => {
-                (base.wrapping_add(begin)..base.wrapping_add(end), data)
-            }
-            RawLocListEntry::StartEnd { begin, end, data } => (begin..end, data),
-            RawLocListEntry::StartxEndx { begin, end, data } => {
-                (unit.address(begin)?..unit.address(end)?, data)
-            }
-            RawLocListEntry::StartLength { begin, length, data } => (sized(begin, length), data),
-            RawLocListEntry::StartxLength { begin, length, data } => {
-                (sized(unit.address(begin)?, length), data)
-            }
-            RawLocListEntry::DefaultLocation { data } => (0..u64::MAX, data),
-        });
+    let list = LocationList::read(die, list)?;
+    match site.view {
+        None if site.address == site.function.entry => list.on_entry(site.address),
+        view => list.at(site.address, view),
     }
-    Ok(entries)
 }
 
 /// What the expressions of `die` can refer to.
-struct Frame<'a> {
+pub(crate) struct Frame<'a> {
     dwarf: &'a Dwarf,
     die: &'a Die<'a>,
     site: Option<Site<'a>>,
+    /// Set if this is not the frame that the probe is in, but that of a function that called it.
+    callee: Option<&'a Frame<'a>>,
 }
 
 impl Frame<'_> {
@@ -151,20 +116,53 @@ impl Frame<'_> {
         self.site.ok_or(OPTIMISED_OUT)
     }
 
+    fn rules(&self) -> Result<Arc<cfi::Frame>, Reason> {
+        self.dwarf.cfi.frame(self.site()?.address).ok_or("there is no unwind table to find it by")
+    }
+
+    /// Restates an expression over this frame's registers in terms of those that the probe sees.
+    fn for_probe(&self, expr: &Expr) -> Result<Expr, Reason> {
+        let Some(callee) = self.callee else { return Ok(expr.clone()) };
+        bounded(match expr {
+            Expr::Reg(register) => {
+                let rules = callee.rules()?;
+                callee.for_probe(rules.callers(*register).ok_or(OPTIMISED_OUT)?)?
+            }
+            Expr::Load(address, size) => self.for_probe(address)?.load(*size),
+            Expr::Binary(op, a, b) => operand::fold(*op, self.for_probe(a)?, self.for_probe(b)?)?,
+            Expr::Const(_) | Expr::Address(_) => expr.clone(),
+            _ => return Err(OPTIMISED_OUT),
+        })
+    }
+
+    pub fn return_address(&self) -> Option<Expr> {
+        self.for_probe(self.rules().ok()?.return_address.as_ref()?).ok()
+    }
+
+    /// Evaluates an expression of `die` in the caller, supposing that it is stopped at `address`.
+    pub fn in_caller(&self, die: &Die, program: &Program, address: u64) -> Option<Expr> {
+        let function = self.dwarf.callers.get(self.dwarf.function_die(address)?.id(), || {
+            self.dwarf.function_at(address).map(Arc::new)
+        })?;
+        let site = Some(Site { function: &function, address, unset: false, view: None });
+        program.value(&Frame { dwarf: self.dwarf, die, site, callee: Some(self) }, None).ok()
+    }
+
     /// LLVM names a register as the frame base, which holds only in the body of the function.
     fn settled_register(&self, register: Register) -> Result<Expr, Reason> {
-        let address = self.site()?.address;
-        let (value, frame_address) = (register_value(register)?, self.call_frame_address()?);
-        let from_rsp = frame_address.contains(&|part| *part == Expr::Reg(Reg::Rsp));
-        let at_depth = |depth| frame_address == value.clone().offset(depth);
-        let is_settled = !from_rsp || self.dwarf.cfi.settled_depth(address).is_some_and(at_depth);
-        if is_settled { Ok(value) } else { Err(NO_FRAME) }
+        let (value, rules) = (register_value(register)?, self.rules()?);
+        let from_rsp = rules.address.contains(&|part| *part == Expr::Reg(Reg::Rsp));
+        let at_depth = |depth| rules.address == value.clone().offset(depth);
+        if from_rsp && !self.dwarf.cfi.settled_depth(self.site()?.address).is_some_and(at_depth) {
+            return Err(NO_FRAME);
+        }
+        self.for_probe(&value)
     }
 }
 
 impl Context for Frame<'_> {
     fn register(&self, register: Register) -> Result<Expr, Reason> {
-        Registers { address: self.site()?.address }.register(register)
+        self.for_probe(&Registers { address: self.site()?.address }.register(register)?)
     }
 
     fn frame_base(&self) -> Result<Expr, Reason> {
@@ -189,14 +187,18 @@ impl Context for Frame<'_> {
         if address == function.entry {
             return Ok(Expr::Reg(Reg::Rsp).offset(8));
         }
-        let frame =
-            self.dwarf.cfi.frame(address).ok_or("there is no unwind table to find it by")?;
-        Ok(frame.address.clone())
+        self.for_probe(&self.rules()?.address)
     }
 
     fn entry_value(&self, register: Register) -> Result<Expr, Reason> {
         let Site { function, address, .. } = self.site()?;
-        if address == function.entry { register_value(register) } else { Err(OPTIMISED_OUT) }
+        if address == function.entry {
+            return register_value(register);
+        }
+        let depth = std::iter::successors(self.callee, |frame| frame.callee).count();
+        let passed =
+            (depth < MAX_CALLERS).then(|| self.dwarf.passed_value(self, function, register));
+        passed.flatten().ok_or(OPTIMISED_OUT)
     }
 
     fn thread_block(&self) -> Result<Expr, Reason> {

@@ -102,7 +102,8 @@ impl Operand {
     }
 }
 
-fn fold(op: BinaryOp, left: Expr, right: Expr) -> Result<Expr, Reason> {
+/// A binary operation, worked out as far as its operands are constant.
+pub(crate) fn fold(op: BinaryOp, left: Expr, right: Expr) -> Result<Expr, Reason> {
     Ok(match (op, left, right) {
         (BinaryOp::Shl | BinaryOp::Shr, _, Expr::Const(64..)) => Expr::Const(0),
         (BinaryOp::Sar, left, Expr::Const(64..)) => fold(op, left, Expr::Const(63))?,

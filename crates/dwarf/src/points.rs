@@ -28,6 +28,9 @@ pub struct Point {
     pub later: Vec<u64>,
     /// None of the line's code can have run yet.
     begins_line: bool,
+    /// Statements that need no code share the next instruction's address. This says how many of the
+    /// rows there come before the point's own.
+    pub(crate) view: Option<u32>,
 }
 
 impl Point {
@@ -37,8 +40,15 @@ impl Point {
             true => (body.call_file.clone(), body.call_line),
             false => (body.file.clone(), body.line),
         };
-        let body = Arc::clone(body);
-        Point { address: body.entry, file, line, body, later: Vec::new(), begins_line: true }
+        Point {
+            address: body.entry,
+            file,
+            line,
+            body: Arc::clone(body),
+            later: Vec::new(),
+            begins_line: true,
+            view: body.entry_view,
+        }
     }
 
     /// Whether a local variable's declaration is still to run.
@@ -85,7 +95,21 @@ impl Dwarf {
             body: self.bodies(&function).into_iter().rfind(|body| body.contains(address))?,
             later: Vec::new(),
             begins_line: false,
+            view: None,
         })
+    }
+
+    /// As [`Point::entry`], but for an inlined call every place where it really begins.
+    pub fn entry_points(&self, body: &Arc<Body>) -> Vec<Point> {
+        let entry = Point::entry(body);
+        let Some(layout) = body.inlined.then(|| self.layout(&body.function)).flatten() else {
+            return vec![entry];
+        };
+        layout
+            .entries(body)
+            .into_iter()
+            .map(|(address, view)| Point { address, view, ..entry.clone() })
+            .collect()
     }
 
     /// Where to probe each line of one copy of a function so that it fires once each time the line

@@ -24,6 +24,8 @@ pub struct Variable {
     pub(crate) die: DieId,
     /// At the point that it was found for, its declaration has not run yet.
     pub(crate) unset: bool,
+    /// The address and the view of that point.
+    pub(crate) view: Option<(u64, u32)>,
 }
 
 impl Variable {
@@ -35,6 +37,7 @@ impl Variable {
             artificial: entry.flag(c::DW_AT_artificial),
             die: entry.own().id(),
             unset: false,
+            view: None,
         }
     }
 }
@@ -72,7 +75,8 @@ impl Dwarf {
             let is_premature = variable.unset && set.contains(&variable.name);
             !variable.name.is_empty() && !is_premature && seen.insert(variable.name.clone())
         });
-        variables
+        let view = point.view.map(|view| (point.address, view));
+        variables.into_iter().map(|variable| Variable { view, ..variable }).collect()
     }
 
     /// The variable that `name` means in the code at `near`, or else any of that name. The second
@@ -98,9 +102,9 @@ impl Dwarf {
                 return Some(global);
             }
         }
-        let is_definition =
-            |entry: &Lineage| is_variable(entry) && !entry.own().flag(c::DW_AT_declaration);
-        self.placed(&self.units.die(self.units.find_named(name, None, is_definition)?)?.lineage())
+        // A declaration will do if the symbol table has the address, and is found much sooner.
+        let is_placed = |entry: &Lineage| is_variable(entry) && self.placed(entry).is_some();
+        self.placed(&self.units.die(self.units.find_named(name, None, is_placed)?)?.lineage())
     }
 
     /// `None` for a declaration of something that the symbol tables do not place.

@@ -57,9 +57,12 @@ impl Subprogram {
 impl Dwarf {
     /// The function whose code includes this address.
     pub fn function_at(&self, address: u64) -> Option<Subprogram> {
+        self.subprogram(self.function_die(address)?)
+    }
+
+    pub(crate) fn function_die(&self, address: u64) -> Option<Die<'_>> {
         let unit = self.units.containing(address)?;
-        let offset = unit.outline(&self.units).function_at(address)?;
-        self.subprogram(Die::read(&self.units, unit, offset)?)
+        Die::read(&self.units, unit, unit.outline(&self.units).function_at(address)?)
     }
 
     /// The functions of the units that were compiled from a file whose path matches. Of the other

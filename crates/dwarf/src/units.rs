@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::die::{Die, DieId};
+use crate::entry_value::CallSites;
 use crate::index::{NameIndex, Outline};
 use crate::line_table::{Files, LineTable};
 use crate::split::SplitFiles;
@@ -59,6 +60,7 @@ pub(crate) struct Unit {
     pub outline: OnceLock<Outline>,
     pub files: OnceLock<Files>,
     pub lines: OnceLock<LineTable>,
+    pub call_sites: OnceLock<CallSites>,
 }
 
 impl Unit {
@@ -88,6 +90,8 @@ pub(crate) struct Units {
     listed: OnceLock<AddressMap>,
     unlisted: OnceLock<AddressMap>,
     split: SplitFiles,
+    /// `.debug_loc` and `.debug_loclists`, which hold the lists of views as well.
+    location_sections: [Bytes; 2],
     damage: OnceLock<Error>,
 }
 
@@ -110,6 +114,10 @@ impl Units {
             listed: OnceLock::new(),
             unlisted: OnceLock::new(),
             split: SplitFiles::new(object),
+            location_sections: [
+                section(file, Some(".debug_loc"))?,
+                section(file, Some(".debug_loclists"))?,
+            ],
             damage: OnceLock::new(),
         };
         units.own = units.add(&sections, sections.units());
@@ -148,6 +156,16 @@ impl Units {
         start..self.slots.len()
     }
 
+    /// The pairs of views that go with the entries of a variable's location list.
+    pub fn view_list(&self, variable: &Die) -> Option<Bytes> {
+        let AttributeValue::SecOffset(offset) = variable.raw_value(gimli::DW_AT_GNU_locviews)?
+        else {
+            return None;
+        };
+        let unit = variable.unit;
+        let section = &self.location_sections[usize::from(unit.part.raw.header.version() >= 5)];
+        (unit.skeleton.is_none() && offset <= section.len()).then(|| section.range_from(offset..))
+    }
     pub fn damage(&self) -> Option<&Error> {
         self.damage.get()
     }
@@ -212,6 +230,7 @@ impl Units {
             outline: OnceLock::new(),
             files: OnceLock::new(),
             lines: OnceLock::new(),
+            call_sites: OnceLock::new(),
         };
         let root = Die::read(self, &unit, unit.part.raw.header.root_offset())?;
         let producer = root.text(gimli::DW_AT_producer).unwrap_or_default();

@@ -2,7 +2,6 @@
 
 use callscope_model::interpret::Machine;
 use callscope_model::{Expr, Reg};
-use gimli::X86_64;
 
 use crate::Cfi;
 
@@ -42,7 +41,7 @@ pub fn unwind<'a>(
         let evaluate = |expr: &Expr| machine.evaluate(expr).filter(|_| !expr.contains(&is_unknown));
         let return_address = evaluate(frame.return_address.as_ref()?).filter(|at| *at != 0)?;
         let frame_address = evaluate(&frame.address).filter(|address| *address > rsp)?;
-        rbp = frame.callers(X86_64::RBP).and_then(|saved| match saved {
+        rbp = frame.callers(Reg::Rbp).and_then(|saved| match saved {
             // An epilogue's rules still name the slot after the register has been popped from it.
             Expr::Load(slot, _) if evaluate(slot).is_some_and(|slot| slot < rsp) => rbp,
             _ => evaluate(saved),

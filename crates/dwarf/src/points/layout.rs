@@ -48,7 +48,6 @@ impl Layout {
         let bodies = dwarf.bodies(function);
         let owners = Owners::new(&bodies, &flow);
         let mut starts = vec![Vec::new(); flow.steps.len()];
-        let mut lines = BTreeMap::<Line, Vec<Node>>::new();
         for (node, step) in flow.steps.iter().enumerate() {
             let mut rows: Vec<&Row> = table.rows_in(step.address..step.address + 1).collect();
             if function.compiler.is_llvm() {
@@ -64,7 +63,6 @@ impl Layout {
                     && let Some(file) = unit.file(row.file.into())
                 {
                     let line = Line { number: row.line, body: owners.of(node, row, &file), file };
-                    lines.entry(line.clone()).or_default().push(node);
                     starts[node].push((line, *row));
                 }
             }
@@ -73,13 +71,66 @@ impl Layout {
         let skips_prologue = !function.optimised || function.language == Language::Go;
         let prologue_end = dwarf.prologue_end(function).filter(|_| skips_prologue);
         let after_prologue = prologue_end.and_then(|address| flow.node(address));
-        let mut layout = Layout { bodies, flow, starts, lines, after_prologue };
+        let mut layout = Layout { bodies, flow, starts, lines: BTreeMap::new(), after_prologue };
+        layout.lines = layout.group_by_line();
         layout.settle_opening_lines();
         Some(layout)
     }
 
     pub fn function(&self) -> &Subprogram {
         &self.bodies[0].function
+    }
+
+    fn group_by_line(&self) -> BTreeMap<Line, Vec<Node>> {
+        let mut lines = BTreeMap::<Line, Vec<Node>>::new();
+        for (node, starts) in self.starts.iter().enumerate() {
+            for (line, _) in &starts[self.before_loop(node)..] {
+                lines.entry(line.clone()).or_default().push(node);
+            }
+        }
+        lines
+    }
+
+    /// How many of an instruction's rows come before the label of a loop that starts there.
+    ///
+    /// A statement that needs no code, such as the `i = 0` before a loop, shares its address with
+    /// the loop's first statement, and a probe there would fire on every turn. The line table does
+    /// not show the label, but the loop's statements are indented further.
+    fn before_loop(&self, node: Node) -> usize {
+        let (rows, predecessors) = (&self.starts[node], &self.flow.steps[node].predecessors);
+        let is_loop =
+            predecessors.iter().any(|from| self.flow.order[*from] >= self.flow.order[node])
+                && predecessors.iter().any(|from| from + 1 == node);
+        if !is_loop || !marks_statements(self.function()) {
+            return 0;
+        }
+        let is_followed_by_inner = |index: &usize| {
+            let line = &rows[*index].0;
+            let columns = rows.iter().filter(|(other, _)| other == line).map(|(_, row)| row.column);
+            let next = rows[index + 1..].iter().find(|(other, _)| other.body == line.body);
+            next.is_some_and(|(next, row)| {
+                next.number > line.number && Some(row.column) > columns.min()
+            })
+        };
+        (0..rows.len()).rfind(is_followed_by_inner).map_or(0, |index| index + 1)
+    }
+
+    /// The instructions at which an inlined call begins, one for each time that it is made,
+    /// with their views.
+    pub fn entries(&self, call: &Body) -> Vec<(u64, Option<u32>)> {
+        let address = |node: Node| self.flow.steps[node].address;
+        if !marks_statements(self.function()) {
+            // The lowest address may be that of a block that was laid out early.
+            let nodes = call.ranges.iter().filter_map(|range| self.flow.node(range.start));
+            let first = nodes.min_by_key(|node| self.flow.order[*node]);
+            return vec![(first.map_or(call.entry, address), None)];
+        }
+        // GCC marks each copy of the call's start with a row for the function's name, though the
+        // call's entry has room for only one address.
+        let marked = self.points(|copy, _, line| copy.die == call.die && Some(line) == call.line);
+        let marked = marked.iter().map(|point| (point.address, point.view));
+        let marked: Vec<_> = marked.collect();
+        if marked.is_empty() { vec![(call.entry, call.entry_view)] } else { marked }
     }
 
     /// The line with the function's name and the one with its opening brace run once for each call.
@@ -124,6 +175,10 @@ impl Layout {
                 .map(|later| self.flow.steps[later].address)
                 .collect(),
             begins_line: Some(node) == first,
+            view: self.starts[node]
+                .iter()
+                .find(|(other, _)| other == line)
+                .map(|(_, row)| row.view),
         };
         chooser.choose(nodes.iter().map(start).collect()).into_iter().map(point).collect()
     }
