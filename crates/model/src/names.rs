@@ -13,7 +13,7 @@ pub fn source_name(symbol: &str) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let cpp = bare.starts_with("_Z").then(|| cpp_demangle::Symbol::new(bare).ok()).flatten();
     match cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()) {
-        Some(name) => without_abi_tags(name),
+        Some(name) => plain_cpp(name),
         None => bare.to_owned(),
     }
 }
@@ -37,11 +37,15 @@ fn without_clone_suffix(symbol: &str) -> &str {
     start.map_or(symbol, |(_, (at, _))| &symbol[..at])
 }
 
-fn without_abi_tags(mut name: String) -> String {
+/// Removes ABI tags, and the qualifiers that the demangler leaves on a local class's method.
+fn plain_cpp(mut name: String) -> String {
     while let Some(start) = name.find("[abi:")
         && let Some(length) = name[start..].find(']')
     {
         name.replace_range(start..=start + length, "");
+    }
+    for qualifier in [" &&", " &", " volatile", " const"] {
+        name.truncate(name.strip_suffix(qualifier).unwrap_or(&name).len());
     }
     name
 }

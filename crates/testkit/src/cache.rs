@@ -1,6 +1,7 @@
 //! Programs that are slow to build or install, kept between test runs.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -37,4 +38,21 @@ pub fn sqlite(compiler: &str) -> PathBuf {
         run(Command::new(root().join("scripts/build-sqlite")).arg(compiler).arg(folder)).ok();
     };
     cached(&format!("sqlite-{compiler}"), build).join("queries")
+}
+
+/// The `go` command of a current release, which `micromamba` installs from conda-forge. Where there
+/// is no `micromamba` this says so and gives `None`, which in CI is a failure.
+pub fn current_go() -> Option<PathBuf> {
+    if Command::new("micromamba").arg("--version").output().is_err() {
+        assert!(std::env::var_os("CI").is_none(), "CI needs micromamba, to install a current Go");
+        // Unlike `eprintln!`, this is shown for a test that passes.
+        let _ = writeln!(io::stderr(), "skipped: a current Go release, as there is no micromamba");
+        return None;
+    }
+    let install = |folder: &Path| {
+        let mut create = Command::new("micromamba");
+        create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
+        run(create.arg(folder.join("env")).arg("go-nocgo=1.26")).ok();
+    };
+    Some(cached("go-1.26", install).join("env/bin/go"))
 }

@@ -12,7 +12,7 @@ mod trace;
 
 use std::path::{Path, PathBuf};
 
-pub use cache::{cache_dir, cached, sqlite};
+pub use cache::{cache_dir, cached, current_go, sqlite};
 pub use guest::Guest;
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;

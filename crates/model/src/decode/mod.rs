@@ -7,6 +7,8 @@ mod bytes;
 mod float;
 mod readings;
 mod scalar;
+#[cfg(test)]
+mod tests;
 
 use self::bytes::{Assembled, Bytes, NOT_RECORDED, UNREADABLE, Why, shortfall};
 pub use self::readings::{ReadMap, Readings};
