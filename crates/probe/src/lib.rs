@@ -13,16 +13,17 @@ mod nearest;
 mod pattern;
 mod recorded;
 mod request;
+mod resolve;
 mod rows;
 pub mod sets;
 pub mod source;
 mod spec;
 
 pub use libraries::objects_of;
-pub use name::NameMatcher;
 pub use nearest::{did_you_mean, nearest_names};
 pub use pattern::Pattern;
 pub use recorded::{RecordedCondition, RecordedPlace};
 pub use request::{Request, Resolution};
+pub use resolve::{Inspected, Inspection, Resolver};
 pub use rows::{LineRow, Row, VarKind, VarRow};
 pub use spec::{Position, Provider, Spec, SpecError};

@@ -19,7 +19,7 @@ const UNWRITTEN: [&str; 3] = ["(anonymous namespace)::", "__cxx11::", "__1::"];
 /// Matches a function by its qualified name, with or without template arguments or a C++ parameter
 /// list, or by its symbol. Spaces do not count.
 #[derive(Clone, Debug)]
-pub struct NameMatcher {
+pub(crate) struct NameMatcher {
     pattern: Pattern,
     /// A word that every matching symbol holds, which spares demangling the others.
     needle: String,

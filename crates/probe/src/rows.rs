@@ -63,3 +63,22 @@ pub struct VarRow {
     /// Why it cannot be read here, if it cannot.
     pub unavailable: Option<String>,
 }
+
+impl VarRow {
+    /// Joins the rows of several places. A variable is available only if it is wherever it is in
+    /// scope.
+    pub fn merge(places: Vec<Vec<VarRow>>) -> Vec<VarRow> {
+        let mut merged: Vec<VarRow> = Vec::new();
+        for row in places.into_iter().flatten() {
+            let is_same = |other: &&mut VarRow| other.name == row.name && other.type_name == row.type_name;
+            let Some(other) = merged.iter_mut().find(is_same) else {
+                merged.push(row);
+                continue;
+            };
+            if other.unavailable.is_some() != row.unavailable.is_some() {
+                other.unavailable = Some("readable in only some copies of this code".to_owned());
+            }
+        }
+        merged
+    }
+}

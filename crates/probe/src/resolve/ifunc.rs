@@ -16,7 +16,7 @@ pub(super) fn implementations(elf: &Elf, resolver: u64) -> Vec<u64> {
     found
 }
 
-fn starts_function(elf: &Elf, address: u64) -> bool {
+pub(super) fn starts_function(elf: &Elf, address: u64) -> bool {
     elf.function_at(address).is_some_and(|code| code.range.start == address && code.cold_of.is_none())
 }
 

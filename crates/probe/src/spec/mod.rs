@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use crate::Pattern;
 use cursor::Cursor;
+pub(crate) use place::is_source_file;
 use term::{Item, Term};
 
 /// The longest probe, in bytes.
@@ -70,6 +71,24 @@ impl Spec {
         let mut spec = place::parse(&mut cursor)?;
         (spec.items, spec.condition) = values::parse(&mut cursor)?;
         Ok(spec)
+    }
+
+    /// The probe `*`.
+    pub(crate) fn everything() -> Spec {
+        Spec { function: Some(Pattern::new("*")), ..Spec::blank("*", Provider::User) }
+    }
+
+    fn blank(text: &str, provider: Provider) -> Spec {
+        Spec {
+            text: text.into(),
+            provider,
+            object: None,
+            function: None,
+            source: None,
+            position: Position::Call,
+            items: Vec::new(),
+            condition: None,
+        }
     }
 
     /// Whether there is a capture or a condition.

@@ -29,16 +29,7 @@ const OPERATORS: [&str; 39] = [
 
 pub(super) fn parse(cursor: &mut Cursor<'_>) -> Parsed<Spec> {
     cursor.skip_spaces();
-    let mut spec = Spec {
-        text: cursor.text.trim().into(),
-        provider: provider(cursor)?,
-        object: None,
-        function: None,
-        source: None,
-        position: Position::Call,
-        items: Vec::new(),
-        condition: None,
-    };
+    let mut spec = Spec::blank(cursor.text.trim(), provider(cursor)?);
     match spec.provider {
         Provider::User | Provider::Kernel => code(cursor, &mut spec)?,
         Provider::Syscall | Provider::Tracepoint => event(cursor, &mut spec)?,
@@ -149,14 +140,17 @@ fn object(cursor: &mut Cursor<'_>) -> Option<Pattern> {
 fn source_file<'a>(cursor: &mut Cursor<'a>) -> Option<&'a str> {
     let mut ahead = *cursor;
     let file = path(&mut ahead, ":;@");
-    let (_, extension) = file.rsplit_once('.')?;
     let has_line = ahead.rest().starts_with([':', ';']) && !ahead.rest().starts_with("::");
     // `main.*:*` is every line of a Go package, and `src/lex.*:12` is a line of a file.
-    let is_go_glob = extension == "*" && ahead.rest().starts_with(":*");
-    (has_line && !is_go_glob && SOURCE_EXTENSIONS.contains(&extension)).then(|| {
+    let is_go_glob = file.ends_with(".*") && ahead.rest().starts_with(":*");
+    (has_line && !is_go_glob && is_source_file(file)).then(|| {
         *cursor = ahead;
         file
     })
+}
+
+pub(crate) fn is_source_file(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, extension)| SOURCE_EXTENSIONS.contains(&extension))
 }
 
 fn source(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {

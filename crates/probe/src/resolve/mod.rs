@@ -1,0 +1,151 @@
+//! Resolves user-space probes, one object at a time.
+
+mod exclude;
+mod gather;
+mod ifunc;
+mod inspect;
+mod missing;
+mod object;
+mod package;
+mod places;
+mod selector;
+mod targets;
+
+use std::sync::Arc;
+
+use callscope_elf::Elf;
+use callscope_model::{Reason, Refusal};
+use callscope_values::Options;
+
+use self::exclude::Excludes;
+use self::gather::{Gathered, Gatherer, Role};
+pub use self::inspect::{Inspected, Inspection};
+use self::object::Object;
+use self::places::Finder;
+use self::selector::Selector;
+use crate::{Position, Provider, Request, Resolution, Spec};
+
+/// Turns the user-space specs of a request into targets, and remembers which have given none.
+pub struct Resolver {
+    /// Triggers come first.
+    wishes: Vec<(Selector, Role)>,
+    /// One for each wish.
+    progress: Vec<Progress>,
+    default_set: Option<Selector>,
+    libcalls: bool,
+    excludes: Excludes,
+    options: Options,
+    /// The objects met while some wish had no target, each with whether it is a program.
+    searched: Vec<(Arc<Elf>, bool)>,
+}
+
+#[derive(Clone)]
+enum Progress {
+    NotFound,
+    Refused(Refusal),
+    Placed,
+}
+
+impl Resolver {
+    pub fn new(request: Request) -> Resolver {
+        let own = |specs: Vec<Spec>| {
+            specs.into_iter().filter(|spec| spec.provider == Provider::User).map(Selector::new)
+        };
+        let triggers = own(request.triggers).map(|selector| (selector, Role::Trigger));
+        let wishes: Vec<_> = triggers.chain(own(request.probes).map(|it| (it, Role::Probe))).collect();
+        Resolver {
+            progress: vec![Progress::NotFound; wishes.len()],
+            wishes,
+            default_set: request.default_set.then(|| Selector::new(Spec::everything())),
+            libcalls: request.libcalls,
+            excludes: Excludes(own(request.excludes).collect()),
+            options: Options { vector_registers: request.vector_registers, ..Options::default() },
+            searched: Vec::new(),
+        }
+    }
+
+    /// Call it once for each object, and for a program before its libraries.
+    pub fn resolve(&mut self, elf: &Arc<Elf>, is_program: bool) -> Resolution {
+        let Gathered { placed, refusals } = self.gather(&Object::new(elf, is_program));
+        Resolution { targets: placed.into_iter().map(|(target, _)| target).collect(), refusals }
+    }
+
+    /// Why each probe or trigger that has given no target so far has not.
+    pub fn unmatched(&self) -> Vec<Refusal> {
+        let searched = self.searched.iter().map(|(elf, is_program)| Object::new(elf, *is_program));
+        let searched: Vec<Object> = searched.collect();
+        let why = |((selector, _), progress): (&(Selector, Role), &Progress)| match progress {
+            Progress::NotFound => Some(missing::diagnose(selector, &searched)),
+            Progress::Refused(refusal) => Some(refusal.clone()),
+            Progress::Placed => None,
+        };
+        let excludes = self.excludes.0.iter().map(|exclude| &exclude.spec);
+        let misused = excludes.filter(|spec| spec.position != Position::Call || spec.reads_values());
+        let misused = misused.map(|spec| not_a_function(spec, "an exclude"));
+        self.wishes.iter().zip(&self.progress).filter_map(why).chain(misused).collect()
+    }
+
+    fn gather(&mut self, object: &Object) -> Gathered {
+        let finder = Finder::new(object, self.wishes.iter().map(|(selector, _)| selector));
+        let mut gatherer = Gatherer::new(object, self.options, &self.excludes);
+        // A trigger brings everything that it calls, also in a system library.
+        let mut in_default_set = object.is_own();
+        for (index, (selector, role)) in self.wishes.iter().enumerate() {
+            if selector.looks_at(object) {
+                let is_new = !matches!(self.progress[index], Progress::Placed);
+                let places = finder.places(selector, *role == Role::Trigger).and_then(|places| {
+                    let is_misused = *role == Role::Trigger && !places.spots.is_empty();
+                    if is_misused { Err(not_a_function(&selector.spec, "a trigger")) } else { Ok(places) }
+                });
+                let has_calls = places.as_ref().is_ok_and(|places| !places.calls.is_empty());
+                in_default_set |= *role == Role::Trigger && is_new && has_calls;
+                gatherer.add(Some(index), selector, *role, places);
+            }
+        }
+        if let Some(everything) = self.default_set.as_ref().filter(|_| in_default_set) {
+            gatherer.add_default_set(everything, self.libcalls);
+        }
+        let (mut gathered, outcomes) = gatherer.finish();
+        for (index, outcome) in outcomes {
+            let (selector, progress) = (&self.wishes[index].0, &mut self.progress[index]);
+            let Err(refusal) = outcome else {
+                *progress = Progress::Placed;
+                continue;
+            };
+            // A system library may have a function of the same name by chance, and only one of the
+            // objects need have a source file.
+            let is_placed = matches!(progress, Progress::Placed);
+            let by_chance = is_placed && !selector.looks_closely_at(object);
+            let is_elsewhere = selector.spec.function.is_none() && is_about_absence(&refusal);
+            if !by_chance && !is_elsewhere && !gathered.refusals.contains(&refusal) {
+                gathered.refusals.push(refusal.clone());
+            }
+            match progress {
+                Progress::Placed => {}
+                Progress::Refused(earlier) if is_elsewhere || !is_about_absence(earlier) => {}
+                Progress::Refused(_) if !selector.looks_closely_at(object) => {}
+                _ => *progress = Progress::Refused(refusal),
+            }
+        }
+        gathered.refusals.extend(object.damage());
+        if self.progress.iter().any(|progress| matches!(progress, Progress::NotFound)) {
+            self.searched.push((Arc::clone(&object.elf), object.is_program));
+        }
+        gathered
+    }
+}
+
+/// Such a refusal gives way to one from an object that does have what was asked for.
+fn is_about_absence(refusal: &Refusal) -> bool {
+    matches!(refusal.reason, Reason::NotFound | Reason::NoDebugInfo)
+}
+
+fn not_a_function(spec: &Spec, what: &str) -> Refusal {
+    Refusal {
+        function: spec.subject().to_owned(),
+        object: String::new(),
+        reason: Reason::Unsupported,
+        message: format!("`{spec}` cannot be {what}, which applies to whole functions"),
+        remedy: "give only the function".to_owned(),
+    }
+}

@@ -1,0 +1,134 @@
+//! One executable or library, as the resolver sees it.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use callscope_dwarf::{Cfi, Dwarf, Subprogram};
+use callscope_elf::Elf;
+use callscope_model::{Reason, Refusal, source_name};
+
+use super::package;
+use crate::Pattern;
+
+const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
+
+/// These belong to the system wherever a toolchain or a container has put them.
+const RUNTIME_LIBRARIES: [&str; 14] = [
+    "ld-linux", "ld-musl", "libc.so", "libc.musl", "libm.so", "libdl.so", "libpthread.so",
+    "librt.so", "libgcc_s.so", "libstdc++.so", "libc++", "libstd-", "linux-vdso", "[vdso]",
+];
+
+pub(super) struct Object {
+    pub elf: Arc<Elf>,
+    pub is_program: bool,
+    pub cfi: Cfi,
+    dwarf: OnceLock<Result<Option<Dwarf>, callscope_dwarf::Error>>,
+}
+
+impl Object {
+    pub fn new(elf: &Arc<Elf>, is_program: bool) -> Object {
+        Object { elf: Arc::clone(elf), is_program, cfi: Cfi::new(elf), dwarf: OnceLock::new() }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        self.elf.name()
+    }
+
+    pub fn is_system_library(&self) -> bool {
+        let name = self.elf.soname().unwrap_or(self.name());
+        !self.elf.is_program()
+            && (is_in_system_folder(self.elf.path())
+                || RUNTIME_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)))
+    }
+
+    /// Whether it is one of the default set's objects.
+    pub fn is_own(&self) -> bool {
+        self.is_program || !self.is_system_library()
+    }
+
+    /// Loads the debug info on first use, which can take long.
+    pub fn dwarf(&self) -> Option<&Dwarf> {
+        self.dwarf.get_or_init(|| Dwarf::load(&self.elf)).as_ref().ok()?.as_ref()
+    }
+
+    /// What is wrong with the debug info, as far as it has been read.
+    pub fn damage(&self) -> Option<Refusal> {
+        let error = match self.dwarf.get()? {
+            Ok(dwarf) => dwarf.as_ref()?.damage()?,
+            Err(error) => error,
+        };
+        let message = format!("some values and lines are not known: {error}");
+        Some(self.refuse("*", Reason::NoDebugInfo, message, "build it again, or reinstall it"))
+    }
+
+    /// The debug info of the function that starts at `entry`.
+    pub fn subprogram(&self, entry: u64) -> Option<Subprogram> {
+        self.dwarf()?.function_at(entry).filter(|function| function.entry == entry)
+    }
+
+    /// The start of the function whose code, or whose cold part, holds `address`.
+    pub fn entry_of(&self, address: u64) -> Option<u64> {
+        let code = self.elf.function_at(address)?;
+        Some(code.cold_of.map_or(code, |parent| &self.elf.functions()[parent]).range.start)
+    }
+
+    pub fn function_name(&self, entry: u64) -> String {
+        match self.elf.symbols_at(entry).iter().find(|symbol| symbol.is_code()) {
+            Some(symbol) => source_name(&symbol.name),
+            None => self
+                .subprogram(entry)
+                .map_or_else(|| format!("{}+{entry:#x}", self.name()), |function| function.name),
+        }
+    }
+
+    pub fn refuse(
+        &self,
+        function: &str,
+        reason: Reason,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Refusal {
+        let (function, object) = (function.to_owned(), self.name().to_string());
+        Refusal { function, object, reason, message: message.into(), remedy: remedy.into() }
+    }
+
+    /// Why `function` has no debug info, and how to get it.
+    pub fn no_debug_info(&self, function: &str) -> Refusal {
+        let name = self.name();
+        let (message, remedy) = match (self.dwarf(), self.dwarf.get(), self.elf.mismatched_debug_file()) {
+            (Some(_), ..) => (
+                format!("the debug info of {name} does not cover {function}"),
+                "compile its source file with -g".to_owned(),
+            ),
+            (_, Some(Err(error)), _) => (
+                format!("the debug info of {name} cannot be read: {error}"),
+                "build it again, or reinstall it".to_owned(),
+            ),
+            (.., Some(other)) => (
+                format!("{} is the debug info of another build of {name}", other.display()),
+                "install the debug info of this very build, or give its folder with --debug-dir".to_owned(),
+            ),
+            _ => (format!("{name} has no debug info"), package::debug_info_remedy(self.elf.path())),
+        };
+        self.refuse(function, Reason::NoDebugInfo, message, remedy)
+    }
+}
+
+fn is_in_system_folder(path: &Path) -> bool {
+    SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+/// Whether a probe's `OBJECT` means this file: by its path, its name or its soname, with or without
+/// the version and the `.so`.
+pub(super) fn names_object(pattern: &Pattern, elf: &Elf) -> bool {
+    let is_name = |name: &str| {
+        let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
+        pattern.matches(name) || stems.any(|stem| pattern.literal() == Some(stem))
+    };
+    let is_path = || {
+        let resolved = Path::new(pattern.as_str()).canonicalize().ok();
+        pattern.matches_path(&elf.path().to_string_lossy())
+            || resolved.is_some() && resolved == elf.path().canonicalize().ok()
+    };
+    is_name(elf.name()) || elf.soname().is_some_and(is_name) || pattern.as_str().contains('/') && is_path()
+}

@@ -1,0 +1,236 @@
+//! The calls and the instructions of an object that a spec selects.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use callscope_dwarf::{Body, Point};
+use callscope_model::{Reason, Refusal};
+use iced_x86::{Decoder, DecoderOptions};
+
+use super::object::{Object, names_object};
+use super::selector::{Callee, Selector};
+use crate::{Position, source};
+
+/// A single instruction to probe.
+#[derive(Clone)]
+pub(super) enum Spot {
+    /// A line, or an offset in code that has debug info.
+    Described(Point),
+    InlinedCall(Point),
+    Bare(u64),
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    pub calls: Vec<Callee>,
+    pub spots: Vec<Spot>,
+    /// What the spec asks for, but these places lack.
+    pub warnings: Vec<Refusal>,
+}
+
+/// Finds places in one object for several specs.
+pub(super) struct Finder<'a> {
+    object: &'a Object,
+    selectors: Vec<&'a Selector>,
+    /// The inlined calls that any spec can need. Finding them reads all of the debug info.
+    inlined: OnceCell<Vec<Arc<Body>>>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(object: &'a Object, selectors: impl Iterator<Item = &'a Selector>) -> Finder<'a> {
+        let selectors = selectors.filter(|it| it.looks_at(object) && wants_inlined(it)).collect();
+        Finder { object, selectors, inlined: OnceCell::new() }
+    }
+
+    /// No places and no error means that nothing in this object has the name.
+    pub fn places(&self, selector: &Selector, is_trigger: bool) -> Result<Places, Refusal> {
+        let (object, spec) = (self.object, &selector.spec);
+        let Some(function) = &spec.function else {
+            if let Position::Address(address) = spec.position {
+                return self.at_address(selector, address);
+            }
+            let dwarf = object.dwarf().ok_or_else(|| object.no_debug_info(spec.subject()))?;
+            return source::source_lines(spec, dwarf).map(lines);
+        };
+        let mut calls = selector.callees(object);
+        if spec.source.is_some() && !calls.is_empty() && object.dwarf().is_none() {
+            return Err(object.no_debug_info(spec.subject()));
+        }
+        calls.retain(|callee| selector.is_in_source(object, callee.entry));
+        match spec.position {
+            Position::Call | Position::Return => self.calls(selector, calls, is_trigger),
+            // This is how a function with no symbol is shown.
+            Position::Offset(address) if calls.is_empty() && !spec.is_glob() && names_object(function, &object.elf) => {
+                self.at_address(selector, address)
+            }
+            Position::Offset(offset) => self.offsets(selector, calls, offset),
+            _ => self.lines(selector, &calls),
+        }
+    }
+
+    fn inlined(&self, selector: &Selector) -> Vec<Arc<Body>> {
+        let Some(dwarf) = self.object.dwarf() else { return Vec::new() };
+        let selectors = &self.selectors;
+        let is_named = |name: &str| selectors.iter().any(|it| it.matches_name(name));
+        let mut bodies = match wants_inlined(selector) {
+            true => self.inlined.get_or_init(|| dwarf.inlined_calls(&is_named)).clone(),
+            false => dwarf.inlined_calls(&|name| selector.matches_name(name)),
+        };
+        bodies.retain(|body| selector.matches_body(body));
+        bodies
+    }
+
+    fn calls(&self, selector: &Selector, calls: Vec<Callee>, is_trigger: bool) -> Result<Places, Refusal> {
+        // A glob takes only real calls, so that a tree stays a call tree, unless that leaves nothing.
+        let seeks_inlined = selector.looks_closely_at(self.object)
+            && (selector.is_named() || calls.is_empty() && self.object.is_program);
+        let inlined = if seeks_inlined { self.inlined(selector) } else { Vec::new() };
+        if !is_trigger && selector.spec.position == Position::Call {
+            let spots = inlined.iter().map(|body| Spot::InlinedCall(Point::entry(body))).collect();
+            return Ok(Places { calls, spots, warnings: Vec::new() });
+        }
+        let consequence = if is_trigger { "cannot be a trigger" } else { "has no return to probe" };
+        self.without_inlined(selector, Places { calls, ..Places::default() }, &inlined, consequence)
+    }
+
+    /// Accounts for `inlined` calls, which this kind of probe cannot see.
+    fn without_inlined(
+        &self,
+        selector: &Selector,
+        mut places: Places,
+        inlined: &[Arc<Body>],
+        consequence: &str,
+    ) -> Result<Places, Refusal> {
+        let Some(first) = inlined.first() else { return Ok(places) };
+        let (name, host) = (&first.name, &first.function.name);
+        let sites = match inlined.len() {
+            1 => format!("into {host}"),
+            count => format!("at {count} places, such as into {host}"),
+        };
+        let remedy = format!("probe `{name}` alone for its inlined calls, or build with -fno-inline");
+        let refuse = |reason, how| {
+            let message = format!("{name} is {how} inlined, {sites}, and an inlined call {consequence}");
+            self.object.refuse(selector.spec.subject(), reason, message, remedy)
+        };
+        if places.calls.is_empty() {
+            return Err(refuse(Reason::Inlined, "only"));
+        }
+        places.warnings.push(refuse(Reason::CallsMayBeMissed, "also"));
+        Ok(places)
+    }
+
+    fn lines(&self, selector: &Selector, calls: &[Callee]) -> Result<Places, Refusal> {
+        let object = self.object;
+        if calls.is_empty() && !selector.looks_closely_at(object) {
+            return Ok(Places::default());
+        }
+        let mut bodies = self.inlined(selector);
+        bodies.extend(calls.iter().filter_map(|callee| object.subprogram(callee.entry).map(Body::of)));
+        // The lines of one real function are worked out together.
+        bodies.sort_by_key(|body| body.function.entry);
+        match (object.dwarf(), calls.first()) {
+            (Some(dwarf), _) if !bodies.is_empty() => {
+                source::function_lines(&selector.spec, dwarf, &bodies).map(lines)
+            }
+            (_, Some(callee)) => Err(object.no_debug_info(&callee.name)),
+            (_, None) => Ok(Places::default()),
+        }
+    }
+
+    fn offsets(&self, selector: &Selector, mut calls: Vec<Callee>, offset: u64) -> Result<Places, Refusal> {
+        if calls.is_empty() && selector.looks_closely_at(self.object) {
+            let inlined = self.inlined(selector);
+            return self.without_inlined(selector, Places::default(), &inlined, "has no offsets");
+        }
+        // An offset comes from the disassembly of one symbol, and means nothing in its clones.
+        let is_exact = |callee: &Callee| callee.symbol_name() == selector.spec.subject();
+        if calls.iter().any(is_exact) {
+            calls.retain(is_exact);
+        }
+        let mut places = Places::default();
+        for callee in calls {
+            match self.instruction(&callee.name, callee.entry, offset) {
+                Ok(spot) => places.spots.push(spot),
+                Err(refusal) => places.warnings.push(refusal),
+            }
+        }
+        if places.spots.is_empty() && !places.warnings.is_empty() {
+            return Err(places.warnings.swap_remove(0));
+        }
+        Ok(places)
+    }
+
+    /// A call if a function starts there, and else the instruction.
+    fn at_address(&self, selector: &Selector, address: u64) -> Result<Places, Refusal> {
+        let object = self.object;
+        if selector.spec.object.is_none() && selector.spec.function.is_none() && !object.is_program {
+            return Ok(Places::default());
+        }
+        let (Some(code), Some(entry)) = (object.elf.function_at(address), object.entry_of(address)) else {
+            let message = format!("no function of {} holds the address {address:#x}", object.name());
+            let remedy = "give the address in the file, as objdump shows it";
+            return Err(object.refuse(selector.spec.subject(), Reason::NotFound, message, remedy));
+        };
+        if entry == address {
+            return Ok(Places { calls: vec![Callee::at(object, entry)], ..Places::default() });
+        }
+        let start = code.range.start;
+        let spot = self.instruction(&object.function_name(start), start, address - start)?;
+        Ok(Places { spots: vec![spot], ..Places::default() })
+    }
+
+    fn instruction(&self, name: &str, start: u64, offset: u64) -> Result<Spot, Refusal> {
+        let elf = &self.object.elf;
+        let size = elf.function_at(start).map_or(0, |code| code.range.end - start);
+        let code = elf.bytes_at(start, size).unwrap_or_default();
+        let decoded = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
+        let starts: Vec<u64> = decoded.take_while(|it| !it.is_invalid()).map(|it| it.ip()).collect();
+        let after = match starts.binary_search(&offset) {
+            Ok(_) => {
+                let point = self.object.dwarf().and_then(|dwarf| dwarf.point_at(start + offset));
+                return Ok(point.map_or(Spot::Bare(start + offset), Spot::Described));
+            }
+            Err(after) => after,
+        };
+        let message = match offset < size {
+            true => format!("{name}+{offset:#x} is not the start of an instruction"),
+            false => format!("{name}+{offset:#x} is past the end of the function, which has {size} bytes"),
+        };
+        let nearest = starts.iter().skip(after.saturating_sub(1)).take(2);
+        let nearest: Vec<String> = nearest.map(|offset| format!("{name}+{offset:#x}")).collect();
+        let remedy = match nearest.is_empty() {
+            true => format!("probe `{name}` itself"),
+            false => format!("use {}", nearest.join(" or ")),
+        };
+        Err(self.object.refuse(name, Reason::NotInstructionBoundary, message, remedy))
+    }
+}
+
+fn wants_inlined(selector: &Selector) -> bool {
+    selector.is_named() || !selector.spec.is_call()
+}
+
+fn lines(points: Vec<Point>) -> Places {
+    Places { spots: points.into_iter().map(Spot::Described).collect(), ..Places::default() }
+}
+
+impl Spot {
+    pub fn point(&self) -> Option<&Point> {
+        match self {
+            Spot::Described(point) | Spot::InlinedCall(point) => Some(point),
+            Spot::Bare(_) => None,
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        match self {
+            Spot::Described(point) | Spot::InlinedCall(point) => point.address,
+            Spot::Bare(address) => *address,
+        }
+    }
+
+    /// Whether it is in the code of an inlined call.
+    pub fn is_inlined(&self) -> bool {
+        self.point().is_some_and(|point| point.body.inlined)
+    }
+}

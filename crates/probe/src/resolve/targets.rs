@@ -1,0 +1,131 @@
+//! The target for a place before any captures, and the scope in which those are compiled.
+
+use callscope_dwarf::{Body, Language, Point, Subprogram};
+use callscope_model::{
+    BinaryOp, Call, Capture, Expr, Function, Layout, Place, Reg, Space, Target, source_name,
+};
+use callscope_values::{Conventions, Options, Parameter, library_call};
+
+use super::object::Object;
+use super::places::Spot;
+use super::selector::Callee;
+use crate::VarKind;
+use crate::capture::Variable;
+use crate::source::{self, DwarfScope};
+
+pub(super) struct Builder<'a> {
+    pub object: &'a Object,
+    pub conventions: Conventions<'a>,
+    options: Options,
+}
+
+impl<'a> Builder<'a> {
+    /// Loads the object's debug info.
+    pub fn new(object: &'a Object, options: Options) -> Builder<'a> {
+        Builder { object, conventions: Conventions::new(&object.elf, object.dwarf(), options), options }
+    }
+
+    pub fn call(&self, callee: &Callee) -> (Target, DwarfScope<'a>) {
+        let subprogram = self.object.subprogram(callee.entry);
+        let values = self.conventions.call(callee.entry, subprogram.as_ref());
+        let known = self.has_known_prototype(callee, subprogram.as_ref());
+        let known = known.then(|| library_call(callee.symbol_name(), &self.options)).flatten();
+        let (mut capture, exit) = known.unwrap_or((values.at_entry, values.at_exit));
+        capture.plan.condition = self.not_from_head(callee);
+        let target = Target {
+            function: Function {
+                file: subprogram.as_ref().and_then(|it| it.file.clone()),
+                line: subprogram.as_ref().and_then(|it| it.line),
+                ..self.function(&callee.name, exit)
+            },
+            place: Place::Call(Call {
+                entry: values.entry,
+                ranges: subprogram.as_ref().map(|it| it.ranges.clone()).unwrap_or_default(),
+                compiled: subprogram.as_ref().is_some_and(|it| it.language != Language::Assembly),
+                exit_layout: values.exit_layout,
+            }),
+            trigger: false,
+            capture,
+            layout: values.layout,
+        };
+        let variable = |kind| move |Parameter { name, ty, location }| Variable { name, ty, location, kind };
+        let parameters = values.parameters.into_iter().map(variable(VarKind::Parameter)).collect();
+        let scope = match subprogram {
+            Some(subprogram) => self.scope(&Point::entry(&Body::of(subprogram))),
+            None => self.bare_scope(callee.entry),
+        };
+        (target, scope.of_call(parameters, values.result.map(variable(VarKind::Result))))
+    }
+
+    /// Only a system library's exports are sure to be the standard functions of those names.
+    pub fn has_known_prototype(&self, callee: &Callee, subprogram: Option<&Subprogram>) -> bool {
+        !subprogram.is_some_and(|it| it.typed)
+            && callee.symbol.as_ref().is_some_and(|symbol| symbol.exported)
+            && self.object.is_system_library()
+    }
+
+    /// GCC splits `f` into a head and `f.part.0`. A call of the part is a call of `f` only where the
+    /// head was inlined: the head's own probe has seen the others.
+    fn not_from_head(&self, part: &Callee) -> Option<Expr> {
+        let elf = &self.object.elf;
+        let (head, _) = part.symbol_name().split_once(".part.")?;
+        let heads = elf.symbols_named(head).filter(|symbol| symbol.is_code());
+        let is_elsewhere = |symbol: &callscope_elf::Symbol| {
+            let caller = Expr::Reg(Reg::Rsp).load(8);
+            let offset = Expr::binary(BinaryOp::Sub, caller, Expr::Address(symbol.address + 1));
+            Expr::binary(BinaryOp::LeUnsigned, Expr::Const(symbol.size), offset)
+        };
+        heads.map(is_elsewhere).reduce(|a, b| Expr::binary(BinaryOp::And, a, b))
+    }
+
+    pub fn spot(&self, spot: &Spot) -> (Target, DwarfScope<'a>) {
+        let (mut target, scope) = match spot {
+            Spot::Described(point) | Spot::InlinedCall(point) => {
+                (source::hit(point, self.object.name(), Space::User), self.scope(point))
+            }
+            Spot::Bare(address) => {
+                let place = Place::Point { address: *address, file: None, line: None, inlined: false };
+                (self.plain(self.function("", Capture::default()), place), self.bare_scope(*address))
+            }
+        };
+        if let Some(entry) = self.host(spot).filter(|_| !spot.is_inlined()) {
+            target.function.name = self.object.function_name(entry).into();
+        }
+        if let Spot::InlinedCall(_) = spot {
+            source::mark_inlined(&mut target, &scope);
+        }
+        target.layout = self.conventions.point_layout(&mut target.capture.plan, spot.address());
+        (target, scope)
+    }
+
+    /// The entry of the real function that holds a spot.
+    pub fn host(&self, spot: &Spot) -> Option<u64> {
+        self.object.entry_of(spot.address())
+    }
+
+    pub fn import(&self, symbol: &str) -> Target {
+        let (capture, exit) = library_call(symbol, &self.options).unwrap_or_default();
+        let place = Place::Import { symbol: symbol.into() };
+        Target { capture, ..self.plain(self.function(&source_name(symbol), exit), place) }
+    }
+
+    fn plain(&self, function: Function, place: Place) -> Target {
+        Target { function, place, trigger: false, capture: Capture::default(), layout: Layout::default() }
+    }
+
+    fn function(&self, name: &str, exit: Capture) -> Function {
+        let object = self.object.name().clone();
+        Function { name: name.into(), object, space: Space::User, file: None, line: None, exit }
+    }
+
+    fn scope(&self, point: &Point) -> DwarfScope<'a> {
+        match self.object.dwarf() {
+            Some(dwarf) => DwarfScope::at_point(dwarf, point, self.options),
+            None => self.bare_scope(point.address),
+        }
+    }
+
+    fn bare_scope(&self, address: u64) -> DwarfScope<'a> {
+        DwarfScope::bare(&self.object.elf, &self.object.cfi, address, self.options)
+    }
+}
