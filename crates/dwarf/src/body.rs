@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use callscope_model::TypeId;
 use gimli::constants as c;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -97,6 +98,12 @@ impl Dwarf {
             .containing(address)
             .map(|unit| self.inlined_in(unit, matches))
             .unwrap_or_default()
+    }
+
+    /// The type that a copy's source function returns.
+    pub fn result_of(&self, body: &Body) -> TypeId {
+        let declared = self.units.die(body.die).map(|die| die.lineage().type_id());
+        declared.unwrap_or(TypeId::VOID)
     }
 
     fn inlined_in(&self, unit: &Unit, matches: &Matcher) -> Vec<Arc<Body>> {

@@ -39,6 +39,8 @@ reasons! {
     BadCapture = "bad-capture",
     /// This kernel or engine lacks what the probe needs.
     Unsupported = "unsupported",
+    /// The probe needs real calls, and the function has only inlined ones.
+    Inlined = "inlined",
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
