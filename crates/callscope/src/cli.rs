@@ -33,4 +33,8 @@ commands! {
     Replay => replay,
     Report => report,
     Export => export,
+    List => list,
+    Lines => lines,
+    Vars => vars,
+    Explain => explain,
 }

@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod output;
 mod pager;
+mod query;
 mod reading;
 mod units;
 

@@ -4,8 +4,9 @@ use std::cmp::Ordering;
 
 use callscope_model::{Function, Space, Value};
 
+use crate::name::NameMatcher;
 use crate::spec::term::{Infix, Prefix, Term};
-use crate::{NameMatcher, Pattern, Position, Provider, Spec};
+use crate::{Pattern, Position, Provider, Spec};
 
 /// The functions of a recording that a probe stands for.
 pub struct RecordedPlace {

@@ -67,12 +67,13 @@ pub struct VarRow {
 impl VarRow {
     /// Joins the rows of several places. A variable is available only if it is wherever it is in
     /// scope.
-    pub fn merge(places: Vec<Vec<VarRow>>) -> Vec<VarRow> {
+    pub fn merge<'a>(rows: impl Iterator<Item = &'a VarRow>) -> Vec<VarRow> {
         let mut merged: Vec<VarRow> = Vec::new();
-        for row in places.into_iter().flatten() {
-            let is_same = |other: &&mut VarRow| other.name == row.name && other.type_name == row.type_name;
+        for row in rows {
+            let is_same =
+                |other: &&mut VarRow| other.name == row.name && other.type_name == row.type_name;
             let Some(other) = merged.iter_mut().find(is_same) else {
-                merged.push(row);
+                merged.push(row.clone());
                 continue;
             };
             if other.unavailable.is_some() != row.unavailable.is_some() {

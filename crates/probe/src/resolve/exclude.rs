@@ -13,7 +13,9 @@ pub(super) struct Excludes(pub Vec<Selector>);
 
 impl Excludes {
     fn for_object(&self, object: &Object) -> impl Iterator<Item = &Selector> {
-        let applies = |it: &&Selector| it.spec.object.as_ref().is_none_or(|name| names_object(name, &object.elf));
+        let applies = |it: &&Selector| {
+            it.spec.object.as_ref().is_none_or(|name| names_object(name, &object.elf))
+        };
         self.0.iter().filter(applies)
     }
 
@@ -21,7 +23,8 @@ impl Excludes {
     pub fn has_call(&self, object: &Object, callee: &Callee) -> bool {
         self.for_object(object).any(|exclude| {
             let mut symbols = object.elf.symbols_at(callee.entry).iter().chain(&callee.symbol);
-            (exclude.matches_name(&callee.name) || symbols.any(|it| exclude.matches_symbol(&it.name)))
+            (exclude.matches_name(&callee.name)
+                || symbols.any(|it| exclude.matches_symbol(&it.name)))
                 && exclude.is_in_source(object, callee.entry)
         })
     }
@@ -48,7 +51,9 @@ impl Excludes {
                 _ => None,
             };
             let is_at_home = |name: &Name| {
-                let defines = |home: &&std::sync::Arc<callscope_elf::Elf>| home.symbols_named(name).any(|it| it.exported);
+                let defines = |home: &&std::sync::Arc<callscope_elf::Elf>| {
+                    home.symbols_named(name).any(|it| it.exported)
+                };
                 homes.as_ref().is_none_or(|homes| homes.iter().any(defines))
             };
             imports.retain(|name| !(exclude.matches_symbol(name) && is_at_home(name)));

@@ -86,7 +86,13 @@ impl<'a> Gatherer<'a> {
         self.outcomes.extend(wish.map(|wish| (wish, outcome)));
     }
 
-    pub fn add(&mut self, wish: Option<usize>, selector: &'a Selector, role: Role, places: Result<Places, Refusal>) {
+    pub fn add(
+        &mut self,
+        wish: Option<usize>,
+        selector: &'a Selector,
+        role: Role,
+        places: Result<Places, Refusal>,
+    ) {
         let claim = Claim { wish, spec: &selector.spec, role };
         if let Err(refusal) = places.and_then(|places| self.add_places(claim, places)) {
             self.report(wish, Err(refusal));
@@ -96,13 +102,15 @@ impl<'a> Gatherer<'a> {
     pub fn add_default_set(&mut self, everything: &'a Selector, libcalls: bool) {
         let calls = everything.callees(self.object);
         self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
-        let imports = self.object.elf.imports().iter().filter(|it| libcalls && it.is_function && !it.defined);
+        let imports =
+            self.object.elf.imports().iter().filter(|it| libcalls && it.is_function && !it.defined);
         let mut names: Vec<_> = imports.map(|import| &import.name).collect();
         names.sort_unstable_by_key(|name| name.as_str());
         names.dedup();
         names.retain(|name| !HIDDEN_IMPORTS.contains(&name.as_str()));
         self.excludes.filter_imports(self.object, &mut names);
-        let targets: Vec<_> = names.iter().map(|name| (self.builder().import(name), Origin::Other)).collect();
+        let targets: Vec<_> =
+            names.iter().map(|name| (self.builder().import(name), Origin::Other)).collect();
         self.gathered.placed.extend(targets);
     }
 
@@ -113,7 +121,10 @@ impl<'a> Gatherer<'a> {
         spots.retain(|spot| {
             let host = object.entry_of(spot.address()).map(|entry| Callee::at(object, entry));
             // A function that is asked for may well be inlined into the language's own library.
-            host.is_some_and(|host| self.admits(claim, &host) || spot.is_inlined() && self.standing(&host) == Standing::Support)
+            host.is_some_and(|host| {
+                self.admits(claim, &host)
+                    || spot.is_inlined() && self.standing(&host) == Standing::Support
+            })
         });
         if calls.is_empty() && spots.is_empty() {
             return Ok(());
@@ -124,14 +135,25 @@ impl<'a> Gatherer<'a> {
         }
         if calls.is_empty() && spots.is_empty() {
             let message = format!("everything that `{spec}` matches is excluded");
-            return Err(object.refuse(spec.subject(), Reason::NotFound, message, "narrow --exclude"));
+            return Err(object.refuse(
+                spec.subject(),
+                Reason::NotFound,
+                message,
+                "narrow --exclude",
+            ));
         }
         let builder = self.builder();
         let hits: Vec<_> = spots.iter().map(|spot| builder.spot(spot)).collect();
         if spec.reads_values() {
             let called: Vec<_> = calls.iter().map(|callee| builder.call(callee)).collect();
-            let in_calls = capture::check_call(spec, called.iter().map(|(target, scope)| (scope as &dyn Scope, target)));
-            let in_hits = capture::check(spec, hits.iter().map(|(target, scope)| (scope as &dyn Scope, &target.capture)));
+            let in_calls = capture::check_call(
+                spec,
+                called.iter().map(|(target, scope)| (scope as &dyn Scope, target)),
+            );
+            let in_hits = capture::check(
+                spec,
+                hits.iter().map(|(target, scope)| (scope as &dyn Scope, &target.capture)),
+            );
             // Checking no place finds no fault, so the places that there are decide.
             match (called.is_empty(), hits.is_empty()) {
                 (true, _) => in_hits,
@@ -164,13 +186,20 @@ impl<'a> Gatherer<'a> {
     /// A glob that could match anything passes over a language's own library, and over what is
     /// unsafe. For any other spec, what is unsafe is refused.
     fn admits(&mut self, claim: Claim<'_>, callee: &Callee) -> bool {
-        let is_open = claim.spec.is_glob() && claim.spec.source.is_none() && claim.spec.subject().starts_with(['*', '?']);
+        let is_open = claim.spec.is_glob()
+            && claim.spec.source.is_none()
+            && claim.spec.subject().starts_with(['*', '?']);
         match self.standing(callee) {
             Standing::Own | Standing::Fragment => true,
             Standing::Support => !is_open,
             Standing::Unsafe(_) if is_open => false,
             Standing::Unsafe(why) => {
-                let refusal = self.object.refuse(&callee.name, Reason::UnsafeToProbe, why, "probe its callers");
+                let refusal = self.object.refuse(
+                    &callee.name,
+                    Reason::UnsafeToProbe,
+                    why,
+                    "probe its callers",
+                );
                 self.report(claim.wish, Err(refusal));
                 false
             }
@@ -180,9 +209,12 @@ impl<'a> Gatherer<'a> {
     pub fn finish(mut self) -> (Gathered, Vec<Outcome>) {
         if let Some(builder) = self.builder.get() {
             let calls: Vec<_> = self.calls.into_values().collect();
-            let compiled: Vec<_> = calls.par_iter().map(|(callee, claims)| compile(builder, callee, claims)).collect();
+            let compiled: Vec<_> =
+                calls.par_iter().map(|(callee, claims)| compile(builder, callee, claims)).collect();
             for ((targets, outcomes), (callee, _)) in compiled.into_iter().zip(calls) {
-                self.gathered.placed.extend(targets.into_iter().map(|it| (it, Origin::Call(callee.clone()))));
+                self.gathered
+                    .placed
+                    .extend(targets.into_iter().map(|it| (it, Origin::Call(callee.clone()))));
                 self.outcomes.extend(outcomes);
             }
             if !self.gathered.placed.is_empty() {
@@ -194,10 +226,15 @@ impl<'a> Gatherer<'a> {
     }
 }
 
-fn compile(builder: &Builder<'_>, callee: &Callee, claims: &[Claim<'_>]) -> (Vec<Target>, Vec<Outcome>) {
+fn compile(
+    builder: &Builder<'_>,
+    callee: &Callee,
+    claims: &[Claim<'_>],
+) -> (Vec<Target>, Vec<Outcome>) {
     let (target, scope) = builder.call(callee);
     let specs = |role| Vec::from_iter(claims.iter().filter(|it| it.role == role).map(|it| it.spec));
-    let (targets, errors) = capture::compile_call(target, &specs(Role::Probe), &specs(Role::Trigger), &scope);
+    let (targets, errors) =
+        capture::compile_call(target, &specs(Role::Probe), &specs(Role::Trigger), &scope);
     let outcome = |claim: &Claim<'_>| {
         let error = errors.iter().find(|(spec, _)| *spec == claim.spec);
         let refused = error.map(|(_, error)| refusal(builder.object, &callee.name, error.clone()));

@@ -17,7 +17,8 @@ pub(super) fn implementations(elf: &Elf, resolver: u64) -> Vec<u64> {
 }
 
 pub(super) fn starts_function(elf: &Elf, address: u64) -> bool {
-    elf.function_at(address).is_some_and(|code| code.range.start == address && code.cold_of.is_none())
+    elf.function_at(address)
+        .is_some_and(|code| code.range.start == address && code.cold_of.is_none())
 }
 
 fn collect(elf: &Elf, function: u64, depth: u32, found: &mut Vec<u64>) {
@@ -39,9 +40,14 @@ fn collect(elf: &Elf, function: u64, depth: u32, found: &mut Vec<u64>) {
 fn address_taken(elf: &Elf, instruction: &Instruction) -> Option<u64> {
     if instruction.is_ip_rel_memory_operand() {
         let address = instruction.ip_rel_memory_address();
-        return if instruction.mnemonic() == Mnemonic::Lea { Some(address) } else { slot(elf, address) };
+        return if instruction.mnemonic() == Mnemonic::Lea {
+            Some(address)
+        } else {
+            slot(elf, address)
+        };
     }
-    let is_constant = matches!(instruction.op1_kind(), OpKind::Immediate32 | OpKind::Immediate32to64);
+    let is_constant =
+        matches!(instruction.op1_kind(), OpKind::Immediate32 | OpKind::Immediate32to64);
     let is_address = instruction.mnemonic() == Mnemonic::Mov && !elf.is_position_independent();
     (is_constant && is_address).then(|| instruction.immediate32().into())
 }

@@ -37,7 +37,8 @@ impl Inspection {
     /// The first of `files` is the program.
     pub fn new(spec: &Spec, files: &[Arc<Elf>]) -> Inspection {
         let probes = vec![spec.clone()];
-        let mut resolver = Resolver::new(Request { probes, vector_registers: true, ..Request::default() });
+        let mut resolver =
+            Resolver::new(Request { probes, vector_registers: true, ..Request::default() });
         let mut objects = Vec::new();
         for (index, elf) in files.iter().enumerate() {
             let object = Object::new(elf, index == 0);
@@ -52,21 +53,24 @@ impl Inspection {
         Inspection { objects, unmatched: resolver.unmatched().pop() }
     }
 
-    /// The variables at the probe's places. One is available only if it is at all of them. The real
-    /// calls of a function stand for its inlined ones.
-    pub fn variables(&self, spec: &Spec) -> Result<Vec<VarRow>, Refusal> {
-        let inspected = self.objects.iter().find(|it| !it.targets.is_empty());
-        let Some(inspected) = inspected else { return self.unmatched.clone().map_or(Ok(Vec::new()), Err) };
-        let builder = inspected.builder();
-        let is_call = |origin: &Origin| matches!(origin, Origin::Call(_));
-        let has_calls = inspected.origins.iter().any(is_call);
-        let origins = inspected.origins.iter().filter(|origin| is_call(origin) == has_calls);
-        let scopes: Vec<_> = origins.filter_map(|origin| origin.scope(&builder)).collect();
-        if scopes.iter().all(|scope| scope.types().is_none()) {
-            return Err(inspected.object.no_debug_info(&inspected.targets[0].function.name));
-        }
+    /// The variables at each of the probe's places that has debug info.
+    pub fn variables(&self, spec: &Spec) -> Result<Vec<(Row, Vec<VarRow>)>, Refusal> {
         let at_return = spec.position == Position::Return;
-        Ok(VarRow::merge(scopes.iter().map(|scope| var_rows(scope, at_return)).collect()))
+        let mut places = Vec::new();
+        for inspected in &self.objects {
+            let builder = inspected.builder();
+            for (row, origin) in inspected.rows(false).into_iter().zip(&inspected.origins) {
+                let scope = origin.scope(&builder).filter(|scope| scope.types().is_some());
+                places.extend(scope.map(|scope| (row, var_rows(&scope, at_return))));
+            }
+        }
+        if places.is_empty() { Err(self.why_undescribed(spec)) } else { Ok(places) }
+    }
+
+    fn why_undescribed(&self, spec: &Spec) -> Refusal {
+        let placed = || self.objects.iter().find(|inspected| !inspected.targets.is_empty());
+        let lacking = || placed().map(|inspected| inspected.object.no_debug_info(spec.subject()));
+        self.unmatched.clone().or_else(lacking).expect("a spec has a target or is unmatched")
     }
 }
 
@@ -128,20 +132,22 @@ impl Inspected {
                     && other.function.file != target.function.file
             };
             let others = self.targets.iter().filter(is_namesake).count();
-            if let Some(file) = row.file.as_ref().and_then(|file| file.rsplit('/').next()).filter(|_| others > 0) {
+            if let Some(file) =
+                row.file.as_ref().and_then(|file| file.rsplit('/').next()).filter(|_| others > 0)
+            {
                 let (count, name) = (others + 1, &callee.name);
-                notes.push(format!("one of {count} functions of this name; '{name}@{file}' picks it alone"));
+                notes.push(format!("This is one of {count} functions named {name}. All are probed, and {name}@{file} chooses this one."));
             }
         }
         if row.signature.is_none() && row.file.is_none() {
             let Refusal { message, remedy, .. } = self.object.no_debug_info(&row.function);
-            notes.push(format!("{message}, so only names and times are shown: {remedy}"));
+            notes.push(format!("No values are shown, because {message}: {remedy}."));
         }
         let exit = &target.function.exit;
         for field in target.capture.args.iter().chain(&exit.args).chain(&exit.value) {
             if let Source::Unavailable(why) = &field.source {
-                let name = if field.name.is_empty() { "the result" } else { &field.name };
-                notes.push(format!("{name} is unavailable here: {why}"));
+                let name = if field.name.is_empty() { "The result" } else { &field.name };
+                notes.push(format!("{name} is unavailable here: {why}."));
             }
         }
         notes
@@ -151,16 +157,23 @@ impl Inspected {
     fn provenance(&self, callee: &Callee) -> Vec<String> {
         let Some(symbol) = &callee.symbol else { return Vec::new() };
         let (name, own) = (&callee.name, symbol.name.as_str());
-        let is_imported = |user: &&Arc<Elf>| user.imports().iter().any(|import| import.name == symbol.name);
+        let is_imported =
+            |user: &&Arc<Elf>| user.imports().iter().any(|import| import.name == symbol.name);
         let importer = self.importer.as_ref().filter(is_imported);
-        let imported = importer.map(|user| format!("{} imports it from {}", user.name(), self.object.name()));
+        let imported =
+            importer.map(|user| format!("{} imports it from {}.", user.name(), self.object.name()));
         let made = if symbol.kind == SymbolKind::Ifunc {
-            Some(format!("{name} is an IFUNC: this is one of the functions that it chooses from"))
+            Some(format!("{name} is an IFUNC: this is one of the functions that it chooses from."))
         } else if own.contains(".part.") {
-            Some(format!("{own} is a clone with the later part of {name}: it is a call only where the first part is inlined"))
+            Some(format!(
+                "{own} is a clone with the later part of {name}: it is a call only where the first part is inlined."
+            ))
         } else {
-            let is_clone = own.contains('.') && self.object.subprogram(callee.entry).is_some_and(|it| it.is_clone_or_rewritten);
-            is_clone.then(|| format!("{own} is a clone of {name}, whose parameters the compiler has changed"))
+            let is_clone = own.contains('.')
+                && self.object.subprogram(callee.entry).is_some_and(|it| it.is_clone_or_rewritten);
+            is_clone.then(|| {
+                format!("{own} is a clone of {name}, whose parameters the compiler has changed.")
+            })
         };
         imported.into_iter().chain(made).collect()
     }
@@ -173,8 +186,12 @@ fn describe_call(row: &mut Row, builder: &Builder<'_>, callee: &Callee) {
     row.signature = match &subprogram {
         Some(subprogram) if subprogram.typed => Some(builder.conventions.signature(subprogram)),
         _ => {
-            let known = builder.has_known_prototype(callee, subprogram.as_ref()).then(|| library_signature(symbol));
-            known.flatten().or_else(|| Some(callee.name.clone() + &parameter_list(symbol, &callee.name)?))
+            let known = builder
+                .has_known_prototype(callee, subprogram.as_ref())
+                .then(|| library_signature(symbol));
+            known
+                .flatten()
+                .or_else(|| Some(callee.name.clone() + &parameter_list(symbol, &callee.name)?))
         }
     };
 }
@@ -193,10 +210,11 @@ fn describe_spot(row: &mut Row, builder: &Builder<'_>, spot: &Spot, target: &Tar
     }
     let site = body.call_file.as_ref().zip(body.call_line);
     let site = site.map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
-    row.notes.push(format!("inlined into {}{site}", body.function.name));
+    row.notes.push(format!("It is inlined into {}{site}.", body.function.name));
     let (_, scope) = builder.spot(spot);
     let is_parameter = |variable: &&Variable| variable.kind == VarKind::Parameter;
-    let parameters: Vec<_> = scope.variables().iter().filter(is_parameter).map(|it| (&*it.name, it.ty)).collect();
+    let parameters: Vec<_> =
+        scope.variables().iter().filter(is_parameter).map(|it| (&*it.name, it.ty)).collect();
     let result = builder.object.dwarf().map(|dwarf| dwarf.result_of(body));
     row.signature = scope.types().zip(result).map(|(types, result)| {
         callscope_values::signature(types, &target.function.name, &parameters, result, false)

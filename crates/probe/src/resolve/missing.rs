@@ -17,7 +17,8 @@ type Finding<'a> = Option<(&'a Object, String, String)>;
 
 pub(super) fn diagnose(selector: &Selector, objects: &[Object]) -> Refusal {
     let spec = &selector.spec;
-    let searched: Vec<&Object> = objects.iter().filter(|object| selector.looks_at(object)).collect();
+    let searched: Vec<&Object> =
+        objects.iter().filter(|object| selector.looks_at(object)).collect();
     let Some(first) = searched.first() else { return no_object(spec, objects) };
     let finding = in_other_file(selector, &searched)
         .or_else(|| in_system_library(selector, objects))
@@ -54,7 +55,8 @@ fn no_object(spec: &Spec, objects: &[Object]) -> Refusal {
 fn in_other_file<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
     let (source, subject) = (selector.spec.source.as_ref()?, selector.spec.subject());
     searched.iter().find_map(|object| {
-        let files = selector.callees(object).into_iter().filter_map(|it| object.subprogram(it.entry)?.file);
+        let files =
+            selector.callees(object).into_iter().filter_map(|it| object.subprogram(it.entry)?.file);
         let files = listed(files.filter_map(|file| Some(file.rsplit('/').next()?.to_owned())));
         let message = format!("no function that matches `{subject}` is defined in {source}");
         (!files.is_empty()).then(|| (*object, message, format!("there are some in {files}")))
@@ -73,7 +75,11 @@ fn in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> Finding<
             library.dwarf()?.inlined_calls(&|name| selector.matches_name(name)).first()?;
             format!("`{subject}` is only inlined, in the system library {name}")
         } else {
-            library.elf.symbols().iter().find(|it| it.is_code() && selector.matches_symbol(&it.name))?;
+            library
+                .elf
+                .symbols()
+                .iter()
+                .find(|it| it.is_code() && selector.matches_symbol(&it.name))?;
             format!("`{subject}` matches only in system libraries, such as {name}")
         };
         Some((library, message, format!("name the library: '{name}!{subject}'")))
@@ -82,7 +88,8 @@ fn in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> Finding<
 
 fn not_a_function<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
     let name = selector.spec.function.as_ref()?.literal()?;
-    let symbol = searched.iter().find_map(|object| Some((*object, object.elf.symbols_named(name).next()?)));
+    let symbol =
+        searched.iter().find_map(|object| Some((*object, object.elf.symbols_named(name).next()?)));
     let (object, message, remedy) = match symbol {
         Some((object, symbol)) if symbol.kind == SymbolKind::Ifunc => (
             object,
@@ -118,11 +125,16 @@ fn imported<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
     let libraries = crate::libraries::libraries_of(&object.elf, object.elf.search());
     let home = libraries.iter().find(|it| it.symbols_named(&import.name).any(|it| it.exported));
     Some(match home.map(|home| home.name()) {
-        Some(home) => (object, format!("{user} imports {name} from {home}"), format!("probe '{home}!{name}'")),
+        Some(home) => {
+            (object, format!("{user} imports {name} from {home}"), format!("probe '{home}!{name}'"))
+        }
         None => (
             object,
             format!("{user} imports {name} from a library that cannot be found"),
-            format!("it needs {}: set LD_LIBRARY_PATH", listed(object.elf.needed().map(str::to_owned))),
+            format!(
+                "it needs {}: set LD_LIBRARY_PATH",
+                listed(object.elf.needed().map(str::to_owned))
+            ),
         ),
     })
 }
@@ -131,19 +143,27 @@ fn other_overload<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
     let (name, _) = spec.subject().rsplit_once('(')?;
     let any_overload = Selector::new(Spec::parse(name).ok()?);
     searched.iter().find_map(|object| {
-        let spell = |it: super::selector::Callee| Some(parameter_list(it.symbol_name(), &it.name).map(|list| it.name + &list)?);
+        let spell = |it: super::selector::Callee| {
+            parameter_list(it.symbol_name(), &it.name).map(|list| it.name + &list)
+        };
         let overloads = listed(any_overload.callees(object).into_iter().filter_map(spell));
         let message = format!("no overload of {name} has these parameters");
         (!overloads.is_empty()).then(|| (*object, message, format!("there are {overloads}")))
     })
 }
 
-fn misspelt<'a>(spec: &Spec, first: &'a Object, searched: &[&'a Object]) -> (&'a Object, String, String) {
+fn misspelt<'a>(
+    spec: &Spec,
+    first: &'a Object,
+    searched: &[&'a Object],
+) -> (&'a Object, String, String) {
     let subject = spec.subject();
     let is_close = |object: &Object| object.is_own() || spec.object.is_some();
     let nearest = |close: bool| {
         let objects = searched.iter().filter(|object| is_close(object) == close);
-        let symbols = objects.flat_map(|object| object.elf.symbols()).filter(|it| it.is_code() && (close || it.exported));
+        let symbols = objects
+            .flat_map(|object| object.elf.symbols())
+            .filter(|it| it.is_code() && (close || it.exported));
         let names = symbols.map(|symbol| plain(&source_name(&symbol.name)).into_owned());
         did_you_mean(&nearest_names(subject.trim_matches(['*', ':', '.']), names))
     };

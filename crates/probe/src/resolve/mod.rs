@@ -52,7 +52,8 @@ impl Resolver {
             specs.into_iter().filter(|spec| spec.provider == Provider::User).map(Selector::new)
         };
         let triggers = own(request.triggers).map(|selector| (selector, Role::Trigger));
-        let wishes: Vec<_> = triggers.chain(own(request.probes).map(|it| (it, Role::Probe))).collect();
+        let wishes: Vec<_> =
+            triggers.chain(own(request.probes).map(|it| (it, Role::Probe))).collect();
         Resolver {
             progress: vec![Progress::NotFound; wishes.len()],
             wishes,
@@ -80,7 +81,8 @@ impl Resolver {
             Progress::Placed => None,
         };
         let excludes = self.excludes.0.iter().map(|exclude| &exclude.spec);
-        let misused = excludes.filter(|spec| spec.position != Position::Call || spec.reads_values());
+        let misused =
+            excludes.filter(|spec| spec.position != Position::Call || spec.reads_values());
         let misused = misused.map(|spec| not_a_function(spec, "an exclude"));
         self.wishes.iter().zip(&self.progress).filter_map(why).chain(misused).collect()
     }
@@ -95,7 +97,11 @@ impl Resolver {
                 let is_new = !matches!(self.progress[index], Progress::Placed);
                 let places = finder.places(selector, *role == Role::Trigger).and_then(|places| {
                     let is_misused = *role == Role::Trigger && !places.spots.is_empty();
-                    if is_misused { Err(not_a_function(&selector.spec, "a trigger")) } else { Ok(places) }
+                    if is_misused {
+                        Err(not_a_function(&selector.spec, "a trigger"))
+                    } else {
+                        Ok(places)
+                    }
                 });
                 let has_calls = places.as_ref().is_ok_and(|places| !places.calls.is_empty());
                 in_default_set |= *role == Role::Trigger && is_new && has_calls;

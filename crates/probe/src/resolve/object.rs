@@ -14,8 +14,20 @@ const SYSTEM_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 /// These belong to the system wherever a toolchain or a container has put them.
 const RUNTIME_LIBRARIES: [&str; 14] = [
-    "ld-linux", "ld-musl", "libc.so", "libc.musl", "libm.so", "libdl.so", "libpthread.so",
-    "librt.so", "libgcc_s.so", "libstdc++.so", "libc++", "libstd-", "linux-vdso", "[vdso]",
+    "ld-linux",
+    "ld-musl",
+    "libc.so",
+    "libc.musl",
+    "libm.so",
+    "libdl.so",
+    "libpthread.so",
+    "librt.so",
+    "libgcc_s.so",
+    "libstdc++.so",
+    "libc++",
+    "libstd-",
+    "linux-vdso",
+    "[vdso]",
 ];
 
 pub(super) struct Object {
@@ -95,7 +107,11 @@ impl Object {
     /// Why `function` has no debug info, and how to get it.
     pub fn no_debug_info(&self, function: &str) -> Refusal {
         let name = self.name();
-        let (message, remedy) = match (self.dwarf(), self.dwarf.get(), self.elf.mismatched_debug_file()) {
+        let (message, remedy) = match (
+            self.dwarf(),
+            self.dwarf.get(),
+            self.elf.mismatched_debug_file(),
+        ) {
             (Some(_), ..) => (
                 format!("the debug info of {name} does not cover {function}"),
                 "compile its source file with -g".to_owned(),
@@ -106,7 +122,8 @@ impl Object {
             ),
             (.., Some(other)) => (
                 format!("{} is the debug info of another build of {name}", other.display()),
-                "install the debug info of this very build, or give its folder with --debug-dir".to_owned(),
+                "install the debug info of this very build, or give its folder with --debug-dir"
+                    .to_owned(),
             ),
             _ => (format!("{name} has no debug info"), package::debug_info_remedy(self.elf.path())),
         };
@@ -130,5 +147,7 @@ pub(super) fn names_object(pattern: &Pattern, elf: &Elf) -> bool {
         pattern.matches_path(&elf.path().to_string_lossy())
             || resolved.is_some() && resolved == elf.path().canonicalize().ok()
     };
-    is_name(elf.name()) || elf.soname().is_some_and(is_name) || pattern.as_str().contains('/') && is_path()
+    is_name(elf.name())
+        || elf.soname().is_some_and(is_name)
+        || pattern.as_str().contains('/') && is_path()
 }

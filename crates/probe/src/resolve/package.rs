@@ -8,7 +8,8 @@ const DPKG_LISTS: &str = "/var/lib/dpkg/info";
 
 pub(super) fn debug_info_remedy(path: &Path) -> String {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
-    let is_installed = ["/usr", "/lib", "/bin", "/sbin"].iter().any(|folder| path.starts_with(folder));
+    let is_installed =
+        ["/usr", "/lib", "/bin", "/sbin"].iter().any(|folder| path.starts_with(folder));
     let step = match is_installed.then(|| debian_package(&path)).flatten().as_deref() {
         Some("libc6") => "install the package libc6-dbg".to_owned(),
         Some(package) => format!("install the package {package}-dbgsym"),

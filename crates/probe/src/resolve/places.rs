@@ -60,7 +60,9 @@ impl<'a> Finder<'a> {
         match spec.position {
             Position::Call | Position::Return => self.calls(selector, calls, is_trigger),
             // This is how a function with no symbol is shown.
-            Position::Offset(address) if calls.is_empty() && !spec.is_glob() && names_object(function, &object.elf) => {
+            Position::Offset(address)
+                if calls.is_empty() && !spec.is_glob() && names_object(function, &object.elf) =>
+            {
                 self.at_address(selector, address)
             }
             Position::Offset(offset) => self.offsets(selector, calls, offset),
@@ -80,7 +82,12 @@ impl<'a> Finder<'a> {
         bodies
     }
 
-    fn calls(&self, selector: &Selector, calls: Vec<Callee>, is_trigger: bool) -> Result<Places, Refusal> {
+    fn calls(
+        &self,
+        selector: &Selector,
+        calls: Vec<Callee>,
+        is_trigger: bool,
+    ) -> Result<Places, Refusal> {
         // A glob takes only real calls, so that a tree stays a call tree, unless that leaves nothing.
         let seeks_inlined = selector.looks_closely_at(self.object)
             && (selector.is_named() || calls.is_empty() && self.object.is_program);
@@ -107,9 +114,11 @@ impl<'a> Finder<'a> {
             1 => format!("into {host}"),
             count => format!("at {count} places, such as into {host}"),
         };
-        let remedy = format!("probe `{name}` alone for its inlined calls, or build with -fno-inline");
+        let remedy =
+            format!("probe `{name}` alone for its inlined calls, or build with -fno-inline");
         let refuse = |reason, how| {
-            let message = format!("{name} is {how} inlined, {sites}, and an inlined call {consequence}");
+            let message =
+                format!("{name} is {how} inlined, {sites}, and an inlined call {consequence}");
             self.object.refuse(selector.spec.subject(), reason, message, remedy)
         };
         if places.calls.is_empty() {
@@ -125,7 +134,9 @@ impl<'a> Finder<'a> {
             return Ok(Places::default());
         }
         let mut bodies = self.inlined(selector);
-        bodies.extend(calls.iter().filter_map(|callee| object.subprogram(callee.entry).map(Body::of)));
+        bodies.extend(
+            calls.iter().filter_map(|callee| object.subprogram(callee.entry).map(Body::of)),
+        );
         // The lines of one real function are worked out together.
         bodies.sort_by_key(|body| body.function.entry);
         match (object.dwarf(), calls.first()) {
@@ -137,7 +148,12 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn offsets(&self, selector: &Selector, mut calls: Vec<Callee>, offset: u64) -> Result<Places, Refusal> {
+    fn offsets(
+        &self,
+        selector: &Selector,
+        mut calls: Vec<Callee>,
+        offset: u64,
+    ) -> Result<Places, Refusal> {
         if calls.is_empty() && selector.looks_closely_at(self.object) {
             let inlined = self.inlined(selector);
             return self.without_inlined(selector, Places::default(), &inlined, "has no offsets");
@@ -163,11 +179,14 @@ impl<'a> Finder<'a> {
     /// A call if a function starts there, and else the instruction.
     fn at_address(&self, selector: &Selector, address: u64) -> Result<Places, Refusal> {
         let object = self.object;
-        if selector.spec.object.is_none() && selector.spec.function.is_none() && !object.is_program {
+        if selector.spec.object.is_none() && selector.spec.function.is_none() && !object.is_program
+        {
             return Ok(Places::default());
         }
-        let (Some(code), Some(entry)) = (object.elf.function_at(address), object.entry_of(address)) else {
-            let message = format!("no function of {} holds the address {address:#x}", object.name());
+        let (Some(code), Some(entry)) = (object.elf.function_at(address), object.entry_of(address))
+        else {
+            let message =
+                format!("no function of {} holds the address {address:#x}", object.name());
             let remedy = "give the address in the file, as objdump shows it";
             return Err(object.refuse(selector.spec.subject(), Reason::NotFound, message, remedy));
         };
@@ -184,7 +203,8 @@ impl<'a> Finder<'a> {
         let size = elf.function_at(start).map_or(0, |code| code.range.end - start);
         let code = elf.bytes_at(start, size).unwrap_or_default();
         let decoded = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
-        let starts: Vec<u64> = decoded.take_while(|it| !it.is_invalid()).map(|it| it.ip()).collect();
+        let starts: Vec<u64> =
+            decoded.take_while(|it| !it.is_invalid()).map(|it| it.ip()).collect();
         let after = match starts.binary_search(&offset) {
             Ok(_) => {
                 let point = self.object.dwarf().and_then(|dwarf| dwarf.point_at(start + offset));
@@ -194,7 +214,9 @@ impl<'a> Finder<'a> {
         };
         let message = match offset < size {
             true => format!("{name}+{offset:#x} is not the start of an instruction"),
-            false => format!("{name}+{offset:#x} is past the end of the function, which has {size} bytes"),
+            false => format!(
+                "{name}+{offset:#x} is past the end of the function, which has {size} bytes"
+            ),
         };
         let nearest = starts.iter().skip(after.saturating_sub(1)).take(2);
         let nearest: Vec<String> = nearest.map(|offset| format!("{name}+{offset:#x}")).collect();

@@ -16,11 +16,28 @@ use crate::name::NameMatcher;
 /// What the C runtime runs before and after the program's own code. Only a probe that names one of
 /// these gets it.
 const START_UP_CODE: [&str; 22] = [
-    "_start", "_start_c", "_init", "_fini", "frame_dummy", "register_tm_clones",
-    "deregister_tm_clones", "__do_global_dtors_aux", "__do_global_ctors_aux", "__libc_csu_init",
-    "__libc_csu_fini", "_dl_relocate_static_pie", "__libc_start_main", "__libc_start_main_impl",
-    "__libc_start_call_main", "__libc_setup_tls", "__libc_init_first", "__libc_init_secure",
-    "libc_start_main_stage2", "libc_start_init", "__init_libc", "__init_tls",
+    "_start",
+    "_start_c",
+    "_init",
+    "_fini",
+    "frame_dummy",
+    "register_tm_clones",
+    "deregister_tm_clones",
+    "__do_global_dtors_aux",
+    "__do_global_ctors_aux",
+    "__libc_csu_init",
+    "__libc_csu_fini",
+    "_dl_relocate_static_pie",
+    "__libc_start_main",
+    "__libc_start_main_impl",
+    "__libc_start_call_main",
+    "__libc_setup_tls",
+    "__libc_init_first",
+    "__libc_init_secure",
+    "libc_start_main_stage2",
+    "libc_start_init",
+    "__init_libc",
+    "__init_tls",
 ];
 
 /// A function that has code of its own.
@@ -84,7 +101,10 @@ impl Selector {
     }
 
     pub fn matches_file(&self, file: Option<&Arc<str>>) -> bool {
-        self.spec.source.as_ref().is_none_or(|source| file.is_some_and(|file| source.matches_path(file)))
+        self.spec
+            .source
+            .as_ref()
+            .is_none_or(|source| file.is_some_and(|file| source.matches_path(file)))
     }
 
     pub fn matches_body(&self, body: &Body) -> bool {
@@ -92,7 +112,8 @@ impl Selector {
     }
 
     pub fn is_in_source(&self, object: &Object, entry: u64) -> bool {
-        self.spec.source.is_none() || self.matches_file(object.subprogram(entry).and_then(|it| it.file).as_ref())
+        self.spec.source.is_none()
+            || self.matches_file(object.subprogram(entry).and_then(|it| it.file).as_ref())
     }
 
     /// The functions whose names match, whatever their source files, in order of address.
@@ -103,30 +124,47 @@ impl Selector {
             // A debug file that has to be fetched brings symbols too.
             object.dwarf();
         }
-        let matching: Vec<&Symbol> =
-            elf.symbols().par_iter().filter(|it| it.is_code() && self.matches_symbol(&it.name)).collect();
-        let (ifuncs, plain): (Vec<&Symbol>, _) = matching.iter().partition(|it| it.kind == SymbolKind::Ifunc);
+        let matching: Vec<&Symbol> = elf
+            .symbols()
+            .par_iter()
+            .filter(|it| it.is_code() && self.matches_symbol(&it.name))
+            .collect();
+        let (ifuncs, plain): (Vec<&Symbol>, _) =
+            matching.iter().partition(|it| it.kind == SymbolKind::Ifunc);
         let is_glob = self.spec.is_glob();
         let is_wanted = |symbol: &&&Symbol| {
-            ifunc::starts_function(elf, symbol.address) && !(is_glob && is_plumbing(object, symbol.address))
+            ifunc::starts_function(elf, symbol.address)
+                && !(is_glob && is_plumbing(object, symbol.address))
         };
-        let best_aliases: Vec<&Symbol> =
-            plain.chunk_by(|a, b| a.address == b.address).map(|aliases| &aliases[0]).filter(is_wanted).copied().collect();
-        let named = best_aliases.par_iter().map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
+        let best_aliases: Vec<&Symbol> = plain
+            .chunk_by(|a, b| a.address == b.address)
+            .map(|aliases| &aliases[0])
+            .filter(is_wanted)
+            .copied()
+            .collect();
+        let named = best_aliases
+            .par_iter()
+            .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
         let mut callees: BTreeMap<u64, Callee> = named.collect();
         for symbol in ifuncs {
             for entry in ifunc::implementations(elf, symbol.address) {
                 // Compilers name the versions that they make `f.avx2` and `f.default`.
-                let is_version = |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);
+                let is_version =
+                    |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);
                 if callees.get(&entry).is_none_or(is_version) {
                     callees.insert(entry, Callee::of(symbol, entry));
                 }
             }
         }
         if looks_closely && (is_glob || object.dwarf().is_some()) {
-            let unnamed = elf.functions().iter().filter(|code| code.symbol.is_none() && code.cold_of.is_none());
+            let unnamed = elf
+                .functions()
+                .iter()
+                .filter(|code| code.symbol.is_none() && code.cold_of.is_none());
             let unnamed = unnamed.map(|code| Callee::at(object, code.range.start));
-            for callee in unnamed.filter(|it| self.matches_name(&it.name) && !is_plumbing(object, it.entry)) {
+            for callee in
+                unnamed.filter(|it| self.matches_name(&it.name) && !is_plumbing(object, it.entry))
+            {
                 callees.entry(callee.entry).or_insert(callee);
             }
         }
@@ -136,6 +174,8 @@ impl Selector {
 
 /// Start-up code, or the resolver of an IFUNC, which runs while the loader relocates.
 fn is_plumbing(object: &Object, entry: u64) -> bool {
-    let is_marked = |it: &Symbol| it.kind == SymbolKind::Ifunc || START_UP_CODE.contains(&it.name.as_str());
-    object.elf.is_program() && entry == object.elf.entry() || object.elf.symbols_at(entry).iter().any(is_marked)
+    let is_marked =
+        |it: &Symbol| it.kind == SymbolKind::Ifunc || START_UP_CODE.contains(&it.name.as_str());
+    object.elf.is_program() && entry == object.elf.entry()
+        || object.elf.symbols_at(entry).iter().any(is_marked)
 }

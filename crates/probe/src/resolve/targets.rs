@@ -22,7 +22,11 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Loads the object's debug info.
     pub fn new(object: &'a Object, options: Options) -> Builder<'a> {
-        Builder { object, conventions: Conventions::new(&object.elf, object.dwarf(), options), options }
+        Builder {
+            object,
+            conventions: Conventions::new(&object.elf, object.dwarf(), options),
+            options,
+        }
     }
 
     pub fn call(&self, callee: &Callee) -> (Target, DwarfScope<'a>) {
@@ -48,7 +52,8 @@ impl<'a> Builder<'a> {
             capture,
             layout: values.layout,
         };
-        let variable = |kind| move |Parameter { name, ty, location }| Variable { name, ty, location, kind };
+        let variable =
+            |kind| move |Parameter { name, ty, location }| Variable { name, ty, location, kind };
         let parameters = values.parameters.into_iter().map(variable(VarKind::Parameter)).collect();
         let scope = match subprogram {
             Some(subprogram) => self.scope(&Point::entry(&Body::of(subprogram))),
@@ -84,8 +89,12 @@ impl<'a> Builder<'a> {
                 (source::hit(point, self.object.name(), Space::User), self.scope(point))
             }
             Spot::Bare(address) => {
-                let place = Place::Point { address: *address, file: None, line: None, inlined: false };
-                (self.plain(self.function("", Capture::default()), place), self.bare_scope(*address))
+                let place =
+                    Place::Point { address: *address, file: None, line: None, inlined: false };
+                (
+                    self.plain(self.function("", Capture::default()), place),
+                    self.bare_scope(*address),
+                )
             }
         };
         if let Some(entry) = self.host(spot).filter(|_| !spot.is_inlined()) {
@@ -110,7 +119,13 @@ impl<'a> Builder<'a> {
     }
 
     fn plain(&self, function: Function, place: Place) -> Target {
-        Target { function, place, trigger: false, capture: Capture::default(), layout: Layout::default() }
+        Target {
+            function,
+            place,
+            trigger: false,
+            capture: Capture::default(),
+            layout: Layout::default(),
+        }
     }
 
     fn function(&self, name: &str, exit: Capture) -> Function {

@@ -40,10 +40,14 @@ pub enum Position {
     /// `0xADDRESS`, with no function.
     Address(u64),
     /// Lines from `first` to `last`: counted from the function's first line if the spec names a
-    /// function, and absolute if not. `:*` is `0..=u32::MAX`.
+    /// function, and absolute if not.
     Lines { first: u32, last: u32 },
     /// `;PATTERN`: the lines whose source text, less its spaces, matches.
     Text(Pattern),
+}
+
+impl Position {
+    pub const EVERY_LINE: Position = Position::Lines { first: 0, last: u32::MAX };
 }
 
 /// A parsed probe. It displays as it was typed.
@@ -115,6 +119,16 @@ impl Spec {
     #[must_use]
     pub fn at(&self, position: Position) -> Spec {
         Spec { position, items: Vec::new(), condition: None, ..self.clone() }
+    }
+
+    /// Every line of the same functions or source files. A bare `a.c` is taken for the file.
+    #[must_use]
+    pub fn every_line(&self) -> Spec {
+        let mut spec = self.at(Position::EVERY_LINE);
+        if spec.source.is_none() {
+            spec.source = spec.function.take_if(|name| name.literal().is_some_and(is_source_file));
+        }
+        spec
     }
 }
 

@@ -239,7 +239,7 @@ fn operator(cursor: &mut Cursor<'_>) {
 
 fn position(cursor: &mut Cursor<'_>) -> Parsed<Position> {
     Ok(if cursor.eat(":*") {
-        Position::Lines { first: 0, last: u32::MAX }
+        Position::EVERY_LINE
     } else if cursor.eat(":") {
         lines(cursor)?
     } else if cursor.eat("+") {
