@@ -8,6 +8,7 @@ mod cache;
 mod guest;
 mod process;
 mod scratch;
+mod script;
 mod trace;
 
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ pub use cache::{cache_dir, cached, current_go, sqlite};
 pub use guest::Guest;
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;
+pub use script::Script;
 pub use trace::Trace;
 
 /// The root of the repository.
