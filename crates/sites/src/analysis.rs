@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_elf::{Elf, SymbolKind};
 use callscope_model::{Call, Place, Target};
-use callscope_x86::{Access, Module, Obstacle, Outline, Use};
+use callscope_x86::{Module, Obstacle, Outline, Use};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -94,34 +94,6 @@ impl Analysis {
     pub fn global_functions<'a>(&'a self, name: &str) -> impl Iterator<Item = u64> + use<'a> {
         let symbols = self.elf.symbols_named(name);
         symbols.filter(|it| it.global && it.kind == SymbolKind::Function).map(|it| it.address)
-    }
-
-    /// The functions of this object that an IFUNC resolver can return: those whose address it
-    /// takes, or a helper that it calls does.
-    pub fn implementations(&self, resolver: u64) -> Vec<u64> {
-        let module = self.module();
-        let mut uses = module.uses_in(resolver);
-        let is_helper =
-            |it: &&Use| it.access != Access::Other && module.is_function_start(it.target);
-        let helpers: Vec<u64> = uses.iter().filter(is_helper).map(|it| it.target).collect();
-        uses.extend(helpers.into_iter().flat_map(|helper| module.uses_in(helper)));
-        let taken = uses.iter().filter(|it| it.access == Access::Other);
-        let mut found: Vec<u64> =
-            taken.map(|it| self.pointer_at(it.target).unwrap_or(it.target)).collect();
-        found.retain(|address| module.is_function_start(*address));
-        found.sort_unstable();
-        found.dedup();
-        found
-    }
-
-    /// What a word of the object's data points to at the start, if that is in the object.
-    pub fn pointer_at(&self, slot: u64) -> Option<u64> {
-        if self.elf.is_position_independent() {
-            let pointers = self.elf.pointers();
-            return Some(pointers[pointers.binary_search_by_key(&slot, |it| it.0).ok()?].1);
-        }
-        let word = u64::from_le_bytes(*self.elf.bytes_from(slot)?.first_chunk()?);
-        (!self.module().is_code(slot)).then_some(word)
     }
 }
 

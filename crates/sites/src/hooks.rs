@@ -1,9 +1,9 @@
 //! Points in the loader, the C library and the unwinder, which every trace needs.
 
 use callscope_model::{BinaryOp, Expr, Plan, Reg, Role, UnaryOp};
-use callscope_x86::Access;
 
 use crate::analysis::Analysis;
+use crate::callees::callees;
 use crate::claim::Draft;
 
 /// Where `r_state` is in `struct r_debug`. It is zero when the list of objects is consistent.
@@ -80,10 +80,9 @@ fn resumes(analysis: &Analysis, function: u64, depth: usize) -> Vec<u64> {
     if !own.is_empty() || depth == 0 {
         return own;
     }
-    let module = analysis.module();
-    let callees = module.uses_in(function).into_iter().filter(|it| it.access != Access::Other);
-    let callees = callees.filter(|it| module.is_function_start(it.target));
-    callees.flat_map(|callee| resumes(analysis, callee.target, depth - 1)).collect()
+    callees(&analysis.elf, function)
+        .flat_map(|callee| resumes(analysis, callee, depth - 1))
+        .collect()
 }
 
 fn hook(analysis: &Analysis, function: u64, role: Role, condition: Option<Expr>) -> Draft {

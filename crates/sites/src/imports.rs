@@ -55,7 +55,7 @@ pub(crate) fn library_calls<'a>(process: &Process<'a>) -> Vec<LibraryCall<'a>> {
                 definitions.extend(process.implementations(Location { object, address }));
             }
             let uses = slots.into_iter().flat_map(|slot| analysis.uses_of(slot));
-            let uses: Vec<Use> = uses.filter(|it| it.access != Access::Other).copied().collect();
+            let uses: Vec<Use> = uses.filter(|it| it.access.is_transfer()).copied().collect();
             let is_address_taken = imports.iter().any(|import| is_address_taken(analysis, import));
             let is_used = is_address_taken || !uses.is_empty();
             if is_used && !definitions.iter().any(|it| process.is_probed(it)) {

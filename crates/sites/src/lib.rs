@@ -8,6 +8,7 @@
 mod analysis;
 mod assess;
 mod awaited;
+mod callees;
 mod calls;
 mod claim;
 mod describe;
@@ -25,6 +26,7 @@ use callscope_model::{Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
 
 pub use assess::{Assessment, Step, assess};
+pub use callees::ifunc_implementations;
 pub use placer::Placer;
 
 /// An object of a process, and what is to be probed in it.

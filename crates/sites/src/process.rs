@@ -1,10 +1,11 @@
 //! The objects of one process, and where a call from one of them can end up.
 
-use callscope_elf::SymbolKind;
+use callscope_elf::{ImportKind, SymbolKind};
 use callscope_model::Target;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, calls};
+use crate::callees::{ifunc_implementations, pointer_at};
 
 const VDSO: &str = "linux-vdso.so.1";
 
@@ -57,7 +58,7 @@ impl<'a> Process<'a> {
     /// What an IFUNC resolver can return. The C library's may choose a function of the vDSO.
     pub fn implementations(&self, resolver: Location) -> Vec<Location> {
         let analysis = self.analysis(resolver.object);
-        let own = analysis.implementations(resolver.address).into_iter();
+        let own = ifunc_implementations(&analysis.elf, resolver.address).into_iter();
         let mut found: Vec<Location> =
             own.map(|address| Location { address, ..resolver }).collect();
         for object in (0..self.objects.len()).filter(|object| self.is_vdso(*object)) {
@@ -78,12 +79,11 @@ impl<'a> Process<'a> {
         }
         if let Ok(index) = elf.imports().binary_search_by_key(&slot.address, |it| it.slot) {
             let import = &elf.imports()[index];
-            return (import.kind != callscope_elf::ImportKind::Absolute)
-                .then(|| self.definitions(&import.name));
+            return (import.kind != ImportKind::Absolute).then(|| self.definitions(&import.name));
         }
         let mut tables = elf.sections().iter().filter(|section| section.name.starts_with(".got"));
         let is_constant = tables.any(|table| table.range().contains(&slot.address));
-        is_constant.then(|| analysis.pointer_at(slot.address).map(at).into_iter().collect())
+        is_constant.then(|| pointer_at(elf, slot.address).map(at).into_iter().collect())
     }
 
     fn is_vdso(&self, object: usize) -> bool {

@@ -106,6 +106,14 @@ impl Instruction {
     }
 }
 
+/// An immediate operand that is wide enough for an address.
+pub(crate) fn wide_constant(full: &iced_x86::Instruction) -> Option<u64> {
+    use OpKind::{Immediate32, Immediate32to64, Immediate64};
+    let is_wide =
+        |at: &u32| matches!(full.op_kind(*at), Immediate32 | Immediate32to64 | Immediate64);
+    Some(full.immediate((0..full.op_count()).find(is_wide)?))
+}
+
 fn kind(full: &iced_x86::Instruction) -> Kind {
     match full.mnemonic() {
         Mnemonic::Nop | Mnemonic::Int3 => Kind::Filler,

@@ -1,7 +1,7 @@
 //! Finds where the indirect jumps of a function can go.
 //!
 //! Tables of whole addresses need no search: the module knows every code address that its data
-//! holds. This looks for tables of 32-bit offsets. It does not work out which jump uses which
+//! holds. This looks for tables of offsets. It does not work out which jump uses which
 //! table, or a table's bound, but reads on from every address that the function mentions.
 
 use iced_x86::{Mnemonic, OpKind, Register};
@@ -52,7 +52,7 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
     tables.targets.sort_unstable();
     tables.targets.dedup();
 
-    let understood = if labels.is_empty() { !tables.targets.is_empty() } else { has_label_table };
+    let understood = if labels.is_empty() { tables.targets.len() > 1 } else { has_label_table };
     for index in 0..instructions.len() {
         if instructions[index].kind != Kind::IndirectJump {
             continue;
@@ -74,7 +74,7 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
     tables
 }
 
-/// The targets in this function of a table of offsets from `base`.
+/// The targets in this function of a table of offsets from `base`. Empty if it is no such table.
 fn read(
     module: &Module,
     part: &Part,
@@ -82,10 +82,26 @@ fn read(
     table: u64,
     base: u64,
 ) -> Vec<u64> {
+    let bytes = module.bytes_from(table);
+    let narrow = bytes.as_chunks().0.iter().map(|entry| i64::from(i32::from_le_bytes(*entry)));
+    // As in the large code model.
+    let wide = bytes.as_chunks().0.iter().map(|entry| i64::from_le_bytes(*entry));
+    let from_base = |offset| base.wrapping_add_signed(offset);
+    let mut targets = follow(module, part, instructions, narrow.map(from_base));
+    targets.extend(follow(module, part, instructions, wide.map(from_base)));
+    targets
+}
+
+/// The entries that lead into this function, up to where the table must have ended.
+fn follow(
+    module: &Module,
+    part: &Part,
+    instructions: &[Instruction],
+    entries: impl Iterator<Item = u64>,
+) -> Vec<u64> {
     let mut targets = Vec::new();
     let mut foreign = 0;
-    for entry in module.bytes_from(table).as_chunks().0 {
-        let target = base.wrapping_add_signed(i32::from_le_bytes(*entry).into());
+    for target in entries {
         let is_own = part.range.contains(&target);
         if is_own && index_at(instructions, target).is_none() {
             break;

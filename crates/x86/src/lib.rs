@@ -20,14 +20,12 @@ mod references;
 mod relocate;
 mod scan;
 mod uprobe;
-mod uses;
 
 pub use emit::{Displaced, Emitted, Hop, Patch, PatchPlan, ProbeSlot};
 pub use module::{Bounds, Description, Memory, Module};
 pub use outline::{Destination, Exit, Loop, Outline};
 pub use plan::{Planner, Probe, Tactic, Want};
-pub use scan::{direct_callees, is_instruction_boundary};
-pub use uses::{Access, Use};
+pub use scan::{Access, Use, direct_callees, is_instruction_boundary, uses_in};
 
 /// Why an instruction cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 
-use crate::instruction::{Instruction, Kind, Mobility};
+use crate::instruction::{Instruction, Kind, Mobility, wide_constant};
 use crate::jump_table::{self, Tables};
 use crate::module::{Module, Part, within};
 
@@ -109,25 +109,14 @@ fn sweep(module: &Module, range: &Range<u64>, is_code: impl Fn(u64) -> bool) -> 
         if !module.can_move(&instruction) {
             instruction.mobility = Mobility::Fixed;
         }
-        if let Some(address) = absolute_code_address(module, &full) {
+        if module.is_position_dependent()
+            && let Some(address) = wide_constant(&full).filter(|it| module.is_code(*it))
+        {
             instruction.target = address;
         }
         instructions.push(instruction);
     }
     instructions
-}
-
-/// The address of code that a position-dependent instruction holds as an immediate.
-fn absolute_code_address(module: &Module, full: &iced_x86::Instruction) -> Option<u64> {
-    if !module.is_position_dependent() {
-        return None;
-    }
-    let is_wide = |operand: &u32| {
-        use OpKind::{Immediate32, Immediate32to64, Immediate64};
-        matches!(full.op_kind(*operand), Immediate32 | Immediate32to64 | Immediate64)
-    };
-    let value = full.immediate((0..full.op_count()).find(is_wide)?);
-    module.is_code(value).then_some(value)
 }
 
 /// How far a function has come with `push rbp; mov rbp, rsp`.

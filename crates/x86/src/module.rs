@@ -9,6 +9,7 @@ use crate::body::{Arrivals, Body};
 use crate::instruction::{Instruction, Kind};
 use crate::listing::Listing;
 use crate::references::{self, Candidate, SHORT_REACH};
+use crate::scan::Use;
 
 /// The contents of a module, by file address.
 pub trait Memory: Send + Sync {
@@ -132,12 +133,12 @@ impl Module {
         taken
     }
 
-    pub fn is_function_start(&self, address: u64) -> bool {
+    pub(crate) fn is_function_start(&self, address: u64) -> bool {
         let part = self.part_at(address);
         part.is_some_and(|part| part.is_function && !part.is_cold && part.range.start == address)
     }
 
-    pub fn is_code(&self, address: u64) -> bool {
+    pub(crate) fn is_code(&self, address: u64) -> bool {
         self.description.code.iter().any(|range| range.contains(&address))
     }
 
@@ -246,7 +247,7 @@ impl Module {
     }
 
     /// The instructions that name one of `slots`, which is sorted, relative to `rip`.
-    pub(crate) fn references_to_data(&self, slots: &[u64]) -> Vec<Instruction> {
+    pub fn uses_of(&self, slots: &[u64]) -> Vec<Use> {
         let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
         let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
         let mut found = Vec::new();
@@ -256,7 +257,7 @@ impl Module {
         let confirm = |candidate: &Candidate| {
             self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to)
         };
-        found.iter().filter_map(confirm).copied().collect()
+        found.iter().filter_map(confirm).map(Use::of).collect()
     }
 
     fn crossings(&self) -> &[Candidate] {
