@@ -44,7 +44,7 @@ pub use points::{NoCode, Point};
 pub use producer::{Compiler, Language};
 pub use scope::{Global, Variable};
 pub use subprogram::Subprogram;
-pub use unwind::{Snapshot, unwind};
+pub use unwind::{Snapshot, unwind, unwind_record};
 
 /// A test of a function's name or a file's path, which several threads run at once.
 pub type Matcher<'a> = dyn Fn(&str) -> bool + Sync + 'a;

@@ -1,7 +1,8 @@
 //! Turns a copy of a thread's stack into return addresses.
 
-use callscope_model::interpret::Machine;
-use callscope_model::{Expr, Reg};
+use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
+use callscope_model::{Expr, Plan, Record, Reg};
+use gimli::X86_64;
 
 use crate::Cfi;
 
@@ -52,4 +53,31 @@ pub fn unwind<'a>(
         Some(return_address)
     };
     std::iter::from_fn(step).take(MAX_FRAMES).collect()
+}
+
+/// A record of `plan`, with return addresses in place of each copy of the stack. `None` if the
+/// record is malformed.
+pub fn unwind_record<'a>(
+    record: Record<'_>,
+    plan: &Plan,
+    mut object_at: impl FnMut(u64) -> Option<(&'a Cfi, u64)>,
+) -> Option<Vec<u64>> {
+    let (mut words, mut payload) = (record.words()[..HEADER_WORDS].to_vec(), record.payload());
+    for read in &plan.reads {
+        let (reading, rest) = Reading::split(read, payload)?;
+        if reading.status == Status::RawStack {
+            let (pc, bytes) = reading.bytes.split_first_chunk()?;
+            let (rbp, stack) = bytes.split_first_chunk()?;
+            let (pc, rsp, rbp) =
+                (u64::from_le_bytes(*pc), reading.address?, u64::from_le_bytes(*rbp));
+            let frames = unwind(Snapshot { pc, rsp, rbp, stack }, &mut object_at);
+            let bytes: Vec<u8> = frames.into_iter().flat_map(u64::to_le_bytes).collect();
+            record::push_memory(&mut words, rsp, Status::Whole, &bytes);
+        } else {
+            words.extend(&payload[..payload.len() - rest.len()]);
+        }
+        payload = rest;
+    }
+    words[0] = record::header(record.site(), words.len(), record.context());
+    Some(words)
 }

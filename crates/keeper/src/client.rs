@@ -67,7 +67,8 @@ impl Client {
     /// Closes the socket, and waits until the keeper has left the target.
     pub fn close(self) -> io::Result<()> {
         let Client { channel, mut process } = self;
-        drop(channel);
+        // Shutting down reaches the keeper even if the descriptor has been duplicated.
+        let _ = rustix::net::shutdown(channel.interest().0, rustix::net::Shutdown::Both);
         process.wait().map(drop)
     }
 }

@@ -127,8 +127,8 @@ impl Keeper {
             },
             Work::Apply(edit) => match self.apply(id, &members, edit, job.attempts) {
                 Ok(Attempt::Later) => return false,
-                Ok(Attempt::Done(applied)) => self.tell(&Event::Applied(applied)),
-                Err(error) => self.tell(&Event::Applied(Applied::Failed(error.to_string()))),
+                Ok(Attempt::Done(applied)) => self.tell(&Event::Applied(id, applied)),
+                Err(error) => self.tell(&Event::Applied(id, Applied::Failed(error.to_string()))),
             },
             Work::Detach => {
                 if let Ok(Attempt::Later) = self.restore(id, &members) {

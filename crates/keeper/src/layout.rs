@@ -35,6 +35,8 @@ pub mod block {
     pub const NOTED: u64 = 0x38;
     /// Not zero if a full ring drops records, and does not wait.
     pub const DROPS: u64 = 0x40;
+    /// The high bits of the page cache's keys. They change with time and with each unmapping.
+    pub const EPOCH: u64 = 0x48;
     /// The thread's name as last seen: 16 bytes.
     pub const COMM: u64 = 0x50;
 

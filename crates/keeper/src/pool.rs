@@ -24,7 +24,7 @@ impl Pool {
     }
 
     /// Where a slot starts, which is also the size of a pool with that many.
-    pub(crate) fn offset_of(ring_bytes: u64, slot: u32) -> u64 {
+    pub fn offset_of(ring_bytes: u64, slot: u32) -> u64 {
         header::SIZE + u64::from(slot) * (block::RING + ring_bytes + RESERVE)
     }
 

@@ -44,6 +44,9 @@ pub struct Displaced {
     pub instruction: u64,
     /// It starts its window, so a thread may be resumed at the original address.
     pub first: bool,
+    /// A thread resumed at the original address comes back to the thunk. Not so where the window
+    /// is reached only by redirected branches, and its bytes are intact.
+    pub reenters: bool,
     /// The sites that fire between `probes` and `instruction`.
     pub sites: Vec<u32>,
 }
@@ -132,7 +135,7 @@ pub enum Event {
         time_ns: u64,
         comm: Option<String>,
     },
-    Applied(Applied),
+    Applied(SpaceId, Applied),
     /// How long the threads of a process were all held.
     Paused {
         ns: u64,

@@ -39,6 +39,7 @@ pub fn serve() -> io::Result<()> {
         unclaimed: Vec::new(),
         killed: Default::default(),
         runner: Runner::new().ok(),
+        has_begun: false,
         leaving: false,
     };
     let mut connected = true;
@@ -55,7 +56,9 @@ pub fn serve() -> io::Result<()> {
             handled += 1;
         }
         let ticking = keeper.adopt_orphans() | keeper.retry_parked() | keeper.advance_jobs();
-        let done = keeper.leaving && keeper.tasks.is_empty() && keeper.unclaimed.is_empty();
+        let done = (keeper.leaving || keeper.has_begun)
+            && keeper.tasks.is_empty()
+            && keeper.unclaimed.is_empty();
         if done && !(connected && keeper.channel.has_unsent()) {
             return Ok(());
         }
@@ -84,7 +87,7 @@ impl Keeper {
         while let Some(bytes) = self.channel.receive()? {
             match protocol::decode(&bytes)? {
                 Request::Launch(pid, config) => {
-                    self.config = config;
+                    (self.config, self.has_begun) = (config, true);
                     match Tracee(pid).seize() {
                         Ok(()) => {
                             self.tasks.insert(pid, Task::new(pid, None, State::Running));
@@ -96,7 +99,7 @@ impl Keeper {
                     }
                 }
                 Request::Attach(pid, config) => {
-                    self.config = config;
+                    (self.config, self.has_begun) = (config, true);
                     self.attach(pid);
                 }
                 Request::Apply(space, edit) => self.start_job(space, Work::Apply(edit)),

@@ -32,6 +32,8 @@ pub struct Keeper {
     pub killed: VecDeque<(u64, Space)>,
     /// `None` where memory may not be both writable and executable.
     pub runner: Option<Runner>,
+    /// It has been given its target, and exits once no task is left.
+    pub has_begun: bool,
     /// Every process is to be restored and left.
     pub leaving: bool,
 }

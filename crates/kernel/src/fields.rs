@@ -1,6 +1,6 @@
 //! Builds the fields whose shapes are known without any type information.
 
-use callscope_model::{Expr, Field, Member, Piece, Plan, Read, Shape, Source, Target};
+use callscope_model::{Expr, Field, Member, Piece, Plan, Read, Shape, Source};
 
 /// The most bytes of a data buffer that are copied.
 pub const BUFFER_LIMIT: u32 = 256;
@@ -34,27 +34,4 @@ pub fn structure<const N: usize>(members: [(&str, u32, Shape); N]) -> Shape {
         shape,
     };
     Shape::Struct(members.map(member).into())
-}
-
-/// Whether any value of the target is shown as the name of a function.
-pub fn names_code(target: &Target) -> bool {
-    let captures = [&target.capture, &target.function.exit];
-    let mut fields = captures.into_iter().flat_map(|c| c.args.iter().chain(&c.value));
-    fields.any(|field| holds_code(&field.shape))
-}
-
-fn holds_code(shape: &Shape) -> bool {
-    match shape {
-        Shape::FunctionPointer | Shape::CodeAddress | Shape::Stack => true,
-        Shape::OrErrno { otherwise: inner, .. }
-        | Shape::Slice { element: inner, .. }
-        | Shape::Array { element: inner, .. }
-        | Shape::Deref { target: inner, .. }
-        | Shape::At { shape: inner, .. } => holds_code(inner),
-        Shape::Struct(members) | Shape::Tuple(members) => {
-            members.iter().any(|member| holds_code(&member.shape))
-        }
-        Shape::Variant { arms, .. } => arms.iter().flat_map(|arm| &arm.payload).any(holds_code),
-        _ => false,
-    }
 }

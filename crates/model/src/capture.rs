@@ -55,3 +55,10 @@ pub struct Capture {
     /// At a return: a `Word` read that must be non-zero for the call to be shown at all.
     pub keep_if: Option<usize>,
 }
+
+impl Capture {
+    /// Whether any of its values is shown as the name of a function.
+    pub fn names_code(&self) -> bool {
+        self.args.iter().chain(&self.value).any(|field| field.shape.names_code())
+    }
+}

@@ -36,7 +36,7 @@ pub enum Status {
     /// The address or the length could not be computed.
     NoAddress = 3,
     /// A user stack that is still to be unwound. The address is the stack pointer, and the bytes
-    /// are `rbp` followed by the memory from the stack pointer up.
+    /// are the site's run-time address, `rbp`, and the memory from the stack pointer up.
     RawStack = 4,
 }
 

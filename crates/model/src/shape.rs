@@ -153,3 +153,24 @@ pub enum Shape {
     /// A part whose value cannot be known, and why.
     Unavailable(Box<str>),
 }
+
+impl Shape {
+    /// Whether any part of the value is shown as the name of a function.
+    pub fn names_code(&self) -> bool {
+        match self {
+            Shape::FunctionPointer | Shape::CodeAddress | Shape::Stack => true,
+            Shape::OrErrno { otherwise: inner, .. }
+            | Shape::Slice { element: inner, .. }
+            | Shape::Array { element: inner, .. }
+            | Shape::Deref { target: inner, .. }
+            | Shape::At { shape: inner, .. } => inner.names_code(),
+            Shape::Struct(members) | Shape::Tuple(members) => {
+                members.iter().any(|member| member.shape.names_code())
+            }
+            Shape::Variant { arms, .. } => {
+                arms.iter().flat_map(|arm| &arm.payload).any(Shape::names_code)
+            }
+            _ => false,
+        }
+    }
+}

@@ -61,3 +61,10 @@ pub struct Target {
     pub capture: Capture,
     pub layout: Layout,
 }
+
+impl Target {
+    /// Whether any of its values is shown as the name of a function.
+    pub fn names_code(&self) -> bool {
+        self.capture.names_code() || self.function.exit.names_code()
+    }
+}

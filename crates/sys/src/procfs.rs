@@ -18,6 +18,8 @@ pub struct Mapping {
     pub inode: u64,
     /// A path, a name such as `[vdso]`, or nothing. Without the ` (deleted)` mark.
     pub path: PathBuf,
+    /// The path no longer leads to the mapped file.
+    pub deleted: bool,
 }
 
 impl Mapping {
@@ -35,6 +37,7 @@ impl Mapping {
             offset: hex(offset)?,
             inode: inode.parse().ok()?,
             path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
+            deleted: path.ends_with(b" (deleted)"),
         })
     }
 }

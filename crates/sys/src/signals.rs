@@ -16,6 +16,7 @@ pub struct Received {
     pub signal: i32,
     /// The terminal or the kernel sent it, to the whole process group, and no process did.
     pub from_kernel: bool,
+    pub sender: u32,
 }
 
 pub struct Signals(OwnedFd);
@@ -38,7 +39,11 @@ impl Signals {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |index: usize| i32::from_ne_bytes(info.as_chunks().0[index]);
-        Some(Received { signal: field(0), from_kernel: field(2) == libc::SI_KERNEL })
+        Some(Received {
+            signal: field(0),
+            from_kernel: field(2) == libc::SI_KERNEL,
+            sender: field(3) as u32,
+        })
     }
 
     /// Sleeps until a signal comes, one of `others` is ready, or the time is up.

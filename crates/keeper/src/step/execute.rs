@@ -86,7 +86,7 @@ impl<'a> Executor<'a> {
         in_stub: bool,
         optional: bool,
     ) -> Option<()> {
-        let class = classify(instruction)?;
+        let class = classify(instruction, in_stub)?;
         let runner = self.runner.as_deref_mut()?;
         let (slot, operand) = runner.addresses();
         let mut copy = *instruction;
@@ -166,16 +166,18 @@ fn is_atomic(instruction: &Instruction) -> bool {
 }
 
 /// `None` for an instruction that could trap, or reach state that is not copied.
-fn classify(instruction: &Instruction) -> Option<Class> {
+fn classify(instruction: &Instruction, in_stub: bool) -> Option<Class> {
     use CpuidFeature as F;
     use Mnemonic as M;
     #[rustfmt::skip]
     let barred = matches!(
         instruction.mnemonic(),
-        M::Div | M::Idiv | M::Std | M::Cld | M::Xlatb | M::Sgdt | M::Sidt | M::Sldt | M::Str | M::Smsw
+        M::Std | M::Cld | M::Xlatb | M::Sgdt | M::Sidt | M::Sldt | M::Str | M::Smsw
             | M::Lfs | M::Lgs | M::Lss | M::Ldmxcsr | M::Vldmxcsr | M::Fldcw | M::Fldenv | M::Frstor
             | M::Fxrstor | M::Fxrstor64 | M::Vmaskmovps | M::Vmaskmovpd | M::Vpmaskmovd | M::Vpmaskmovq
     );
+    // A stub checks its operands before it divides.
+    let may_trap = !in_stub && matches!(instruction.mnemonic(), M::Div | M::Idiv);
     let is_bit_string = matches!(instruction.mnemonic(), M::Bt | M::Btc | M::Btr | M::Bts)
         && (instruction.op0_kind(), instruction.op1_kind()) == (OpKind::Memory, OpKind::Register);
     let names_segment = (0..instruction.op_count()).any(|index| {
@@ -183,6 +185,7 @@ fn classify(instruction: &Instruction) -> Option<Class> {
             && instruction.op_register(index).is_segment_register()
     });
     if barred
+        || may_trap
         || is_bit_string
         || names_segment
         || instruction.is_privileged()

@@ -48,7 +48,7 @@ impl Keeper {
         let outcome = loop {
             let Some(arena) = space.arena_holding(thread.pc) else { break Outcome::Out };
             let start = arena.displaced(thread.pc).filter(|at| at.first);
-            if let Some(at) = start.filter(|at| at.probes == thread.pc) {
+            if let Some(at) = start.filter(|at| at.reenters && at.probes == thread.pc) {
                 thread.pc = at.original;
                 break Outcome::Out;
             }
@@ -78,7 +78,9 @@ impl Keeper {
         at: &Displaced,
     ) -> io::Result<()> {
         let own = self.task(tid)?.block.and_then(|(slot, _)| self.pools.block(slot));
-        if let Some(own) = own.filter(|own| !at.sites.is_empty() && own.get(block::OPEN) != 0) {
+        if let Some(own) =
+            own.filter(|own| at.reenters && !at.sites.is_empty() && own.get(block::OPEN) != 0)
+        {
             let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + at.sites.len(), 0);
             let sites = at.sites.iter().map(|site| u64::from(*site));
             let words: Vec<u64> =

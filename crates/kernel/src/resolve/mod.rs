@@ -60,7 +60,7 @@ impl<'a> Resolver<'a> {
         if self.resolution.targets.is_empty() && self.unmatched.is_empty() && !user_side {
             self.unmatched.extend(self.resolution.refusals.first().cloned());
         }
-        self.resolution.names_code = self.resolution.targets.iter().any(crate::fields::names_code);
+        self.resolution.names_code = self.resolution.targets.iter().any(Target::names_code);
         Ok((self.resolution, self.unmatched))
     }
 

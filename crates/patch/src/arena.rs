@@ -1,0 +1,114 @@
+//! Lays out one object's generated code, within reach of a 32-bit jump from all of that object.
+
+use std::ops::Range;
+use std::path::Path;
+
+use callscope_keeper::protocol::{ArenaPlan, Displaced, Patch};
+use callscope_sites::ObjectSites;
+use callscope_sys::PAGE;
+use callscope_sys::procfs::Mapping;
+
+use crate::stub::{Setting, Stubs};
+
+const REACH: u64 = (1 << 31) - PAGE;
+/// Left alone, so that a nearly null pointer still faults.
+const LOWEST: u64 = 1 << 20;
+const HIGHEST: u64 = (1 << 47) - PAGE;
+/// Left below the main stack, for it to grow into.
+const STACK_ROOM: u64 = 1 << 30;
+
+/// The addresses of a process that are in use, or about to be.
+pub struct AddressSpace(Vec<Range<u64>>);
+
+impl AddressSpace {
+    pub fn new(mappings: &[Mapping]) -> AddressSpace {
+        let reserved = |mapping: &Mapping| {
+            let room = if mapping.path == Path::new("[stack]") { STACK_ROOM } else { 0 };
+            mapping.range.start.saturating_sub(room)..mapping.range.end
+        };
+        AddressSpace(mappings.iter().map(reserved).collect())
+    }
+
+    /// Takes the nearest room below the object. Failing that it takes the farthest above, which
+    /// leaves the heap the most room to grow.
+    fn take(&mut self, object: &Range<u64>, size: u64) -> Option<u64> {
+        let (lowest, highest) = (
+            object.end.saturating_sub(REACH).max(LOWEST),
+            object.start.saturating_add(REACH).min(HIGHEST),
+        );
+        self.0.sort_unstable_by_key(|range| range.start);
+        let (mut free_from, mut bases) = (lowest.next_multiple_of(PAGE), Vec::new());
+        for used in self.0.iter().chain([&(highest..u64::MAX)]) {
+            let base = used.start.min(highest).saturating_sub(size) / PAGE * PAGE;
+            bases.extend((base >= free_from).then_some(base));
+            free_from = free_from.max(used.end);
+        }
+        let base = *bases.iter().rfind(|base| **base < object.start).or(bases.last())?;
+        self.0.push(base..base + size);
+        Some(base)
+    }
+}
+
+pub fn lay_out(
+    sites: &ObjectSites,
+    object: &Range<u64>,
+    setting: Setting,
+    free: &mut AddressSpace,
+) -> Result<ArenaPlan, String> {
+    let stubs = Stubs::generate(&sites.points, setting)
+        .map_err(|error| format!("its stubs cannot be assembled: {error}"))?;
+    let thunks_at = stubs.code.len().next_multiple_of(64);
+    let bound = thunks_at + sites.plan.code_size_bound() + sites.points.len() * Stubs::PROBE_BOUND;
+    let base = free.take(object, (bound as u64).next_multiple_of(PAGE));
+    let base = base.ok_or("there is no free memory within 2 GiB of it")?;
+
+    let emitted = sites.plan.emit(setting.bias, base + thunks_at as u64, &mut |slot, code| {
+        stubs.emit_probe(slot.point, slot.address, base, code);
+    });
+    let patches = emitted.patches.into_iter().map(|patch| Patch {
+        address: patch.address,
+        original: patch.original,
+        replacement: patch.replacement,
+        window: patch.window,
+    });
+    let displaced = emitted.displaced.into_iter().map(|at| Displaced {
+        original: at.original,
+        probes: at.probes,
+        instruction: at.instruction,
+        first: at.first,
+        reenters: at.reenters,
+        sites: sites.points[at.points].iter().map(|point| point.site.id.0).collect(),
+    });
+    let Stubs { mut code, fixups, .. } = stubs;
+    code.resize(thunks_at, 0xcc);
+    code.extend(emitted.code);
+    Ok(ArenaPlan {
+        base,
+        code,
+        stubs: base..base + thunks_at as u64,
+        fixups: fixups.into_iter().map(|(load, then)| (base + load, base + then)).collect(),
+        patches: patches.collect(),
+        displaced: displaced.collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arenas_go_just_below_their_object_and_then_below_each_other() {
+        let object = 0x5555_0000_0000..0x5555_0010_0000;
+        let mut free = AddressSpace(vec![object.clone()]);
+        assert_eq!(free.take(&object, 0x2000), Some(object.start - 0x2000));
+        assert_eq!(free.take(&object, 0x1000), Some(object.start - 0x3000));
+    }
+
+    #[test]
+    fn an_arena_too_large_to_go_below_leaves_the_heap_its_room() {
+        let object = 0x40_0000..0x90_0000;
+        let mut free = AddressSpace(vec![object.clone(), 0x100_0000..0x110_0000]);
+        assert_eq!(free.take(&object, 0x80_0000), Some(object.start + REACH - 0x80_0000));
+        assert_eq!(free.take(&object, 1 << 31), None);
+    }
+}

@@ -1,0 +1,147 @@
+//! The functions, sites and objects that the stream has been told of.
+
+use std::cell::OnceCell;
+use std::io;
+use std::sync::Arc;
+
+use callscope_dwarf::Cfi;
+use callscope_elf::Elf;
+use callscope_model::{
+    Consumer, Ids, Item, Object, ObjectId, Record, Refusal, Role, Site, SiteId, Symbol,
+};
+use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::patching::Space;
+use crate::ring::SiteFacts;
+
+struct Known {
+    id: ObjectId,
+    /// Holding the file keeps its address, which is the key, from being used again.
+    elf: Arc<Elf>,
+    cfi: OnceCell<Cfi>,
+}
+
+pub struct Definitions {
+    pub placer: Placer,
+    /// By site id.
+    pub facts: Vec<SiteFacts>,
+    with_stacks: FxHashMap<SiteId, Arc<Site>>,
+    objects: FxHashMap<*const Elf, Known>,
+    /// Some value is shown as a function's name. Until then, the stream is spared the symbols.
+    names_code: bool,
+    refused: FxHashSet<Refusal>,
+}
+
+impl Definitions {
+    pub fn new() -> Definitions {
+        Definitions {
+            placer: Placer::new(Mode::Patch),
+            facts: Vec::new(),
+            with_stacks: FxHashMap::default(),
+            objects: FxHashMap::default(),
+            names_code: false,
+            refused: FxHashSet::default(),
+        }
+    }
+
+    /// Places the targets of one process, and passes on the definitions that are new.
+    pub fn place(
+        &mut self,
+        process: &[Loaded],
+        ids: &mut Ids,
+        out: &mut dyn Consumer,
+    ) -> io::Result<Vec<Arc<ObjectSites>>> {
+        let placement = self.placer.place(process, ids);
+        for (id, function) in placement.functions {
+            self.names_code |= function.exit.names_code();
+            out.accept(Item::Function(id, function))?;
+        }
+        for site in placement.sites {
+            if matches!(site.role, Role::Loader | Role::Sandbox | Role::Unmap) {
+                continue;
+            }
+            let (index, facts) = (site.id.0 as usize, SiteFacts::of(&site));
+            self.facts.resize(self.facts.len().max(index + 1), SiteFacts::default());
+            self.facts[index] = facts;
+            self.with_stacks.extend(facts.has_stack.then(|| (site.id, site.clone())));
+            self.names_code |= site.capture.names_code();
+            out.accept(Item::Site(site))?;
+        }
+        placement.refusals.into_iter().try_for_each(|refusal| self.refuse(refusal, out))?;
+        for Loaded { elf, .. } in process.iter().filter(|_| self.names_code) {
+            if !self.objects.contains_key(&Arc::as_ptr(elf)) {
+                let id = ids.object();
+                out.accept(Item::Object(Arc::new(Object { id, symbols: code_symbols(elf) })))?;
+                self.objects
+                    .insert(Arc::as_ptr(elf), Known { id, elf: elf.clone(), cfi: OnceCell::new() });
+            }
+        }
+        Ok(placement.objects)
+    }
+
+    /// Reports a refusal, once however many processes meet it.
+    pub fn refuse(&mut self, refusal: Refusal, out: &mut dyn Consumer) -> io::Result<()> {
+        if self.refused.insert(refusal.clone()) {
+            out.accept(Item::Skipped(Arc::new(refusal)))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Notes that a process runs in this space, and says where its objects are.
+    pub fn add_process(
+        &self,
+        space: &mut Space,
+        pid: u32,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        if space.pid == Some(pid) {
+            return Ok(());
+        }
+        space.pid.get_or_insert(pid);
+        space.placed.iter().try_for_each(|placed| self.map(&placed.object, pid, out))
+    }
+
+    pub fn map(
+        &self,
+        object: &crate::MappedObject,
+        pid: u32,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        let Some(known) = self.objects.get(&Arc::as_ptr(&object.elf)) else { return Ok(()) };
+        out.accept(Item::Mapped { pid, object: known.id, bias: object.bias, range: object.range() })
+    }
+
+    pub fn names_code(&self) -> bool {
+        self.names_code
+    }
+
+    /// The record, with return addresses in place of its copy of the stack.
+    pub fn unwind(&self, words: &[u64], space: Option<&Space>) -> Vec<u64> {
+        let object_at = |address: u64| {
+            let object = space?.objects().find(|object| object.range().contains(&address))?;
+            let known = self.objects.get(&Arc::as_ptr(&object.elf))?;
+            Some((known.cfi.get_or_init(|| Cfi::new(&known.elf)), object.bias))
+        };
+        let unwound = Record::split(words).and_then(|(record, _)| {
+            callscope_dwarf::unwind_record(
+                record,
+                &self.with_stacks.get(&record.site())?.capture.plan,
+                object_at,
+            )
+        });
+        unwound.unwrap_or_else(|| words.to_vec())
+    }
+}
+
+fn code_symbols(elf: &Elf) -> Vec<Symbol> {
+    let named =
+        elf.functions().iter().filter_map(|code| Some((code, elf.symbols().get(code.symbol?)?)));
+    let symbol = |(code, symbol): (&callscope_elf::Code, &callscope_elf::Symbol)| Symbol {
+        address: code.range.start,
+        size: (code.range.end - code.range.start) as u32,
+        name: symbol.name.as_str().into(),
+    };
+    named.map(symbol).collect()
+}
