@@ -30,6 +30,8 @@ macro_rules! commands {
 }
 
 commands! {
+    Trace => trace,
+    Record => record,
     Replay => replay,
     Report => report,
     Export => export,
@@ -37,4 +39,6 @@ commands! {
     Lines => lines,
     Vars => vars,
     Explain => explain,
+    Enable => enable,
+    Disable => disable,
 }

@@ -2,10 +2,12 @@
 
 mod cli;
 mod commands;
+mod control;
 mod output;
 mod pager;
 mod query;
 mod reading;
+mod session;
 mod units;
 
 use std::io;
@@ -17,6 +19,9 @@ use clap::Parser;
 const FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([callscope_keeper::KEEPER_ARGUMENT]) {
+        return callscope_keeper::serve().map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
+    }
     let command = match cli::Cli::try_parse() {
         Ok(cli) => cli.command,
         Err(usage) => {
@@ -30,7 +35,7 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         say(format_args!("{error:#}"));
-        FAILURE.into()
+        error.downcast_ref::<session::CannotRun>().map_or(FAILURE, |cannot| cannot.status).into()
     })
 }
 

@@ -1,8 +1,8 @@
 //! Turns a copy of a thread's stack into return addresses.
 
+use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
 use callscope_model::{Expr, Plan, Record, Reg};
-use gimli::X86_64;
 
 use crate::Cfi;
 

@@ -1,6 +1,7 @@
 //! The functions, sites and objects that the stream has been told of.
 
 use std::cell::OnceCell;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::Arc;
 
@@ -70,11 +71,10 @@ impl Definitions {
         }
         placement.refusals.into_iter().try_for_each(|refusal| self.refuse(refusal, out))?;
         for Loaded { elf, .. } in process.iter().filter(|_| self.names_code) {
-            if !self.objects.contains_key(&Arc::as_ptr(elf)) {
+            if let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf)) {
                 let id = ids.object();
                 out.accept(Item::Object(Arc::new(Object { id, symbols: code_symbols(elf) })))?;
-                self.objects
-                    .insert(Arc::as_ptr(elf), Known { id, elf: elf.clone(), cfi: OnceCell::new() });
+                entry.insert(Known { id, elf: elf.clone(), cfi: OnceCell::new() });
             }
         }
         Ok(placement.objects)

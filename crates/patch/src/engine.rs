@@ -127,6 +127,15 @@ impl Engine {
         Ok(self.keeper.interest().0.try_clone_to_owned()?.into())
     }
 
+    /// Reports a refusal, once however often it is met.
+    pub fn refuse(
+        &mut self,
+        refusal: callscope_model::Refusal,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        self.definitions.refuse(refusal, out)
+    }
+
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
     }

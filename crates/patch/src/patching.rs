@@ -146,37 +146,34 @@ impl Engine {
         let is_due = |space: &Space| {
             space.is_stale && space.pending.is_none() && space.pid.is_some() && !self.leaving
         };
-        self.spaces.iter_mut().filter(|(_, space)| is_due(space)).find_map(|(id, space)| {
-            // A main thread that has exited before the others shows no mappings.
-            let with_mappings = |tid| {
-                Some((tid, procfs::mappings(tid).ok().filter(|mappings| !mappings.is_empty())?))
-            };
-            let (tid, mappings) = members(*id)
-                .map(|traced| traced.ring.thread.tid)
-                .find_map(with_mappings)
-                .unwrap_or_default();
-            let (known, mut refusals) = (space.objects().cloned().collect::<Vec<_>>(), Vec::new());
-            let mut objects = if mappings.is_empty() {
-                known
-            } else {
-                self.files.objects_in(tid, &mappings, &known, &mut refusals)
-            };
+        let (id, space) = self.spaces.iter_mut().find(|(_, space)| is_due(space))?;
+        // A main thread that has exited before the others shows no mappings.
+        let with_mappings =
+            |tid| Some((tid, procfs::mappings(tid).ok().filter(|mappings| !mappings.is_empty())?));
+        let (tid, mappings) = members(*id)
+            .map(|traced| traced.ring.thread.tid)
+            .find_map(with_mappings)
+            .unwrap_or_default();
+        let (known, mut refusals) = (space.objects().cloned().collect::<Vec<_>>(), Vec::new());
+        let mut objects = if mappings.is_empty() {
+            known
+        } else {
+            self.files.objects_in(tid, &mappings, &known, &mut refusals)
+        };
 
-            let loader = (space.stage == Stage::Exec)
-                .then(|| procfs::auxiliary(tid, libc::AT_BASE))
-                .flatten();
-            let is_loader = |object: &MappedObject| {
-                loader == Some(object.bias)
-                    && !object.is_program
-                    && object.elf.symbols_named("_dl_debug_state").next().is_some()
-            };
-            let is_complete = !objects.iter().any(is_loader);
-            objects.retain(|object| is_complete || is_loader(object));
-            space.is_stale = false;
-            let requests =
-                members(*id).map(|traced| (traced.ring.thread.tid, traced.request)).collect();
-            Some(Scan { objects, is_complete, space: *id, mappings, requests, refusals })
-        })
+        let loader =
+            (space.stage == Stage::Exec).then(|| procfs::auxiliary(tid, libc::AT_BASE)).flatten();
+        let is_loader = |object: &MappedObject| {
+            loader == Some(object.bias)
+                && !object.is_program
+                && object.elf.symbols_named("_dl_debug_state").next().is_some()
+        };
+        let is_complete = !objects.iter().any(is_loader);
+        objects.retain(|object| is_complete || is_loader(object));
+        space.is_stale = false;
+        let requests =
+            members(*id).map(|traced| (traced.ring.thread.tid, traced.request)).collect();
+        Some(Scan { objects, is_complete, space: *id, mappings, requests, refusals })
     }
 
     /// Puts in force these targets, which are given for each object of the scan.

@@ -112,6 +112,10 @@ impl Status {
         self.field("State").starts_with(['Z', 'X'])
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.field("State").starts_with(['T', 't'])
+    }
+
     /// Whether the thread is under a seccomp restriction that this process is not under.
     pub fn is_sandboxed(&self) -> bool {
         let level = |status: &Status| (status.number("Seccomp"), status.number("Seccomp_filters"));

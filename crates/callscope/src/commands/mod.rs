@@ -1,9 +1,13 @@
 //! One module for each command.
 
+pub mod disable;
+pub mod enable;
 pub mod explain;
 pub mod export;
 pub mod lines;
 pub mod list;
+pub mod record;
 pub mod replay;
 pub mod report;
+pub mod trace;
 pub mod vars;

@@ -39,6 +39,6 @@ pub struct Setup<'a> {
     /// The patch engine follows the same threads and reports their names and ends. Records then go
     /// to the inbox, and user triggers gate them through each thread's block.
     pub patched: bool,
-    /// Processes of callscope itself.
-    pub own_pids: &'a [u32],
+    /// `--on-full wait` is in force.
+    pub wait_when_full: bool,
 }

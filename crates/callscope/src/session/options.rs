@@ -1,0 +1,163 @@
+//! The options that `trace` and `record` share, and what they come to.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use callscope_elf::DebugSearch;
+use callscope_model::Selection;
+use callscope_patch::Config;
+use callscope_probe::{Provider, Request, Spec};
+
+use super::sets::Sets;
+use crate::units;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum EngineChoice {
+    /// Rewrite the program's code in memory. Needs no privilege
+    Patch,
+    /// Use the kernel's uprobes. Needs root
+    Uprobe,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum OnFull {
+    /// The traced thread waits, and nothing is lost
+    Wait,
+    /// Events are dropped, and counted
+    Drop,
+}
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("target").required(true).args(["command", "pid", "all"])))]
+pub struct Options {
+    /// What to trace, as [PROVIDER:][OBJECT!]PLACE [CAPTURE]... [if CONDITION]. With none: every
+    /// function of the program and of its own libraries, and the library calls that they make
+    #[arg(value_name = "PROBE")]
+    specs: Vec<Spec>,
+
+    /// The command to run and trace, with its threads and children
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+
+    /// Trace this running process, and leave it as it was
+    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub pid: Option<u32>,
+
+    /// Trace every process. Needs root
+    #[arg(short, long)]
+    pub all: bool,
+
+    /// Record only while a thread is inside this function
+    #[arg(short, long, value_name = "PROBE")]
+    trigger: Vec<Spec>,
+
+    /// Leave these functions out
+    #[arg(short, long, value_name = "PROBE")]
+    exclude: Vec<Spec>,
+
+    /// Show this many levels
+    #[arg(short = 'D', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+
+    /// Keep only calls that took this long, such as 10us
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    min_time: Option<Duration>,
+
+    /// Detach after this long, such as 5s
+    #[arg(long, value_name = "TIME", value_parser = units::duration)]
+    pub duration: Option<Duration>,
+
+    /// Leave library calls out of the default probe set
+    #[arg(long)]
+    no_libcalls: bool,
+
+    /// How user code is probed [default: patch, but uprobe for -a and for a running Go program]
+    #[arg(long)]
+    pub engine: Option<EngineChoice>,
+
+    /// What happens when a buffer is full [default: wait for a command, else drop]
+    #[arg(long, value_name = "ACTION")]
+    on_full: Option<OnFull>,
+
+    /// The size of each thread's buffer [default: 2M to wait, 8M to drop]
+    #[arg(long, value_name = "SIZE", value_parser = ring_size)]
+    buffer: Option<u64>,
+
+    /// Keep only this much of the newest events, such as 64M, and write them on exit, on a crash
+    /// and on SIGUSR1
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub last: Option<u64>,
+
+    /// Read named probe sets from this TOML file
+    #[arg(long, value_name = "FILE")]
+    probes: Option<PathBuf>,
+
+    /// Start with only these sets switched on. An empty list starts with none
+    #[arg(long, value_name = "SET,...", value_delimiter = ',', requires = "probes")]
+    only: Option<Vec<String>>,
+
+    /// The name by which `enable` and `disable` find this trace
+    #[arg(long, requires = "probes")]
+    pub name: Option<String>,
+
+    /// Look for separate debug info here first
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+}
+
+impl Options {
+    pub fn sets(&self) -> Result<Sets> {
+        self.probes
+            .as_deref()
+            .map_or(Ok(Sets::default()), |path| Sets::load(path, self.only.as_deref()))
+    }
+
+    /// The probes in force with these sets, less what only the engine can say.
+    pub fn request(&self, sets: &Sets) -> Request {
+        let user_triggered = self.trigger.is_empty() || self.trigger.iter().any(is_user);
+        Request {
+            probes: self.specs.iter().chain(sets.in_force()).cloned().collect(),
+            triggers: self.trigger.clone(),
+            excludes: self.exclude.clone(),
+            default_set: self.specs.is_empty() && self.probes.is_none() && user_triggered,
+            libcalls: !self.no_libcalls,
+            vector_registers: false,
+        }
+    }
+
+    /// Whether the trace may ever probe user code, and whether it may ever probe the kernel.
+    pub fn sides(&self, sets: &Sets) -> (bool, bool) {
+        let specs = || self.specs.iter().chain(&self.trigger).chain(sets.all());
+        (self.request(sets).default_set || specs().any(is_user), !specs().all(is_user))
+    }
+
+    pub fn selection(&self) -> Selection {
+        let min_time_ns = self.min_time.map(|time| time.as_nanos() as u64);
+        Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time_ns }
+    }
+
+    pub fn search(&self) -> Result<DebugSearch> {
+        for dir in &self.debug_dir {
+            ensure!(dir.is_dir(), "--debug-dir {}: no such folder", dir.display());
+        }
+        Ok(DebugSearch { dirs: self.debug_dir.clone(), root: None })
+    }
+
+    pub fn config(&self) -> Config {
+        let drops = self.on_full.map_or(self.command.is_empty(), |action| action == OnFull::Drop);
+        let ring_bytes = self.buffer.unwrap_or(if drops { 8 << 20 } else { 2 << 20 });
+        Config { ring_bytes, gated: self.trigger.iter().any(is_user), drops }
+    }
+}
+
+pub fn is_user(spec: &Spec) -> bool {
+    spec.provider == Provider::User
+}
+
+fn ring_size(text: &str) -> Result<u64, String> {
+    let bytes = units::size(text)?.next_power_of_two();
+    let fits = (128 << 10..=1 << 30).contains(&bytes);
+    fits.then_some(bytes).ok_or_else(|| "expected a size from 128K to 1G".to_owned())
+}

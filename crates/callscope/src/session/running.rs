@@ -1,0 +1,234 @@
+//! The loop that moves records from the engines to the output until the trace is over.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use callscope_model::{Consumer, Ids, Inbox, Item};
+use callscope_report::duration_text;
+use callscope_sys::{clock, procfs};
+use rustix::event::{PollFd, Timespec};
+
+use super::kernel::KernelSide;
+use super::sets::Sets;
+use super::user::{UserSide, describe};
+use super::watcher::News;
+use super::{Options, Output};
+use crate::control::Switch;
+use crate::say;
+
+/// Stubs cannot wake the reader, so it polls: often while there is work, and less as it idles.
+const SHORTEST_NAP: Duration = Duration::from_micros(100);
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// A ring with this much in it is read again at once. Reading less often than that keeps the
+/// reader off the cache lines that the thread is writing.
+const BUSY_BYTES: u64 = 128 * 1024;
+/// How long the command's children may outlive it before the user is told why nothing ends.
+const STRAGGLERS_AFTER: Duration = Duration::from_secs(2);
+
+pub struct Running<'a> {
+    options: &'a Options,
+    sets: Sets,
+    user: Option<UserSide>,
+    kernel: Option<KernelSide>,
+    ids: Ids,
+    inbox: Inbox,
+    control: Option<Receiver<Switch>>,
+    /// A switch that is not yet in force everywhere.
+    switching: Option<Switch>,
+    attached_to: Option<u32>,
+    has_started: bool,
+}
+
+impl<'a> Running<'a> {
+    pub fn new(
+        options: &'a Options,
+        sets: Sets,
+        user: Option<UserSide>,
+        kernel: Option<KernelSide>,
+        ids: Ids,
+        control: Option<Receiver<Switch>>,
+        attached_to: Option<u32>,
+    ) -> Self {
+        Running {
+            options,
+            sets,
+            user,
+            kernel,
+            ids,
+            inbox: Inbox::default(),
+            control,
+            switching: None,
+            attached_to,
+            has_started: false,
+        }
+    }
+
+    /// Whether the target has been let run with its probes in place.
+    pub fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    pub fn follow(&mut self, output: &mut impl Output, news: &News) -> Result<()> {
+        let (mut active_at, mut exited_at) = (Instant::now(), None);
+        while !self.is_over(news) {
+            let (fullest, was_active) = self.pump(output.consumer())?;
+            if !self.has_started
+                && self
+                    .user
+                    .as_ref()
+                    .is_none_or(|user| user.is_checked() && user.engine.is_settled())
+            {
+                self.start(output)?;
+            }
+            if news.dump.swap(false, Relaxed) {
+                output.dump()?;
+            }
+            if let Some(user) = self.user.as_mut().filter(|_| news.stop.load(Relaxed)) {
+                user.engine.detach();
+                news.stopping.store(true, Relaxed);
+            }
+            self.switch_sets(output.consumer());
+            if news.status.get().is_some() {
+                let (since, told) = exited_at.get_or_insert((Instant::now(), false));
+                if since.elapsed() > STRAGGLERS_AFTER
+                    && fullest == 0
+                    && !std::mem::replace(told, true)
+                {
+                    say(
+                        "the command has ended, but not all of its children; Ctrl-C leaves them running",
+                    );
+                }
+            }
+
+            if was_active {
+                active_at = Instant::now();
+            }
+            if fullest < BUSY_BYTES && !self.is_over(news) {
+                output.consumer().flush()?;
+                self.nap((active_at.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves the target, and with `out` ends the stream in order.
+    pub fn close(mut self, out: Option<&mut dyn Consumer>) -> Result<()> {
+        let (mut probed, mut probe_cost_ns, mut unmatched) = (0, 0, Vec::new());
+        if let Some(user) = self.user.take() {
+            (probed, unmatched) = (user.engine.probed(), user.unmatched());
+            user.engine.close()?;
+            probe_cost_ns = callscope_patch::call_cost_ns().unwrap_or(0);
+        }
+        let Some(out) = out else { return Ok(()) };
+        if let Some(kernel) = self.kernel.take() {
+            probed += kernel.finish(&mut self.inbox, &mut self.ids, out)?;
+        }
+        self.pass_strays(out)?;
+        unmatched
+            .into_iter()
+            .try_for_each(|refusal| out.accept(Item::Skipped(Arc::new(refusal))))?;
+        Ok(out.accept(Item::Finish { time_ns: clock::now_ns(), probed, probe_cost_ns })?)
+    }
+
+    fn is_over(&self, news: &News) -> bool {
+        let has_exited = |pid| procfs::live_thread(pid).is_none();
+        match &self.user {
+            Some(user) => user.engine.is_over(),
+            None => {
+                self.has_started
+                    && (news.stop.load(Relaxed)
+                        || news.status.get().is_some()
+                        || self.attached_to.is_some_and(has_exited))
+            }
+        }
+    }
+
+    /// One pass over both engines. Returns the most bytes that a ring had, and whether anything
+    /// happened at all.
+    fn pump(&mut self, out: &mut dyn Consumer) -> Result<(u64, bool)> {
+        if let Some(user) = &mut self.user {
+            user.engine.mark(out)?;
+        }
+        let polled =
+            self.kernel.as_mut().map(|kernel| kernel.poll(&mut self.inbox, &mut self.ids, out));
+        let polled = polled.transpose()?.unwrap_or(false);
+        let Some(user) = &mut self.user else {
+            return Ok((if polled { BUSY_BYTES } else { 0 }, polled));
+        };
+        let fullest = user.engine.drain(&mut self.inbox, out)?;
+        let served = user.serve(&mut self.ids, out)?;
+        Ok((fullest, polled || served || fullest > 0))
+    }
+
+    /// Passes on the kernel records of threads that have no ring to be merged with.
+    fn pass_strays(&mut self, out: &mut dyn Consumer) -> Result<()> {
+        for thread in self.inbox.threads() {
+            let mut words = Vec::new();
+            self.inbox.take(thread, u64::MAX, &mut words);
+            out.accept(Item::Records { thread, words: &words })?;
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, output: &mut impl Output) -> Result<()> {
+        self.has_started = true;
+        output.started()?;
+        match (self.attached_to, &self.user) {
+            (Some(pid), Some(user)) => {
+                let paused = duration_text(user.engine.paused().as_nanos() as u64);
+                say(format_args!("attached to process {pid}, which was stopped for {paused}"));
+            }
+            (Some(pid), None) => say(format_args!("attached to process {pid}")),
+            (None, _) if self.options.all => say("tracing every process"),
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Takes one request at a time, and answers it when every process has been changed.
+    fn switch_sets(&mut self, out: &mut dyn Consumer) {
+        if !self.has_started || self.user.as_ref().is_some_and(|user| !user.engine.is_settled()) {
+            return;
+        }
+        if let Some(switch) = self.switching.take() {
+            let unmatched = self.user.iter().filter(|_| switch.on).flat_map(UserSide::unmatched);
+            let warnings =
+                unmatched.map(|refusal| format!("warning: {}\n", describe(&refusal))).collect();
+            switch.answer(Ok(warnings));
+        } else if let Some(switch) =
+            self.control.as_ref().and_then(|control| control.try_recv().ok())
+        {
+            match self.begin_switch(&switch, out) {
+                Ok(()) => self.switching = Some(switch),
+                Err(error) => switch.answer(Err(error)),
+            }
+        }
+    }
+
+    fn begin_switch(&mut self, switch: &Switch, out: &mut dyn Consumer) -> Result<()> {
+        let sets = self.sets.switched(&switch.sets, switch.on)?;
+        let request = self.options.request(&sets);
+        if let Some(user) = &self.user {
+            user.check_switchable()?;
+        }
+        if let Some(kernel) = &mut self.kernel {
+            kernel.switch(&request, &mut self.ids, out)?;
+        }
+        if let Some(user) = &mut self.user {
+            user.switch(request);
+        }
+        self.sets = sets;
+        Ok(())
+    }
+
+    /// Sleeps, unless the keeper has news sooner.
+    fn nap(&self, time: Duration) {
+        let keeper = self.user.as_ref().and_then(|user| user.engine.interest());
+        let mut keeper = keeper.map(|(socket, flags)| PollFd::from_borrowed_fd(socket, flags));
+        // Everything is looked at again after any wake-up, early or not.
+        let _ = rustix::event::poll(keeper.as_mut_slice(), Timespec::try_from(time).ok().as_ref());
+    }
+}

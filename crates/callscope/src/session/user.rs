@@ -1,0 +1,187 @@
+//! The patch engine's side of a session: it joins the engine to the resolver.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use callscope_elf::Elf;
+use callscope_model::{Consumer, Ids, Item, Reason, Refusal, Target};
+use callscope_patch::{Engine, MappedObject, Notice};
+use callscope_probe::{Request, Resolver};
+use callscope_report::escape;
+
+use crate::say;
+
+/// A program that can call one of these may yet run code that is not there at its start.
+#[rustfmt::skip]
+const LOADS_CODE: [&str; 17] = [
+    "dlopen", "dlmopen", "execl", "execle", "execlp", "execv", "execve", "execveat", "execvp", "execvpe",
+    "fexecve", "posix_spawn", "posix_spawnp", "popen", "system", "syscall.forkExec", "syscall.Exec",
+];
+
+pub struct UserSide {
+    pub engine: Engine,
+    resolver: Resolver,
+    /// By the file's address, which the engine keeps alive, and by whether it is the program.
+    targets: HashMap<(*const Elf, bool), Arc<[Target]>>,
+    /// The probes have been checked against a whole program.
+    is_checked: bool,
+}
+
+impl UserSide {
+    pub fn new(engine: Engine, request: Request) -> UserSide {
+        UserSide {
+            engine,
+            resolver: resolver_for(request),
+            targets: HashMap::new(),
+            is_checked: false,
+        }
+    }
+
+    pub fn is_checked(&self) -> bool {
+        self.is_checked
+    }
+
+    /// Does all the analysis that it can first, and leaves the process untouched if it is refused.
+    pub fn attach(&mut self, pid: u32, out: &mut dyn Consumer) -> Result<()> {
+        let refusal = || format!("cannot attach to process {pid}");
+        // If it cannot be inspected, the keeper says why.
+        if let Some(objects) = self.engine.inspect(pid).ok().filter(|objects| !objects.is_empty()) {
+            let targets = self.resolve(&objects, out)?;
+            self.check(&objects)?;
+            let probed = objects.iter().zip(targets).filter(|(_, targets)| !targets.is_empty());
+            if let Some((object, address)) =
+                Engine::find_modified(pid, probed.map(|(object, _)| object))
+            {
+                bail!(
+                    "{}: its code differs from {} at {address:#x}",
+                    refusal(),
+                    object.elf.path().display()
+                );
+            }
+        }
+        self.engine.attach(pid, out).with_context(refusal)
+    }
+
+    /// Patches the processes that need it, and reports what the engine has met. Returns whether
+    /// there were any.
+    pub fn serve(&mut self, ids: &mut Ids, out: &mut dyn Consumer) -> Result<bool> {
+        let mut served = false;
+        while let Some(scan) = self.engine.next_scan() {
+            let targets = self.resolve(&scan.objects, out)?;
+            if scan.is_complete && !self.is_checked && !scan.objects.is_empty() {
+                self.check(&scan.objects)?;
+            }
+            self.engine.patch(scan, targets, ids, out)?;
+            served = true;
+        }
+        for notice in self.engine.take_notices() {
+            match notice {
+                Notice::Untraced { program, why } if !self.is_checked => {
+                    bail!("cannot trace {}: {why}", escape(&program))
+                }
+                Notice::Untraced { program, why } => {
+                    let (function, remedy) =
+                        ("*".to_owned(), "trace it by itself, as root".to_owned());
+                    let message = format!("{program} ran untraced: {why}");
+                    let refusal = Refusal {
+                        function,
+                        object: program,
+                        reason: Reason::Unsupported,
+                        message,
+                        remedy,
+                    };
+                    out.accept(Item::Skipped(Arc::new(refusal)))?;
+                }
+                Notice::TookGs => say(
+                    "the program uses the GS register, which the patch engine needs; leaving it",
+                ),
+                Notice::KeeperDied => {
+                    say("the keeper process was killed; the program runs on, untraced")
+                }
+            }
+        }
+        Ok(served)
+    }
+
+    pub fn check_switchable(&self) -> Result<()> {
+        if self.engine.runs_go() {
+            bail!(
+                "a running Go program's code cannot be changed safely; start the trace with --engine uprobe"
+            );
+        }
+        Ok(())
+    }
+
+    /// Begins to put other probes in force. They are once the engine is settled.
+    pub fn switch(&mut self, request: Request) {
+        self.resolver = resolver_for(request);
+        self.targets.clear();
+        self.engine.rescan();
+    }
+
+    /// The probes in force that have matched nothing so far.
+    pub fn unmatched(&self) -> Vec<Refusal> {
+        self.resolver.unmatched()
+    }
+
+    fn resolve(
+        &mut self,
+        objects: &[MappedObject],
+        out: &mut dyn Consumer,
+    ) -> Result<Vec<Arc<[Target]>>> {
+        let mut all = Vec::new();
+        for MappedObject { elf, is_program, .. } in objects {
+            let key = (Arc::as_ptr(elf), *is_program);
+            if !self.targets.contains_key(&key) {
+                let resolution = self.resolver.resolve(elf, *is_program);
+                self.targets.insert(key, resolution.targets.into());
+                resolution
+                    .refusals
+                    .into_iter()
+                    .try_for_each(|refusal| self.engine.refuse(refusal, out))?;
+            }
+            all.push(self.targets[&key].clone());
+        }
+        Ok(all)
+    }
+
+    /// A probe that matches nothing is an error, unless the program could still bring in a match.
+    fn check(&mut self, objects: &[MappedObject]) -> Result<()> {
+        let may_come = |refusal: &Refusal| {
+            refusal.reason == Reason::NotFound && objects.iter().any(can_load_code)
+        };
+        let (later, never): (Vec<_>, Vec<_>) = self.unmatched().into_iter().partition(may_come);
+        if !never.is_empty() {
+            bail!("{}", never.iter().map(describe).collect::<Vec<_>>().join("\ncallscope: "));
+        }
+        for refusal in later {
+            say(format_args!(
+                "warning: {}; the program may load or run it later",
+                describe(&refusal)
+            ));
+        }
+        self.is_checked = true;
+        Ok(())
+    }
+}
+
+fn resolver_for(request: Request) -> Resolver {
+    Resolver::new(Request { vector_registers: true, ..request })
+}
+
+fn can_load_code(MappedObject { elf, is_program, .. }: &MappedObject) -> bool {
+    let is_static = *is_program && (elf.interpreter().is_none() || elf.is_go());
+    // The C library always brings dlopen into a static program, so that one is no evidence.
+    let defines = |name: &&str| {
+        is_static && !name.starts_with("dl") && elf.symbols_named(name).next().is_some()
+    };
+    elf.imports().iter().any(|import| LOADS_CODE.contains(&import.name.as_str()))
+        || LOADS_CODE.iter().any(defines)
+}
+
+pub fn describe(refusal: &Refusal) -> String {
+    let remedy =
+        if refusal.remedy.is_empty() { String::new() } else { format!("; {}", refusal.remedy) };
+    escape(&format!("{}{remedy} [{}]", refusal.message, refusal.reason.word())).into_owned()
+}

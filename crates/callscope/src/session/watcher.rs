@@ -1,0 +1,163 @@
+//! The thread that takes callscope's signals, follows the launched command's state and keeps time.
+//!
+//! It is apart from the main thread because that one can be stuck writing to a stalled reader, and
+//! Ctrl-C, Ctrl-Z and `--duration` must work even then.
+
+use std::fs::File;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use callscope_sys::signals::{self, Received, Signals};
+use callscope_sys::wait::{self, Change};
+
+const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+const STOPPING: [i32; 2] = [libc::SIGTSTP, libc::SIGTTIN];
+/// How long the main thread has to act on a request to stop before the keeper is told directly.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What the main thread is told.
+#[derive(Default)]
+pub struct News {
+    /// It is time to detach.
+    pub stop: AtomicBool,
+    /// The flight recorder is to be written.
+    pub dump: AtomicBool,
+    /// The main thread has acted on `stop`.
+    pub stopping: AtomicBool,
+    /// The command's exit status, as a shell gives it.
+    pub status: OnceLock<u8>,
+}
+
+pub struct Watcher {
+    signals: Signals,
+    pub child: Option<u32>,
+    pub duration: Option<Duration>,
+    /// SIGUSR1 is callscope's own, and not the command's.
+    pub dumps: bool,
+    /// The keeper's socket. Shutting it makes the keeper restore the target and leave.
+    pub lifeline: Option<UnixStream>,
+    /// The stop signals that have come to callscope and to the command, and not yet been acted on.
+    own_stop: Option<i32>,
+    child_stop: Option<i32>,
+    stop_at: Option<Instant>,
+    interrupts: u32,
+}
+
+impl Watcher {
+    /// Call before any thread starts, so that all of them have these signals blocked.
+    pub fn new() -> std::io::Result<Watcher> {
+        let signals = Signals::catch(
+            &[&ENDING[..], &STOPPING, &[libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2]].concat(),
+        )?;
+        let (child, duration, lifeline) = (None, None, None);
+        Ok(Watcher {
+            signals,
+            child,
+            duration,
+            dumps: false,
+            lifeline,
+            own_stop: None,
+            child_stop: None,
+            stop_at: None,
+            interrupts: 0,
+        })
+    }
+
+    pub fn spawn(mut self) -> Arc<News> {
+        let news = Arc::new(News::default());
+        let shared = news.clone();
+        self.stop_at = self.duration.map(|duration| Instant::now() + duration);
+        std::thread::spawn(move || {
+            loop {
+                while let Some(received) = self.signals.take() {
+                    self.on_signal(received, &shared);
+                }
+                self.follow_child(&shared);
+                let wake = self.keep_time(&shared);
+                self.signals.sleep(&[], wake);
+            }
+        });
+        news
+    }
+
+    fn on_signal(&mut self, Received { signal, from_kernel, sender }: Received, news: &News) {
+        match (signal, self.child) {
+            (libc::SIGCHLD, _) => {}
+            (libc::SIGUSR1, _) if self.dumps => news.dump.store(true, Relaxed),
+            (_, Some(child)) => {
+                self.own_stop = self.own_stop.or(STOPPING.contains(&signal).then_some(signal));
+                // What the terminal or the command sends to the whole group, it has had already.
+                if !from_kernel && sender != child {
+                    signals::send(child, signal);
+                }
+            }
+            _ if STOPPING.contains(&signal) => signals::stop_self(signal),
+            _ if ENDING.contains(&signal) => {
+                self.interrupts += 1;
+                if self.interrupts > 1 && self.stop_at.is_some_and(|at| at.elapsed() > GRACE) {
+                    // The keeper restores the target when its socket closes.
+                    std::process::exit(128 + signal);
+                }
+                self.stop_at =
+                    Some(self.stop_at.map_or(Instant::now(), |at| at.min(Instant::now())));
+            }
+            _ => {}
+        }
+    }
+
+    fn follow_child(&mut self, news: &News) {
+        let Some(child) = self.child else { return };
+        while let Ok(Some(change)) = wait::take(child) {
+            let status = match change {
+                Change::Exited(code) => code,
+                Change::Killed(signal) => 128 + signal,
+                _ => {
+                    self.child_stop =
+                        if let Change::Stopped(signal) = change { Some(signal) } else { None };
+                    continue;
+                }
+            };
+            self.child = None;
+            news.status.get_or_init(|| status as u8);
+            return;
+        }
+        // The shell watches callscope, so it stops when the command has: but not for a stop that
+        // is the command's alone, from which nobody would think to wake it.
+        if let Some(signal) =
+            self.child_stop.filter(|_| self.own_stop.is_some() || is_in_foreground())
+        {
+            (self.own_stop, self.child_stop) = (None, None);
+            signals::stop_self(signal);
+            if callscope_sys::procfs::Status::of(child).is_ok_and(|status| status.is_stopped()) {
+                signals::send(child, libc::SIGCONT);
+            }
+        }
+    }
+
+    /// Returns how long until there is something to do.
+    fn keep_time(&mut self, news: &News) -> Option<Duration> {
+        let (stop_at, now) = (self.stop_at?, Instant::now());
+        if now < stop_at {
+            return Some(stop_at - now);
+        }
+        news.stop.store(true, Relaxed);
+        if now < stop_at + GRACE {
+            return Some(stop_at + GRACE - now);
+        }
+        if let Some(lifeline) = self.lifeline.take().filter(|_| !news.stopping.load(Relaxed)) {
+            // If the keeper has gone already, that is just as good.
+            let _ = lifeline.shutdown(Shutdown::Write);
+        }
+        None
+    }
+}
+
+fn is_in_foreground() -> bool {
+    let group =
+        File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    group == Some(rustix::process::getpgrp())
+}
