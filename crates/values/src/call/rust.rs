@@ -3,11 +3,11 @@
 
 use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId};
 
-use super::subject::{STACK, Sighting, Subject, sources};
+use super::subject::{Sighting, Subject, sources, stack_offset};
 use super::{DROPPED, OPTIMISED_OUT};
 use crate::abi::rust::{Scalar, scalars};
 use crate::abi::sysv::UNCERTAIN;
-use crate::abi::{Locations, from_pieces, in_memory, register, unavailable};
+use crate::abi::{Locations, from_pieces, in_memory, register, storages, unavailable};
 use crate::code::Carrier;
 use crate::types::{size_of, strip};
 
@@ -17,28 +17,31 @@ const RDX: Carrier = Carrier::General(Reg::Rdx);
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     let sightings = subject.sightings();
     let pairs = subject.function.parameters.iter().zip(&sightings);
-    let parameters = pairs.map(|(variable, seen)| parameter(subject, variable.ty, seen)).collect();
+    let parameters =
+        pairs.map(|(variable, seen)| parameter(subject, variable.ty, seen, &sightings)).collect();
     let failure = if subject.function.is_clone_or_rewritten { DROPPED } else { UNCERTAIN };
     Locations { parameters, result: result(subject, &sightings).unwrap_or(unavailable(failure)) }
 }
 
-fn parameter(subject: &Subject<'_>, ty: TypeId, seen: &Sighting) -> Location {
+fn parameter(subject: &Subject<'_>, ty: TypeId, seen: &Sighting, all: &[Sighting]) -> Location {
     let size = size_of(subject.dwarf, ty);
     match &seen.location {
         _ if size == Some(0) => Location::Pieces(Vec::new()),
         // A block of memory is passed by its address. When that goes on the stack, LLVM describes
-        // the slot as if it held the value itself.
+        // the slot as if it held the value itself, as under `extern "C"` it would.
         Some(Location::Whole(Storage::Memory(slot)))
-            if subject.function.optimised
-                && seen.sources == [STACK]
-                && !slot.can_fault()
+            if let Some(start) = stack_offset(slot)
                 && size > Some(8)
                 && scalars(subject.dwarf, ty).is_none() =>
         {
-            unavailable(UNCERTAIN)
+            let mut others = all.iter().flat_map(|other| &other.location).flat_map(storages);
+            let is_overlapped = others.any(|other| {
+                matches!(other, Storage::Memory(at) if stack_offset(at) == start.checked_add(8))
+            });
+            if is_overlapped { in_memory(slot.clone().load(8)) } else { unavailable(UNCERTAIN) }
         }
         Some(location) => location.clone(),
-        None => unavailable(if subject.function.optimised { OPTIMISED_OUT } else { UNCERTAIN }),
+        None => unavailable(OPTIMISED_OUT),
     }
 }
 

@@ -81,11 +81,15 @@ impl<'a> Subject<'a> {
             Prologue::follow(self.body.elf, self.body.entry, end)
         });
         let (address, location) = self.first_location(parameter, prologue.addresses_after_end())?;
-        // In optimised code, a register that a parameter enters late holds what was assigned to it.
-        if self.function.optimised && !is_in_frame(&location) {
-            return None;
-        }
-        prologue.on_entry(address, &location, size)
+        let on_entry = prologue.on_entry(address, &location, size)?;
+        // In optimised code, a register that a parameter enters only in the body may hold what was
+        // assigned to it, and its memory may be that of the result which it is moved to.
+        let is_first = prologue.addresses_after_end().next() == Some(address);
+        let is_memory = matches!(location, Location::Whole(Storage::Memory(_)));
+        let may_be_result = size_of(self.dwarf, self.function.result) > Some(8)
+            && sources(&on_entry) == [Carrier::General(Reg::Rdi)];
+        let is_own = is_in_frame(&location) || if is_memory { !may_be_result } else { is_first };
+        (is_own || !self.function.optimised).then_some(on_entry)
     }
 
     /// Whether the debug info follows the parameter at all, as it does if the function uses it.
@@ -185,9 +189,7 @@ fn is_in_frame(location: &Location) -> bool {
 fn is_filled_on_entry(storage: &Storage) -> bool {
     fn is_filled(expr: &Expr) -> bool {
         match expr {
-            Expr::Binary(BinaryOp::Add, base, offset) if **base == Expr::Reg(Reg::Rsp) => {
-                matches!(**offset, Expr::Const(8..0x8000_0000))
-            }
+            _ if let Some(offset) = stack_offset(expr) => offset >= 8,
             Expr::Reg(general) => Reg::ARGUMENTS.contains(general),
             _ => expr.operands().all(is_filled),
         }
@@ -195,5 +197,18 @@ fn is_filled_on_entry(storage: &Storage) -> bool {
     match storage {
         Storage::Memory(expr) | Storage::Value(expr) => is_filled(expr),
         _ => !matches!(storage, Storage::X87(_) | Storage::Vector(8..)),
+    }
+}
+
+/// How far above the stack pointer an address is.
+pub(super) fn stack_offset(address: &Expr) -> Option<i64> {
+    match address {
+        Expr::Binary(BinaryOp::Add, base, offset) if **base == Expr::Reg(Reg::Rsp) => {
+            match **offset {
+                Expr::Const(offset) => Some(offset as i64),
+                _ => None,
+            }
+        }
+        _ => None,
     }
 }
