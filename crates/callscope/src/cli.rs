@@ -41,4 +41,6 @@ commands! {
     Explain => explain,
     Enable => enable,
     Disable => disable,
+    Completions => completions,
+    Man => man,
 }

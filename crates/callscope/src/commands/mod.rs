@@ -1,11 +1,14 @@
 //! One module for each command.
 
+pub mod completions;
 pub mod disable;
 pub mod enable;
 pub mod explain;
 pub mod export;
+pub mod export;
 pub mod lines;
 pub mod list;
+pub mod man;
 pub mod record;
 pub mod replay;
 pub mod report;
