@@ -5,7 +5,6 @@ pub mod disable;
 pub mod enable;
 pub mod explain;
 pub mod export;
-pub mod export;
 pub mod lines;
 pub mod list;
 pub mod man;
