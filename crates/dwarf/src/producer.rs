@@ -60,6 +60,11 @@ impl Compiler {
     }
 }
 
+/// The major version of clang.
+pub(crate) fn clang_version(producer: &str) -> Option<u32> {
+    producer.split_once("clang version ")?.1.split('.').next()?.parse().ok()
+}
+
 /// Whether the flags that a producer string records ask for optimisation. `None` if it has none.
 pub(crate) fn optimises(producer: &str) -> Option<bool> {
     let mut flags = producer.split(' ').filter(|word| word.starts_with('-'));

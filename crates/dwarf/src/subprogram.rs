@@ -25,6 +25,8 @@ pub struct Subprogram {
     pub linkage_name: Option<String>,
     pub language: Language,
     pub compiler: Compiler,
+    /// Clang's major version.
+    pub compiler_version: Option<u32>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
     pub entry: u64,
@@ -107,6 +109,7 @@ impl Dwarf {
             linkage_name: function.linkage_name(),
             language,
             compiler: unit.compiler,
+            compiler_version: unit.compiler_version,
             file: function.declared_file(),
             line: function.declared_line(),
             entry,

@@ -55,6 +55,7 @@ pub(crate) struct Unit {
     skeleton: Option<Part>,
     pub language: Language,
     pub compiler: Compiler,
+    pub compiler_version: Option<u32>,
     /// `None` if the compiler did not record its flags.
     pub optimised: Option<bool>,
     pub outline: OnceLock<Outline>,
@@ -226,6 +227,7 @@ impl Units {
             skeleton,
             language: Language::default(),
             compiler: Compiler::default(),
+            compiler_version: None,
             optimised: None,
             outline: OnceLock::new(),
             files: OnceLock::new(),
@@ -239,7 +241,13 @@ impl Units {
             _ => Language::Other,
         };
         let compiler = Compiler::from_producer(&producer);
-        Some(Unit { language, compiler, optimised: producer::optimises(&producer), ..unit })
+        Some(Unit {
+            language,
+            compiler,
+            compiler_version: producer::clang_version(&producer),
+            optimised: producer::optimises(&producer),
+            ..unit
+        })
     }
 
     pub fn die(&self, id: DieId) -> Option<Die<'_>> {

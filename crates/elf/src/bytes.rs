@@ -74,13 +74,14 @@ pub struct Name(Bytes);
 impl Name {
     /// The name at `offset` in a string table, less any `@VERSION`.
     pub(crate) fn at(table: &Bytes, offset: u32) -> Option<Name> {
-        let text = string_at(table, offset.into())?;
-        let length = text.find('@').unwrap_or(text.len());
-        (length > 0).then(|| Name(table.range(offset as usize..offset as usize + length)))
+        let start = offset as usize;
+        let end = start + memchr::memchr2(0, b'@', table.get(start..)?).filter(|end| *end > 0)?;
+        let bytes = &table.bytes()[start..end];
+        (bytes.is_ascii() || str::from_utf8(bytes).is_ok()).then(|| Name(table.range(start..end)))
     }
 
     pub fn as_str(&self) -> &str {
-        // SAFETY: both constructors take the bytes of a `str`.
+        // SAFETY: both constructors make sure that the bytes are UTF-8.
         unsafe { std::str::from_utf8_unchecked(&self.0) }
     }
 }

@@ -139,11 +139,7 @@ impl Elf {
         let relative = |bytes| Some(address.wrapping_add_signed(7 + operand(bytes)?));
         match code {
             [0x48, 0x8d, 0x3d, rest @ ..] => relative(rest),
-            [0x48, 0x8b, 0x3d, rest @ ..] => {
-                let slot = relative(rest)?;
-                let relocated = self.pointers().iter().find(|pointer| pointer.0 == slot);
-                relocated.map(|pointer| pointer.1).or_else(|| self.word_at(slot))
-            }
+            [0x48, 0x8b, 0x3d, rest @ ..] => self.pointer_at(relative(rest)?),
             [0x48, 0xc7, 0xc7, rest @ ..] | [0xbf, rest @ ..] => Some(operand(rest)? as u64),
             _ => None,
         }

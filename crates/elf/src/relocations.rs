@@ -68,6 +68,13 @@ impl Elf {
         })
     }
 
+    /// The file address that the word at `address` holds once it is relocated.
+    pub(crate) fn pointer_at(&self, address: u64) -> Option<u64> {
+        let pointers = self.pointers();
+        let relocated = pointers.binary_search_by_key(&address, |pointer| pointer.0).ok();
+        relocated.map(|index| pointers[index].1).or_else(|| self.word_at(address))
+    }
+
     fn relocations(&self) -> &Relocations {
         self.cache.relocations.get_or_init(|| {
             let mut found = Relocations::default();

@@ -7,7 +7,7 @@ use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, Pod, elf};
 use rustc_hash::FxBuildHasher;
 
-use crate::{Bytes, Elf, Name};
+use crate::{Bytes, Elf, GoTable, Name};
 
 /// The bit of a version index that marks `name@VERSION`, as opposed to `name@@VERSION`.
 const HIDDEN_VERSION: u16 = 0x8000;
@@ -58,6 +58,11 @@ impl Symbol {
         }
     }
 
+    /// Brings the entries for one name together, with the one that says the most first.
+    fn identity(&self) -> impl Ord + '_ {
+        (self.name.as_str(), !self.exported, !self.default_version)
+    }
+
     /// Lowest for the alias that a programmer would write: `puts`, not `_IO_puts`.
     fn rank(&self) -> impl Ord + '_ {
         let underscores = self.name.bytes().take_while(|byte| *byte == b'_').count();
@@ -75,26 +80,23 @@ pub(crate) struct SymbolTables {
 
 impl Elf {
     /// Sorted by address, and among aliases best name first. Includes the symbols of a separate
-    /// debug file and of MiniDebugInfo.
+    /// debug file, of MiniDebugInfo, and of a stripped Go program's own table.
     pub fn symbols(&self) -> &[Symbol] {
         self.cache.symbols.by_address.get_or_init(|| {
             let mut symbols = self.dynamic_symbols();
             if self.has_symbol_table() {
-                symbols.extend(self.static_symbols());
+                self.add_static_symbols(&mut symbols);
             } else if let Some(file) = self.symbol_file() {
-                symbols.extend(file.static_symbols());
+                file.add_static_symbols(&mut symbols);
+            } else if let Some(table) = GoTable::read(self, &[]) {
+                symbols.extend(table.symbols());
             }
             symbols.extend(self.inferred_main(&symbols));
-            // Stable, so that of two entries for one symbol the dynamic one stays.
             symbols.sort_by_cached_key(|symbol| symbol.address);
             for aliases in symbols.chunk_by_mut(|a, b| a.address == b.address) {
-                aliases.sort_by(|a, b| a.name.as_str().cmp(&b.name));
+                aliases.sort_by(|a, b| a.identity().cmp(&b.identity()));
             }
-            symbols.dedup_by(|later, first| {
-                let same = later.address == first.address && later.name == first.name;
-                first.default_version |= same && later.exported && later.default_version;
-                same
-            });
+            symbols.dedup_by(|a, b| a.address == b.address && a.name == b.name);
             for aliases in symbols.chunk_by_mut(|a, b| a.address == b.address) {
                 aliases.sort_by(|a, b| a.rank().cmp(&b.rank()));
             }
@@ -166,15 +168,16 @@ impl Elf {
         Some((self.raw_contents(table)?, self.raw_contents(strings)?))
     }
 
-    fn static_symbols(&self) -> Vec<Symbol> {
-        let Some((entries, strings)) = self.symbol_table() else { return Vec::new() };
+    fn add_static_symbols(&self, symbols: &mut Vec<Symbol>) {
+        let Some((entries, strings)) = self.symbol_table() else { return };
+        let entries = array::<elf::Sym64<LE>>(&entries);
+        symbols.reserve(entries.len());
         let mut source = 0;
-        let symbols = array::<elf::Sym64<LE>>(&entries).iter().filter_map(|entry| {
+        symbols.extend(entries.iter().filter_map(|entry| {
             source += u32::from(entry.st_type() == elf::STT_FILE);
             let symbol = self.symbol(entry, &strings)?;
             Some(Symbol { source: if symbol.global { 0 } else { source }, ..symbol })
-        });
-        symbols.collect()
+        }));
     }
 
     fn symbol(&self, entry: &elf::Sym64<LE>, strings: &Bytes) -> Option<Symbol> {

@@ -1,0 +1,141 @@
+//! Checks the tables that are read from a file against binutils and the compiler's own labels.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use callscope_elf::{Elf, ImportKind};
+use callscope_testkit::Scratch;
+
+fn open(scratch: &Scratch, name: &str) -> Elf {
+    Elf::open(&scratch.join(name)).unwrap()
+}
+
+/// Each name that `nm` lists, with its address.
+fn nm(scratch: &Scratch, arguments: &str) -> BTreeMap<String, u64> {
+    let entry = |line: &str| {
+        let [address, _, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { return None };
+        Some((name.to_owned(), u64::from_str_radix(address, 16).ok()?))
+    };
+    scratch.sh(&format!("nm --defined-only {arguments}")).lines().filter_map(entry).collect()
+}
+
+fn name_at(elf: &Elf, address: u64) -> Option<&str> {
+    Some(&elf.symbols()[elf.function_at(address)?.symbol?].name)
+}
+
+#[test]
+fn a_stripped_program_keeps_its_functions_its_cold_parts_and_main() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    for flags in ["", "-no-pie", "-static", "-Wl,-z,pack-relative-relocs"] {
+        scratch.sh(&format!("gcc -O2 {flags} shapes.c -o whole && strip whole -o stripped"));
+        let names = nm(&scratch, "whole");
+        let (whole, stripped) = (open(&scratch, "whole"), open(&scratch, "stripped"));
+        for elf in [&whole, &stripped] {
+            let cold = elf.function_at(names["area.cold"]).unwrap();
+            assert_eq!(
+                elf.functions()[cold.cold_of.unwrap()].range.start,
+                names["area"],
+                "{flags}"
+            );
+            assert_eq!(name_at(elf, names["main"]), Some("main"), "{flags}");
+            assert!(elf.functions().is_sorted_by(|a, b| a.range.end <= b.range.start));
+        }
+        let range = |elf: &Elf| elf.function_at(names["area"]).unwrap().range.clone();
+        assert_eq!(range(&stripped), range(&whole));
+        assert_eq!(name_at(&stripped, names["area"]), None);
+        if whole.is_position_independent() {
+            assert!(stripped.pointers().contains(&(names["measure"], names["area"])), "{flags}");
+        }
+    }
+}
+
+#[test]
+fn imports_match_readelf_even_without_a_section_table() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("gcc -O2 shapes.c -Wl,-rpath,'$ORIGIN/lib:/opt' -o shapes");
+    let expected =
+        scratch.sh("readelf -rW shapes | awk '/JUMP_SLOT/ { sub(/@.*/, \"\"); print $1, $5 }'");
+    let mut bytes = std::fs::read(scratch.join("shapes")).unwrap();
+    bytes[0x28..0x30].fill(0); // e_shoff
+    let bare = Elf::from_bytes(bytes, "bare").unwrap();
+    assert!(bare.sections().is_empty());
+    for elf in [open(&scratch, "shapes"), bare] {
+        let slots = elf.imports().iter().filter(|import| import.kind == ImportKind::JumpSlot);
+        let listed: String = slots.map(|it| format!("{:016x} {}\n", it.slot, it.name)).collect();
+        assert_eq!(listed, expected);
+        assert_eq!(elf.needed().collect::<Vec<_>>(), ["libc.so.6"]);
+        assert_eq!(elf.runpath().collect::<Vec<_>>(), ["$ORIGIN/lib", "/opt"]);
+        assert_eq!(elf.symbols_named("main").count(), 1);
+    }
+}
+
+#[test]
+fn aliases_go_by_the_name_that_programs_use() {
+    let libc = Elf::open("/lib/x86_64-linux-gnu/libc.so.6".as_ref()).unwrap();
+    for name in ["malloc", "free", "puts", "write"] {
+        let address = libc.symbols_named(name).next().unwrap().address;
+        assert_eq!(name_at(&libc, address), Some(name));
+    }
+    assert_eq!(libc.symbols_named("memcpy").filter(|s| s.exported && s.default_version).count(), 1);
+    assert!(!libc.is_program() && !libc.irelative().is_empty());
+}
+
+#[test]
+fn landing_pads_are_the_labels_in_the_compilers_tables() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("g++ -O2 -S classes.cpp && g++ -Wa,-L classes.s -o classes");
+    let labels = nm(&scratch, "classes");
+    // A call site's landing pad is written as the distance from its function's start.
+    let pads = scratch.sh(r"sed -n 's/^\t\.uleb128 \(\.L[0-9]*\)-\.L.*/\1/p' classes.s");
+    let expected: BTreeSet<u64> = pads.lines().map(|label| labels[label]).collect();
+    assert!(expected.len() >= 2);
+    assert_eq!(open(&scratch, "classes").landing_pads(), Vec::from_iter(expected));
+}
+
+#[test]
+fn a_stripped_go_program_is_named_by_its_own_table() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("go build -o whole hello.go && strip whole -o stripped");
+    let (names, stripped) = (nm(&scratch, "whole"), open(&scratch, "stripped"));
+    for name in ["main.main", "main.divide", "runtime.mallocgc"] {
+        assert_eq!(name_at(&stripped, names[name]), Some(name));
+    }
+}
+
+#[test]
+fn a_compressed_module_is_read_and_placed() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("gcc -O2 -c shapes.c -o plain.o && ld -r --build-id=0x12345678 plain.o -o m.ko");
+    scratch.sh("xz -k --check=crc32 m.ko && gzip -k m.ko && zstd -q m.ko");
+    let offsets = nm(&scratch, "m.ko");
+    for name in ["m.ko", "m.ko.xz", "m.ko.gz", "m.ko.zst"] {
+        let base = 0xffff_ffff_c000_0000;
+        let module =
+            open(&scratch, name).with_section_addresses(|s| (s == ".text").then_some(base));
+        assert_eq!(module.build_id(), Some(&[0x12, 0x34, 0x56, 0x78][..]));
+        assert_eq!(name_at(&module, base + offsets["area"]), Some("area"));
+        assert!(module.symbols_named("main").all(|main| main.address < base));
+    }
+}
+
+#[test]
+fn an_unusable_file_is_refused_with_its_name_and_the_cause() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("gcc shapes.c -o whole && head -c 3000 whole > cut && head -c 20 whole > stub
+        : > empty && mkfifo fifo && as --32 /dev/null -o narrow
+        cp whole arm && printf '\\267' | dd of=arm bs=1 seek=18 conv=notrunc
+        head -c 100000000 /dev/zero | zstd -q -o bomb");
+    for (name, cause) in [
+        ("absent", "no such file"),
+        ("shapes.c", "not an ELF file"),
+        ("empty", "not an ELF file"),
+        ("fifo", "not a regular file"),
+        ("cut", "truncated"),
+        ("stub", "truncated"),
+        ("narrow", "32-bit"),
+        ("arm", "another processor"),
+        ("bomb", "implausibly large"),
+    ] {
+        let message = Elf::open(&scratch.join(name)).unwrap_err().to_string();
+        assert!(message.contains(name) && message.contains(cause), "{message}");
+    }
+}
