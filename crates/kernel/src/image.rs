@@ -1,16 +1,18 @@
 //! vmlinux or one module, whether it is running or only a file.
 
+use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::Elf;
 use callscope_model::Reason;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::btf::{Btf, Prototype};
+use crate::debug::DebugInfo;
 use crate::symbols::{Code, Symbols, VMLINUX};
 use crate::system::System;
-use crate::{Error, deny};
+use crate::{Error, deny, reserved};
 
 /// The sections of vmlinux that the kernel puts on the kprobe blacklist, by their labels.
 const FORBIDDEN_SECTIONS: [(&str, &str); 3] = [
@@ -21,47 +23,120 @@ const FORBIDDEN_SECTIONS: [(&str, &str); 3] = [
 
 pub enum Origin {
     /// Addresses are those at run time.
-    Running(Arc<System>),
+    Running,
     /// A file that the user named.
     File(Arc<Elf>),
     /// The file of a module that the running kernel could load.
     Installed(Arc<Elf>),
 }
 
-/// Everything but the symbols is read when it is first needed.
+impl Origin {
+    pub fn file(&self) -> Option<&Arc<Elf>> {
+        match self {
+            Origin::Running => None,
+            Origin::File(elf) | Origin::Installed(elf) => Some(elf),
+        }
+    }
+}
+
 pub struct Image {
     pub name: Arc<str>,
     pub origin: Origin,
     pub symbols: Symbols,
+    pub system: Arc<System>,
     /// For a module: the kernel that it belongs to, if that is known.
     pub base: Option<Arc<Image>>,
+    cache: Cache,
+}
+
+/// What is read when it is first needed.
+#[derive(Default)]
+struct Cache {
     btf: OnceLock<Option<Arc<Btf>>>,
+    debug: OnceLock<Result<DebugInfo, Error>>,
     traceable: OnceLock<Result<FxHashSet<u64>, Error>>,
     blacklist: OnceLock<Vec<Range<u64>>>,
     freed: OnceLock<Range<u64>>,
 }
 
 impl Image {
-    pub fn new(name: &str, origin: Origin, symbols: Symbols, base: Option<Arc<Image>>) -> Image {
-        let (btf, traceable, blacklist, freed) = Default::default();
-        let name = name.into();
-        Image { name, origin, symbols, base, btf, traceable, blacklist, freed }
+    /// vmlinux and then each of `modules`. Those in `known` are kept, with all that they have read.
+    pub fn running<'a>(
+        system: &Arc<System>,
+        modules: impl Iterator<Item = &'a str>,
+        known: &[Arc<Image>],
+    ) -> Result<Vec<Arc<Image>>, Error> {
+        let text = system.kallsyms()?;
+        let mut tables = Symbols::from_kallsyms(&text);
+        let mut image = |name: &str, base: Option<&Arc<Image>>| {
+            known.iter().find(|image| &*image.name == name).cloned().unwrap_or_else(|| {
+                let symbols = tables.remove(name).unwrap_or_default();
+                Image::new(name, Origin::Running, symbols, system, base)
+            })
+        };
+        let vmlinux = image(VMLINUX, None);
+        let modules: Vec<_> = modules.map(|name| image(name, Some(&vmlinux))).collect();
+        Ok([vmlinux].into_iter().chain(modules).collect())
+    }
+
+    pub fn new(
+        name: &str,
+        origin: Origin,
+        symbols: Symbols,
+        system: &Arc<System>,
+        base: Option<&Arc<Image>>,
+    ) -> Arc<Image> {
+        let (name, system, base) = (name.into(), system.clone(), base.cloned());
+        Arc::new(Image { name, origin, symbols, system, base, cache: Cache::default() })
     }
 
     pub fn is_vmlinux(&self) -> bool {
         &*self.name == VMLINUX
     }
 
+    /// The release of the kernel that it belongs to, as `uname -r` prints it.
+    pub fn release(&self) -> String {
+        let Origin::File(elf) = &self.origin else { return self.system.release() };
+        let in_module = module_info(elf, "vermagic");
+        let in_vmlinux = || {
+            let banner = elf.bytes_from(self.symbols.address("linux_banner")?)?;
+            CStr::from_bytes_until_nul(banner).ok()?.to_str().ok()?.strip_prefix("Linux version ")
+        };
+        let text = in_module.or_else(in_vmlinux).unwrap_or_default();
+        text.split(' ').next().unwrap_or_default().to_owned()
+    }
+
+    pub fn build_id(&self) -> Option<Vec<u8>> {
+        match self.origin.file() {
+            Some(elf) => elf.build_id().map(<[u8]>::to_vec),
+            None => self.system.build_id(&self.name),
+        }
+    }
+
+    /// Where one of a module's sections is.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        match self.origin.file() {
+            Some(elf) => {
+                Some(elf.sections().iter().find(|section| *section.name == *name)?.address)
+            }
+            None => self.system.section_address(&self.name, name),
+        }
+    }
+
+    pub fn debug(&self) -> Result<&DebugInfo, Error> {
+        self.cache.debug.get_or_init(|| DebugInfo::find(self)).as_ref().map_err(Error::clone)
+    }
+
     pub fn btf(&self) -> Option<&Arc<Btf>> {
         let read = || {
-            let bytes = match &self.origin {
-                Origin::Running(system) => system.btf(&self.name)?,
-                Origin::File(elf) | Origin::Installed(elf) => elf.section(".BTF")?.data.to_vec(),
+            let bytes = match self.origin.file() {
+                None => self.system.btf(&self.name)?,
+                Some(elf) => elf.section(".BTF")?.data.to_vec(),
             };
             let base = if self.is_vmlinux() { None } else { Some(self.base.as_ref()?.btf()?) };
             Btf::parse(bytes, base.cloned()).map(Arc::new)
         };
-        self.btf.get_or_init(read).as_ref()
+        self.cache.btf.get_or_init(read).as_ref()
     }
 
     /// BTF knows functions only by name, so it describes neither a clone nor one of several
@@ -82,7 +157,7 @@ impl Image {
     /// Code that the kernel throws away once it has booted.
     pub fn is_freed(&self, code: &Code) -> bool {
         let range = || self.symbols.between("_sinittext", "_end").unwrap_or_default();
-        self.freed.get_or_init(range).contains(&code.range.start)
+        self.cache.freed.get_or_init(range).contains(&code.range.start)
     }
 
     /// Why no probe may go into this function, if none may. `named` is whether the user asked for
@@ -105,11 +180,11 @@ impl Image {
     }
 
     pub fn is_blacklisted(&self, address: u64) -> bool {
-        let ranges = self.blacklist.get_or_init(|| {
+        let ranges = self.cache.blacklist.get_or_init(|| {
             let sections = FORBIDDEN_SECTIONS.map(|(start, end)| self.symbols.between(start, end));
-            let mut ranges = match &self.origin {
-                Origin::Running(system) => system.blacklist().to_vec(),
-                Origin::File(elf) | Origin::Installed(elf) => self.blacklist_in(elf),
+            let mut ranges = match self.origin.file() {
+                None => self.system.blacklist().to_vec(),
+                Some(elf) => self.blacklist_in(elf),
             };
             ranges.extend(sections.into_iter().flatten());
             ranges.sort_by_key(|range| range.start);
@@ -130,6 +205,7 @@ impl Image {
         let forbidden = [".noinstr.text", ".kprobes.text"];
         let sections = elf.sections().iter().filter(|section| forbidden.contains(&&*section.name));
         listed
+            .iter()
             .map(|code| code.range.clone())
             .chain(sections.map(|section| section.range()))
             .collect()
@@ -137,14 +213,14 @@ impl Image {
 
     /// The start of each function that has an ftrace site.
     fn traceable(&self) -> Result<&FxHashSet<u64>, Error> {
-        let find = || match &self.origin {
-            Origin::Running(system) => Ok(self.match_in_order(system.traceable(&self.name)?)),
-            Origin::File(elf) | Origin::Installed(elf) => {
+        let find = || match self.origin.file() {
+            None => Ok(self.match_in_order(self.system.traceable(&self.name)?)),
+            Some(elf) => {
                 let listed = self.functions_in_table(elf, "__mcount_loc", "mcount_loc");
-                Ok(listed.map(|code| code.range.start).collect())
+                Ok(listed.iter().map(|code| code.range.start).collect())
             }
         };
-        self.traceable.get_or_init(find).as_ref().map_err(Error::clone)
+        self.cache.traceable.get_or_init(find).as_ref().map_err(Error::clone)
     }
 
     /// The list is in order of address, which tells statics of one name apart.
@@ -159,40 +235,15 @@ impl Image {
         names.lines().filter_map(next).collect()
     }
 
-    /// The functions that a table of addresses points into. A module has the table as a section,
-    /// and vmlinux between labels.
-    fn functions_in_table<'a>(
-        &'a self,
-        elf: &'a Elf,
-        section: &str,
-        label: &str,
-    ) -> impl Iterator<Item = &'a Code> + use<'a> {
-        let between_labels = || {
-            let range =
-                self.symbols.between(&format!("__start_{label}"), &format!("__stop_{label}"))?;
-            elf.bytes_at(range.start, range.end.checked_sub(range.start)?)
-        };
-        let table = elf.section(section).map(|section| section.data).or_else(between_labels);
-        let addresses = table.unwrap_or_default().as_chunks().0.iter();
-        addresses.filter_map(|address| self.symbols.at(u64::from_le_bytes(*address)).first())
+    /// The functions that a table of addresses points into.
+    fn functions_in_table(&self, elf: &Elf, section: &str, label: &str) -> Vec<&Code> {
+        let addresses = reserved::table(elf, section, label).1.as_chunks().0.iter();
+        addresses.filter_map(|word| self.symbols.at(u64::from_le_bytes(*word)).first()).collect()
     }
 }
 
-/// vmlinux and then each of `modules`. Those in `known` are kept, with all that they have read.
-pub fn running_images<'a>(
-    system: &Arc<System>,
-    modules: impl Iterator<Item = &'a str>,
-    known: &[Arc<Image>],
-) -> Result<Vec<Arc<Image>>, Error> {
-    let text = system.kallsyms()?;
-    let mut tables: FxHashMap<_, _> = Symbols::from_kallsyms(&text);
-    let mut image = |name: &str, base: Option<&Arc<Image>>| {
-        known.iter().find(|image| &*image.name == name).cloned().unwrap_or_else(|| {
-            let symbols = tables.remove(name).unwrap_or_default();
-            Arc::new(Image::new(name, Origin::Running(system.clone()), symbols, base.cloned()))
-        })
-    };
-    let vmlinux = image(VMLINUX, None);
-    let modules: Vec<_> = modules.map(|name| image(name, Some(&vmlinux))).collect();
-    Ok([vmlinux].into_iter().chain(modules).collect())
+/// One entry of what `modinfo` prints. `None` if the file is not a module.
+pub fn module_info<'a>(elf: &'a Elf, key: &str) -> Option<&'a str> {
+    let mut entries = elf.section(".modinfo")?.data.split(|byte| *byte == 0);
+    entries.find_map(|entry| str::from_utf8(entry).ok()?.strip_prefix(key)?.strip_prefix('='))
 }

@@ -5,38 +5,50 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{DebugSearch, Elf};
 use callscope_model::{Refusal, Symbol};
-use callscope_probe::Request;
+use callscope_probe::{Request, Spec};
 
 use crate::Error;
-use crate::image::{Image, Origin, running_images};
-use crate::installed::Installed;
+use crate::btf::Btf;
+use crate::image::{Image, Origin, module_info};
+use crate::installed::module_name;
+use crate::places::{Match, Search};
 use crate::resolve::{Limits, Resolution, Resolver};
-use crate::symbols::Symbols;
+use crate::symbols::{Symbols, VMLINUX};
 use crate::system::{LoadedModule, System};
 
 /// Opening one reads next to nothing: each table is read when a probe first needs it.
 pub struct Kernel {
     pub(crate) system: Arc<System>,
-    search: DebugSearch,
     modules: Vec<LoadedModule>,
     /// vmlinux and then the loaded modules.
     images: OnceLock<Result<Vec<Arc<Image>>, Error>>,
-    installed: OnceLock<Installed>,
+    btf: OnceLock<Option<Arc<Btf>>>,
     unmatched: Vec<Refusal>,
 }
 
 impl Kernel {
-    /// The running kernel.
-    pub fn open(search: &DebugSearch) -> Result<Kernel, Error> {
-        Ok(Kernel::under(Path::new("/"), search))
+    pub fn running(search: &DebugSearch) -> Kernel {
+        Kernel::under(Path::new("/"), search)
     }
 
     /// The kernel that `proc`, `sys` and `lib/modules` under `root` describe.
     pub fn under(root: &Path, search: &DebugSearch) -> Kernel {
-        let system = Arc::new(System::new(root));
-        let (images, installed, unmatched) = Default::default();
-        let (search, modules) = (search.clone(), system.modules());
-        Kernel { system, search, modules, images, installed, unmatched }
+        let system = Arc::new(System::new(root, search));
+        let (images, btf, unmatched) = Default::default();
+        Kernel { modules: system.modules(), system, images, btf, unmatched }
+    }
+
+    /// The kernel or the module in a file, to be inspected. `None` if the file is neither.
+    pub fn in_file(elf: &Arc<Elf>, search: &DebugSearch) -> Option<Kernel> {
+        let name = match elf.has_section(".gnu.linkonce.this_module") {
+            true => module_info(elf, "name").map_or_else(|| module_name(elf.name()), str::to_owned),
+            false if elf.has_section("__ksymtab") && !elf.is_relocatable() => VMLINUX.to_owned(),
+            false => return None,
+        };
+        let mut kernel = Kernel::running(search);
+        let (origin, symbols) = (Origin::File(elf.clone()), Symbols::from_elf(elf));
+        kernel.images = Ok(vec![Image::new(&name, origin, symbols, &kernel.system, None)]).into();
+        Some(kernel)
     }
 
     /// The targets of the request's kernel, syscall and tracepoint specs.
@@ -57,7 +69,7 @@ impl Kernel {
         if modules == self.modules {
             return Ok(false);
         }
-        self.system = Arc::new(System::new(self.system.root()));
+        self.system = Arc::new(System::new(self.system.root(), self.system.search()));
         let before = std::mem::replace(&mut self.modules, modules);
         if let Some(Ok(mut known)) = self.images.take() {
             let stayed =
@@ -94,20 +106,40 @@ impl Kernel {
         self.images.get_or_init(|| self.read_images(&[])).as_deref().map_err(Error::clone)
     }
 
-    fn read_images(&self, known: &[Arc<Image>]) -> Result<Vec<Arc<Image>>, Error> {
-        running_images(&self.system, self.modules.iter().map(|module| &*module.name), known)
+    pub(crate) fn images_or_refusal(&self, spec: &Spec) -> Result<&[Arc<Image>], Refusal> {
+        self.images().map_err(|error| error.about(spec.subject(), VMLINUX))
     }
 
-    pub(crate) fn installed(&self) -> &Installed {
-        self.installed.get_or_init(|| Installed::read(self.system.root(), &self.system.release()))
+    /// The places of a `kernel:` spec, of which there is at least one.
+    pub(crate) fn matches_in<'a>(
+        &self,
+        images: &'a [Arc<Image>],
+        spec: &Spec,
+    ) -> Result<Vec<Match<'a>>, Refusal> {
+        let matches = Search::new(images, spec).matches()?;
+        if matches.is_empty() { Err(self.missing(images, spec)) } else { Ok(matches) }
+    }
+
+    /// Reads only BTF, unless the symbols have been read anyway.
+    pub(crate) fn vmlinux_btf(&self) -> Option<Arc<Btf>> {
+        let read = || match self.images.get() {
+            Some(Ok(images)) => images[0].btf().cloned(),
+            _ => Btf::parse(self.system.btf(VMLINUX)?, None).map(Arc::new),
+        };
+        self.btf.get_or_init(read).clone()
+    }
+
+    fn read_images(&self, known: &[Arc<Image>]) -> Result<Vec<Arc<Image>>, Error> {
+        Image::running(&self.system, self.modules.iter().map(|module| &*module.name), known)
     }
 
     /// `None` if the module is loaded, or is not installed.
     pub(crate) fn unloaded_image(&self, module: &str) -> Option<Arc<Image>> {
+        let vmlinux = self.images().ok()?.first().filter(|first| first.origin.file().is_none())?;
         let is_loaded = self.modules.iter().any(|loaded| loaded.name == module);
-        let path = self.installed().path(module).filter(|_| !is_loaded)?;
-        let elf = Arc::new(Elf::open_with(&path, &self.search).ok()?);
-        let (symbols, base) = (Symbols::from_elf(&elf), self.images().ok()?.first().cloned());
-        Some(Arc::new(Image::new(module, Origin::Installed(elf), symbols, base)))
+        let path = self.system.installed().path(module).filter(|_| !is_loaded)?;
+        let elf = Arc::new(Elf::open_with(&path, self.system.search()).ok()?);
+        let symbols = Symbols::from_elf(&elf);
+        Some(Image::new(module, Origin::Installed(elf), symbols, &self.system, Some(vmlinux)))
     }
 }

@@ -6,21 +6,27 @@
 //!
 //! Internal to callscope: no stable API.
 
-#![allow(dead_code)]
-
 mod btf;
 mod call;
+mod captures;
 mod closure;
+mod debug;
 mod declared;
 mod deny;
 mod error;
 mod event;
 mod fields;
 mod image;
+mod inspect;
 mod installed;
+mod kcore;
 mod kernel;
 mod missing;
+mod places;
+mod probed;
+mod reserved;
 mod resolve;
+mod scope;
 mod select;
 mod symbols;
 mod syscall;

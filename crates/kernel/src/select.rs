@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use callscope_dwarf::Subprogram;
 use callscope_model::{Function, Refusal, Space, source_name};
 use callscope_probe::{Pattern, Spec};
 
@@ -20,9 +21,10 @@ pub struct Found<'a> {
 impl<'a> Found<'a> {
     /// The code that holds `address`.
     pub fn at(images: &'a [Arc<Image>], address: u64) -> Option<Found<'a>> {
-        images
-            .iter()
-            .find_map(|image| Some(Found { image, code: image.symbols.at(address).first()? }))
+        let at =
+            |image: &'a Arc<Image>| Some(Found { image, code: image.symbols.at(address).first()? });
+        // The size of a module's last function is a guess, which may reach into the next module.
+        images.iter().filter_map(at).max_by_key(Found::address)
     }
 
     pub fn address(&self) -> u64 {
@@ -40,6 +42,29 @@ impl<'a> Found<'a> {
 
     pub fn refusal(&self, error: Error) -> Refusal {
         error.about(self.name(), &self.image.name)
+    }
+
+    /// Writes an address in it as a probe would.
+    pub fn place(&self, address: u64) -> String {
+        format!("{}+{:#x}", self.code.name, address.wrapping_sub(self.address()))
+    }
+
+    /// Its machine code: in the running kernel, as that has patched it.
+    pub fn bytes(&self) -> Result<Vec<u8>, Error> {
+        /// No function is longer, though the gap to the next symbol may be.
+        const LONGEST: u64 = 256 * 1024;
+        let (start, length) = (self.address(), LONGEST.min(self.code.range.end - self.address()));
+        match self.image.origin.file() {
+            Some(elf) => Ok(elf.bytes_at(start, length).unwrap_or_default().to_vec()),
+            None => self.image.system.memory(start..start + length),
+        }
+    }
+
+    /// What the debug info says about it, if there is any.
+    pub fn subprogram(&self) -> Option<Subprogram> {
+        let debug = self.image.debug().ok()?;
+        let address = debug.file_address(self.address());
+        debug.dwarf.function_at(address).filter(|function| function.entry == address)
     }
 
     /// The function that this is the split-off body of, if that has a symbol of its own.

@@ -72,6 +72,8 @@ impl Symbols {
             let range = symbol.address..symbol.address.saturating_add(symbol.size);
             table.add(&symbol.name, range, symbol.kind == SymbolKind::Function);
         }
+        let labels = elf.labels().into_iter().filter(|(name, _)| is_label(name));
+        table.others.extend(labels.map(|(name, address)| (name[..].into(), address)));
         table.finish();
         table
     }
@@ -164,6 +166,6 @@ fn is_label(name: &str) -> bool {
     is_padding(name)
         || name.starts_with("__SCT__")
         || name.starts_with("__") && marks_section()
-        || matches!(name, "_text" | "_stext" | "_etext" | "_sinittext" | "_einittext")
+        || matches!(name, "_text" | "_stext" | "_etext" | "_sinittext" | "_einittext" | "_end")
         || name.starts_with('.')
 }

@@ -1,13 +1,17 @@
 //! The files in which the running kernel describes itself.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{fs, io};
 
+use callscope_elf::DebugSearch;
 use callscope_model::Reason;
 use rustc_hash::FxHashMap;
 
 use crate::Error;
+use crate::installed::Installed;
+use crate::kcore::Kcore;
 use crate::symbols::VMLINUX;
 
 const TRACEFS: [&str; 2] = ["sys/kernel/tracing", "sys/kernel/debug/tracing"];
@@ -23,14 +27,33 @@ pub struct LoadedModule {
 /// The running kernel while it has one set of modules.
 pub struct System {
     root: PathBuf,
+    search: DebugSearch,
+    installed: OnceLock<Installed>,
+    kcore: OnceLock<io::Result<Kcore>>,
     traceable: OnceLock<Result<FxHashMap<String, String>, Error>>,
-    blacklist: OnceLock<Vec<std::ops::Range<u64>>>,
+    blacklist: OnceLock<Vec<Range<u64>>>,
 }
 
 impl System {
     /// `root` holds `proc`, `sys` and `lib/modules`.
-    pub fn new(root: &Path) -> System {
-        System { root: root.to_owned(), traceable: OnceLock::new(), blacklist: OnceLock::new() }
+    pub fn new(root: &Path, search: &DebugSearch) -> System {
+        let (traceable, blacklist, installed, kcore) = Default::default();
+        System {
+            root: root.to_owned(),
+            search: search.clone(),
+            traceable,
+            blacklist,
+            installed,
+            kcore,
+        }
+    }
+
+    pub fn search(&self) -> &DebugSearch {
+        &self.search
+    }
+
+    pub fn installed(&self) -> &Installed {
+        self.installed.get_or_init(|| Installed::read(&self.root, &self.release()))
     }
 
     pub fn root(&self) -> &Path {
@@ -86,7 +109,7 @@ impl System {
     }
 
     /// Where the kernel refuses kprobes. Empty unless debugfs is mounted.
-    pub fn blacklist(&self) -> &[std::ops::Range<u64>] {
+    pub fn blacklist(&self) -> &[Range<u64>] {
         self.blacklist.get_or_init(|| {
             let range = |line: &str| {
                 let (start, end) = line.split_whitespace().next()?.split_once('-')?;
@@ -96,8 +119,38 @@ impl System {
         })
     }
 
+    pub fn memory(&self, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        let path = self.root.join("proc/kcore");
+        let failed =
+            |error: &io::Error| Error::reading(&path, error, "name whole functions to probe");
+        let kcore = self.kcore.get_or_init(|| Kcore::open(&path)).as_ref().map_err(failed)?;
+        kcore.read(range).map_err(|error| failed(&error))
+    }
+
     pub fn btf(&self, object: &str) -> Option<Vec<u8>> {
         fs::read(self.root.join("sys/kernel/btf").join(object)).ok()
+    }
+
+    pub fn build_id(&self, object: &str) -> Option<Vec<u8>> {
+        const BUILD_ID_NOTE: &[u8] = b"\x03\0\0\0GNU\0";
+        let path = match object {
+            VMLINUX => "sys/kernel/notes".to_owned(),
+            module => format!("sys/module/{module}/notes/.note.gnu.build-id"),
+        };
+        let notes = fs::read(self.root.join(path)).ok()?;
+        // A note is the sizes of its name and its data, its type, its name and its data.
+        (0..notes.len()).step_by(4).find_map(|start| {
+            let (size, rest) = notes[start..].strip_prefix(b"\x04\0\0\0")?.split_first_chunk()?;
+            Some(
+                rest.strip_prefix(BUILD_ID_NOTE)?
+                    .get(..u32::from_le_bytes(*size) as usize)?
+                    .to_vec(),
+            )
+        })
+    }
+
+    pub fn section_address(&self, module: &str, section: &str) -> Option<u64> {
+        address(&self.optional(format!("sys/module/{module}/sections/{section}")))
     }
 
     /// Every tracepoint, as `CATEGORY:NAME`, a line each.

@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(Args { probe, query }: Args) -> anyhow::Result<ExitCode> {
     let (subject, mut printer) = query.open()?;
-    let rows = subject.rows(&probe, true)?;
+    let rows = subject.rows(&probe, true);
     for (index, row) in rows.iter().enumerate() {
         match printer.format {
             Format::Json => printer.json_row(row, true)?,

@@ -28,7 +28,7 @@ pub fn run(Args { probes, query }: Args) -> anyhow::Result<ExitCode> {
     let (subject, mut printer) = query.open()?;
     let mut rows = Vec::new();
     for spec in &probes {
-        rows.extend(one_row_a_function(subject.rows(spec, false)?));
+        rows.extend(one_row_a_function(subject.rows(spec, false)));
     }
     match printer.format {
         Format::Json => rows.iter().try_for_each(|row| printer.json_row(row, false))?,

@@ -6,8 +6,9 @@ mod user;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{anyhow, bail};
+use anyhow::anyhow;
 use callscope_elf::{DebugSearch, Elf};
+use callscope_kernel::Kernel;
 use callscope_model::Refusal;
 use callscope_probe::{Inspection, LineRow, Provider, Row, Spec, VarRow, objects_of};
 use callscope_report::escape;
@@ -37,43 +38,60 @@ pub struct Query {
     destination: Destination,
 }
 
-/// The files that WHERE names, the program first. None for the kernel.
+/// What WHERE names.
 pub struct Subject {
+    /// The program first. Empty for a kernel.
     files: Vec<Arc<Elf>>,
+    /// The running one, unless WHERE is a kernel's or a module's file.
+    kernel: Kernel,
 }
 
 impl Query {
     pub fn open(&self) -> anyhow::Result<(Subject, Printer)> {
         let search = DebugSearch { dirs: self.debug_dir.clone(), root: None };
-        let files = match (&self.file, self.pid) {
+        let mut files = match (&self.file, self.pid) {
             (Some(file), _) => objects_of(&user::locate(file), &search)?,
-            (None, Some(pid)) => user::loaded_by(pid, search)?,
+            (None, Some(pid)) => user::loaded_by(pid, search.clone())?,
             (None, None) => Vec::new(),
         };
-        Ok((Subject { files }, Printer::new(self.format, &self.destination)?))
+        let in_file = files.first().and_then(|file| Kernel::in_file(file, &search));
+        if in_file.is_some() {
+            files.clear();
+        }
+        let kernel = in_file.unwrap_or_else(|| Kernel::running(&search));
+        Ok((Subject { files, kernel }, Printer::new(self.format, &self.destination)?))
     }
 }
 
 impl Subject {
     /// A row for each place that `spec` matches, or one with the reason why there is none.
-    pub fn rows(&self, spec: &Spec, with_notes: bool) -> anyhow::Result<Vec<Row>> {
-        Ok(user::rows(&self.inspect(spec)?, with_notes))
+    pub fn rows(&self, spec: &Spec, with_notes: bool) -> Vec<Row> {
+        match self.inspect(spec) {
+            Some(inspection) => user::rows(&inspection, with_notes),
+            None => self.kernel.rows(spec),
+        }
     }
 
     pub fn lines(&self, spec: &Spec) -> anyhow::Result<Vec<LineRow>> {
-        user::lines(&self.inspect(&spec.every_line())?).map_err(refused)
+        match self.inspect(&spec.every_line()) {
+            Some(inspection) => user::lines(&inspection),
+            None => self.kernel.lines(spec),
+        }
+        .map_err(refused)
     }
 
     pub fn variables(&self, spec: &Spec) -> anyhow::Result<Vec<(Row, Vec<VarRow>)>> {
-        let place = spec.at(spec.position.clone());
-        self.inspect(&place)?.variables(spec).map_err(refused)
+        match self.inspect(&spec.at(spec.position.clone())) {
+            Some(inspection) => inspection.variables(spec),
+            None => self.kernel.variables(spec),
+        }
+        .map_err(refused)
     }
 
-    fn inspect(&self, spec: &Spec) -> anyhow::Result<Inspection> {
-        if spec.provider != Provider::User || self.files.is_empty() {
-            bail!("say where to look for `{spec}`: -x FILE or -p PID");
-        }
-        Ok(Inspection::new(spec, &self.files))
+    /// `None` if `spec` is for the kernel, as any is where there is no program to look in.
+    fn inspect(&self, spec: &Spec) -> Option<Inspection> {
+        let is_user = spec.provider == Provider::User && !self.files.is_empty();
+        is_user.then(|| Inspection::new(spec, &self.files))
     }
 }
 

@@ -64,7 +64,8 @@ impl Btf {
                 result: target,
                 parameters: entry
                     .items()
-                    .filter_map(|[_, ty]| (ty != 0).then(|| type_id(ty)))
+                    .map(|[_, ty]| type_id(ty))
+                    .filter(|ty| *ty != TypeId::VOID)
                     .collect(),
                 variadic: entry.items().any(|[_, ty]| ty == 0),
             },

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::Resolver;
 use super::functions::Wanted;
 use crate::Error;
-use crate::closure::Text;
+use crate::closure;
 use crate::event::names_event;
 use crate::select::{self, Found};
 use crate::syscall;
@@ -55,7 +55,6 @@ impl<'a> Resolver<'a> {
         accept: impl Fn(&Found<'a>) -> bool,
     ) -> Result<Vec<Found<'a>>, Error> {
         let images = self.kernel.images()?;
-        let text = Text::open(self.kernel.system.root(), images)?;
         let (triggers, probes): (Vec<_>, Vec<_>) =
             wanted.values().partition(|(_, wishes)| wishes.iter().any(|wish| wish.trigger));
         let [mut roots, probes] =
@@ -63,23 +62,19 @@ impl<'a> Resolver<'a> {
         let handlers = self.syscall_handlers()?;
         roots.extend(&handlers);
 
-        let (mut callees, complete) = text.reached(&roots, MOST_REACHED, accept);
+        let mut callees = closure::reached(images, &roots, MOST_REACHED, accept)?;
         if probes.is_empty() {
             let disks = self.kernel.system.disk_file_systems();
             let module = disks.iter().find(|name| images.iter().any(|image| *image.name == **name));
             self.resolution.notes.push(format!(
-                "this kernel has no multi links, so only {} functions that the trigger reaches by \
+                "this kernel has no multi links, so only the nearest {} functions that the trigger reaches by \
                  direct calls are traced; to follow calls through pointers, add the modules that \
                  they lead to, for example 'kernel:{}!*'",
-                if complete {
-                    format!("the {}", callees.len())
-                } else {
-                    format!("the nearest {MOST_REACHED}")
-                },
+                callees.len(),
                 module.map_or("ext4", String::as_str),
             ));
         }
-        callees.extend(handlers.into_iter().chain(text.bridges(&probes)));
+        callees.extend(handlers.into_iter().chain(closure::bridges(images, &probes)?));
         Ok(callees)
     }
 

@@ -7,6 +7,7 @@ use callscope_probe::Provider;
 use super::{Resolver, Wish};
 use crate::Error;
 use crate::event::{Catalogue, names_event};
+use crate::probed::Probed;
 
 impl Resolver<'_> {
     pub(super) fn events(&mut self, provider: Provider) -> Result<(), Error> {
@@ -14,9 +15,14 @@ impl Resolver<'_> {
         if wishes.is_empty() {
             return Ok(());
         }
+        let object = Catalogue::object(provider);
         let catalogue = Catalogue::read(&self.kernel.system, provider)?;
         let mut wanted = BTreeMap::<&str, Vec<Wish<'_>>>::new();
         for wish in wishes {
+            if wish.trigger && provider == Provider::Tracepoint {
+                self.unmatched.push(super::not_a_trigger().about(wish.spec.subject(), object));
+                continue;
+            }
             let mut names = catalogue.matching(wish.spec).peekable();
             if names.peek().is_none() {
                 self.unmatched.push(catalogue.missing(wish.spec));
@@ -26,18 +32,15 @@ impl Resolver<'_> {
                 wanted.entry(name).or_default().push(wish);
             }
         }
+        let mut places = Vec::new();
         for (name, wishes) in wanted {
+            let with_types = wishes.iter().any(|wish| wish.spec.reads_values());
             match catalogue.event(name) {
-                Ok(event) => {
-                    let mut target = event.target();
-                    target.trigger = wishes.iter().any(|wish| wish.trigger);
-                    self.resolution.targets.push(target);
-                }
-                Err(error) => {
-                    self.resolution.refusals.push(error.about(name, Catalogue::object(provider)));
-                }
+                Ok(event) => places.push((Probed::event(self.kernel, &*event, with_types), wishes)),
+                Err(error) => self.resolution.refusals.push(error.about(name, object)),
             }
         }
+        self.add(places.into_iter());
         Ok(())
     }
 }

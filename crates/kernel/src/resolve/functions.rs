@@ -1,14 +1,15 @@
-//! Probes on the calls of kernel functions.
+//! `kernel:` probes.
 
 use std::collections::BTreeMap;
 
-use callscope_probe::{Provider, Spec};
+use callscope_probe::Provider;
 use rustc_hash::FxHashSet;
 
 use super::{Resolver, Wish};
 use crate::Error;
-use crate::call::{self, Signature};
-use crate::select::{self, Found};
+use crate::places::{Kind, Match, Search, only_inlined};
+use crate::probed::{Probed, Typing};
+use crate::select::Found;
 
 /// The functions to probe by address, each with the specs that ask for it. One that is there only
 /// because a trigger may call it has none.
@@ -16,54 +17,65 @@ pub(super) type Wanted<'a> = BTreeMap<u64, (Found<'a>, Vec<Wish<'a>>)>;
 
 impl<'a> Resolver<'a> {
     pub(super) fn functions(&mut self) -> Result<(), Error> {
-        let mut wanted = Wanted::new();
         let mut excluded = FxHashSet::default();
         for spec in self.excludes(Provider::Kernel) {
-            excluded.extend(self.matching(spec)?.iter().map(Found::address));
+            match Search::new(self.kernel.images()?, spec).functions() {
+                Ok(functions) => excluded.extend(functions.iter().map(Found::address)),
+                Err(refusal) => self.unmatched.push(refusal),
+            }
         }
+        let (mut wanted, mut points) = (Wanted::new(), Vec::new());
         for wish in self.wishes(Provider::Kernel) {
-            self.want(wish, &excluded, &mut wanted)?;
+            let mut matches = self.probeable(wish);
+            matches.retain(|place| wish.trigger || !excluded.contains(&place.found.address()));
+            for Match { found, .. } in
+                matches.extract_if(.., |place| matches!(place.kind, Kind::Call))
+            {
+                wanted.entry(found.address()).or_insert((found, Vec::new())).1.push(wish);
+            }
+            points.push((wish, matches));
         }
         self.beneath_triggers(&excluded, &mut wanted)?;
-        self.check_count(wanted.len())?;
-        for (found, wishes) in wanted.into_values() {
-            let mut target = call::target(found, Signature::from_btf(found).as_ref());
-            target.trigger = wishes.iter().any(|wish| wish.trigger);
-            self.resolution.targets.push(target);
-        }
+        self.check_count(wanted.len(), points.iter().map(|(_, matches)| matches.len()).sum())?;
+
+        let (kernel, typing) = (self.kernel, Typing::for_functions(wanted.len()));
+        let calls = wanted
+            .into_values()
+            .map(|(found, wishes)| (Probed::call(kernel, found, typing), wishes));
+        let points = points.iter().flat_map(|(wish, matches)| {
+            matches.iter().map(move |place| (Probed::new(kernel, place, typing), vec![*wish]))
+        });
+        self.add(calls.chain(points));
         Ok(())
     }
 
-    fn matching(&self, spec: &Spec) -> Result<Vec<Found<'a>>, Error> {
-        let images = select::images(self.kernel.images()?, spec);
-        Ok(images
-            .flat_map(|image| spec.function.iter().flat_map(|p| select::functions(image, p)))
-            .collect())
-    }
-
-    fn want(
-        &mut self,
-        wish: Wish<'a>,
-        excluded: &FxHashSet<u64>,
-        wanted: &mut Wanted<'a>,
-    ) -> Result<(), Error> {
-        let mut matches = self.matching(wish.spec)?;
-        if matches.is_empty() {
-            self.unmatched.push(self.kernel.missing(self.kernel.images()?, wish.spec));
-        }
-        matches.retain(|found| wish.trigger || !excluded.contains(&found.address()));
-        let mut refusals = Vec::new();
-        for found in &matches {
-            match found.objection(!wish.spec.is_glob())? {
-                Some(objection) => refusals.push(found.refusal(objection)),
-                None => wanted.entry(found.address()).or_insert((*found, Vec::new())).1.push(wish),
+    /// The places of a spec that can be probed. The others are reported.
+    fn probeable(&mut self, wish: Wish<'a>) -> Vec<Match<'a>> {
+        let images = self.kernel.images_or_refusal(wish.spec);
+        let mut matches = match images.and_then(|images| self.kernel.matches_in(images, wish.spec))
+        {
+            Ok(matches) => matches,
+            Err(refusal) => {
+                self.unmatched.push(refusal);
+                return Vec::new();
             }
+        };
+        let is_call = |place: &Match<'_>| matches!(place.kind, Kind::Call);
+        for place in matches.iter_mut().filter(|place| wish.trigger && !is_call(place)) {
+            let (name, host) = (place.name(), place.found.name());
+            place.objection = Some(match place.kind {
+                Kind::Inlined(_) => only_inlined(name, host, "exit"),
+                _ => super::not_a_trigger(),
+            });
         }
-        if wish.trigger && refusals.len() == matches.len() {
+        let refused = matches.extract_if(.., |place| place.objection.is_some());
+        let refusals: Vec<_> = refused.filter_map(|place| place.refusal()).collect();
+        // One function that cannot be probed does not stop the others, but a slip should be fixed.
+        if matches.is_empty() && (wish.trigger || !wish.spec.is_call()) {
             self.unmatched.extend(refusals.into_iter().next());
         } else {
             self.resolution.refusals.extend(refusals);
         }
-        Ok(())
+        matches
     }
 }

@@ -7,7 +7,8 @@ mod functions;
 use callscope_model::{Reason, Refusal, Target};
 use callscope_probe::{Provider, Request, Spec};
 
-use crate::{Error, Kernel};
+use crate::probed::Probed;
+use crate::{Error, Kernel, captures};
 
 /// Each single kprobe takes the kernel milliseconds to place, and far longer to remove.
 const MOST_SINGLE_KPROBES: usize = 3000;
@@ -75,18 +76,65 @@ impl<'a> Resolver<'a> {
         self.request.excludes.iter().filter(move |spec| spec.provider == provider)
     }
 
-    fn check_count(&self, count: usize) -> Result<(), Error> {
-        if self.limits.multi || count <= MOST_SINGLE_KPROBES {
+    /// Makes the targets of places, each of which comes with the specs that ask for it.
+    fn add<'b>(&mut self, places: impl Iterator<Item = (Probed<'b>, Vec<Wish<'a>>)>) {
+        let mut with_values = Vec::new();
+        for (probed, wishes) in places {
+            let specs = |trigger| -> Vec<_> {
+                wishes.iter().filter(|wish| wish.trigger == trigger).map(|wish| wish.spec).collect()
+            };
+            let (targets, errors) = probed.compile(&specs(false), &specs(true));
+            self.resolution.targets.extend(targets);
+            if wishes.iter().any(|wish| wish.spec.reads_values()) {
+                with_values.push((probed, wishes, errors));
+            }
+        }
+        for spec in
+            self.request.probes.iter().chain(&self.request.triggers).filter(|s| s.reads_values())
+        {
+            let is_own = |other: &Spec| std::ptr::eq(spec, other);
+            let own =
+                with_values.iter().filter(|(_, wishes, _)| wishes.iter().any(|w| is_own(w.spec)));
+            let places: Vec<_> = own.clone().map(|(probed, ..)| probed).collect();
+            let errors = own.flat_map(|(.., errors)| errors).filter(|(failed, _)| is_own(failed));
+            let errors: Vec<_> = errors.map(|(_, refusal)| refusal.clone()).collect();
+            match captures::check(spec, &places) {
+                Err(refusal) => self.unmatched.push(refusal),
+                Ok(()) if errors.len() == places.len() => {
+                    self.unmatched.extend(errors.into_iter().next())
+                }
+                Ok(()) => self.resolution.refusals.extend(errors),
+            }
+        }
+    }
+
+    /// Lines take a single kprobe each on any kernel.
+    fn check_count(&self, functions: usize, points: usize) -> Result<(), Error> {
+        if points > MOST_SINGLE_KPROBES {
+            return Err(Error::new(
+                Reason::Unsupported,
+                format!(
+                    "{points} lines and inlined calls are too many to probe at once (the limit is {MOST_SINGLE_KPROBES})"
+                ),
+                "narrow the probe to a module with MODULE!, or probe lines of the callers",
+            ));
+        }
+        if self.limits.multi || functions + points <= MOST_SINGLE_KPROBES {
             return Ok(());
         }
         Err(Error::new(
             Reason::Unsupported,
             format!(
-                "{count} functions are too many for this kernel, which has no multi links and so \
+                "{functions} functions are too many for this kernel, which has no multi links and so \
                  takes them one at a time (the limit is {MOST_SINGLE_KPROBES})"
             ),
             "narrow the probe to a module or a prefix, such as 'kernel:ext4!*' or 'kernel:vfs_*', \
              or use a kernel built with CONFIG_FPROBE",
         ))
     }
+}
+
+fn not_a_trigger() -> Error {
+    let message = "a line or a tracepoint has no end, so it cannot be a trigger";
+    Error::new(Reason::Unsupported, message, "use a function or a syscall as the trigger")
 }

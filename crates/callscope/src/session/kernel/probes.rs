@@ -26,7 +26,7 @@ pub struct KernelProbes {
 
 impl KernelProbes {
     pub fn new(support: Support, search: &DebugSearch) -> Result<KernelProbes> {
-        let (kernel, refusals, notes) = (Kernel::open(search)?, HashSet::new(), HashSet::new());
+        let (kernel, refusals, notes) = (Kernel::running(search), HashSet::new(), HashSet::new());
         Ok(KernelProbes { kernel, support, symbols_sent: false, refusals, notes })
     }
 

@@ -1,0 +1,43 @@
+//! Syscall and tracepoint probes.
+
+use callscope_testkit::{Scratch, on_both_kernels};
+use serde_json::json;
+
+use crate::REFRESH_STATS;
+
+on_both_kernels! {
+    fn syscalls_show_paths_flags_bytes_and_errors(guest) {
+        let scratch = Scratch::empty();
+        scratch.write("note", "hello, guest\n");
+        let script = "trace 'syscall:openat who=$comm' syscall:read -- cat note absent | cat";
+        let trace = guest.trace(&scratch, script);
+
+        let start = trace.events.iter().position(|e| e["args"]["filename"] == "note").unwrap();
+        let [open, opened, read, filled] = trace.events[start..].first_chunk().unwrap();
+        let expected = json!({"dfd": "AT_FDCWD", "filename": "note", "flags": "O_RDONLY", "mode": 0, "who": "cat"});
+        assert_eq!((&open["object"], &open["args"]), (&json!("syscall"), &expected));
+        assert_eq!(read["args"]["fd"], opened["value"]);
+        assert_eq!((&filled["args"]["buf"], &filled["value"]), (&json!("hello, guest\n"), &json!(13)));
+
+        let absent = trace.events.iter().position(|e| e["args"]["filename"] == "absent").unwrap();
+        assert_eq!(trace.events[absent + 1]["value"], -2);
+    }
+
+    fn tracepoints_name_work_where_it_is_queued_and_where_it_runs(guest) {
+        // The trace has no way to say that it has begun, so the work is queued until it ends.
+        let script = format!(
+            "trace -a 'tracepoint:workqueue:*' --duration 3s &
+            while kill -0 $! 2>/dev/null; do {REFRESH_STATS}; sleep 0.2; done; wait $!"
+        );
+        let trace = guest.trace(&Scratch::empty(), &script);
+        let refreshes = |name| {
+            let hits = trace.of("hit", name).into_iter();
+            hits.filter(|hit| hit["args"]["function"] == "refresh_vm_stats").collect::<Vec<_>>()
+        };
+        let queued = refreshes("workqueue:workqueue_queue_work");
+        let started = refreshes("workqueue:workqueue_execute_start");
+        assert!(queued.iter().all(|hit| hit["comm"] == "bash" && hit["args"]["workqueue"] == "events"));
+        assert!(started.iter().all(|hit| hit["comm"].as_str().unwrap().starts_with("kworker/")));
+        assert!(queued.iter().any(|q| started.iter().any(|s| s["args"]["work"] == q["args"]["work"])));
+    }
+}

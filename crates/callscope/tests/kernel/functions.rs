@@ -1,0 +1,61 @@
+//! Probes on kernel functions, typed from BTF alone.
+
+use callscope_testkit::{Scratch, on_both_kernels};
+use serde_json::json;
+
+use crate::{REFRESH_STATS, only, with_program};
+
+on_both_kernels! {
+    fn a_result_is_the_generation_that_lsattr_prints(guest) {
+        let script = "trace kernel:get_random_u32 -- touch /mnt/ext4/new && lsattr -v /mnt/ext4/new";
+        let trace = guest.trace(&Scratch::empty(), script);
+        let generation: u64 = trace.run.stdout.split(' ').next().unwrap().parse().unwrap();
+        let returns = trace.of("return", "get_random_u32");
+        assert_eq!(returns.last().unwrap()["value"], generation);
+    }
+
+    fn values_are_typed_and_what_cannot_be_probed_costs_only_itself(guest) {
+        let trace = guest.trace(
+            &Scratch::empty(),
+            "trace kernel:do_symlinkat 'kernel:ext4_symlink dir->i_ino name=dentry->d_name.name:string' \
+                'kernel:filename_create%return if $retval == -17' kernel:link_path_walk kernel:m_show \
+                kernel:do_int3 kernel:sched_clock \
+                -- sh -c 'ln -sT target-xyz /mnt/ext4/typed; ln -sT again /mnt/ext4/typed; cat /proc/mounts /proc/modules'",
+        );
+        let args = &only(&trace, "call", "ext4_symlink")["args"];
+        assert_eq!([&args["symname"], &args["name"], &args["dir->i_ino"]], [&json!("target-xyz"), &json!("typed"), &json!(2)]);
+        let results: Vec<_> = trace.of("return", "do_symlinkat").iter().map(|e| &e["value"]).collect();
+        assert_eq!(results, [0, -17]);
+        assert_eq!(only(&trace, "return", "filename_create")["value"], -17);
+
+        let clone = trace.of("call", "link_path_walk")[0];
+        assert_eq!(clone["args"], json!({}), "a clone must not be read with its source's prototype");
+        // One m_show prints a mount and the other a module.
+        assert!(trace.of("call", "m_show").len() >= trace.run.stdout.lines().count());
+
+        let skipped = trace.summary()["skipped"].as_array().unwrap();
+        let skipped: Vec<_> = skipped.iter().map(|s| [&s["function"], &s["reason"]]).collect();
+        assert_eq!(skipped, [["do_int3", "blacklisted"], ["sched_clock", "notrace"]]);
+    }
+
+    fn a_function_pointer_in_a_struct_is_named(guest) {
+        let script = format!(
+            "trace -a 'kernel:__queue_work work->func' 'kernel:process_one_work work->func' -- sh -c '{REFRESH_STATS}'"
+        );
+        let trace = guest.trace(&Scratch::empty(), &script);
+        for function in ["__queue_work", "process_one_work"] {
+            let calls = trace.of("call", function);
+            let refreshes = calls.iter().filter(|call| call["args"]["work->func"] == "refresh_vm_stats");
+            assert_eq!(refreshes.count(), 2, "{function}: one for each processor");
+        }
+    }
+
+    fn every_blocked_call_returns_or_is_counted_as_lost(guest) {
+        let trace = guest.trace(&with_program("readers"), "trace 'kernel:vfs_read if count == 7' -- ./readers");
+        let lost = trace.summary()["lost"].as_u64().unwrap() as usize;
+        let returns = trace.of("return", "vfs_read");
+        assert!(returns.iter().all(|event| event["value"] == 0));
+        assert!(returns.len() == 200 || returns.len() + lost >= 200, "{} + {lost}", returns.len());
+        assert!(trace.of("unwind", "vfs_read").is_empty());
+    }
+}
