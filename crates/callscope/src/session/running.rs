@@ -74,6 +74,8 @@ impl<'a> Running<'a> {
     pub fn follow(&mut self, output: &mut impl Output, news: &News) -> Result<()> {
         let (mut active_at, mut exited_at) = (Instant::now(), None);
         while !self.is_over(news) {
+            // Taken first, so that the dump holds every call that came before the request.
+            let dumps = news.dump.swap(false, Relaxed);
             let (fullest, was_active) = self.pump(output.consumer())?;
             if !self.has_started
                 && self
@@ -83,7 +85,7 @@ impl<'a> Running<'a> {
             {
                 self.start(output)?;
             }
-            if news.dump.swap(false, Relaxed) {
+            if dumps {
                 output.dump()?;
             }
             if let Some(user) = self.user.as_mut().filter(|_| news.stop.load(Relaxed)) {

@@ -139,7 +139,12 @@ impl Stubs {
         let is_trigger = |point: &&Point| point.site.trigger;
         let triggers =
             points.iter().filter(is_trigger).filter_map(|point| point.site.function).collect();
-        let mut writer = Writer { code: CodeAssembler::new(64)?, fixups: Vec::new(), setting };
+        let mut writer = Writer {
+            code: CodeAssembler::new(64)?,
+            placed: FxHashSet::default(),
+            fixups: Vec::new(),
+            setting,
+        };
         let runtime = Runtime::emit(&mut writer)?;
         let mut bodies = FxHashMap::default();
         let mut uses = Vec::with_capacity(points.len());
@@ -154,7 +159,8 @@ impl Stubs {
 
         let assembled =
             writer.code.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
-        let offset = |label: &CodeLabel| assembled.label_ip(label);
+        let offset =
+            |label: &CodeLabel| assembled.label_ip(writer.placed.get(label).unwrap_or(label));
         let fixups = writer
             .fixups
             .iter()
@@ -191,6 +197,8 @@ impl Stubs {
 /// The assembler, and what is noted beside the code.
 struct Writer {
     code: CodeAssembler,
+    /// A copy of a label that was made before it was placed does not know where that was.
+    placed: FxHashSet<CodeLabel>,
     fixups: Vec<(CodeLabel, CodeLabel)>,
     setting: Setting,
 }
@@ -203,6 +211,7 @@ impl Writer {
     /// Places a label. Unlike the assembler's own way, this allows several in one place.
     fn place(&mut self, label: &mut CodeLabel) -> Emit {
         self.code.set_label(label)?;
+        self.placed.insert(*label);
         self.code.zero_bytes()
     }
 
