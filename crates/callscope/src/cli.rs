@@ -34,6 +34,7 @@ commands! {
     Record => record,
     Replay => replay,
     Report => report,
+    View => view,
     Export => export,
     List => list,
     Lines => lines,

@@ -13,3 +13,4 @@ pub mod replay;
 pub mod report;
 pub mod trace;
 pub mod vars;
+pub mod view;

@@ -1,0 +1,301 @@
+//! One block of a recording, decoded into rows.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use callscope_model::{
+    Consumer, Event, EventKind, Function, FunctionId, Item, Record, Sink, Space, Summary, Thread,
+    Value,
+};
+use callscope_recording::{Error, Reader};
+use callscope_report::{Lanes, count_text, escape, text_value};
+use callscope_tree::{Builder, Filter, is_error};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Names a call in every block that it is open in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallKey {
+    pid: u32,
+    pub function: FunctionId,
+    pub start_ns: u64,
+}
+
+impl CallKey {
+    /// The key of the call that an event begins or ends.
+    pub fn of(event: &Event<'_>) -> CallKey {
+        let start_ns = event.time_ns.saturating_sub(duration_ns(event).unwrap_or(0));
+        CallKey { pid: event.thread.pid, function: event.function_id, start_ns }
+    }
+}
+
+/// `Some` if the event ends a call.
+pub fn duration_ns(event: &Event<'_>) -> Option<u64> {
+    match event.kind {
+        EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
+            Some(duration_ns)
+        }
+        EventKind::Call | EventKind::Hit { .. } => None,
+    }
+}
+
+pub enum Outcome {
+    Void,
+    Value { text: Box<str>, is_error: bool },
+    Unwound,
+}
+
+pub struct End {
+    pub duration_ns: u64,
+    pub outcome: Outcome,
+    /// Those read at the return, as in [`Call::values`].
+    pub values: Box<str>,
+}
+
+impl End {
+    pub fn of(event: &Event<'_>) -> Option<End> {
+        let outcome = match &event.kind {
+            EventKind::Return { value: Some(value), .. } => {
+                Outcome::Value { text: text_of(value).into(), is_error: is_error(value) }
+            }
+            EventKind::Return { value: None, .. } => Outcome::Void,
+            _ => Outcome::Unwound,
+        };
+        Some(End { duration_ns: duration_ns(event)?, outcome, values: lines_of(event.args) })
+    }
+}
+
+/// A call, or a hit.
+pub struct Call {
+    pub key: CallKey,
+    pub function: Rc<Function>,
+    pub goroutine: Option<u64>,
+    /// A `name=value` a line, already escaped.
+    pub values: Box<str>,
+    pub is_hit: bool,
+    pub file: Option<Arc<str>>,
+    pub line: Option<u32>,
+    /// `None` if it does not end in this block.
+    pub end: Option<End>,
+}
+
+pub enum Content {
+    Call(Call),
+    Lost { count: u64 },
+}
+
+pub struct Node {
+    pub content: Content,
+    pub thread: Thread,
+    pub time_ns: u64,
+    pub depth: u32,
+    /// The nearest node before it that is less deep.
+    pub parent: Option<usize>,
+    pub has_children: bool,
+    /// It began in an earlier block, which has its row. Here it is only a parent.
+    pub carried: bool,
+}
+
+impl Node {
+    pub fn call(&self) -> Option<&Call> {
+        match &self.content {
+            Content::Call(call) => Some(call),
+            Content::Lost { .. } => None,
+        }
+    }
+
+    /// The call, if it goes on past this block.
+    pub fn open_call(&self) -> Option<&Call> {
+        self.call().filter(|call| call.end.is_none() && !call.is_hit)
+    }
+
+    /// Gives the text of its row, a part at a time.
+    pub fn describe(&self, end: Option<&End>, mut put: impl FnMut(Part, &str)) {
+        let call = match &self.content {
+            Content::Call(call) => call,
+            Content::Lost { count } => {
+                return put(Part::Trouble, &format!("!! {} lost", count_text(*count, "event")));
+            }
+        };
+        let in_kernel = call.function.space == Space::Kernel;
+        put(Part::KernelName, if in_kernel { "[k] " } else { "" });
+        put(Part::Plain, if call.is_hit { "@ " } else { "" });
+        put(if in_kernel { Part::KernelName } else { Part::Name }, &escape(&call.function.name));
+        put(Part::Plain, &format!("({})", call.values.trim_end().replace('\n', ", ")));
+        match end.map(|end| &end.outcome) {
+            Some(Outcome::Value { text, is_error }) => {
+                put(Part::Plain, " = ");
+                put(if *is_error { Part::Trouble } else { Part::Plain }, text);
+            }
+            Some(Outcome::Unwound) => put(Part::Trouble, " <unwound>"),
+            Some(Outcome::Void) | None => {}
+        }
+    }
+}
+
+/// What a part of a row's text is, which decides its colour.
+pub enum Part {
+    Plain,
+    Name,
+    KernelName,
+    Trouble,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub nodes: Vec<Node>,
+    pub comms: FxHashMap<Thread, String>,
+    /// What to add to a node's time, to compare it with a block's.
+    pub origin_ns: u64,
+}
+
+impl Page {
+    pub fn read(reader: &Reader, block: usize) -> Result<Page, Error> {
+        let context = RefCell::new(Context::default());
+        let mut sink = PageSink {
+            context: &context,
+            page: Page::default(),
+            functions: FxHashMap::default(),
+            open: Lanes::default(),
+            ancestors: FxHashMap::default(),
+        };
+        let mut source =
+            Source { builder: Builder::new(&mut sink, Filter::default()), context: &context };
+        reader.replay_blocks(block..block + 1, &mut source)?;
+        if block + 1 < reader.blocks().len() {
+            // Calls that `--min-time` still holds back get their rows here, where they began.
+            context.borrow_mut().past_end = true;
+            source.accept(Item::Finish { time_ns: u64::MAX, probed: 0, probe_cost_ns: 0 })?;
+        }
+        source.builder.finish()?;
+        let mut page = sink.page;
+        page.origin_ns = context.borrow().origin_ns;
+        if block == 0 {
+            // A flight recording has no earlier block for the calls that were open at its start.
+            page.nodes.iter_mut().for_each(|node| node.carried = false);
+        }
+        Ok(page)
+    }
+}
+
+/// What the stream says that its events do not.
+#[derive(Default)]
+struct Context {
+    origin_ns: u64,
+    /// When the calls began that were open at the start of the block.
+    carried_ns: FxHashSet<u64>,
+    /// The builder is closing what the block left open.
+    past_end: bool,
+}
+
+struct Source<'a, S> {
+    builder: Builder<S>,
+    context: &'a RefCell<Context>,
+}
+
+impl<S: Sink> Consumer for Source<'_, S> {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
+        match item {
+            Item::Start { time_ns, .. } => self.context.borrow_mut().origin_ns = time_ns,
+            Item::Open { words, .. } => {
+                let Context { origin_ns, carried_ns, .. } = &mut *self.context.borrow_mut();
+                let mut latest_ns = *origin_ns;
+                carried_ns.extend(Record::all(words).map(|entry| {
+                    latest_ns = latest_ns.max(entry.time_ns());
+                    latest_ns - *origin_ns
+                }));
+            }
+            _ => {}
+        }
+        self.builder.accept(item)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct PageSink<'a> {
+    context: &'a RefCell<Context>,
+    page: Page,
+    functions: FxHashMap<FunctionId, Rc<Function>>,
+    open: Lanes<usize>,
+    /// For each thread or goroutine, the nodes that the next one could be shown under.
+    ancestors: FxHashMap<(Thread, Option<u64>), Vec<usize>>,
+}
+
+impl PageSink<'_> {
+    fn add(&mut self, event: &Event<'_>, is_hit: bool, file: Option<Arc<str>>, line: Option<u32>) {
+        let Page { nodes, comms, .. } = &mut self.page;
+        let Event { thread, time_ns, depth, goroutine, .. } = *event;
+        comms.entry(thread).or_insert_with(|| escape(event.comm).into_owned());
+        let owner = Thread { tid: if goroutine.is_some() { 0 } else { thread.tid }, ..thread };
+        let ancestors = self.ancestors.entry((owner, goroutine)).or_default();
+        while ancestors.pop_if(|index| nodes[*index].depth >= depth).is_some() {}
+        let parent = ancestors.last().copied();
+        ancestors.push(nodes.len());
+        parent.inspect(|parent| nodes[*parent].has_children = true);
+
+        let function = self.functions.entry(event.function_id);
+        let function = function.or_insert_with(|| event.function.clone().into()).clone();
+        let (key, values) = (CallKey::of(event), lines_of(event.args));
+        // A return condition holds a call back until its end, so the earlier block has no row.
+        let carried = !is_hit
+            && function.exit.keep_if.is_none()
+            && self.context.borrow().carried_ns.contains(&time_ns);
+        let call = Call { key, function, goroutine, values, is_hit, file, line, end: None };
+        let content = Content::Call(call);
+        nodes.push(Node { content, thread, time_ns, depth, parent, has_children: false, carried });
+    }
+}
+
+impl Sink for PageSink<'_> {
+    fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        match &event.kind {
+            EventKind::Call => {
+                self.open.stack(event.lane).push(self.page.nodes.len());
+                self.add(event, false, event.function.file.clone(), event.function.line);
+            }
+            EventKind::Hit { file, line, .. } => self.add(event, true, file.clone(), *line),
+            EventKind::Return { .. } | EventKind::Unwind { .. } => {
+                if let Some(index) = self.open.stack(event.lane).pop()
+                    && let Content::Call(call) = &mut self.page.nodes[index].content
+                    && !self.context.borrow().past_end
+                {
+                    call.end = End::of(event);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn lost(&mut self, thread: Thread, _comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
+        let (content, has_children, carried) = (Content::Lost { count }, false, false);
+        let node = Node { content, thread, time_ns, depth: 0, parent: None, has_children, carried };
+        self.page.nodes.push(node);
+        Ok(())
+    }
+
+    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
+        self.open.split(lane, calls, new_lane);
+        Ok(())
+    }
+
+    fn finish(&mut self, _summary: &Summary) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn text_of(value: &Value) -> String {
+    let mut text = Vec::new();
+    text_value(&mut text, value);
+    String::from_utf8(text).unwrap_or_default()
+}
+
+fn lines_of(values: &[(&str, Value)]) -> Box<str> {
+    values
+        .iter()
+        .flat_map(|(name, value)| [escape(name), "=".into(), text_of(value).into(), "\n".into()])
+        .collect()
+}
