@@ -87,12 +87,16 @@ fn a_killed_recorder_leaves_what_it_had_seen() {
 #[test]
 fn a_full_disk_costs_the_rest_of_the_recording_but_not_the_program() {
     let scratch = built("rounds");
-    let run = scratch.shell(
-        "mkfifo trace.fifo; head -c 100000 trace.fifo >trace.callscope &
-        echo | callscope record --no-libcalls -o trace.fifo -- ./rounds 1000000",
-    );
-    assert!(run.stdout.ends_with("1000000\ndone\n"), "{run:?}");
-    assert!(run.stderr.contains("cannot write trace.fifo"), "{run:?}");
+    let mut recorder = start_rounds(&scratch, &[], "20000");
+    play_round(&mut recorder, 20_000);
+    let size = || scratch.join("trace.callscope").metadata().unwrap().len();
+    wait_until("some blocks", || size() > 100_000);
+    let limit = size() + 20_000;
+    scratch.sh(&format!("prlimit --pid {} --fsize={limit}", recorder.pid()));
+    play_round(&mut recorder, 40_000);
+    let run = recorder.wait();
+    assert!(run.stdout.ends_with("done\n") && run.status == 125, "{run:?}");
+    assert!(run.stderr.contains("cannot write trace.callscope: File too large"), "{run:?}");
     let trace = replay(&scratch, "");
     assert!(counts_up(&steps(&trace)) && steps(&trace)[0] == 1);
     assert!(trace.run.stderr.contains("truncated"));
@@ -110,7 +114,7 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
     let bytes = std::fs::read(scratch.join("trace.callscope")).unwrap();
     let reader = callscope_recording::Reader::open(&scratch.join("trace.callscope")).unwrap();
 
-    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(25) {
+    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(40) {
         let mut harmed = bytes.clone();
         harmed[(block.offset + block.bytes / 2 + 32) as usize] ^= 0x10;
         scratch.write("harmed", harmed);

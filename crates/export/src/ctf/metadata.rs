@@ -25,6 +25,7 @@ typealias integer {{ size = 64; align = 8; signed = false; }} := uint64_t;
 typealias integer {{ size = 64; align = 8; signed = true; }} := int64_t;
 typealias integer {{ size = 64; align = 8; signed = false; base = 16; }} := address_t;
 typealias floating_point {{ exp_dig = 11; mant_dig = 53; align = 8; }} := double_t;
+typealias string := empty_t;
 
 trace {{
     major = 1;
@@ -77,6 +78,9 @@ pub enum Type {
     Address,
     Double,
     String,
+    /// babeltrace 2.0 shows an empty string as whatever that field of that class held last time.
+    /// With a type of its own, it is in a class where the field has never held anything else.
+    EmptyString,
 }
 
 /// The event classes that have been declared, and the description of the next event's.
@@ -100,6 +104,7 @@ impl Classes {
             Type::Address => "\naddress_t ",
             Type::Double => "\ndouble_t ",
             Type::String => "\nstring ",
+            Type::EmptyString => "\nempty_t ",
         });
         let name = name.trim_start_matches('$').chars();
         self.description.extend(name.map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }));

@@ -73,7 +73,7 @@ impl Ctf {
                 let text =
                     if text.contains('\0') { text.replace('\0', "␀").into() } else { text };
                 self.fields.extend(text.bytes().chain([0]));
-                Type::String
+                if text.is_empty() { Type::EmptyString } else { Type::String }
             }
         };
         self.classes.add(name, kind);
