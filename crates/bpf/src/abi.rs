@@ -21,20 +21,25 @@ shared! {
     const MAX_SYSCALLS: usize = 1024;
     /// How many operands a plan may have pending at once, a power of two.
     const MAX_OPERANDS: usize = 32;
-    /// How many registers a site can record without running a plan.
-    const MAX_PLAIN_READS: usize = 8;
+    /// How many registers a plain site can record.
+    const MAX_PLAIN_READS: usize = 6;
 
     /// Registers beyond those of `Reg` and the instruction pointer: the two words of the thread's
     /// name, the FS base, and the load bias of a uprobe's object.
     const REG_COMM: u8 = 18;
     const REG_FS_BASE: u8 = 20;
     const REG_BIAS: u8 = 21;
+    /// Always zero.
+    const REG_ZERO: u8 = 22;
+    const NO_OPERAND: u8 = 23;
 
     const SITE_ENABLED: u8 = 1;
     /// The entry or a return of a trigger, which runs whether or not the gate is open.
     const SITE_TRIGGER: u8 = 2;
     /// An entry that keeps its argument registers, or a return that wants them.
     const SITE_ARGUMENTS: u8 = 4;
+    /// Its plan only copies argument registers or the result, which needs no machine.
+    const SITE_PLAIN: u8 = 8;
 
     /// The stack pointer of a syscall's records, above that of any kernel function.
     const SYSCALL_FRAME: u64 = u64::MAX;
@@ -46,10 +51,8 @@ shared! {
     enum Op {
         /// The record is complete.
         End,
-        /// Pushes `value`.
-        Const,
-        /// Pushes the register numbered `small`.
-        Register,
+        /// Does no more than push the step's operand.
+        Push,
         /// Pushes what argument number `small` was on entry.
         Entry,
         /// Replaces an address by the `small` bytes there.
@@ -124,8 +127,8 @@ shared! {
         /// The inode of the pid namespace in which ids are given, or 0 for the initial one.
         pid_namespace: u32,
         pid: u32,
-        /// The entries of the map of machines.
-        machines: u32,
+        /// The entries of the map of runs.
+        runs: u32,
         /// An [`Adopt`].
         adopt: u16,
         /// Threads have blocks at their GS base.
@@ -137,14 +140,14 @@ shared! {
     /// One site. A link's cookie is the index of the first site at its address: for a function,
     /// that of the entry in the low half and of the return in the high half. Index 0 is no site.
     struct Slot {
-        /// With no plan: the numbers of the registers to record, a byte each.
+        /// For a plain site: what to record, a byte each. Arguments are 0 to 5, and the result 6.
         plain_reads: u64,
         /// For a uprobe: its file address.
         address: u64,
         id: u32,
         /// The next site at the same address.
         next: u32,
-        /// The index of the plan's first step, or 0.
+        /// The index of the plan's first step.
         plan: u32,
         /// Pairs an entry's kept arguments with its returns.
         function: u32,
@@ -161,6 +164,8 @@ shared! {
         count: u32,
         /// An [`Op`].
         op: u16,
-        small: u16,
+        small: u8,
+        /// Unless this is [`NO_OPERAND`], the step first pushes that register plus `value`.
+        operand: u8,
     }
 }

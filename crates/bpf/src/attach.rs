@@ -76,7 +76,7 @@ impl Spot {
 /// Links that stand or fall together, and the spots that they reach.
 pub struct Attachment {
     pub spots: Vec<Spot>,
-    links: Vec<OwnedFd>,
+    pub links: Vec<OwnedFd>,
     is_session: bool,
 }
 
@@ -110,7 +110,7 @@ pub struct Attached {
 
 pub struct Attacher<'a> {
     pub loaded: &'a Loaded,
-    /// See [`crate::Options::pooled_return_hooks`].
+    /// See [`crate::KernelTargets::pooled_return_hooks`].
     pub pooled_return_hooks: bool,
 }
 

@@ -3,7 +3,9 @@
 use callscope_model::record::{self, MAX_WORDS};
 use callscope_model::{BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
 
-use crate::abi::{MAX_OPERANDS, MAX_PLAIN_READS, Op, REG_BIAS, REG_COMM, REG_FS_BASE, Step};
+use crate::abi::{
+    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FS_BASE, REG_ZERO, Step,
+};
 
 /// What a plan's meaning depends on, besides the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,15 +27,14 @@ pub enum Unfit {
     TooLong,
 }
 
-/// If a plan only copies a few registers, which is by far the most common kind: their numbers.
+/// If a plan is plain, which is by far the most common kind: its reads, as `Slot` lists them.
 pub fn plain_reads(plan: &Plan) -> Option<Vec<u8>> {
     if plan.condition.is_some() || plan.keeps_arguments || plan.reads.len() > MAX_PLAIN_READS {
         return None;
     }
-    let number = |read: &Read| match read {
-        Read::Word(Expr::Reg(Reg::Flags | Reg::Rsp)) => None,
-        Read::Word(Expr::Reg(register)) => Some(*register as u8),
-        _ => None,
+    let number = |read: &Read| {
+        let mut registers = Reg::ARGUMENTS.into_iter().chain([Reg::Rax]);
+        registers.position(|register| *read == Read::Word(Expr::Reg(register))).map(|at| at as u8)
     };
     plan.reads.iter().map(number).collect()
 }
@@ -42,7 +43,7 @@ pub fn compile(plan: &Plan, setting: Setting) -> Result<Vec<Step>, Unfit> {
     if record::max_words(plan) > MAX_WORDS {
         return Err(Unfit::TooLong);
     }
-    let mut compiler = Compiler { steps: Vec::new(), setting };
+    let mut compiler = Compiler { steps: Vec::new(), landing: 0, setting };
     if let Some(condition) = &plan.condition {
         compiler.expression(condition, 0)?;
         compiler.emit(Op::Require);
@@ -56,6 +57,8 @@ pub fn compile(plan: &Plan, setting: Setting) -> Result<Vec<Step>, Unfit> {
 
 struct Compiler {
     steps: Vec<Step>,
+    /// The latest index to which a step skips.
+    landing: usize,
     setting: Setting,
 }
 
@@ -83,8 +86,8 @@ impl Compiler {
                 }
             }
             Read::Stack => {
-                let in_kernel = self.setting == Setting::Kernel;
-                self.emit(if in_kernel { Op::KernelStack } else { Op::UserStack });
+                let in_user = self.setting == Setting::User;
+                self.emit(if in_user { Op::UserStack } else { Op::KernelStack });
             }
         }
         Ok(())
@@ -97,7 +100,7 @@ impl Compiler {
             return Err(Unfit::TooDeep);
         }
         match expr {
-            Expr::Const(value) => self.emit(Op::Const).value = *value,
+            Expr::Const(value) => self.push(REG_ZERO, *value),
             Expr::Reg(register) => {
                 self.register(*register as u8);
                 if *register == Reg::Flags {
@@ -106,20 +109,19 @@ impl Compiler {
             }
             Expr::Xmm(_) => return Err(Unfit::VectorRegister),
             Expr::Address(address) if self.setting == Setting::User => {
-                self.register(REG_BIAS);
-                self.with_constant(BinaryOp::Add, *address);
+                self.push(REG_BIAS, *address)
             }
-            Expr::Address(address) => self.emit(Op::Const).value = *address,
+            Expr::Address(address) => self.push(REG_ZERO, *address),
             // The word at fs:0 is the base itself.
             Expr::ThreadPointer => self.register(REG_FS_BASE),
             Expr::Entry(register) => match Reg::ARGUMENTS.iter().position(|r| r == register) {
                 Some(_) if self.setting == Setting::Syscall => self.register(*register as u8),
-                Some(index) => self.emit(Op::Entry).small = index as u16,
+                Some(index) => self.emit(Op::Entry).small = index as u8,
                 None => self.expression(&Expr::Const(0).load(1), pending)?,
             },
             Expr::Load(address, size) => {
                 self.expression(address, pending)?;
-                self.emit(Op::Load).small = (*size).into();
+                self.emit(Op::Load).small = *size;
             }
             Expr::Unary(op, operand) => {
                 self.expression(operand, pending)?;
@@ -130,6 +132,12 @@ impl Compiler {
                 let spare_bits = 64 - 8 * u64::from(size.clamp(1, 8));
                 self.with_constant(BinaryOp::Shl, spare_bits);
                 self.with_constant(shift_back, spare_bits);
+            }
+            Expr::Binary(BinaryOp::Add, left, right)
+                if let (Expr::Reg(base), Expr::Const(offset)) = (&**left, &**right)
+                    && *base != Reg::Flags =>
+            {
+                self.push(*base as u8, *offset);
             }
             Expr::Binary(op, left, right) => {
                 self.expression(left, pending)?;
@@ -157,10 +165,11 @@ impl Compiler {
 
     fn text_is(&mut self, prefix: &[u8]) {
         let first = self.steps.len();
-        for (offset, byte) in (0..).zip(prefix) {
-            let step = self.emit(Op::MatchByte);
-            (step.value, step.small) = (offset, (*byte).into());
-        }
+        self.steps.extend((0..).zip(prefix).map(|(offset, byte)| Step {
+            value: offset,
+            small: *byte,
+            ..bare(Op::MatchByte)
+        }));
         // Every byte matched, and this turns any address into 1.
         self.with_constant(BinaryOp::LeUnsigned, u64::MAX);
         for mismatch in first..first + prefix.len() {
@@ -169,7 +178,7 @@ impl Compiler {
     }
 
     fn comm_is(&mut self, prefix: &[u8]) {
-        self.emit(Op::Const).value = (prefix.len() <= 16).into();
+        self.push(REG_ZERO, (prefix.len() <= 16).into());
         for (half, bytes) in [REG_COMM, REG_COMM + 1].into_iter().zip(prefix.chunks(8)) {
             let wanted = bytes.iter().rev().fold(0, |word, byte| word << 8 | u64::from(*byte));
             self.register(half);
@@ -179,20 +188,27 @@ impl Compiler {
         }
     }
 
+    /// Steps are costly, so one that only pushes takes on the next, unless that is skipped to.
     fn emit(&mut self, op: Op) -> &mut Step {
-        self.steps.push_mut(Step { op: op as u16, ..Step::default() })
+        let can_merge = self.landing != self.steps.len();
+        let pushed = self.steps.pop_if(|last| can_merge && last.op == Op::Push as u16);
+        self.steps.push_mut(Step { op: op as u16, ..pushed.unwrap_or(bare(op)) })
+    }
+
+    fn push(&mut self, register: u8, plus: u64) {
+        self.steps.push(Step { operand: register, value: plus, ..bare(Op::Push) });
     }
 
     fn register(&mut self, number: u8) {
-        self.emit(Op::Register).small = number.into();
+        self.push(number, 0);
     }
 
     fn binary(&mut self, op: BinaryOp) {
-        self.emit(Op::Binary).small = op as u16;
+        self.emit(Op::Binary).small = op as u8;
     }
 
     fn with_constant(&mut self, op: BinaryOp, right: u64) {
-        self.emit(Op::Const).value = right;
+        self.push(REG_ZERO, right);
         self.binary(op);
     }
 
@@ -203,6 +219,11 @@ impl Compiler {
     }
 
     fn land(&mut self, from: usize) {
-        self.steps[from].count = (self.steps.len() - from - 1) as u32;
+        self.landing = self.steps.len();
+        self.steps[from].count = (self.landing - from - 1) as u32;
     }
+}
+
+fn bare(op: Op) -> Step {
+    Step { op: op as u16, operand: NO_OPERAND, ..Step::default() }
 }

@@ -12,7 +12,7 @@ use callscope_model::{Consumer, Ids, Inbox, Item, ObjectId, Role, Site, Space, T
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::abi::{Adopt, Config};
+use crate::abi::{Adopt, Config, RING_WORDS};
 use crate::attach::{Attacher, Spot, UserFile};
 use crate::kernel_sites::{KernelSites, spot_of};
 use crate::load::{Loaded, Program};
@@ -45,6 +45,12 @@ pub struct Options {
     pub uprobes: bool,
     /// Keep records in memory while the consumer is slow, rather than drop them.
     pub absorb_bursts: bool,
+}
+
+/// What is to be probed in the kernel.
+#[derive(Default)]
+pub struct KernelTargets {
+    pub targets: Vec<Target>,
     /// The kernel's multi links take return hooks from a pool, as they do before Linux 6.14, and
     /// listing an address twice only enlarges that pool.
     pub pooled_return_hooks: bool,
@@ -71,7 +77,7 @@ pub struct Uprobe {
 
 /// Dropping it removes everything from the kernel.
 pub struct Engine {
-    options: Options,
+    scope: Scope,
     kernel_sites: KernelSites,
     kernel_probes: ProbeSet,
     uprobes: ProbeSet,
@@ -84,11 +90,11 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Starts to follow the tasks in scope, with `targets` as its kernel probes.
+    /// Starts to follow the tasks in scope, with these kernel probes.
     pub fn start(
         support: Support,
         options: Options,
-        targets: Vec<Target>,
+        kernel: KernelTargets,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<Engine, Error> {
@@ -96,7 +102,7 @@ impl Engine {
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let mut programs = programs_for(&targets, &support)?;
+        let mut programs = programs_for(&kernel.targets, &support)?;
         if options.uprobes {
             support.uprobes()?;
             programs.insert(Program::Uprobe);
@@ -125,7 +131,7 @@ impl Engine {
         consumer.accept(Item::Site(landing))?;
 
         let mut engine = Engine {
-            options,
+            scope: options.scope,
             kernel_sites: KernelSites::default(),
             kernel_probes: ProbeSet::default(),
             uprobes: ProbeSet::default(),
@@ -135,14 +141,14 @@ impl Engine {
             reader,
             messages: Vec::new(),
         };
-        engine.set_kernel_targets(targets, ids, consumer)?;
+        engine.set_kernel_targets(kernel, ids, consumer)?;
         Ok(engine)
     }
 
-    /// Makes `targets` the kernel probes in force. Those that the kernel refuses are skipped.
+    /// Makes these the kernel probes in force. Those that the kernel refuses are skipped.
     pub fn set_kernel_targets(
         &mut self,
-        targets: Vec<Target>,
+        KernelTargets { targets, pooled_return_hooks }: KernelTargets,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<(), Error> {
@@ -156,7 +162,7 @@ impl Engine {
                 self.reader.define(exit.id, Meaning::Return);
             }
         }
-        let attacher = attacher(&self.loaded, &self.options);
+        let attacher = Attacher { loaded: &self.loaded, pooled_return_hooks };
         let mut failures = self.kernel_probes.replace(&probes, &mut self.tables, &attacher)?;
         failures.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         for (spot, failure) in failures {
@@ -185,7 +191,7 @@ impl Engine {
                 probes.push(Probe { spot, address, sites });
             }
         }
-        let attacher = attacher(&self.loaded, &self.options);
+        let attacher = Attacher { loaded: &self.loaded, pooled_return_hooks: false };
         let mut unplaced = Vec::new();
         for (spot, failure) in self.uprobes.replace(&probes, &mut self.tables, &attacher)? {
             let cause = match failure {
@@ -198,13 +204,14 @@ impl Engine {
         Ok(unplaced)
     }
 
-    /// Passes on all that happened before this call. Returns whether there was anything.
+    /// Passes on all that happened before this call. Returns whether there was so much that the
+    /// caller should not rest. Small batches cost more, and contend with the writers.
     pub fn poll(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<bool> {
         self.ring.take(&mut self.messages);
         self.reader.read(&self.messages, inbox, consumer)?;
         self.kernel_probes.detach_idle(|| self.reader.awaited_returns());
         self.uprobes.detach_idle(FxHashSet::default);
-        Ok(!self.messages.is_empty())
+        Ok(self.messages.len() >= RING_WORDS / 32)
     }
 
     /// How many kernel functions, syscalls and tracepoints have had a probe.
@@ -212,22 +219,22 @@ impl Engine {
         self.kernel_sites.probed()
     }
 
-    /// Passes on what is left, losses too, and then detaches, which can be slow.
-    pub fn finish(mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<()> {
+    /// How many links must be closed one after another, each after a wait.
+    pub fn links(&self) -> usize {
+        self.kernel_probes.links() + self.uprobes.links()
+    }
+
+    /// Ends the trace: passes on what is left, losses too. Dropping the engine then detaches it.
+    pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<()> {
         let mut lost = self.ring.lost() + self.kernel_probes.missed();
-        if self.options.scope == Scope::All {
+        if self.scope == Scope::All {
             lost += self.loaded.missed_runs();
         }
         self.ring.take(&mut self.messages);
         let time_ns = callscope_sys::clock::now_ns();
         self.reader.read(&self.messages, inbox, consumer)?;
-        self.reader.finish(time_ns, lost, inbox, consumer)?;
-        consumer.flush()
+        self.reader.finish(time_ns, lost, inbox, consumer)
     }
-}
-
-fn attacher<'a>(loaded: &'a Loaded, options: &Options) -> Attacher<'a> {
-    Attacher { loaded, pooled_return_hooks: options.pooled_return_hooks }
 }
 
 fn programs_for(targets: &[Target], support: &Support) -> Result<FxHashSet<Program>, Error> {
@@ -242,7 +249,7 @@ fn config(options: &Options) -> Config {
     /// The inode number that the kernel always gives its initial pid namespace.
     const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
     /// For the uprobe programs that are asleep in a page fault.
-    const SPARE_MACHINES: usize = 32;
+    const SPARE_RUNS: usize = 32;
 
     let (adopt, pid) = match options.scope {
         Scope::Command(pid) => (Adopt::AtExec, pid),
@@ -255,7 +262,7 @@ fn config(options: &Options) -> Config {
         pid_namespace: namespace.filter(|inode| *inode != INITIAL_PID_NAMESPACE).unwrap_or(0)
             as u32,
         pid,
-        machines: (4 * cpus + SPARE_MACHINES) as u32,
+        runs: (4 * cpus + SPARE_RUNS) as u32,
         adopt: adopt as u16,
         patched: options.patched.into(),
         triggered: options.triggered.into(),

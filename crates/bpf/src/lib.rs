@@ -52,7 +52,7 @@ mod support;
 mod sys;
 mod tables;
 
-pub use engine::{Engine, Options, Scope, Uprobe, UserObject};
+pub use engine::{Engine, KernelTargets, Options, Scope, Uprobe, UserObject};
 pub use error::Error;
 pub use probes::Placed;
 pub use support::{Missing, Support};

@@ -121,9 +121,9 @@ impl Loaded {
             if let Some(existing) = self.maps.iter().find(|existing| existing.name() == map.name())
             {
                 map.reuse_fd(existing.as_fd())?;
-            } else if map.name() == "machines" {
-                map.set_max_entries(self.config.machines)?;
-            } else if map.name().as_encoded_bytes().ends_with(b".rodata") {
+            } else if map.name() == "runs" {
+                map.set_max_entries(self.config.runs)?;
+            } else if map.name() == ".rodata.config" {
                 map.set_initial_value(self.config.as_bytes())?;
             }
         }

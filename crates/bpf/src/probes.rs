@@ -137,6 +137,10 @@ impl ProbeSet {
         self.missed_by_detached + self.attachments.iter().map(Attachment::missed).sum::<u64>()
     }
 
+    pub fn links(&self) -> usize {
+        self.attachments.iter().map(|attachment| attachment.links.len()).sum()
+    }
+
     fn mark(&mut self, attachment: &Attachment, attached: bool) {
         for spot in &attachment.spots {
             self.spots.entry(spot.clone()).or_default().attached = attached;

@@ -105,14 +105,14 @@ impl Reader {
 
     /// Ends every thread. `lost` is the total of all losses but those of missed returns.
     pub fn finish(
-        mut self,
+        &mut self,
         time_ns: u64,
         lost: u64,
         inbox: &mut Inbox,
         consumer: &mut dyn Consumer,
     ) -> io::Result<()> {
         let mut out = self.output(inbox, consumer);
-        let mut threads: Vec<ThreadState> = self.threads.into_values().collect();
+        let mut threads: Vec<ThreadState> = mem::take(&mut self.threads).into_values().collect();
         threads.sort_unstable_by_key(|state| state.thread);
         for mut state in threads {
             state.end(state.exit_ns.unwrap_or(time_ns), &mut out)?;

@@ -12,7 +12,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::Error;
 use crate::abi::{
-    Kind, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_TRIGGER, Slot, Step,
+    Kind, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_PLAIN, SITE_TRIGGER, Slot, Step,
 };
 use crate::compile::{Setting, Unfit, compile, plain_reads};
 use crate::load::Loaded;
@@ -51,7 +51,7 @@ impl Default for Tables {
 }
 
 impl Tables {
-    /// Describes a site to the programs, and compiles its plan if it needs one.
+    /// Describes a site to the programs, and compiles its plan.
     pub fn slot(&mut self, site: &Site, setting: Setting) -> Result<Slot, Unfit> {
         let plan = &site.capture.plan;
         let kind = match site.role {
@@ -73,19 +73,16 @@ impl Tables {
                 | if has_arguments { SITE_ARGUMENTS } else { 0 },
             ..Slot::default()
         };
-        match plain_reads(plan) {
-            Some(registers) => {
-                slot.plain_count = registers.len() as u16;
-                slot.plain_reads.as_mut_bytes()[..registers.len()].copy_from_slice(&registers);
-            }
-            None => {
-                let steps = &mut self.steps;
-                slot.plan = *self.plans.entry(compile(plan, setting)?).or_insert_with_key(|plan| {
-                    steps.extend_from_slice(plan);
-                    (steps.len() - plan.len()) as u32
-                });
-            }
+        if let Some(reads) = plain_reads(plan) {
+            slot.flags |= SITE_PLAIN;
+            slot.plain_count = reads.len() as u16;
+            slot.plain_reads.as_mut_bytes()[..reads.len()].copy_from_slice(&reads);
         }
+        let steps = &mut self.steps;
+        slot.plan = *self.plans.entry(compile(plan, setting)?).or_insert_with_key(|plan| {
+            steps.extend_from_slice(plan);
+            (steps.len() - plan.len()) as u32
+        });
         Ok(slot)
     }
 

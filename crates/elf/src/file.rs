@@ -140,6 +140,14 @@ impl Elf {
         &self.headers.segments
     }
 
+    /// Its run-time addresses with this load bias, from its first segment to its last.
+    pub fn loaded_range(&self, bias: u64) -> Range<u64> {
+        let segments = || self.segments().iter();
+        let start = segments().map(|segment| segment.address).min().unwrap_or(0);
+        let end = segments().map(|it| it.address.saturating_add(it.memory_size)).max().unwrap_or(0);
+        start.wrapping_add(bias)..end.wrapping_add(bias)
+    }
+
     pub fn sections(&self) -> &[SectionHeader] {
         &self.headers.sections
     }

@@ -135,7 +135,8 @@ impl Definitions {
     }
 }
 
-fn code_symbols(elf: &Elf) -> Vec<Symbol> {
+/// The named functions of a file, with which a stream can name code addresses.
+pub fn code_symbols(elf: &Elf) -> Vec<Symbol> {
     let named =
         elf.functions().iter().filter_map(|code| Some((code, elf.symbols().get(code.symbol?)?)));
     let symbol = |(code, symbol): (&callscope_elf::Code, &callscope_elf::Symbol)| Symbol {

@@ -19,6 +19,7 @@ mod threads;
 
 pub use bench::call_cost_ns;
 pub use callscope_keeper::protocol::Config;
+pub use definitions::code_symbols;
 pub use engine::{Engine, Notice};
-pub use objects::MappedObject;
+pub use objects::{Files, MappedObject};
 pub use patching::Scan;

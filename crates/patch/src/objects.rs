@@ -21,23 +21,16 @@ const VDSO: &str = "[vdso]";
 pub struct MappedObject {
     pub elf: Arc<Elf>,
     pub is_program: bool,
-    pub(crate) bias: u64,
+    pub bias: u64,
     pub(crate) inode: u64,
 }
 
 impl MappedObject {
-    /// Its run-time addresses, from its first segment to its last.
     pub(crate) fn range(&self) -> Range<u64> {
-        let segments = || self.elf.segments().iter();
-        let start = segments().map(|segment| segment.address).min().unwrap_or(0);
-        let end = segments()
-            .map(|segment| segment.address.saturating_add(segment.memory_size))
-            .max()
-            .unwrap_or(0);
-        start.wrapping_add(self.bias)..end.wrapping_add(self.bias)
+        self.elf.loaded_range(self.bias)
     }
 
-    pub(crate) fn is(&self, other: &MappedObject) -> bool {
+    pub fn is(&self, other: &MappedObject) -> bool {
         Arc::ptr_eq(&self.elf, &other.elf) && self.bias == other.bias
     }
 

@@ -85,6 +85,12 @@ impl Pattern {
         self.text == name || self.is_glob && self.glob_matches(name)
     }
 
+    /// Whether this matches a file's name, or is that name without its version or its `.so`.
+    pub fn matches_file_name(&self, name: &str) -> bool {
+        let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
+        self.matches(name) || stems.any(|stem| self.literal() == Some(stem))
+    }
+
     /// Whether this matches the whole of `path`, or any number of its last components.
     pub fn matches_path(&self, path: &str) -> bool {
         let mut tails = path.match_indices('/').map(|(at, _)| &path[at + 1..]);

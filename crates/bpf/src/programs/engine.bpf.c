@@ -1,5 +1,5 @@
 /* The programs that the kernel calls. The loader picks those that a trace needs. */
-#include "sites.h"
+#include "runs.h"
 
 /* The kernel lets only programs under a GPL-compatible licence read its memory. */
 const char licence[] SEC("license") = "Dual MIT/GPL";
@@ -7,60 +7,109 @@ const char licence[] SEC("license") = "Dual MIT/GPL";
 /* Cookies, by syscall number. */
 MAP(syscalls, MAP_ARRAY, u32, u64, MAX_SYSCALLS, 0);
 
-INLINE void copy_registers(struct hit *hit, const struct pt_regs *from)
+/* Runs the sites of a probe on an instruction. Returns whether any wrote a record. */
+INLINE bool fire(struct task_struct *task, struct thread *thread, struct hit *hit,
+		 struct pt_regs *from)
 {
-	u64 *to = hit->registers;
+	struct slot *site = first_site(hit);
+	if (!site)
+		return false;
+	if (site->flags & SITE_PLAIN && !site->next)
+		return is_wanted(hit, site) && record_plain(task, thread, hit, site, from);
+
+	struct run *run = begin_run(task, thread, hit, site);
+	if (!run)
+		return false;
+	u64 *to = run->machine.registers;
 	to[REG_RAX] = from->ax, to[REG_RCX] = from->cx, to[REG_RDX] = from->dx;
-	to[REG_RBX] = from->bx, to[REG_RSP] = from->sp, to[REG_RBP] = from->bp;
-	to[REG_RSI] = from->si, to[REG_RDI] = from->di, to[REG_R8] = from->r8;
-	to[REG_R9] = from->r9, to[REG_R10] = from->r10, to[REG_R11] = from->r11;
-	to[REG_R12] = from->r12, to[REG_R13] = from->r13, to[REG_R14] = from->r14;
-	to[REG_R15] = from->r15, to[REG_FLAGS] = from->flags, to[REG_IP] = from->ip;
+	to[REG_RBX] = from->bx, to[REG_RBP] = from->bp, to[REG_RSI] = from->si;
+	to[REG_RDI] = from->di, to[REG_R8] = from->r8, to[REG_R9] = from->r9;
+	to[REG_R10] = from->r10, to[REG_R11] = from->r11, to[REG_R12] = from->r12;
+	to[REG_R13] = from->r13, to[REG_R14] = from->r14, to[REG_R15] = from->r15;
+	to[REG_FLAGS] = from->flags, to[REG_IP] = from->ip;
+	run->machine.stack_pointer = hit->stack_pointer;
+	run_sites(from, thread, run, hit->source == SOURCE_UPROBE);
+	return end_run(run);
 }
+
+/* The halves of a function's cookie. Each word also holds the low half of the function's address,
+ * which is enough to tell kernel code apart, so that a torn entry is seen. */
+struct cached_cookie {
+	u64 entry, exit;
+};
+
+#define CACHED_COOKIES 4096
+MAP(cached_cookies, MAP_ARRAY, u32, struct cached_cookie, CACHED_COOKIES, 0);
+
+/* In a multi link the kernel finds a cookie by binary search, which costs more than the record. */
+INLINE u64 entry_cookie(struct pt_regs *registers)
+{
+	u32 address = registers->ip, index = address / 16 % CACHED_COOKIES;
+	struct cached_cookie *cached = map_lookup(&cached_cookies, &index);
+	if (!cached)
+		return 0;
+	u64 entry = cached->entry, exit = cached->exit, tag = (u64)address << 32;
+	if (entry >> 32 == address && exit >> 32 == address)
+		return (u32)entry | exit << 32;
+	u64 cookie = attach_cookie(registers);
+	cached->entry = tag | (u32)cookie;
+	cached->exit = tag | cookie >> 32;
+	return cookie;
+}
+
+/* What a session keeps from the entry of a call for its return. */
+struct session {
+	/* The return's is near enough to give the other half. */
+	u32 stack_pointer_low;
+	u32 site_and_context;
+};
 
 /* Both ends of a call. A non-zero result spares the call its return probe. */
 SEC("kprobe.session")
 int session(struct pt_regs *registers)
 {
-	struct thread *thread = current_thread();
+	struct task_struct *task = current_task();
+	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 1;
 	bool new_style = bpf_session_cookie___with_context;
 	bool returning = new_style ? bpf_session_is_return___with_context(registers) :
 				     bpf_session_is_return();
-	u64 *frame = new_style ? bpf_session_cookie___with_context(registers) : bpf_session_cookie();
-	if (!frame)
+	struct session *kept = (void *)(new_style ? bpf_session_cookie___with_context(registers) :
+						    bpf_session_cookie());
+	if (!kept)
 		return 1;
-	if (!returning)
-		*frame = registers->sp;
 
-	struct hit hit = { .stack_pointer = *frame, .open = true };
-	hit.context = context_of(thread, hit.stack_pointer, false);
-	if (!returning && !admit(thread, &hit))
-		return 1;
-	hit.site = attach_cookie(registers) >> (returning ? 32 : 0);
-	copy_registers(&hit, registers);
-	hit.registers[REG_RSP] = hit.stack_pointer;
-	return fire(registers, thread, &hit, false) ? 0 : 1;
+	struct hit hit = { .stack_pointer = registers->sp, .open = true };
+	if (returning) {
+		hit.stack_pointer += (i32)(kept->stack_pointer_low - hit.stack_pointer);
+		hit.site = kept->site_and_context / CONTEXTS;
+		hit.context = kept->site_and_context % CONTEXTS;
+	} else {
+		hit.context = context_of(thread, hit.stack_pointer, false);
+		if (!admit(thread, &hit))
+			return 1;
+		u64 cookie = entry_cookie(registers);
+		hit.site = cookie;
+		kept->stack_pointer_low = hit.stack_pointer;
+		kept->site_and_context = (cookie >> 32) * CONTEXTS + hit.context;
+	}
+	return fire(task, thread, &hit, registers) ? 0 : 1;
 }
 
 /* An entry, a return or a line. A return's cookie has only its high half. */
 INLINE int on_kprobe(struct pt_regs *registers)
 {
-	struct thread *thread = current_thread();
+	struct task_struct *task = current_task();
+	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 0;
 	u64 cookie = attach_cookie(registers);
-	bool returning = cookie >> 32;
 	/* A return probe runs once the return address has been popped. */
-	struct hit hit = { .stack_pointer = registers->sp - (returning ? 8 : 0) };
+	struct hit hit = { .stack_pointer = registers->sp - (cookie >> 32 ? 8 : 0),
+			   .site = cookie | cookie >> 32 };
 	hit.context = context_of(thread, hit.stack_pointer, true);
-	if (!admit(thread, &hit))
-		return 0;
-	hit.site = cookie | cookie >> 32;
-	copy_registers(&hit, registers);
-	hit.registers[REG_RSP] = hit.stack_pointer;
-	if (fire(registers, thread, &hit, false) && hit.context == CONTEXT_TASK)
+	if (admit(thread, &hit) && fire(task, thread, &hit, registers) && hit.context == CONTEXT_TASK)
 		thread->entered = true;
 	return 0;
 }
@@ -77,39 +126,47 @@ int kprobe_multi(struct pt_regs *registers)
 	return on_kprobe(registers);
 }
 
-/* A zero result would hide the event from other users of the tracepoint. */
-SEC("tracepoint")
-int trace_event(void *fields)
-{
-	struct thread *thread = current_thread();
-	if (!thread)
-		return 1;
-	struct hit hit = { .registers[REG_RDI] = (u64)fields };
-	/* This program runs on the stack of the code that fired it. */
-	hit.stack_pointer = (u64)&hit;
-	hit.context = context_of(thread, (u64)&hit, false);
-	if (admit(thread, &hit)) {
-		hit.site = attach_cookie(fields);
-		fire(fields, thread, &hit, false);
-	}
-	return 1;
-}
-
 /* Sleepable, so that it can read pages that the program has not touched yet. */
 SEC("uprobe.s")
 int user_probe(struct pt_regs *registers)
 {
-	struct thread *thread = current_thread();
+	struct task_struct *task = current_task();
+	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 0;
-	struct hit hit = { .source = SOURCE_UPROBE, .stack_pointer = registers->sp };
-	hit.open = !config.triggered || thread->user_triggers;
-	hit.site = attach_cookie(registers);
-	copy_registers(&hit, registers);
+	struct hit hit = {
+		.source = SOURCE_UPROBE,
+		.stack_pointer = registers->sp,
+		.address = registers->ip,
+		.site = attach_cookie(registers),
+		.open = !config.triggered || thread->user_triggers,
+	};
 	thread->busy = true;
-	fire(registers, thread, &hit, true);
+	fire(task, thread, &hit, registers);
 	thread->busy = false;
 	return 0;
+}
+
+/* A zero result would hide the event from other users of the tracepoint. */
+SEC("tracepoint")
+int trace_event(void *fields)
+{
+	struct task_struct *task = current_task();
+	struct thread *thread = thread_of(task);
+	if (!thread)
+		return 1;
+	/* This program runs on the stack of the code that fired it. */
+	volatile u64 stack_pointer = (u64)&stack_pointer;
+	struct hit hit = { .stack_pointer = stack_pointer, .site = attach_cookie(fields) };
+	hit.context = context_of(thread, hit.stack_pointer, false);
+	struct slot *site = admit(thread, &hit) ? first_site(&hit) : NULL;
+	struct run *run = site ? begin_run(task, thread, &hit, site) : NULL;
+	if (run) {
+		run->machine.registers[REG_RDI] = (u64)fields;
+		run_sites(fields, thread, run, false);
+		end_run(run);
+	}
+	return 1;
 }
 
 /* The arguments of the raw tracepoints sys_enter and sys_exit. */
@@ -118,18 +175,28 @@ struct syscall_event {
 	u64 number_or_result;
 };
 
-/* The fourth argument is in r10, but plans name the registers of a function call. */
-INLINE void fire_syscall(struct syscall_event *event, struct thread *thread, struct hit *hit)
+/* Returns whether any site wrote a record, and notes in the thread whether one is to be retried. */
+INLINE bool fire_syscall(struct task_struct *task, struct thread *thread, const struct hit *hit,
+			 struct syscall_event *event)
 {
-	const struct pt_regs *user = user_registers(current_task());
-	u64 *from = thread->syscall_arguments, *to = hit->registers;
+	struct slot *site = first_site(hit);
+	struct run *run = site ? begin_run(task, thread, hit, site) : NULL;
+	thread->syscall_retry = 0;
+	if (!run)
+		return false;
+	/* The fourth argument is in r10, but plans name the registers of a function call. */
+	u64 *from = thread->syscall_arguments, *to = run->machine.registers;
 	to[REG_RDI] = from[0], to[REG_RSI] = from[1], to[REG_RDX] = from[2];
 	to[REG_RCX] = from[3], to[REG_R8] = from[4], to[REG_R9] = from[5];
 	to[REG_RAX] = event->number_or_result;
-	to[REG_RSP] = user->sp, to[REG_RBP] = user->bp, to[REG_IP] = user->ip;
+	const struct pt_regs *user = user_registers(task);
+	to[REG_RBP] = user->bp, to[REG_IP] = user->ip;
+	run->machine.stack_pointer = user->sp;
 	thread->busy = true;
-	fire(event, thread, hit, false);
+	run_sites(event, thread, run, false);
 	thread->busy = false;
+	thread->syscall_retry = run->retry;
+	return end_run(run);
 }
 
 SEC("raw_tp/sys_enter")
@@ -141,7 +208,7 @@ int sys_enter(struct syscall_event *event)
 	if (!found || !*found || task->thread_info.status & TS_COMPAT)
 		return 0;
 	u64 cookie = *found;
-	struct thread *thread = current_thread();
+	struct thread *thread = thread_of(task);
 	struct hit hit = { .source = SOURCE_SYSCALL, .stack_pointer = SYSCALL_FRAME, .site = cookie };
 	if (!thread || !admit(thread, &hit))
 		return 0;
@@ -150,9 +217,8 @@ int sys_enter(struct syscall_event *event)
 	u64 *to = thread->syscall_arguments;
 	to[0] = user->di, to[1] = user->si, to[2] = user->dx;
 	to[3] = user->r10, to[4] = user->r8, to[5] = user->r9;
-	fire_syscall(event, thread, &hit);
-	thread->syscall_retry = hit.retry;
-	thread->syscall_return = hit.records || hit.retry ? cookie >> 32 : 0;
+	if (fire_syscall(task, thread, &hit, event) || thread->syscall_retry)
+		thread->syscall_return = cookie >> 32;
 	return 0;
 }
 
@@ -160,19 +226,19 @@ int sys_enter(struct syscall_event *event)
 SEC("raw_tp/sys_exit")
 int sys_exit(struct syscall_event *event)
 {
-	u64 task = (u64)current_task();
-	struct thread *thread = map_lookup(&threads, &task);
+	struct task_struct *task = current_task();
+	struct thread *thread = known_thread((u64)task);
 	if (!thread || !thread->syscall_return)
 		return 0;
 	struct hit hit = { .source = SOURCE_SYSCALL, .stack_pointer = SYSCALL_FRAME, .open = true };
 	if (thread->syscall_retry) {
 		hit.site = thread->syscall_retry;
 		hit.amending = true;
-		fire_syscall(event, thread, &hit);
+		fire_syscall(task, thread, &hit, event);
 		hit.amending = false;
 	}
 	hit.site = thread->syscall_return;
-	fire_syscall(event, thread, &hit);
+	fire_syscall(task, thread, &hit, event);
 	thread->syscall_return = 0;
 	return 0;
 }
@@ -181,8 +247,7 @@ int sys_exit(struct syscall_event *event)
 SEC("raw_tp/sys_exit")
 int left_kernel(void *event)
 {
-	u64 task = (u64)current_task();
-	struct thread *thread = map_lookup(&threads, &task);
+	struct thread *thread = known_thread((u64)current_task());
 	if (!thread || !thread->entered)
 		return 0;
 	thread->entered = !notify(MESSAGE_LEFT_KERNEL, thread->tid, thread->position, monotonic_ns());
@@ -199,7 +264,7 @@ struct task_event {
 SEC("raw_tp/sched_process_fork")
 int task_forked(struct task_event *event)
 {
-	if (config.adopt == ADOPT_ALL_OTHERS || !current_thread())
+	if (config.adopt == ADOPT_ALL_OTHERS || !thread_of(current_task()))
 		return 0;
 	struct thread *child = add_thread(event->child);
 	if (child)
@@ -211,7 +276,7 @@ SEC("raw_tp/sched_process_exec")
 int task_execed(struct task_event *event)
 {
 	u64 task = event->task;
-	struct thread *thread = map_lookup(&threads, &task);
+	struct thread *thread = known_thread(task);
 	if (!thread) {
 		if (config.adopt == ADOPT_AT_EXEC && visible_id(true) == config.pid)
 			add_thread(task);
@@ -229,7 +294,7 @@ SEC("raw_tp/sched_process_exit")
 int task_exiting(struct task_event *event)
 {
 	u64 task = event->task;
-	struct thread *thread = map_lookup(&threads, &task);
+	struct thread *thread = known_thread(task);
 	if (thread && thread->introduced && send_news(thread))
 		notify(MESSAGE_EXITING, thread->tid, monotonic_ns(), 0);
 	return 0;
@@ -240,7 +305,7 @@ SEC("raw_tp/sched_process_free")
 int task_freed(struct task_event *event)
 {
 	u64 task = event->task;
-	struct thread *thread = map_lookup(&threads, &task);
+	struct thread *thread = known_thread(task);
 	if (!thread)
 		return 0;
 	if (thread->introduced)

@@ -13,8 +13,9 @@ enum { false, true };
 
 #define SEC(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
-/* Verified once for each program, however many paths lead to it. It must test pointers for NULL. */
-#define GLOBAL __attribute__((noinline))
+/* Verified once for each program, however many paths lead to it. It must test pointers for NULL.
+ * Being weak keeps callers from relying on what the compiler, unlike the verifier, knows of it. */
+#define GLOBAL __attribute__((noinline, weak))
 /* Null if the running kernel lacks it. */
 #define OPTIONAL_SYMBOL __attribute__((section(".ksyms"), weak))
 /* Keeps the compiler from removing a bounds check that only the verifier needs. */

@@ -17,8 +17,9 @@
 #define KERNEL_STACK_BYTES (127 * 8)
 
 struct machine {
-	u64 in_use;
 	u64 registers[REGISTER_SLOTS];
+	/* The real one, even where the plan sees it as a callee would. */
+	u64 stack_pointer;
 	u64 entry[8];
 	u64 operands[MAX_OPERANDS];
 	/* The memory that the last OUTCOME_NEEDS_PAGES asked for. */
@@ -38,8 +39,6 @@ struct machine {
 	u64 record[2 * RECORD_MAX_WORDS + 4];
 };
 
-/* The loader sets how many there are. */
-MAP(machines, MAP_ARRAY, u32, struct machine, 1, 0);
 MAP(steps, MAP_ARRAY, u32, struct step, MAX_STEPS, 0);
 
 enum outcome {
@@ -212,17 +211,18 @@ GLOBAL int record_user_stack(struct machine *machine)
 {
 	if (!machine)
 		return 0;
-	u64 start = machine->registers[REG_RSP];
+	u64 start = machine->stack_pointer;
 	u8 *bytes = read_buffer(machine);
-	*(u64 *)bytes = machine->registers[REG_RBP];
+	u64 saved[] = { machine->registers[REG_IP], machine->registers[REG_RBP] };
+	__builtin_memcpy(bytes, saved, sizeof(saved));
 	u64 size = 0;
 	for (int page = 0; page < RECORD_STACK_LIMIT / PAGE_SIZE - 1; page++) {
 		u64 chunk = PAGE_SIZE - (start + size) % PAGE_SIZE;
-		if (read_user(bytes + sizeof(u64) + size, chunk, start + size))
+		if (read_user(bytes + sizeof(saved) + size, chunk, start + size))
 			break;
 		size += chunk;
 	}
-	record_memory(machine, start, STATUS_RAW_STACK, sizeof(u64) + size);
+	record_memory(machine, start, STATUS_RAW_STACK, sizeof(saved) + size);
 	return 0;
 }
 
@@ -248,23 +248,20 @@ GLOBAL int run_step(struct machine *machine)
 	if (!step)
 		return OUTCOME_ABANDONED;
 
+	u32 depth = machine->top;
+	if (step->operand != NO_OPERAND)
+		push(machine, machine->registers[step->operand % REGISTER_SLOTS] + step->value);
 	u64 *top = operand(machine, 0), value;
 	switch (step->op) {
 	case OP_END:
 		return OUTCOME_FINISHED;
-	case OP_CONST:
-		push(machine, step->value);
-		break;
-	case OP_REGISTER:
-		push(machine, machine->registers[step->small % REGISTER_SLOTS]);
-		break;
 	case OP_ENTRY:
 		machine->faulted |= !machine->has_entry;
 		push(machine, machine->entry[step->small % 8]);
 		break;
 	case OP_LOAD:
 		if (!load(machine, *top, step->small, &value))
-			return OUTCOME_NEEDS_PAGES;
+			goto again;
 		*top = value;
 		break;
 	case OP_BINARY:
@@ -282,7 +279,7 @@ GLOBAL int run_step(struct machine *machine)
 		break;
 	case OP_MATCH_BYTE:
 		if (!load(machine, *top + step->value, 1, &value))
-			return OUTCOME_NEEDS_PAGES;
+			goto again;
 		if (value != step->small) {
 			*top = 0;
 			index += step->count;
@@ -305,12 +302,12 @@ GLOBAL int run_step(struct machine *machine)
 		break;
 	case OP_BYTES:
 		if (!record_bytes(machine, *operand(machine, 1), *top, step->count))
-			return OUTCOME_NEEDS_PAGES;
+			goto again;
 		machine->top -= 2;
 		break;
 	case OP_TEXT:
 		if (!record_text(machine, *top, step->count))
-			return OUTCOME_NEEDS_PAGES;
+			goto again;
 		machine->top--;
 		break;
 	case OP_KERNEL_STACK:
@@ -322,4 +319,7 @@ GLOBAL int run_step(struct machine *machine)
 	}
 	machine->step = index + 1;
 	return OUTCOME_MORE;
+again:
+	machine->top = depth;
+	return OUTCOME_NEEDS_PAGES;
 }

@@ -3,7 +3,7 @@
 
 #include "ring.h"
 
-const volatile struct config config = {};
+const volatile struct config config SEC(".rodata.config") = {};
 
 enum { CONTEXT_TASK, CONTEXT_SOFTIRQ, CONTEXT_HARDIRQ, CONTEXT_NMI, CONTEXTS };
 
@@ -74,18 +74,23 @@ GLOBAL int visible_id(bool of_process)
 	return NOT_VISIBLE;
 }
 
+INLINE struct thread *known_thread(u64 task)
+{
+	return map_lookup(&threads, &task);
+}
+
 INLINE struct thread *add_thread(u64 task)
 {
 	if (map_update(&threads, &task, &new_thread, UPDATE_ANY))
 		count_lost(1);
-	return map_lookup(&threads, &task);
+	return known_thread(task);
 }
 
 /* The state of the current task, or NULL if it is not traced. */
-INLINE struct thread *current_thread(void)
+INLINE struct thread *thread_of(struct task_struct *current)
 {
-	u64 task = (u64)current_task();
-	struct thread *thread = map_lookup(&threads, &task);
+	u64 task = (u64)current;
+	struct thread *thread = known_thread(task);
 	if (thread || config.adopt == ADOPT_AT_EXEC)
 		return thread;
 	int pid = visible_id(true);
@@ -129,9 +134,9 @@ GLOBAL int send_news(struct thread *thread)
 	return true;
 }
 
-INLINE bool has_news(struct thread *thread)
+INLINE bool has_news(struct thread *thread, struct task_struct *current)
 {
-	const u64 *name = (const u64 *)current_task()->comm;
+	const u64 *name = (const u64 *)current->comm;
 	return (thread->name[0] ^ name[0]) | (thread->name[1] ^ name[1]) | thread->lost |
 	       !thread->introduced;
 }

@@ -3,9 +3,15 @@
 #[cfg(not(feature = "bpf"))]
 mod absent;
 #[cfg(feature = "bpf")]
+mod files;
+#[cfg(feature = "bpf")]
 mod probes;
 #[cfg(feature = "bpf")]
 mod side;
+#[cfg(feature = "bpf")]
+mod stacks;
+#[cfg(feature = "bpf")]
+mod uprobes;
 
 use std::path::Path;
 

@@ -138,10 +138,7 @@ fn is_in_system_folder(path: &Path) -> bool {
 /// Whether a probe's `OBJECT` means this file: by its path, its name or its soname, with or without
 /// the version and the `.so`.
 pub(super) fn names_object(pattern: &Pattern, elf: &Elf) -> bool {
-    let is_name = |name: &str| {
-        let mut stems = name.match_indices('.').map(|(at, _)| &name[..at]);
-        pattern.matches(name) || stems.any(|stem| pattern.literal() == Some(stem))
-    };
+    let is_name = |name: &str| pattern.matches_file_name(name);
     let is_path = || {
         let resolved = Path::new(pattern.as_str()).canonicalize().ok();
         pattern.matches_path(&elf.path().to_string_lossy())

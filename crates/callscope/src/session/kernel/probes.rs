@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
-use callscope_bpf::Support;
+use anyhow::{Result, ensure};
+use callscope_bpf::{KernelTargets, Support};
 use callscope_elf::DebugSearch;
 use callscope_kernel::{Kernel, Limits};
-use callscope_model::{Consumer, Ids, Item, Object, Reason, Refusal, Target};
+use callscope_model::{Consumer, Ids, Item, Object, Reason, Refusal};
 use callscope_probe::{Provider, Request};
 
 use crate::say;
+use crate::session::user::describe;
 
 /// The upper half of the address space.
 const KERNEL_ADDRESSES: std::ops::Range<u64> = 1 << 63..u64::MAX;
@@ -36,16 +37,14 @@ impl KernelProbes {
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<Vec<Target>> {
+    ) -> Result<KernelTargets> {
         if has_kernel_functions(request) {
             self.support.kprobes()?;
         }
         let targets = self.resolve_leniently(request, ids, consumer)?;
-        for Refusal { reason, message, remedy, .. } in self.kernel.unmatched() {
-            if reason != Reason::ModuleNotLoaded {
-                bail!("{message}; {remedy}");
-            }
-            self.note(format!("{message}; it will be probed once the module is loaded"));
+        for refusal in self.kernel.unmatched() {
+            ensure!(refusal.reason == Reason::ModuleNotLoaded, "{}", describe(&refusal));
+            self.note(format!("{}; it will be probed once the module is loaded", refusal.message));
         }
         Ok(targets)
     }
@@ -56,7 +55,7 @@ impl KernelProbes {
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<Option<Vec<Target>>> {
+    ) -> Result<Option<KernelTargets>> {
         if !self.kernel.refresh()? {
             return Ok(None);
         }
@@ -69,17 +68,12 @@ impl KernelProbes {
         self.kernel.unmatched()
     }
 
-    /// See [`callscope_bpf::Options::pooled_return_hooks`]. This function went with the pool.
-    pub fn has_pooled_return_hooks(&self) -> bool {
-        self.kernel.symbol_address("fprobe_exit_handler").is_some()
-    }
-
     fn resolve_leniently(
         &mut self,
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<Vec<Target>> {
+    ) -> Result<KernelTargets> {
         let limits = Limits { multi: self.support.has_multi_kprobes() };
         let resolution = self.kernel.resolve(request, &limits)?;
         resolution.notes.into_iter().for_each(|note| self.note(note));
@@ -100,7 +94,10 @@ impl KernelProbes {
                 range: KERNEL_ADDRESSES,
             })?;
         }
-        Ok(resolution.targets)
+        // This function went away with the pool.
+        let pooled_return_hooks = has_kernel_functions(request)
+            && self.kernel.symbol_address("fprobe_exit_handler").is_some();
+        Ok(KernelTargets { targets: resolution.targets, pooled_return_hooks })
     }
 
     fn note(&mut self, note: String) {
@@ -111,6 +108,6 @@ impl KernelProbes {
     }
 }
 
-pub fn has_kernel_functions(request: &Request) -> bool {
+fn has_kernel_functions(request: &Request) -> bool {
     request.probes.iter().chain(&request.triggers).any(|spec| spec.provider == Provider::Kernel)
 }
