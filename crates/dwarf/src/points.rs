@@ -144,6 +144,16 @@ impl Dwarf {
         })
     }
 
+    /// The source files that the units mention, without their folders.
+    pub fn file_names(&self) -> BTreeSet<String> {
+        let of_unit = |unit: &Unit| {
+            let paths = (0..unit.file_limit()).filter_map(|index| unit.file(index as u64));
+            Vec::from_iter(paths.filter_map(|path| Some(path.rsplit('/').next()?.to_owned())))
+        };
+        let in_unit = |index| self.units.visit(index, of_unit);
+        self.units.with_code().filter_map(in_unit).flatten_iter().collect()
+    }
+
     fn mentions(&self, unit: &Unit, matches: &Matcher) -> Vec<Mention> {
         let matching = |index| unit.file(index as u64).filter(|path| matches(path));
         let files: Vec<_> = (0..unit.file_limit()).map(matching).collect();

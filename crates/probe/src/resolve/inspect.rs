@@ -164,7 +164,7 @@ impl Inspected {
             importer.map(|user| format!("{} imports it from {}.", user.name(), self.object.name()));
         let made = if symbol.kind == SymbolKind::Ifunc {
             Some(format!("{name} is an IFUNC: this is one of the functions that it chooses from."))
-        } else if own.contains(".part.") {
+        } else if callee.head().is_some() {
             Some(format!(
                 "{own} is a clone with the later part of {name}: it is a call only where the first part is inlined."
             ))

@@ -85,7 +85,7 @@ impl<'a> Finder<'a> {
     fn calls(
         &self,
         selector: &Selector,
-        calls: Vec<Callee>,
+        mut calls: Vec<Callee>,
         is_trigger: bool,
     ) -> Result<Places, Refusal> {
         // A glob takes only real calls, so that a tree stays a call tree, unless that leaves nothing.
@@ -93,7 +93,13 @@ impl<'a> Finder<'a> {
             && (selector.is_named() || calls.is_empty() && self.object.is_program);
         let inlined = if seeks_inlined { self.inlined(selector) } else { Vec::new() };
         if !is_trigger && selector.spec.position == Position::Call {
-            let spots = inlined.iter().map(|body| Spot::InlinedCall(Point::entry(body))).collect();
+            let mut spots = Vec::new();
+            if let Some(dwarf) = inlined.first().and_then(|_| self.object.dwarf()) {
+                let points = inlined.iter().flat_map(|body| dwarf.entry_points(body));
+                spots.extend(points.map(Spot::InlinedCall));
+                // Every call is now seen at its head, so a later part would count it twice.
+                calls.retain(|callee| callee.head().is_none());
+            }
             return Ok(Places { calls, spots, warnings: Vec::new() });
         }
         let consequence = if is_trigger { "cannot be a trigger" } else { "has no return to probe" };

@@ -59,6 +59,12 @@ impl Callee {
         Callee { entry, name: source_name(&symbol.name), symbol: Some(symbol.clone()) }
     }
 
+    /// GCC may split `f` into a head, which keeps the name and is often inlined, and `f.part.0`.
+    /// For such a part, this is the symbol of its head.
+    pub fn head(&self) -> Option<&str> {
+        self.symbol_name().split_once(".part.").map(|(head, _)| head)
+    }
+
     pub fn symbol_name(&self) -> &str {
         self.symbol.as_ref().map_or(&self.name, |symbol| &symbol.name)
     }

@@ -69,12 +69,11 @@ impl<'a> Builder<'a> {
             && self.object.is_system_library()
     }
 
-    /// GCC splits `f` into a head and `f.part.0`. A call of the part is a call of `f` only where the
-    /// head was inlined: the head's own probe has seen the others.
+    /// A call of a part is a call of its function only where the head was inlined: the head's own
+    /// probe has seen the others.
     fn not_from_head(&self, part: &Callee) -> Option<Expr> {
         let elf = &self.object.elf;
-        let (head, _) = part.symbol_name().split_once(".part.")?;
-        let heads = elf.symbols_named(head).filter(|symbol| symbol.is_code());
+        let heads = elf.symbols_named(part.head()?).filter(|symbol| symbol.is_code());
         let is_elsewhere = |symbol: &callscope_elf::Symbol| {
             let caller = Expr::Reg(Reg::Rsp).load(8);
             let offset = Expr::binary(BinaryOp::Sub, caller, Expr::Address(symbol.address + 1));

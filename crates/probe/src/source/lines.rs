@@ -86,13 +86,11 @@ pub fn source_lines(spec: &Spec, dwarf: &Dwarf) -> Result<Vec<Point>, Refusal> {
     function_lines(spec, dwarf, &bodies)
 }
 
-fn functions(dwarf: &Dwarf) -> impl Iterator<Item = Subprogram> {
+/// A header's functions are in other files' units, so every function is asked.
+fn functions_in(dwarf: &Dwarf, source: &Pattern) -> impl Iterator<Item = Subprogram> {
     let entries = dwarf.elf().functions().iter().map(|code| code.range.start);
-    entries.filter_map(|entry| dwarf.function_at(entry).filter(|function| function.entry == entry))
-}
-
-pub(super) fn functions_in(dwarf: &Dwarf, source: &Pattern) -> impl Iterator<Item = Subprogram> {
-    functions(dwarf).filter(|it| it.file.as_ref().is_some_and(|file| source.matches_path(file)))
+    let all = entries.filter_map(|entry| dwarf.function_at(entry).filter(|it| it.entry == entry));
+    all.filter(|it| it.file.as_ref().is_some_and(|file| source.matches_path(file)))
 }
 
 fn file_name(path: &str) -> &str {
@@ -100,9 +98,7 @@ fn file_name(path: &str) -> &str {
 }
 
 fn no_file(spec: &Spec, dwarf: &Dwarf, source: &Pattern) -> Refusal {
-    let files: BTreeSet<Arc<str>> = functions(dwarf).filter_map(|function| function.file).collect();
-    let nearest =
-        nearest_names(file_name(source.as_str()), files.iter().map(|file| file_name(file)));
+    let nearest = nearest_names(file_name(source.as_str()), dwarf.file_names());
     let remedy = did_you_mean(&nearest)
         .unwrap_or_else(|| "`callscope list` shows each function's file".into());
     let message = format!("{} has no code from a file {source}", dwarf.elf().name());

@@ -82,7 +82,7 @@ impl Scope for DwarfScope<'_> {
     fn global(&self, name: &str, source: Option<&str>) -> Option<Variable> {
         let dwarf = self.described.as_ref()?.dwarf;
         let near = match source.map(Pattern::new) {
-            Some(source) => super::lines::functions_in(dwarf, &source).next()?.entry,
+            Some(source) => dwarf.functions_from(&|path| source.matches_path(path)).first()?.entry,
             None => self.address,
         };
         // Go's source leaves out the name of its own package.
