@@ -41,9 +41,7 @@ impl NameMatcher {
             return false;
         }
         // Mangling is full of letters and digits that a glob would match by accident.
-        if (!is_mangled(symbol) || is_mangled(self.pattern.as_str()))
-            && self.pattern.matches(symbol)
-        {
+        if (!is_mangled(symbol) || is_mangled(self.pattern.as_str())) && self.accepts(symbol) {
             return true;
         }
         let name = source_name(symbol);
@@ -57,17 +55,36 @@ impl NameMatcher {
         name.contains(&self.needle) && self.matches_with(name, "")
     }
 
+    /// `parse_*` stands for functions, and not for the closures inside them. `app::*` takes both.
+    fn accepts(&self, name: &str) -> bool {
+        let stem = self.pattern.as_str().strip_suffix('*');
+        let ends_word = stem.is_some_and(|stem| stem.ends_with(is_word_char));
+        let is_overreach = || enclosing(name).is_some_and(|outer| self.pattern.matches(outer));
+        self.pattern.matches(name) && !(ends_word && is_overreach())
+    }
+
     fn matches_with(&self, name: &str, parameters: &str) -> bool {
         let matches = |name: &str| {
             if parameters.is_empty() && !name.contains(' ') {
-                return self.pattern.matches(name);
+                return self.accepts(name);
             }
             let whole = format!("{name}{parameters}").replace(' ', "");
-            self.pattern.matches(&whole)
-                || !parameters.is_empty() && self.pattern.matches(whole.trim_end_matches("const"))
+            self.accepts(&whole)
+                || !parameters.is_empty() && self.accepts(whole.trim_end_matches("const"))
         };
         matches(name) || matches!(plain(name), Cow::Owned(plain) if matches(&plain))
     }
+}
+
+/// The function that a closure or a lambda is written in.
+fn enclosing(name: &str) -> Option<&str> {
+    const NAMED: [&str; 3] = ["::{", "::$_", "·dwrap·"];
+    const NUMBERED: [&str; 3] = [".func", ".deferwrap", ".gowrap"];
+    let named = NAMED.iter().filter_map(|mark| name.find(mark));
+    let numbered = NUMBERED.iter().flat_map(|mark| name.match_indices(mark));
+    let has_number =
+        |(at, mark): &(usize, &str)| name[at + mark.len()..].starts_with(char::is_numeric);
+    Some(&name[..named.chain(numbered.filter(has_number).map(|(at, _)| at)).min()?])
 }
 
 fn is_mangled(symbol: &str) -> bool {
@@ -165,6 +182,7 @@ mod tests {
                 &["prog::Guard::drop", "<prog::Guard as core::ops::drop::Drop>::drop", "prog::*"],
             ),
             ("_RINvCs123_4prog2idlEB2_", &["prog::id", "prog::id::<i32>"]),
+            ("main.work.func1", &["main.*", "main.work.*", "main.work.func*", "*"]),
             ("main.(*Server).Run", &["main.(*Server).Run", "main.Server.Run", "main.*"]),
             ("main.Map[go.shape.int_0]", &["main.Map", "main.Map[go.shape.int_0]"]),
         ] {
@@ -183,6 +201,8 @@ mod tests {
             ("Box<long>::get", "_ZNK3BoxIiE3getEv"),
             ("V::operator<<", "_ZN1VltERKS_"),
             ("walk", "walk_tree"),
+            ("main.wo*", "main.work.func1"),
+            ("prog::t_*", "_ZN4prog5t_try28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE"),
         ] {
             assert!(!matches(pattern, symbol), "{pattern} on {symbol}");
         }

@@ -11,7 +11,8 @@ fn load(contents: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
     let file = tempfile::NamedTempFile::new().expect("a temporary file");
     std::fs::write(&file, contents).expect("write");
     let sets = sets::load(file.path());
-    let sets = sets.map_err(|error| error.to_string().replace(&format!("{}: ", file.path().display()), ""))?;
+    let sets = sets
+        .map_err(|error| error.to_string().replace(&format!("{}: ", file.path().display()), ""))?;
     let describe = |(name, specs): (String, Vec<_>)| {
         format!("{name}: {}", Vec::from_iter(specs.iter().map(ToString::to_string)).join(" | "))
     };
@@ -22,7 +23,8 @@ fn load(contents: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
 fn every_way_of_saving_the_sample_reads_the_same() {
     let expected = [r#"money: charge item->label.text | greet if name == "ada""#, "idle: rest"];
     let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
-    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
     for contents in [
         SAMPLE.into(),
         SAMPLE.trim_end().into(),
@@ -41,7 +43,10 @@ fn every_way_of_saving_the_sample_reads_the_same() {
 #[test]
 fn an_error_names_its_line() {
     for (contents, expected) in [
-        (&b"[sets.a]\r\nprobes = [\r\n  \"f\",\r\n  \"g x->\",\r\n]"[..], "line 4: in this probe, column 6"),
+        (
+            &b"[sets.a]\r\nprobes = [\r\n  \"f\",\r\n  \"g x->\",\r\n]"[..],
+            "line 4: in this probe, column 6",
+        ),
         (b"[sets.a]\nprobes = [\"f\"\n", "line 2: "),
         (b"[sets.a]\nprobes = []\n[sets.a]\n", "line 3: duplicate"),
         (b"\n[set.a]\nprobes = []", "line 2: unknown key \"set\""),

@@ -7,7 +7,8 @@ use crate::{COMPILERS, Program, column, is_unavailable};
 /// Checks what each capture gives in the first event of one kind.
 #[track_caller]
 fn check(program: &Program, kind: &str, place: &str, expected: &[(&str, Value)]) {
-    let captures = expected.iter().enumerate().map(|(index, (capture, _))| format!(" c{index}={capture}"));
+    let captures =
+        expected.iter().enumerate().map(|(index, (capture, _))| format!(" c{index}={capture}"));
     let args = program.args(kind, &format!("{place}{}", captures.collect::<String>()));
     for (index, (capture, value)) in expected.iter().enumerate() {
         assert_eq!(&args[0][format!("c{index}")], value, "{capture}");
@@ -120,7 +121,8 @@ fn vars_and_params_stand_for_what_is_in_scope() {
 #[test]
 fn a_return_probe_sees_the_result_the_arguments_and_the_memory_as_it_now_is() {
     for compiler in COMPILERS {
-        let args = Program::shop(compiler).args("return", "charge%return $retval count item->price till");
+        let args =
+            Program::shop(compiler).args("return", "charge%return $retval count item->price till");
         let expected = [
             json!({"$retval": 61, "count": 3, "item->price": 40, "till": 161}),
             json!({"$retval": 5, "count": 1, "item->price": 10, "till": 166}),
@@ -132,10 +134,12 @@ fn a_return_probe_sees_the_result_the_arguments_and_the_memory_as_it_now_is() {
 #[test]
 fn the_caller_and_the_stack_are_named() {
     let program = Program::shop("gcc -O2");
-    let function = |address: &Value| address.as_str()?.split_once("+0x").map(|(name, _)| name.to_owned());
+    let function =
+        |address: &Value| address.as_str()?.split_once("+0x").map(|(name, _)| name.to_owned());
     let call = &program.args("call", "half $caller $stack")[0];
     assert_eq!(function(&call["$caller"]).as_deref(), Some("charge"));
-    let stack: Vec<_> = call["$stack"].as_array().expect("a list").iter().filter_map(function).collect();
+    let stack: Vec<_> =
+        call["$stack"].as_array().expect("a list").iter().filter_map(function).collect();
     assert!(stack.windows(2).any(|pair| pair == ["charge", "main"]), "{stack:?}");
     let hit = &program.args("hit", &format!("{} $caller", program.at("till")))[0];
     assert_eq!(function(&hit["$caller"]).as_deref(), Some("main"));
@@ -144,7 +148,10 @@ fn the_caller_and_the_stack_are_named() {
 #[test]
 fn a_static_is_that_of_the_probed_file_unless_another_is_named() {
     let args = Program::linked("-g -O0").args("call", "twin counter other=counter@other.c");
-    assert_eq!((column(&args, "counter"), column(&args, "other")), (json!([1, 50]), json!([50, 50])));
+    assert_eq!(
+        (column(&args, "counter"), column(&args, "other")),
+        (json!([1, 50]), json!([50, 50]))
+    );
 }
 
 #[test]
@@ -174,7 +181,12 @@ fn rust_slices_and_tuples_can_be_followed() {
 #[test]
 fn go_receivers_and_package_variables_can_be_read() {
     let program = Program::build("go build -gcflags='-N -l' -o prog stock.go");
-    check(&program, "call", "main.(*Shelf).Restock", &[("shelf.count", json!(2)), ("limit", json!(99))]);
+    check(
+        &program,
+        "call",
+        "main.(*Shelf).Restock",
+        &[("shelf.count", json!(2)), ("limit", json!(99))],
+    );
     let line = program.line("stock.go", "restock");
     let args = program.args("hit", &format!("stock.go:{line} shelf.count if name == \"screws\""));
     assert_eq!(args, [json!({"shelf.count": 20})]);
@@ -182,7 +194,8 @@ fn go_receivers_and_package_variables_can_be_read() {
 
 #[test]
 fn captures_too_large_for_one_record_are_unavailable_and_the_rest_are_kept() {
-    let captures: String = (0..100).map(|start| format!(" buffer[{start}:{}]", start + 1)).collect();
+    let captures: String =
+        (0..100).map(|start| format!(" buffer[{start}:{}]", start + 1)).collect();
     let args = &Program::shop("gcc -O0").args("return", &format!("fill%return room{captures}"))[0];
     assert_eq!((&args["room"], &args["buffer[1:2]"]), (&json!(16), &json!("e")));
     assert_eq!(args.as_object().expect("an object").len(), 101);

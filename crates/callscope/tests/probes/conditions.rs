@@ -27,7 +27,11 @@ fn integers_enums_and_pointers_are_compared_as_in_c() {
         ("item->label.code[0] == 'P'", json!([300])),
         ("(unsigned)round > -1", json!([])),
     ] {
-        assert_eq!(passing(&program, &format!("visit if {condition}"), "round"), rounds, "{condition}");
+        assert_eq!(
+            passing(&program, &format!("visit if {condition}"), "round"),
+            rounds,
+            "{condition}"
+        );
     }
 }
 
@@ -43,9 +47,16 @@ fn text_is_compared_whole_or_by_its_start() {
         (r#"$comm == "pro""#, json!([])),
         (r#"$comm ~ "pro*""#, json!([5, 2, 0])),
     ] {
-        assert_eq!(passing(&program, &format!("greet if {condition}"), "count"), counts, "{condition}");
+        assert_eq!(
+            passing(&program, &format!("greet if {condition}"), "count"),
+            counts,
+            "{condition}"
+        );
     }
-    assert_eq!(passing(&program, r#"visit code=item->label.code if code == "P1""#, "round"), json!([300]));
+    assert_eq!(
+        passing(&program, r#"visit code=item->label.code if code == "P1""#, "round"),
+        json!([300])
+    );
 }
 
 #[test]
@@ -75,7 +86,10 @@ fn probes_of_one_function_add_up() {
     };
     // The first condition follows a null pointer in the call that the second wants.
     assert_eq!(rounds(&["visit if item->price == 40", "visit if round == 200"]), json!([100, 200]));
-    assert_eq!(rounds(&["visit if round == 100", "visit%return if $retval == 10"]), json!([100, 300]));
+    assert_eq!(
+        rounds(&["visit if round == 100", "visit%return if $retval == 10"]),
+        json!([100, 300])
+    );
     assert_eq!(rounds(&["visit if round == 100", "vis*"]), json!([100, 200, 300]));
 }
 
@@ -95,6 +109,9 @@ fn library_functions_and_cpp_types_take_conditions() {
     let linked = Program::linked("-g -O0");
     assert_eq!(linked.trace(&["malloc if $arg1 == 4321"]).of("call", "malloc").len(), 1);
     let shapes = Program::build("g++ -g -O0 shapes.cpp -o prog");
-    assert_eq!(passing(&shapes, "geo::measure if unit == Unit::Foot", "lengths"), json!([[5, 6, 7]]));
+    assert_eq!(
+        passing(&shapes, "geo::measure if unit == Unit::Foot", "lengths"),
+        json!([[5, 6, 7]])
+    );
     assert_eq!(passing(&shapes, r#"geo::measure if name == "short""#, "lengths"), json!([[1, 2]]));
 }

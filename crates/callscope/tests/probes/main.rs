@@ -55,7 +55,12 @@ impl Program {
     #[track_caller]
     fn trace(&self, args: &[&str]) -> Trace {
         let trace = self.scratch.trace(&[args, &["--", "./prog"]].concat());
-        assert_eq!((trace.run.status, &trace.run.stdout), (0, &self.output), "{}", trace.run.stderr);
+        assert_eq!(
+            (trace.run.status, &trace.run.stdout),
+            (0, &self.output),
+            "{}",
+            trace.run.stderr
+        );
         trace
     }
 

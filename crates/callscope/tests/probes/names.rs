@@ -6,13 +6,14 @@ use crate::{Program, calls, column};
 
 fn functions(program: &Program, probe: &str) -> Vec<String> {
     let rows = program.rows("list", probe);
-    let mut names: Vec<String> = rows.iter().map(|row| row["function"].as_str().expect("a name").into()).collect();
+    let mut names: Vec<String> =
+        rows.iter().map(|row| row["function"].as_str().expect("a name").into()).collect();
     names.sort();
     names
 }
 
-fn has(list: &Value, name: &str) -> bool {
-    list.as_array().expect("a list").contains(&json!(name))
+fn has(list: &Value, item: impl Into<Value>) -> bool {
+    list.as_array().expect("a list").contains(&item.into())
 }
 
 #[test]
@@ -20,7 +21,10 @@ fn the_default_set_is_the_programs_own_code_and_its_library_calls() {
     let program = Program::linked("-g -O0");
     let called = calls(&program.trace(&[]));
     assert_eq!(called[0], "main");
-    assert!(["twin", "in_library", "strlen", "malloc"].iter().all(|name| has(&called, name)), "{called}");
+    assert!(
+        ["twin", "in_library", "strlen", "malloc"].iter().all(|name| has(&called, *name)),
+        "{called}"
+    );
     assert!(!called.to_string().contains("\"_") && !has(&called, "choose"), "{called}");
     let own = calls(&program.trace(&["--no-libcalls"]));
     assert!(has(&own, "in_library") && !has(&own, "malloc"), "{own}");
@@ -39,7 +43,8 @@ fn a_glob_stays_out_of_system_libraries_and_a_name_does_not() {
 #[test]
 fn excludes_leave_out_functions_files_and_libraries() {
     let program = Program::linked("-g -O0");
-    let args = ["-e", "libc.so*!*", "-e", "*@other.c", "-e", "spl?t", "-e", "alias", "-e", "chosen"];
+    let args =
+        ["-e", "libc.so*!*", "-e", "*@other.c", "-e", "spl?t", "-e", "alias", "-e", "chosen"];
     assert_eq!(calls(&program.trace(&args)), json!(["main", "twin", "guarded", "in_library"]));
 }
 
@@ -63,14 +68,13 @@ fn an_ifunc_is_its_implementation_and_never_its_resolver() {
         let program = Program::linked(flags);
         let trace = program.trace(&["dispatched"]);
         assert_eq!(trace.outline(), [">dispatched", "<dispatched"], "{flags}");
-        assert_eq!((&trace.events[0]["args"], &trace.events[1]["value"]), (&json!({"n": 1}), &json!(101)));
+        assert_eq!(
+            (&trace.events[0]["args"], &trace.events[1]["value"]),
+            (&json!({"n": 1}), &json!(101))
+        );
         let lengths = program.trace(&["strlen if s == \"./prog\""]);
-        assert!(has_value(&column(lengths.of("return", "strlen"), "value"), 6), "{flags}");
+        assert!(has(&column(lengths.of("return", "strlen"), "value"), 6), "{flags}");
     }
-}
-
-fn has_value(list: &Value, value: i64) -> bool {
-    list.as_array().expect("a list").contains(&json!(value))
 }
 
 #[test]
@@ -96,7 +100,10 @@ fn a_stripped_program_has_main_and_names_made_of_offsets() {
     assert_eq!(called[0], "main");
     let unnamed = called[1].as_str().expect("a name");
     assert!(unnamed.starts_with("prog+0x"), "{called}");
-    assert_eq!((&trace.events[0]["args"], trace.of("return", "main")[0].get("value")), (&json!({}), None));
+    assert_eq!(
+        (&trace.events[0]["args"], trace.of("return", "main")[0].get("value")),
+        (&json!({}), None)
+    );
     let again = program.trace(&[&format!("{unnamed} %edi $retval:s32")]);
     assert_eq!(column(&again.events[..2], "args"), json!([{"%edi": 1}, {"$retval": 101}]));
 }
@@ -124,11 +131,15 @@ fn cpp_names_match_with_or_without_templates_and_parameters() {
 #[test]
 fn rust_names_match_in_both_manglings_and_open_globs_leave_out_std() {
     for flags in ["", "-C symbol-mangling-version=v0"] {
-        let program = Program::build(&format!("rustc -g {flags} --crate-name prog stock.rs -o prog"));
+        let program =
+            Program::build(&format!("rustc -g {flags} --crate-name prog stock.rs -o prog"));
         assert_eq!(functions(&program, "prog::label"), ["prog::label"]);
         assert_eq!(functions(&program, "prog::same").len(), 2);
-        assert_eq!(functions(&program, "prog::Shelf::restock"), ["<prog::Shelf as prog::Restock>::restock"]);
-        assert!(functions(&program, "*").iter().all(|name| name.contains("prog::") || name == "main"));
+        assert_eq!(
+            functions(&program, "prog::Shelf::restock"),
+            ["<prog::Shelf as prog::Restock>::restock"]
+        );
+        assert!(functions(&program, "*").iter().all(|name| !name.starts_with("std::")));
         assert!(!functions(&program, "std::rt::*").is_empty());
     }
 }

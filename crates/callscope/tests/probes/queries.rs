@@ -25,8 +25,10 @@ fn every_line_that_is_offered_can_be_probed_and_no_other() {
     for compiler in COMPILERS {
         let program = Program::shop(compiler);
         let rows = program.rows("lines", "charge");
-        let (offered, others): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row["probeable"] == true);
-        let probes: Vec<String> = offered.iter().map(|row| format!("charge:{}", row["offset"])).collect();
+        let (offered, others): (Vec<_>, Vec<_>) =
+            rows.iter().partition(|row| row["probeable"] == true);
+        let probes: Vec<String> =
+            offered.iter().map(|row| format!("charge:{}", row["offset"])).collect();
         let trace = program.trace(&Vec::from_iter(probes.iter().map(String::as_str)));
         assert_eq!(trace.summary()["skipped"], json!([]));
         for row in offered {
@@ -44,7 +46,8 @@ fn lines_shows_the_source_if_it_can_be_found() {
     let program = Program::shop("gcc -O0");
     let line = program.line("shop.c", "till");
     let expected = format!("    7 {line:>6}      till += total;");
-    let text = |options: &str| program.scratch.sh(&format!("callscope lines charge -x prog {options}"));
+    let text =
+        |options: &str| program.scratch.sh(&format!("callscope lines charge -x prog {options}"));
     assert!(text("").contains(&expected), "{}", text(""));
     program.scratch.sh("mkdir moved && mv shop.c moved");
     assert!(text("").contains(&format!("    7 {line:>6}\n")), "{}", text(""));
@@ -57,7 +60,11 @@ fn lines_takes_a_file_a_line_or_a_range() {
     assert_eq!(program.rows("lines", &program.at("comment")), program.rows("lines", "charge"));
     assert_eq!(column(&program.rows("lines", "charge:2-4"), "offset"), json!([2, 3, 4]));
     let whole = program.rows("lines", "shop.c");
-    assert!(["discount", "charge", "main"].iter().all(|name| whole.iter().any(|row| row["function"] == *name)));
+    assert!(
+        ["discount", "charge", "main"]
+            .iter()
+            .all(|name| whole.iter().any(|row| row["function"] == *name))
+    );
 }
 
 #[test]
@@ -73,13 +80,17 @@ fn vars_agrees_with_what_a_probe_reads() {
                 assert!(!is_unavailable(&args[row["name"].as_str().expect("a name")]), "{row}");
             }
         }
-        assert_eq!(column(&program.rows("vars", "half%return"), "name"), json!(["amount", "$retval"]));
+        assert_eq!(
+            column(&program.rows("vars", "half%return"), "name"),
+            json!(["amount", "$retval"])
+        );
     }
 }
 
 #[test]
 fn explain_says_what_the_compiler_and_the_linker_did() {
-    let notes = |program: &Program, probe| column(&program.rows("explain", probe), "notes").to_string();
+    let notes =
+        |program: &Program, probe| column(&program.rows("explain", probe), "notes").to_string();
     let linked = Program::linked("-g -O2");
     for (probe, words) in [
         ("twin", "twin@other.c chooses this one"),
@@ -98,22 +109,33 @@ fn explain_says_what_the_compiler_and_the_linker_did() {
 #[test]
 fn a_running_process_can_be_asked_about() {
     let program = Program::shop("gcc -O0");
-    program.scratch.write("idle.c", "int in_library(int), puts(), getchar();\nint main() { return in_library(getchar()); }");
-    program.scratch.sh("gcc -g -shared -fPIC library.c -o libown.so && gcc idle.c ./libown.so -o idle");
+    program.scratch.write(
+        "idle.c",
+        "int in_library(int), puts(), getchar();\nint main() { return in_library(getchar()); }",
+    );
+    program
+        .scratch
+        .sh("gcc -g -shared -fPIC library.c -o libown.so && gcc idle.c ./libown.so -o idle");
     let idle = Background::start(&mut program.scratch.command(program.scratch.join("idle")));
     let maps = format!("/proc/{}/maps", idle.pid());
-    wait_until("libc to load", || std::fs::read_to_string(&maps).is_ok_and(|maps| maps.contains("libc.so")));
-    let text = program.scratch.sh(&format!("rm idle && callscope list main 'in_*' -p {}", idle.pid()));
+    wait_until("libc to load", || {
+        std::fs::read_to_string(&maps).is_ok_and(|maps| maps.contains("libc.so"))
+    });
+    let text =
+        program.scratch.sh(&format!("rm idle && callscope list main 'in_*' -p {}", idle.pid()));
     assert!(text.contains("int in_library(int n)") && text.contains("idle "), "{text}");
 }
 
 #[test]
 fn text_from_the_files_cannot_drive_the_terminal() {
     let program = Program::shop("gcc -O0");
-    program.scratch.sh(r"sed -i 's/@till/\x1b[2J\xc2\x9b/' shop.c && objcopy --redefine-sym rest=$'re\x1bst' prog");
+    program.scratch.sh(
+        r"sed -i 's/@till/\x1b[2J\xc2\x9b/' shop.c && objcopy --redefine-sym rest=$'re\x1bst' prog",
+    );
     for command in ["lines charge", "list 're*'", "explain 're*'"] {
         for format in ["tree", "json"] {
-            let text = program.scratch.sh(&format!("callscope {command} -x prog --format {format}"));
+            let text =
+                program.scratch.sh(&format!("callscope {command} -x prog --format {format}"));
             assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
         }
     }

@@ -8,7 +8,11 @@ fn explained(program: &Program, probe: &str, reason: &str, words: &str) -> Strin
     let (status, rows) = program.ask("explain", probe);
     let [row] = &rows[..] else { panic!("{probe}: {rows:?}") };
     let [message, remedy] = ["message", "remedy"].map(|field| row[field].as_str().expect(field));
-    assert_eq!((status, row["probeable"].as_bool(), row["reason"].as_str()), (1, Some(false), Some(reason)), "{row}");
+    assert_eq!(
+        (status, row["probeable"].as_bool(), row["reason"].as_str()),
+        (1, Some(false), Some(reason)),
+        "{row}"
+    );
     assert!(!remedy.is_empty() && format!("{message}; {remedy}").contains(words), "{row}");
     message.to_owned()
 }
@@ -83,10 +87,8 @@ fn missing_debug_info_is_told_from_that_of_another_build() {
     for probe in ["charge:2", "shop.c:44", "charge count", "charge $vars", "charge@shop.c"] {
         refused(&program, probe, "no-debug-info", "prog has no debug info; build it with -g");
     }
-    program.scratch.sh(
-        "gcc -g -O1 shop.c -o prog.debug && gcc -g shop.c -o prog &&
-         objcopy --strip-debug --add-gnu-debuglink=prog.debug prog && echo >> prog.debug",
-    );
+    program.scratch.sh("gcc -g -O1 shop.c -o prog.debug && gcc -g shop.c -o prog &&
+         objcopy --strip-debug --add-gnu-debuglink=prog.debug prog && echo >> prog.debug");
     refused(&program, "charge:2", "no-debug-info", "prog.debug is the debug info of another build");
     let run = program.scratch.callscope(&["vars", "main", "-x", "/bin/cat"]);
     assert_eq!(run.status, 125);

@@ -1,12 +1,15 @@
 //! What `--exclude` leaves out.
 
 use std::cell::LazyCell;
+use std::sync::Arc;
 
-use callscope_elf::Name;
+use callscope_elf::{Elf, Name};
+use callscope_model::{Reason, Refusal};
 
 use super::object::{Object, names_object};
-use super::places::Spot;
+use super::places::{Places, Spot};
 use super::selector::{Callee, Selector};
+use crate::Spec;
 use crate::libraries::libraries_of;
 
 pub(super) struct Excludes(pub Vec<Selector>);
@@ -19,8 +22,24 @@ impl Excludes {
         self.0.iter().filter(applies)
     }
 
+    /// Fails if nothing is left of what `spec` selects.
+    pub fn filter(&self, object: &Object, spec: &Spec, places: &mut Places) -> Result<(), Refusal> {
+        places.calls.retain(|callee| !self.has_call(object, callee));
+        places.spots.retain(|spot| !self.has_spot(object, spot));
+        if places.is_empty() {
+            let message = format!("everything that `{spec}` matches is excluded");
+            return Err(object.refuse(
+                spec.subject(),
+                Reason::NotFound,
+                message,
+                "narrow --exclude",
+            ));
+        }
+        Ok(())
+    }
+
     /// A function is left out if any of its aliases is.
-    pub fn has_call(&self, object: &Object, callee: &Callee) -> bool {
+    fn has_call(&self, object: &Object, callee: &Callee) -> bool {
         self.for_object(object).any(|exclude| {
             let mut symbols = object.elf.symbols_at(callee.entry).iter().chain(&callee.symbol);
             (exclude.matches_name(&callee.name)
@@ -29,7 +48,7 @@ impl Excludes {
         })
     }
 
-    pub fn has_spot(&self, object: &Object, spot: &Spot) -> bool {
+    fn has_spot(&self, object: &Object, spot: &Spot) -> bool {
         match spot.point().filter(|point| point.body.inlined) {
             Some(point) => self.for_object(object).any(|exclude| exclude.matches_body(&point.body)),
             None => {
@@ -51,9 +70,7 @@ impl Excludes {
                 _ => None,
             };
             let is_at_home = |name: &Name| {
-                let defines = |home: &&std::sync::Arc<callscope_elf::Elf>| {
-                    home.symbols_named(name).any(|it| it.exported)
-                };
+                let defines = |home: &&Arc<Elf>| home.symbols_named(name).any(|it| it.exported);
                 homes.as_ref().is_none_or(|homes| homes.iter().any(defines))
             };
             imports.retain(|name| !(exclude.matches_symbol(name) && is_at_home(name)));

@@ -6,15 +6,15 @@ use std::collections::BTreeMap;
 use callscope_model::{Reason, Refusal, Target};
 use callscope_values::{Options, Standing};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::exclude::Excludes;
 use super::object::Object;
 use super::places::{Places, Spot};
 use super::selector::{Callee, Selector};
-use super::targets::Builder;
+use super::targets::{Builder, Placed};
 use crate::Spec;
-use crate::capture::{self, CaptureError, Scope};
+use crate::capture::{self, CaptureError};
 
 /// The compiler calls this for each use of a thread-local variable. No source line does.
 const HIDDEN_IMPORTS: [&str; 1] = ["__tls_get_addr"];
@@ -59,8 +59,9 @@ pub(super) struct Gatherer<'a> {
     builder: OnceCell<Builder<'a>>,
     calls: BTreeMap<u64, (Callee, Vec<Claim<'a>>)>,
     gathered: Gathered,
-    /// The hits so far: two specs that ask for the same one get it once.
-    hits: FxHashSet<(u64, Option<u32>, Box<str>, callscope_model::Capture)>,
+    /// For each address, the wish and the index of its hits: two specs that ask for the very same
+    /// hit get it once.
+    hits: FxHashMap<u64, Vec<(Option<usize>, usize)>>,
     outcomes: Vec<Outcome>,
 }
 
@@ -73,7 +74,7 @@ impl<'a> Gatherer<'a> {
             builder: OnceCell::new(),
             calls: BTreeMap::new(),
             gathered: Gathered::default(),
-            hits: FxHashSet::default(),
+            hits: FxHashMap::default(),
             outcomes: Vec::new(),
         }
     }
@@ -114,69 +115,79 @@ impl<'a> Gatherer<'a> {
         self.gathered.placed.extend(targets);
     }
 
-    fn add_places(&mut self, claim: Claim<'a>, places: Places) -> Result<(), Refusal> {
-        let Places { mut calls, mut spots, warnings } = places;
-        let (object, spec) = (self.object, claim.spec);
-        calls.retain(|callee| self.admits(claim, callee));
-        spots.retain(|spot| {
-            let host = object.entry_of(spot.address()).map(|entry| Callee::at(object, entry));
-            // A function that is asked for may well be inlined into the language's own library.
-            host.is_some_and(|host| {
-                self.admits(claim, &host)
-                    || spot.is_inlined() && self.standing(&host) == Standing::Support
-            })
-        });
-        if calls.is_empty() && spots.is_empty() {
+    fn add_places(&mut self, claim: Claim<'a>, mut places: Places) -> Result<(), Refusal> {
+        self.keep_admitted(claim, &mut places);
+        if places.is_empty() {
             return Ok(());
         }
         if claim.role == Role::Probe {
-            calls.retain(|callee| !self.excludes.has_call(object, callee));
-            spots.retain(|spot| !self.excludes.has_spot(object, spot));
+            self.excludes.filter(self.object, claim.spec, &mut places)?;
         }
-        if calls.is_empty() && spots.is_empty() {
-            let message = format!("everything that `{spec}` matches is excluded");
-            return Err(object.refuse(
-                spec.subject(),
-                Reason::NotFound,
-                message,
-                "narrow --exclude",
-            ));
-        }
-        let builder = self.builder();
-        let hits: Vec<_> = spots.iter().map(|spot| builder.spot(spot)).collect();
-        if spec.reads_values() {
-            let called: Vec<_> = calls.iter().map(|callee| builder.call(callee)).collect();
-            let in_calls = capture::check_call(
-                spec,
-                called.iter().map(|(target, scope)| (scope as &dyn Scope, target)),
-            );
-            let in_hits = capture::check(
-                spec,
-                hits.iter().map(|(target, scope)| (scope as &dyn Scope, &target.capture)),
-            );
-            // Checking no place finds no fault, so the places that there are decide.
-            match (called.is_empty(), hits.is_empty()) {
-                (true, _) => in_hits,
-                (_, true) => in_calls,
-                _ => in_calls.or_else(|error| in_hits.map_err(|_| error)),
-            }
-            .map_err(|error| refusal(object, spec.subject(), error))?;
-        }
-        self.gathered.refusals.extend(warnings);
-        for callee in calls {
+        let hits: Vec<Placed<'a>> = places.spots.iter().map(|it| self.builder().spot(it)).collect();
+        self.check_captures(claim.spec, &places.calls, &hits)?;
+        self.gathered.refusals.extend(places.warnings);
+        for callee in places.calls {
             self.calls.entry(callee.entry).or_insert_with(|| (callee, Vec::new())).1.push(claim);
         }
-        for ((mut target, scope), spot) in hits.into_iter().zip(spots) {
-            let compiled = capture::compile(spec, &scope, &mut target.capture);
-            let line = spot.point().and_then(|point| point.line);
-            let key = (spot.address(), line, target.function.name.clone(), target.capture.clone());
-            let outcome = compiled.map_err(|error| refusal(object, &target.function.name, error));
-            if outcome.is_ok() && self.hits.insert(key) {
-                self.gathered.placed.push((target, Origin::Spot(spot)));
-            }
+        for (hit, spot) in hits.into_iter().zip(places.spots) {
+            let outcome = self.add_hit(claim, hit, spot);
             self.report(claim.wish, outcome);
         }
         Ok(())
+    }
+
+    /// Refuses a capture that makes sense neither in any call nor in any hit.
+    fn check_captures(
+        &self,
+        spec: &Spec,
+        calls: &[Callee],
+        hits: &[Placed<'_>],
+    ) -> Result<(), Refusal> {
+        if !spec.reads_values() {
+            return Ok(());
+        }
+        let calls: Vec<Placed<'_>> =
+            calls.iter().map(|callee| self.builder().call(callee)).collect();
+        let in_calls =
+            capture::check_call(spec, calls.iter().map(|(target, scope)| (scope as _, target)));
+        let in_hits =
+            capture::check(spec, hits.iter().map(|(hit, scope)| (scope as _, &hit.capture)));
+        let checked = match (in_calls, in_hits) {
+            (Err(error), Err(_)) => Err(error),
+            (Err(error), Ok(())) if hits.is_empty() => Err(error),
+            (Ok(()), Err(error)) if calls.is_empty() => Err(error),
+            _ => Ok(()),
+        };
+        checked.map_err(|error| refusal(self.object, spec.subject(), error))
+    }
+
+    fn add_hit(
+        &mut self,
+        claim: Claim<'_>,
+        (mut hit, scope): Placed<'_>,
+        spot: Spot,
+    ) -> Result<(), Refusal> {
+        capture::compile(claim.spec, &scope, &mut hit.capture)
+            .map_err(|error| refusal(self.object, &hit.function.name, error))?;
+        let owners = self.hits.entry(spot.address()).or_default();
+        let placed = &mut self.gathered.placed;
+        if !owners.iter().any(|(wish, index)| *wish != claim.wish && placed[*index].0 == hit) {
+            owners.push((claim.wish, placed.len()));
+            placed.push((hit, Origin::Spot(spot)));
+        }
+        Ok(())
+    }
+
+    fn keep_admitted(&mut self, claim: Claim<'_>, places: &mut Places) {
+        let object = self.object;
+        places.calls.retain(|callee| self.admits(claim, callee));
+        places.spots.retain(|spot| {
+            let Some(entry) = object.entry_of(spot.address()) else { return false };
+            let host = Callee::at(object, entry);
+            // A function that is asked for may well be inlined into the language's own library.
+            spot.is_inlined() && self.standing(&host) == Standing::Support
+                || self.admits(claim, &host)
+        });
     }
 
     fn standing(&self, callee: &Callee) -> Standing {

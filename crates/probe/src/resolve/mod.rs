@@ -2,7 +2,6 @@
 
 mod exclude;
 mod gather;
-mod ifunc;
 mod inspect;
 mod missing;
 mod object;
@@ -16,6 +15,7 @@ use std::sync::Arc;
 use callscope_elf::Elf;
 use callscope_model::{Reason, Refusal};
 use callscope_values::Options;
+use rustc_hash::FxHashSet;
 
 use self::exclude::Excludes;
 use self::gather::{Gathered, Gatherer, Role};
@@ -87,51 +87,35 @@ impl Resolver {
         self.wishes.iter().zip(&self.progress).filter_map(why).chain(misused).collect()
     }
 
+    /// Whether an object that is loaded later could still give a target to an unmatched probe.
+    pub fn may_yet_match(&self, unmatched: &Refusal) -> bool {
+        let is_its_file = |(selector, _): &(Selector, Role)| {
+            selector.spec.subject() == unmatched.function && is_elsewhere(&selector.spec, unmatched)
+        };
+        unmatched.reason == Reason::NotFound || self.wishes.iter().any(is_its_file)
+    }
+
     fn gather(&mut self, object: &Object) -> Gathered {
         let finder = Finder::new(object, self.wishes.iter().map(|(selector, _)| selector));
         let mut gatherer = Gatherer::new(object, self.options, &self.excludes);
-        // A trigger brings everything that it calls, also in a system library.
         let mut in_default_set = object.is_own();
-        for (index, (selector, role)) in self.wishes.iter().enumerate() {
-            if selector.looks_at(object) {
-                let is_new = !matches!(self.progress[index], Progress::Placed);
-                let places = finder.places(selector, *role == Role::Trigger).and_then(|places| {
-                    let is_misused = *role == Role::Trigger && !places.spots.is_empty();
-                    if is_misused {
-                        Err(not_a_function(&selector.spec, "a trigger"))
-                    } else {
-                        Ok(places)
-                    }
-                });
-                let has_calls = places.as_ref().is_ok_and(|places| !places.calls.is_empty());
-                in_default_set |= *role == Role::Trigger && is_new && has_calls;
-                gatherer.add(Some(index), selector, *role, places);
-            }
+        let wishes = self.wishes.iter().enumerate();
+        for (index, (selector, role)) in wishes.filter(|(_, (it, _))| it.looks_at(object)) {
+            let places = finder.places(selector, *role == Role::Trigger);
+            // A trigger brings everything that it calls, also where it is in a system library.
+            in_default_set |= *role == Role::Trigger
+                && !matches!(self.progress[index], Progress::Placed)
+                && places.as_ref().is_ok_and(|places| !places.is_empty());
+            gatherer.add(Some(index), selector, *role, places);
         }
         if let Some(everything) = self.default_set.as_ref().filter(|_| in_default_set) {
             gatherer.add_default_set(everything, self.libcalls);
         }
         let (mut gathered, outcomes) = gatherer.finish();
+        let mut reported = FxHashSet::default();
         for (index, outcome) in outcomes {
-            let (selector, progress) = (&self.wishes[index].0, &mut self.progress[index]);
-            let Err(refusal) = outcome else {
-                *progress = Progress::Placed;
-                continue;
-            };
-            // A system library may have a function of the same name by chance, and only one of the
-            // objects need have a source file.
-            let is_placed = matches!(progress, Progress::Placed);
-            let by_chance = is_placed && !selector.looks_closely_at(object);
-            let is_elsewhere = selector.spec.function.is_none() && is_about_absence(&refusal);
-            if !by_chance && !is_elsewhere && !gathered.refusals.contains(&refusal) {
-                gathered.refusals.push(refusal.clone());
-            }
-            match progress {
-                Progress::Placed => {}
-                Progress::Refused(earlier) if is_elsewhere || !is_about_absence(earlier) => {}
-                Progress::Refused(_) if !selector.looks_closely_at(object) => {}
-                _ => *progress = Progress::Refused(refusal),
-            }
+            let refusal = self.progress[index].advance(&self.wishes[index].0, object, outcome);
+            gathered.refusals.extend(refusal.filter(|refusal| reported.insert(refusal.clone())));
         }
         gathered.refusals.extend(object.damage());
         if self.progress.iter().any(|progress| matches!(progress, Progress::NotFound)) {
@@ -139,6 +123,39 @@ impl Resolver {
         }
         gathered
     }
+}
+
+impl Progress {
+    /// Takes in what one place gave. A refusal comes back if the user should hear of it even when
+    /// the probe works elsewhere.
+    fn advance(
+        &mut self,
+        selector: &Selector,
+        object: &Object,
+        outcome: Result<(), Refusal>,
+    ) -> Option<Refusal> {
+        let Err(refusal) = outcome else {
+            *self = Progress::Placed;
+            return None;
+        };
+        // A system library may have a function of the same name by chance.
+        let is_by_chance =
+            !matches!(self, Progress::NotFound) && !selector.looks_closely_at(object);
+        let is_telling = !is_by_chance && !is_elsewhere(&selector.spec, &refusal);
+        match self {
+            Progress::Refused(earlier) if is_telling && is_about_absence(earlier) => {
+                *earlier = refusal.clone()
+            }
+            Progress::NotFound => *self = Progress::Refused(refusal.clone()),
+            _ => {}
+        }
+        is_telling.then_some(refusal)
+    }
+}
+
+/// Only one of the objects need have a probe's source file.
+fn is_elsewhere(spec: &Spec, refusal: &Refusal) -> bool {
+    spec.function.is_none() && is_about_absence(refusal)
 }
 
 /// Such a refusal gives way to one from an object that does have what was asked for.

@@ -20,12 +20,39 @@ pub(super) enum Spot {
     Bare(u64),
 }
 
+impl Spot {
+    pub fn point(&self) -> Option<&Point> {
+        match self {
+            Spot::Described(point) | Spot::InlinedCall(point) => Some(point),
+            Spot::Bare(_) => None,
+        }
+    }
+
+    pub fn address(&self) -> u64 {
+        match self {
+            Spot::Described(point) | Spot::InlinedCall(point) => point.address,
+            Spot::Bare(address) => *address,
+        }
+    }
+
+    /// Whether it is in the code of an inlined call.
+    pub fn is_inlined(&self) -> bool {
+        self.point().is_some_and(|point| point.body.inlined)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Places {
     pub calls: Vec<Callee>,
     pub spots: Vec<Spot>,
     /// What the spec asks for, but these places lack.
     pub warnings: Vec<Refusal>,
+}
+
+impl Places {
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty() && self.spots.is_empty()
+    }
 }
 
 /// Finds places in one object for several specs.
@@ -44,6 +71,14 @@ impl<'a> Finder<'a> {
 
     /// No places and no error means that nothing in this object has the name.
     pub fn places(&self, selector: &Selector, is_trigger: bool) -> Result<Places, Refusal> {
+        let places = self.matching(selector, is_trigger)?;
+        if is_trigger && !places.spots.is_empty() {
+            return Err(super::not_a_function(&selector.spec, "a trigger"));
+        }
+        Ok(places)
+    }
+
+    fn matching(&self, selector: &Selector, is_trigger: bool) -> Result<Places, Refusal> {
         let (object, spec) = (self.object, &selector.spec);
         let Some(function) = &spec.function else {
             if let Position::Address(address) = spec.position {
@@ -240,25 +275,4 @@ fn wants_inlined(selector: &Selector) -> bool {
 
 fn lines(points: Vec<Point>) -> Places {
     Places { spots: points.into_iter().map(Spot::Described).collect(), ..Places::default() }
-}
-
-impl Spot {
-    pub fn point(&self) -> Option<&Point> {
-        match self {
-            Spot::Described(point) | Spot::InlinedCall(point) => Some(point),
-            Spot::Bare(_) => None,
-        }
-    }
-
-    pub fn address(&self) -> u64 {
-        match self {
-            Spot::Described(point) | Spot::InlinedCall(point) => point.address,
-            Spot::Bare(address) => *address,
-        }
-    }
-
-    /// Whether it is in the code of an inlined call.
-    pub fn is_inlined(&self) -> bool {
-        self.point().is_some_and(|point| point.body.inlined)
-    }
 }

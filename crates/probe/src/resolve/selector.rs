@@ -6,9 +6,9 @@ use std::sync::Arc;
 use callscope_dwarf::Body;
 use callscope_elf::{Name, Symbol, SymbolKind};
 use callscope_model::source_name;
+use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 
-use super::ifunc;
 use super::object::{Object, names_object};
 use crate::Spec;
 use crate::name::NameMatcher;
@@ -139,7 +139,7 @@ impl Selector {
             matching.iter().partition(|it| it.kind == SymbolKind::Ifunc);
         let is_glob = self.spec.is_glob();
         let is_wanted = |symbol: &&&Symbol| {
-            ifunc::starts_function(elf, symbol.address)
+            object.entry_of(symbol.address) == Some(symbol.address)
                 && !(is_glob && is_plumbing(object, symbol.address))
         };
         let best_aliases: Vec<&Symbol> = plain
@@ -153,7 +153,7 @@ impl Selector {
             .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
         let mut callees: BTreeMap<u64, Callee> = named.collect();
         for symbol in ifuncs {
-            for entry in ifunc::implementations(elf, symbol.address) {
+            for entry in ifunc_implementations(elf, symbol.address) {
                 // Compilers name the versions that they make `f.avx2` and `f.default`.
                 let is_version =
                     |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);

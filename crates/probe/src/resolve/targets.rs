@@ -13,6 +13,8 @@ use crate::VarKind;
 use crate::capture::Variable;
 use crate::source::{self, DwarfScope};
 
+pub(super) type Placed<'a> = (Target, DwarfScope<'a>);
+
 pub(super) struct Builder<'a> {
     pub object: &'a Object,
     pub conventions: Conventions<'a>,
@@ -29,7 +31,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub fn call(&self, callee: &Callee) -> (Target, DwarfScope<'a>) {
+    pub fn call(&self, callee: &Callee) -> Placed<'a> {
         let subprogram = self.object.subprogram(callee.entry);
         let values = self.conventions.call(callee.entry, subprogram.as_ref());
         let known = self.has_known_prototype(callee, subprogram.as_ref());
@@ -82,7 +84,7 @@ impl<'a> Builder<'a> {
         heads.map(is_elsewhere).reduce(|a, b| Expr::binary(BinaryOp::And, a, b))
     }
 
-    pub fn spot(&self, spot: &Spot) -> (Target, DwarfScope<'a>) {
+    pub fn spot(&self, spot: &Spot) -> Placed<'a> {
         let (mut target, scope) = match spot {
             Spot::Described(point) | Spot::InlinedCall(point) => {
                 (source::hit(point, self.object.name(), Space::User), self.scope(point))
@@ -96,7 +98,7 @@ impl<'a> Builder<'a> {
                 )
             }
         };
-        if let Some(entry) = self.host(spot).filter(|_| !spot.is_inlined()) {
+        if let Some(entry) = self.object.entry_of(spot.address()).filter(|_| !spot.is_inlined()) {
             target.function.name = self.object.function_name(entry).into();
         }
         if let Spot::InlinedCall(_) = spot {
@@ -104,11 +106,6 @@ impl<'a> Builder<'a> {
         }
         target.layout = self.conventions.point_layout(&mut target.capture.plan, spot.address());
         (target, scope)
-    }
-
-    /// The entry of the real function that holds a spot.
-    pub fn host(&self, spot: &Spot) -> Option<u64> {
-        self.object.entry_of(spot.address())
     }
 
     pub fn import(&self, symbol: &str) -> Target {
