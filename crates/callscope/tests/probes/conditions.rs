@@ -17,6 +17,7 @@ fn integers_enums_and_pointers_are_compared_as_in_c() {
         ("round > 100", json!([200, 300])),
         ("round % 200 == 100 && !(round & 8)", json!([100])),
         ("-round < -250 || round == 0x64", json!([100, 300])),
+        ("round == LAST_ROUND", json!([300])),
         ("item == NULL", json!([200])),
         ("item->kind == TOOL", json!([100])),
         ("FRUIT == item->kind", json!([300])),
@@ -63,8 +64,8 @@ fn text_is_compared_whole_or_by_its_start() {
 fn a_line_fires_only_while_its_condition_holds() {
     for compiler in COMPILERS {
         let program = Program::shop(compiler);
-        let hits = program.args("hit", &format!("{} total if total > 10", program.at("till")));
-        assert_eq!(hits, [json!({"total": 61})]);
+        let hits = program.args("hit", &format!("{} till if till > 100", program.at("till")));
+        assert_eq!(hits, [json!({"till": 161})]);
     }
 }
 

@@ -65,7 +65,7 @@ impl Resolver {
         }
     }
 
-    /// Call it once for each object, and for a program before its libraries.
+    /// Call it once for each object, and for a program before the libraries that it needs.
     pub fn resolve(&mut self, elf: &Arc<Elf>, is_program: bool) -> Resolution {
         let Gathered { placed, refusals } = self.gather(&Object::new(elf, is_program));
         Resolution { targets: placed.into_iter().map(|(target, _)| target).collect(), refusals }
@@ -74,7 +74,8 @@ impl Resolver {
     /// Why each probe or trigger that has given no target so far has not.
     pub fn unmatched(&self) -> Vec<Refusal> {
         let searched = self.searched.iter().map(|(elf, is_program)| Object::new(elf, *is_program));
-        let searched: Vec<Object> = searched.collect();
+        let mut searched: Vec<Object> = searched.collect();
+        searched.sort_by_key(|object| !object.is_program);
         let why = |((selector, _), progress): (&(Selector, Role), &Progress)| match progress {
             Progress::NotFound => Some(missing::diagnose(selector, &searched)),
             Progress::Refused(refusal) => Some(refusal.clone()),
