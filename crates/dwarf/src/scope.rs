@@ -107,6 +107,19 @@ impl Dwarf {
         self.placed(&self.units.die(self.units.find_named(name, None, is_placed)?)?.lineage())
     }
 
+    /// An enumerator that the unit with the code at `near` knows, as a constant of its enum.
+    pub fn enumerator(&self, name: &str, near: u64) -> Option<Global> {
+        let unit = self.units.containing(near)?;
+        let steps = unit.root(&self.units)?.walk();
+        let enums = steps.filter(|step| step.tag() == c::DW_TAG_enumeration_type);
+        enums.filter_map(|step| Die::read(&self.units, unit, step.offset)).find_map(|declared| {
+            let is_named = |child: &Die| child.text(c::DW_AT_name).is_some_and(|own| own == name);
+            let value = declared.children().find(is_named)?.constant(c::DW_AT_const_value)?;
+            let location = Location::Whole(Storage::Value(Expr::Const(value as u64)));
+            Some(Global { ty: declared.id().into(), location })
+        })
+    }
+
     /// `None` for a declaration of something that the symbol tables do not place.
     fn placed(&self, variable: &Lineage) -> Option<Global> {
         let in_memory = |address| Location::Whole(Storage::Memory(address));

@@ -92,7 +92,10 @@ impl Scope for DwarfScope<'_> {
             let package = &function[..folders + function[folders..].find('.')?];
             dwarf.global(&format!("{package}.{name}"), near)
         };
-        let global = dwarf.global(name, near).or_else(in_package)?;
+        let global = dwarf
+            .global(name, near)
+            .or_else(in_package)
+            .or_else(|| dwarf.enumerator(name, near))?;
         Some(Variable {
             name: name.into(),
             ty: global.ty,
