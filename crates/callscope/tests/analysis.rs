@@ -1,0 +1,194 @@
+//! `replay`, `report` and `view`, on recordings of a real program.
+
+use std::os::unix::fs::PermissionsExt;
+
+use callscope_testkit::{Scratch, Trace, wait_until};
+use serde_json::Value;
+
+/// A folder with `trace.callscope`, in which `main` begins with this many calls of `fib(1)`.
+fn recorded(loops: u32) -> Scratch {
+    let scratch = Scratch::with_fixtures("analysis");
+    scratch.sh(&format!(
+        "gcc -g -O0 -pthread shop.c -o shop && callscope record --no-libcalls -- ./shop {loops}"
+    ));
+    scratch
+}
+
+fn replay(scratch: &Scratch, args: &[&str]) -> Trace {
+    let run =
+        scratch.callscope(&[&["replay", "trace.callscope", "--format", "json"], args].concat());
+    Trace::new(&run.stdout.clone(), run)
+}
+
+fn report(scratch: &Scratch, args: &[&str]) -> Vec<Value> {
+    let json = scratch.callscope(&[&["report", "--format", "json"], args].concat()).ok();
+    json.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+#[test]
+fn filters_pick_calls() {
+    let scratch = recorded(0);
+    let worker = replay(&scratch, &[]).of("call", "worker")[0]["tid"].to_string();
+    let cases: [(&[&str], &str); 8] = [
+        (&["-t", "lookup"], ">lookup| >price| <price|<lookup|>lookup|<lookup"),
+        (&["-t", "lookup", "-e", "price"], ">lookup|<lookup|>lookup|<lookup"),
+        (&["-t", "ship if order.size == 2", "-D", "1"], ">ship|<ship"),
+        (&["fib@shop.c if n > 3"], ">fib| >fib| <fib|<fib"),
+        (&["shop!l* if $retval > 0 && name ~ \"a*\""], ">lookup|<lookup"),
+        (&["--errors"], ">lookup|<lookup"),
+        (&["--thread", &worker], ">worker| >ship|  >price|  <price| <ship|<worker"),
+        (&["--since", "1h"], ""),
+    ];
+    for (args, expected) in cases {
+        assert_eq!(replay(&scratch, args).outline().join("|"), expected, "{args:?}");
+    }
+}
+
+#[test]
+fn time_filters_agree_with_the_recorded_times() {
+    let scratch = recorded(0);
+    let all = replay(&scratch, &[]);
+    let number = |event: &Value, field: &str| event[field].as_u64().unwrap();
+    let returns = |trace: &Trace, keep: &dyn Fn(u64, u64) -> bool| {
+        let ends = trace.events.iter().filter(|event| event["event"] == "return");
+        let times = ends.map(|end| (number(end, "time_ns"), number(end, "duration_ns")));
+        Vec::from_iter(times.filter(|(end, duration)| keep(*end, *duration)))
+    };
+    let long = replay(&scratch, &["--min-time", "20ms"]);
+    assert_eq!(long.of("return", "nap").len(), 1);
+    assert_eq!(returns(&long, &|_, _| true), returns(&all, &|_, duration| duration >= 20_000_000));
+
+    let [since, until] = [0, 1].map(|index| number(all.of("call", "lookup")[index], "time_ns"));
+    let range =
+        replay(&scratch, &["--since", &format!("{since}ns"), "--until", &format!("{until}ns")]);
+    assert_eq!(
+        returns(&range, &|_, _| true),
+        returns(&all, &|end, duration| end >= since && end - duration <= until)
+    );
+}
+
+#[test]
+fn mistakes_get_one_line_and_harm_no_file() {
+    let scratch = recorded(0);
+    let misspelt = scratch.callscope(&["replay", "-t", "lokup"]);
+    assert!(misspelt.stderr.contains("matches no function") && misspelt.stderr.contains("lookup"));
+    for (args, message) in [
+        (&["replay", "trace.callscope", "fib:2"][..], "not by line"),
+        (&["replay", "-t", "fib if $retval > 0"], "cannot use its result"),
+        (&["replay", "-o", "./trace.callscope"], "would overwrite"),
+        (&["replay", "-o", "/dev/full"], "cannot write /dev/full"),
+        (&["report", "shop"], "not a callscope recording"),
+        (&["view"], "needs a terminal"),
+    ] {
+        let run = scratch.callscope(args);
+        assert_eq!((run.status, run.stderr.lines().count()), (125, 1), "{args:?}: {}", run.stderr);
+        assert!(run.stderr.contains(message), "{args:?}: {}", run.stderr);
+    }
+    assert_eq!(replay(&scratch, &[]).of("call", "main").len(), 1);
+}
+
+#[test]
+fn text_in_files_and_pipes_is_private_plain_and_folded() {
+    let scratch = recorded(20_000);
+    scratch.sh("touch tree.txt && chmod 644 tree.txt && callscope replay -o tree.txt");
+    assert_eq!(scratch.join("tree.txt").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let tree = scratch.read("tree.txt");
+    assert!(tree.contains(r#"lookup(name="x\x1b[2J") = -1"#) && !tree.contains('\x1b'), "{tree}");
+    assert!(tree.contains("more such calls"), "{tree}");
+    assert_eq!(scratch.sh("callscope replay --no-fold | grep -c 'fib(n=1) = 1'"), "20005\n");
+
+    let cut = scratch.shell("set -o pipefail; callscope replay --no-fold | head -n 1");
+    assert_eq!((cut.status, &*cut.stdout, &*cut.stderr), (0, "      TIME  DURATION  THREAD\n", ""));
+}
+
+#[test]
+fn the_report_adds_up_the_replay() {
+    let scratch = recorded(3);
+    let (trace, rows) = (replay(&scratch, &[]), report(&scratch, &["--sort", "calls"]));
+    let fib = trace.of("return", "fib");
+    let duration = |end: &&Value| end["duration_ns"].as_u64().unwrap();
+    let outermost: u64 = fib.iter().filter(|end| end["depth"] == 1).map(duration).sum();
+    let longest = fib.iter().map(duration).max().unwrap();
+    assert_eq!(rows[0]["function"], "fib");
+    let figures =
+        ["calls", "total_ns", "self_ns", "max_ns"].map(|field| rows[0][field].as_u64().unwrap());
+    assert_eq!(figures, [18, outermost, outermost, longest]);
+
+    let calls = |rows: Vec<Value>| {
+        Vec::from_iter(rows.iter().map(|row| format!("{} {}", row["function"], row["calls"])))
+    };
+    assert_eq!(
+        calls(report(&scratch, &["--callers", "price", "-s", "name"])),
+        [r#""lookup" 1"#, r#""ship" 2"#]
+    );
+    assert_eq!(calls(report(&scratch, &["--callees", "worker"])), [r#""ship" 1"#]);
+
+    scratch.sh("cp shop shop2 && callscope record -o later --no-libcalls -- ./shop2 10");
+    let changes =
+        report(&scratch, &["later", "--diff", "trace.callscope", "-s", "calls", "-n", "1"]);
+    assert_eq!((&changes[0]["calls"], &changes[0]["before"]["calls"]), (&25.into(), &18.into()));
+}
+
+/// A shell in a tmux server of its own.
+struct Terminal<'a>(&'a Scratch);
+
+impl Terminal<'_> {
+    fn new(scratch: &Scratch, columns: u32) -> Terminal<'_> {
+        let terminal = Terminal(scratch);
+        terminal.tmux(&format!(
+            "-f /dev/null -u new-session -d -x {columns} -y 24 'env -u NO_COLOR sh'"
+        ));
+        terminal
+    }
+
+    fn tmux(&self, command: &str) -> String {
+        self.0.sh(&format!("tmux -S tmux.socket {command}"))
+    }
+
+    /// Sends keys, and gives the screen once it shows `text`.
+    #[track_caller]
+    fn press(&self, keys: &str, text: &str) -> String {
+        self.tmux(&format!("send-keys {keys}"));
+        let mut screen = String::new();
+        wait_until(text, || {
+            screen = self.tmux("capture-pane -p");
+            screen.contains(text)
+        });
+        screen
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.0.shell("tmux -S tmux.socket kill-server");
+    }
+}
+
+#[test]
+fn at_a_terminal_lines_are_paged_or_cut_and_coloured() {
+    let scratch = recorded(0);
+    let terminal = Terminal::new(&scratch, 50);
+    terminal.press("'PAGER=\"tee paged\" callscope replay -D 1' Enter", "probed");
+    assert!(scratch.read("paged").contains("\x1b[1mmain\x1b[0m(argc=2, argv=0x"));
+    terminal.press("'NO_COLOR=1 PAGER=\"tee plain\" callscope replay -t nap' Enter", "1 call");
+    assert!(!scratch.read("plain").contains('\x1b'));
+    let screen = terminal.press("'callscope replay --no-pager -D 1' Enter", "…");
+    assert!(
+        screen.lines().any(|line| line.ends_with('…') && line.chars().count() == 50),
+        "{screen}"
+    );
+}
+
+#[test]
+fn view_browses_in_a_real_terminal_and_restores_it() {
+    let scratch = recorded(1000);
+    let terminal = Terminal::new(&scratch, 80);
+    terminal.press("'callscope view; echo status $?' Enter", "2 threads");
+    terminal.press("Enter", "▸ main(argc=2");
+    terminal.press("/ apple Enter", "returned 291");
+    terminal.tmux("resize-window -x 140");
+    terminal.press("", "│ returned 291");
+    terminal.press("t", "Threads");
+    terminal.press("q '?'", "choose a thread");
+    terminal.press("q q", "status 0");
+}
