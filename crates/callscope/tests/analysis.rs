@@ -174,7 +174,7 @@ fn at_a_terminal_lines_are_paged_or_cut_and_coloured() {
     assert!(!scratch.read("plain").contains('\x1b'));
     let screen = terminal.press("'callscope replay --no-pager -D 1' Enter", "…");
     assert!(
-        screen.lines().any(|line| line.ends_with('…') && line.chars().count() == 50),
+        screen.lines().any(|line| line.ends_with("… = 0") && line.chars().count() == 50),
         "{screen}"
     );
 }

@@ -53,37 +53,48 @@ impl Style {
     }
 
     /// Ends the line that starts at `start`, cutting it if it is too wide.
-    #[inline]
     pub(crate) fn end_line(&self, out: &mut Vec<u8>, start: usize) {
-        if let Some(width) = self.width
-            && let Some(length) = cut_length(&out[start..], width)
-        {
-            out.truncate(start + length);
-            out.text(if self.colour { RESET } else { "" });
-            out.text("…");
+        self.end_line_keeping(out, start, 0);
+    }
+
+    /// As [`Style::end_line`], but the cut comes before the last `ending` bytes if they are short.
+    #[inline]
+    pub(crate) fn end_line_keeping(&self, out: &mut Vec<u8>, start: usize, ending: usize) {
+        if let Some(width) = self.width {
+            self.cut(out, start, ending, width);
         }
         out.push(b'\n');
     }
+
+    fn cut(&self, out: &mut Vec<u8>, start: usize, ending: usize, width: usize) {
+        let width_of = |text| characters(text).map(|(_, columns)| columns).sum::<usize>();
+        if width_of(&out[start..]) <= width {
+            return;
+        }
+        let (end, mut used) = match width_of(&out[out.len() - ending..]) {
+            columns if columns <= width / 3 => (out.len() - ending, columns),
+            _ => (out.len(), 0),
+        };
+        let overflow = characters(&out[start..end]).find(|(_, columns)| {
+            used += columns;
+            used >= width
+        });
+        let cut = overflow.map_or(end, |(at, _)| start + at);
+        out.splice(cut..end, (if self.colour { RESET } else { "" }).bytes().chain("…".bytes()));
+    }
 }
 
-/// How many bytes of a line fit before an ellipsis. `None` if all of it fits without one.
-fn cut_length(line: &[u8], width: usize) -> Option<usize> {
-    let (mut columns, mut fitting, mut in_colour_code) = (0, 0, false);
-    for (at, character) in str::from_utf8(line).ok()?.char_indices() {
+/// The offset and the width of each character that shows.
+fn characters(line: &[u8]) -> impl Iterator<Item = (usize, usize)> {
+    let mut in_colour_code = false;
+    str::from_utf8(line).unwrap_or_default().char_indices().filter_map(move |(at, character)| {
         // The only escape sequences in a line are those of `paint`.
         if in_colour_code || character == '\x1b' {
             in_colour_code = character != 'm';
-            continue;
+            return None;
         }
-        if columns < width {
-            fitting = at;
-        }
-        columns += character.width().unwrap_or(0);
-        if columns > width {
-            return Some(fitting);
-        }
-    }
-    None
+        Some((at, character.width().unwrap_or(0)))
+    })
 }
 
 #[cfg(test)]
@@ -102,5 +113,12 @@ mod tests {
         assert_eq!(cut("abcdef", 5), "abcd…\n");
         assert_eq!(cut("日本語", 4), "日…\n");
         assert_eq!(cut("\x1b[1mabc\x1b[0m", 3), "\x1b[1mabc\x1b[0m\n");
+    }
+
+    #[test]
+    fn a_short_ending_survives_the_cut() {
+        let mut out = b"function(argument=1) = 2".to_vec();
+        Style { width: Some(14), ..Style::default() }.end_line_keeping(&mut out, 0, 4);
+        assert_eq!(out, "function(… = 2\n".as_bytes());
     }
 }

@@ -69,14 +69,14 @@ fn tree_layout() {
 
 #[test]
 fn colours_take_no_columns_and_mark_the_kernel() {
-    let narrow = Style { width: Some(48), ..Style::default() };
+    let narrow = Style { width: Some(58), ..Style::default() };
     let coloured = print(&sample(), Format::Tree, Style { colour: true, ..narrow });
     assert!(coloured.contains("\x1b[35mk_open"));
     let uncoloured = String::from_iter(
         coloured.split('\x1b').map(|run| run.split_once('m').map_or(run, |run| run.1)),
     );
     assert_eq!(uncoloured, print(&sample(), Format::Tree, narrow));
-    assert_eq!(uncoloured.lines().map(|line| line.chars().count()).max(), Some(48));
+    assert_eq!(uncoloured.lines().map(|line| line.chars().count()).max(), Some(58));
 }
 
 #[test]
@@ -195,19 +195,18 @@ fn calls_with_callees_fold_only_if_those_are_the_same() {
 }
 
 #[test]
-fn someone_watching_sees_a_call_that_blocks() {
+fn a_call_that_blocks_is_shown_at_once_and_replays_the_same() {
     let output = Shared::default();
-    let sink = printer(
-        Format::Tree,
-        Box::new(output.clone()),
-        Style { watched: true, ..Style::default() },
-    );
+    let sink = printer(Format::Tree, Box::new(output.clone()), Style::default());
     let mut builder = Builder::new(sink, Filter::default());
-    Script::default().call("wait", STACK, 1).play(&mut builder);
+    let mut script = Script::default();
+    script.call("wait", STACK, 1).play(&mut builder);
     callscope_testkit::wait_until("the call", || {
         builder.flush().unwrap();
         output.0.borrow().ends_with(b"wait(n=1) {\n")
     });
+    script.wait(2_000_000_000).ret("wait", STACK, 0);
+    assert_eq!(tree_text(&script, Style::default()), ["wait(n=1) {", "} wait = 0"]);
 }
 
 fn rows(script: &Script, grouping: Grouping) -> Vec<Row> {

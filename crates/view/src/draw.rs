@@ -106,16 +106,35 @@ fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Lin
         format!("{duration:>8}  {:indent$}{marker}", "").into(),
     ];
     spans.extend(node.call().and_then(|call| call.goroutine).map(|id| format!("g{id} ").dim()));
+    let mut arguments = None;
     node.describe(end, |part, text| {
         let span = Span::from(text.to_owned());
+        arguments = arguments.or(matches!(part, Part::Arguments).then_some(spans.len()));
         spans.push(match part {
-            Part::Plain => span,
+            Part::Plain | Part::Arguments => span,
             Part::Name => span.bold(),
             Part::KernelName => span.magenta(),
             Part::Trouble => span.red(),
         });
     });
+    let excess = spans.iter().map(Span::width).sum::<usize>().saturating_sub(width.into());
+    if let Some(index) = arguments.filter(|_| excess != 0) {
+        spans[index] = shortened(&spans[index], excess);
+    }
     Line::from(spans)
+}
+
+/// Takes columns off the end of the arguments, so that the result after them stays in sight.
+fn shortened(arguments: &Span<'_>, by: usize) -> Span<'static> {
+    const ELLIPSIS: &str = "…)";
+    const LEAST: usize = 12;
+    let mut room = arguments.width().saturating_sub(by + 2).max(LEAST);
+    let text = arguments.styled_graphemes(Style::new()).map_while(|grapheme| {
+        room = room.checked_sub(Span::raw(grapheme.symbol).width())?;
+        Some(grapheme.symbol)
+    });
+    let text: String = text.collect();
+    if text == arguments.content { text.into() } else { (text + ELLIPSIS).into() }
 }
 
 fn seconds(ns: u64) -> String {

@@ -122,7 +122,7 @@ impl Node {
         put(Part::KernelName, if in_kernel { "[k] " } else { "" });
         put(Part::Plain, if call.is_hit { "@ " } else { "" });
         put(if in_kernel { Part::KernelName } else { Part::Name }, &escape(&call.function.name));
-        put(Part::Plain, &format!("({})", call.values.trim_end().replace('\n', ", ")));
+        put(Part::Arguments, &format!("({})", call.values.trim_end().replace('\n', ", ")));
         match end.map(|end| &end.outcome) {
             Some(Outcome::Value { text, is_error }) => {
                 put(Part::Plain, " = ");
@@ -137,6 +137,7 @@ impl Node {
 /// What a part of a row's text is, which decides its colour.
 pub enum Part {
     Plain,
+    Arguments,
     Name,
     KernelName,
     Trouble,

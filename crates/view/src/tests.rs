@@ -133,6 +133,13 @@ fn searches_and_jumps_open_folds_and_change_thread() {
 }
 
 #[test]
+fn arguments_give_way_to_the_result() {
+    let mut session = Session::new(Script::default().leaf("f", STACK, i64::MAX));
+    session.terminal.backend_mut().resize(64, 24);
+    assert!(session.press("")[2].ends_with("f(n=922337203685…) = 9223372036854775807"));
+}
+
+#[test]
 fn no_key_fails_on_an_empty_recording_or_a_tiny_screen() {
     let mut one_call = Script::default();
     one_call.call("main", STACK, 0).lose(3);

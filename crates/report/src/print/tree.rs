@@ -18,8 +18,20 @@ use crate::text::{push_named, text_value};
 use crate::units::{Append, count_text, duration_field, duration_text, right_align};
 
 const HEADER: &str = "      TIME  DURATION  THREAD";
-/// How long text may be held back from someone who is watching.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// Nothing is held back across a pause this long between events. A replay sees the pause in their
+/// times and a live trace sees it on the clock, so both print a blocked call on two lines.
+const PAUSE: Duration = Duration::from_millis(1500);
+/// How long text is held back from someone who is watching.
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// How long flushes have come with no event between them.
+#[derive(Clone, Copy)]
+enum Silence {
+    None,
+    Since(Instant),
+    /// Long enough, but only the next flush proves that no earlier event was on its way.
+    Long,
+}
 
 /// The last line, which is a call's and has no ending yet.
 struct Unfinished {
@@ -40,8 +52,9 @@ pub(super) struct TreePrinter {
     lane: Option<(u64, Thread)>,
     unfinished: Option<Unfinished>,
     folder: Folder,
-    /// The start of the text that the last flush held back, and when one first did.
-    held_since: Option<(usize, Instant)>,
+    /// The time of the last event.
+    last_ns: u64,
+    silence: Silence,
 }
 
 impl TreePrinter {
@@ -55,7 +68,8 @@ impl TreePrinter {
             lane: None,
             unfinished: None,
             folder: Folder::default(),
-            held_since: None,
+            last_ns: 0,
+            silence: Silence::None,
         }
     }
 
@@ -97,9 +111,14 @@ impl TreePrinter {
         line
     }
 
+    /// The last `ending` bytes are worth more than those before them, if the line must be cut.
     #[inline]
-    fn end_line(&mut self, line: &Unfinished) {
-        self.style.end_line(&mut self.output.bytes, line.start - self.output.written);
+    fn end_line(&mut self, line: &Unfinished, ending: usize) {
+        self.style.end_line_keeping(
+            &mut self.output.bytes,
+            line.start - self.output.written,
+            ending,
+        );
     }
 
     /// The last call is not a leaf.
@@ -107,7 +126,7 @@ impl TreePrinter {
     fn open_block(&mut self) {
         if let Some(line) = self.unfinished.take() {
             self.output.bytes.text(" {");
-            self.end_line(&line);
+            self.end_line(&line, " {".len());
             self.folder.open(line.start);
         }
     }
@@ -128,8 +147,9 @@ impl TreePrinter {
         let out = &mut self.output.bytes;
         let duration_at = line.duration_at - self.output.written;
         out[duration_at..][..8].copy_from_slice(&duration_field(duration_ns));
+        let ending_at = out.len();
         let ending = push_ending(out, &self.style, event);
-        self.end_line(&line);
+        self.end_line(&line, self.output.bytes.len() - ending_at);
         let identity = u64::from(event.function_id.0) | ending << 32;
         self.fold(
             Finished { identity, time_ns, duration_ns: Some(duration_ns) },
@@ -152,7 +172,7 @@ impl TreePrinter {
                 out.display(format_args!(":{number}"));
             }
         });
-        self.end_line(&line);
+        self.end_line(&line, 0);
         let identity = u64::from(event.function_id.0) | !u64::from(number.unwrap_or(0)) << 32;
         let hit = Finished { identity, time_ns: event.time_ns, duration_ns: None };
         self.fold(hit, 0, Some(line.start), event);
@@ -206,19 +226,18 @@ impl TreePrinter {
         self.folder.reset().into_iter().for_each(|edit| self.edit(Some(edit)));
     }
 
-    fn held_from(&self) -> Option<usize> {
-        self.folder.held_from().or(self.unfinished.as_ref().map(|line| line.start))
-    }
-
     fn write_final_text(&mut self) -> io::Result<()> {
-        self.output.write_until(self.held_from().unwrap_or(self.output.position()))
+        let held_from = self.folder.held_from().or(self.unfinished.as_ref().map(|line| line.start));
+        self.output.write_until(held_from.unwrap_or(self.output.position()))
     }
 }
 
 impl Sink for TreePrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         let lane = Some((event.lane, event.thread));
-        if self.lane != lane || self.folder.holds_too_much(self.output.position()) {
+        let paused = event.time_ns.saturating_sub(self.last_ns) >= PAUSE.as_nanos() as u64;
+        (self.last_ns, self.silence) = (event.time_ns, Silence::None);
+        if self.lane != lane || paused || self.folder.holds_too_much(self.output.position()) {
             self.settle();
             self.lane = lane;
         }
@@ -244,7 +263,7 @@ impl Sink for TreePrinter {
         self.style.paint(&mut self.output.bytes, Colour::Error, |out| {
             out.display(format_args!("!! {} lost", count_text(count, "event")));
         });
-        self.end_line(&line);
+        self.end_line(&line, 0);
         self.output.write_if_full()
     }
 
@@ -254,16 +273,16 @@ impl Sink for TreePrinter {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        if self.style.watched {
-            match (self.held_from(), self.held_since) {
-                (Some(start), Some((before, since))) if start == before => {
-                    if since.elapsed() >= PATIENCE {
-                        self.settle();
-                    }
-                }
-                (start, _) => self.held_since = start.map(|start| (start, Instant::now())),
+        let patience = if self.style.watched { GLANCE } else { PAUSE };
+        self.silence = match self.silence {
+            Silence::None => Silence::Since(Instant::now()),
+            Silence::Since(start) if start.elapsed() < patience => self.silence,
+            Silence::Since(_) => Silence::Long,
+            Silence::Long => {
+                self.settle();
+                Silence::Long
             }
-        }
+        };
         self.write_final_text()
     }
 
