@@ -69,14 +69,14 @@ fn tree_layout() {
 
 #[test]
 fn colours_take_no_columns_and_mark_the_kernel() {
-    let narrow = Style { width: Some(58), ..Style::default() };
+    let narrow = Style { width: Some(62), ..Style::default() };
     let coloured = print(&sample(), Format::Tree, Style { colour: true, ..narrow });
     assert!(coloured.contains("\x1b[35mk_open"));
     let uncoloured = String::from_iter(
         coloured.split('\x1b').map(|run| run.split_once('m').map_or(run, |run| run.1)),
     );
     assert_eq!(uncoloured, print(&sample(), Format::Tree, narrow));
-    assert_eq!(uncoloured.lines().map(|line| line.chars().count()).max(), Some(58));
+    assert_eq!(uncoloured.lines().map(|line| line.chars().count()).max(), Some(62));
 }
 
 #[test]
