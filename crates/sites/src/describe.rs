@@ -3,14 +3,27 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_elf::Elf;
+use callscope_elf::{Elf, Segment};
 use callscope_x86::{Bounds, Description, Memory, Module};
 
-struct Contents(Arc<Elf>);
+const LARGEST_ALIGNMENT: u64 = 64;
+const PAGE: u64 = 4096;
+static ZEROS: [u8; PAGE as usize] = [0; _];
+/// The type and the size of `GNU_PROPERTY_X86_FEATURE_1_AND`, as one word.
+const X86_FEATURES: u64 = 4 << 32 | 0xc000_0002;
+const FEATURE_IBT: u8 = 1;
+
+struct Contents {
+    elf: Arc<Elf>,
+    page_ends: Vec<Range<u64>>,
+}
 
 impl Memory for Contents {
     fn bytes_from(&self, address: u64) -> &[u8] {
-        self.0.bytes_from(address).unwrap_or_default()
+        match self.page_ends.iter().find(|rest| rest.contains(&address)) {
+            Some(rest) => &ZEROS[..(rest.end - address) as usize],
+            None => self.elf.bytes_from(address).unwrap_or_default(),
+        }
     }
 }
 
@@ -38,6 +51,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
     let relocated = (elf.pointers().iter().chain(elf.irelative()).map(|(at, _)| *at))
         .chain(elf.imports().iter().map(|import| import.slot));
 
+    let page_ends = page_ends(elf);
     let description = Description {
         extent: extent(elf),
         functions: functions.collect(),
@@ -45,9 +59,43 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         pointers,
         text_relocations: relocated.filter(is_code).collect(),
         position_dependent,
+        tracks_indirect_branches: is_marked_for_ibt(elf),
+        spare: section_gaps(elf, &code).chain(page_ends.iter().cloned()).collect(),
         code,
     };
-    Module::new(Box::new(Contents(elf.clone())), description)
+    Module::new(Box::new(Contents { elf: elf.clone(), page_ends }), description)
+}
+
+/// What alignment leaves between one section of code and the next.
+fn section_gaps<'a>(elf: &'a Elf, code: &'a [Range<u64>]) -> impl Iterator<Item = Range<u64>> + 'a {
+    let gaps = code.array_windows().map(|[before, after]| before.end..after.start);
+    gaps.filter(|gap| {
+        let overlaps = |other: Range<u64>| other.start < gap.end && gap.start < other.end;
+        (1..LARGEST_ALIGNMENT).contains(&gap.end.saturating_sub(gap.start))
+            && !elf.sections().iter().any(|section| section.allocated && overlaps(section.range()))
+    })
+}
+
+/// The rest of the last page of each executable segment, where the linker left it empty.
+fn page_ends(elf: &Elf) -> Vec<Range<u64>> {
+    let page_end = |[code, next]: &[Segment; 2]| {
+        let start = code.address.checked_add(code.file_size)?;
+        let end = start.checked_next_multiple_of(PAGE)?;
+        let end_in_file = code.offset.checked_add(end - code.address)?;
+        let is_empty =
+            code.memory_size == code.file_size && next.address >= end && next.offset >= end_in_file;
+        (code.executable && is_empty).then_some(start..end)
+    };
+    // Go's linker fills such gaps with other bytes.
+    elf.segments().array_windows().filter(|_| !elf.is_go()).filter_map(page_end).collect()
+}
+
+fn is_marked_for_ibt(elf: &Elf) -> bool {
+    let words = elf.section(".note.gnu.property").map_or(&[][..], |it| it.data.as_chunks::<8>().0);
+    let says_so = |[property, value]: &[[u8; 8]; 2]| {
+        u64::from_le_bytes(*property) == X86_FEATURES && value[0] & FEATURE_IBT != 0
+    };
+    elf.sections().is_empty() || words.array_windows().any(says_so)
 }
 
 fn extent(elf: &Elf) -> Range<u64> {

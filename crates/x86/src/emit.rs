@@ -97,13 +97,26 @@ pub(crate) enum Link {
     Slot {
         thunk: usize,
     },
+    Relay {
+        slot: u64,
+        thunk: usize,
+    },
     Short {
         prefix: Option<u8>,
-        slot: u64,
+        route: Route,
     },
     Pun {
-        slot: u64,
+        route: Route,
     },
+}
+
+/// The way from a short jump to a thunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// A second short jump, if the slot is out of the first one's reach.
+    pub relay: Option<u64>,
+    /// Holds the jump to the thunk.
+    pub slot: u64,
 }
 
 /// A place in a thunk for one point's probe.
@@ -186,7 +199,7 @@ impl PatchPlan {
         let patches = self.edits.iter().map(|edit| edit.patch(bias, &starts)).collect();
         let links = self.edits.iter().flat_map(|edit| &edit.links);
         let hops = links.filter_map(|(address, link)| {
-            let Link::Slot { thunk } = link else { return None };
+            let (Link::Slot { thunk } | Link::Relay { thunk, .. }) = link else { return None };
             let original = self.thunks[*thunk].moved[0].address;
             Some(Hop { address: address.wrapping_add(bias), original: original.wrapping_add(bias) })
         });
@@ -204,16 +217,18 @@ impl Edit {
                 bytes.extend(distance(end, thunks[thunk]));
                 bytes
             };
+            let near = |prefix: Option<u8>, to: u64| {
+                let end = address + u64::from(prefix.is_some()) + SHORT_JUMP;
+                prefix.into_iter().chain([JMP_SHORT, to.wrapping_sub(end) as u8]).collect()
+            };
             let bytes = match link {
                 Link::Jump { prefix, thunk } => far(Vec::from_iter(prefix), JMP, thunk),
                 Link::Slot { thunk } => far(Vec::new(), JMP, thunk),
                 Link::Call { thunk } => {
                     far(vec![IDLE_PREFIX; self.original.len() - JUMP as usize], CALL, thunk)
                 }
-                Link::Short { prefix, slot } => {
-                    let end = address + u64::from(prefix.is_some()) + SHORT_JUMP;
-                    prefix.into_iter().chain([JMP_SHORT, slot.wrapping_sub(end) as u8]).collect()
-                }
+                Link::Relay { slot, .. } => near(None, slot),
+                Link::Short { prefix, route } => near(prefix, route.relay.unwrap_or(route.slot)),
                 Link::Pun { .. } => vec![JMP_SHORT],
             };
             let offset = (address - self.bytes.start) as usize;

@@ -32,6 +32,8 @@ pub struct Description {
     pub extent: Range<u64>,
     /// Where instructions may be. Each range starts with one.
     pub code: Vec<Range<u64>>,
+    /// Bytes beside the code that are mapped executable, and that nothing uses.
+    pub spare: Vec<Range<u64>>,
     pub functions: Vec<Bounds>,
     /// Where control may arrive unseen: exported symbols, landing pads, the entry point.
     pub entries: Vec<u64>,
@@ -41,6 +43,8 @@ pub struct Description {
     pub text_relocations: Vec<u64>,
     /// It is always loaded at its file addresses, so constants may be addresses.
     pub position_dependent: bool,
+    /// It is marked for indirect branch tracking, so a processor may insist on its `endbr64`s.
+    pub tracks_indirect_branches: bool,
 }
 
 /// A function, a cold part of one, or whatever lies between two of those.
@@ -110,7 +114,7 @@ impl Module {
         }
     }
 
-    /// `address`, or the next instruction if an `endbr64`, which must stay in place, is there.
+    /// `address`, or the next instruction if an `endbr64`, which stays in place, is there.
     pub fn past_endbr(&self, address: u64) -> u64 {
         const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
         address + if self.bytes_from(address).starts_with(&ENDBR64) { 4 } else { 0 }
@@ -144,6 +148,14 @@ impl Module {
 
     pub(crate) fn is_position_dependent(&self) -> bool {
         self.description.position_dependent
+    }
+
+    pub(crate) fn tracks_indirect_branches(&self) -> bool {
+        self.description.tracks_indirect_branches
+    }
+
+    pub(crate) fn spare(&self) -> &[Range<u64>] {
+        &self.description.spare
     }
 
     pub(crate) fn entries(&self) -> &[u64] {
@@ -211,6 +223,12 @@ impl Module {
     pub(crate) fn body<'a>(&'a self, part: &'a Part) -> Body<'a> {
         let arrivals = part.arrivals.get_or_init(|| Box::new(Arrivals::new(self, part)));
         Body { module: self, part, listing: self.listing(part), arrivals }
+    }
+
+    /// The instruction that starts at `address`: its part, and its index there.
+    pub(crate) fn locate(&self, address: u64) -> Option<(Body<'_>, usize)> {
+        let body = self.body(self.part_at(address)?);
+        Some((body, body.listing.index_at(address)?))
     }
 
     pub(crate) fn instruction_holding(&self, address: u64) -> Option<&Instruction> {

@@ -11,8 +11,7 @@ impl Module {
     /// Where a uprobe sees what one at `address` would: there, or just after instructions that
     /// uprobes mishandle and that change nothing which a BPF program can read.
     pub fn uprobe_address(&self, address: u64) -> Result<u64, Obstacle> {
-        let body = self.body(self.part_at(address).ok_or(Obstacle::NotAnInstruction)?);
-        let first = body.listing.index_at(address).ok_or(Obstacle::NotAnInstruction)?;
+        let (body, first) = self.locate(address).ok_or(Obstacle::NotAnInstruction)?;
         for (index, instruction) in body.listing.instructions.iter().enumerate().skip(first) {
             if index > first && body.arrival(index) != Arrival::Fall {
                 break;

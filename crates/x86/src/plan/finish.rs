@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Door, JUMP, Planner, Window};
-use crate::emit::{Action, Edit, Goto, Link, Moved, PatchPlan, Thunk};
+use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
+use crate::emit::{Action, Edit, Goto, Link, Moved, PatchPlan, Route, Thunk};
 use crate::instruction::{Instruction, Kind};
 use crate::relocate;
 
@@ -44,11 +44,13 @@ impl Planner<'_> {
             match window.door {
                 Door::Jump if by_call => links.push((bytes, Link::Call { thunk })),
                 Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
-                Door::Hop { slot } => links.push((bytes, Link::Short { prefix, slot })),
-                Door::Pun { slot } => links.push((bytes, Link::Pun { slot })),
+                Door::Hop(route) => links.push((bytes, Link::Short { prefix, route })),
+                Door::Pun(route) => links.push((bytes, Link::Pun { route })),
                 Door::Redirect { .. } => {}
             }
-            if let Door::Hop { slot } | Door::Pun { slot } = window.door {
+            if let Door::Hop(Route { relay, slot }) | Door::Pun(Route { relay, slot }) = window.door
+            {
+                links.extend(relay.map(|at| (at..at + SHORT_JUMP, Link::Relay { slot, thunk })));
                 links.push((slot..slot + JUMP, Link::Slot { thunk }));
             }
         }
@@ -71,7 +73,7 @@ impl Planner<'_> {
             && window.door == Door::Jump
             && window.end - start <= LONGEST_INSTRUCTION
             && !self.frozen.contains(&start)
-            && self.slots.range(start..window.end).next().is_none()
+            && self.slot_in(start..window.end).is_none()
             && (self.starts_function(start)
                 || before.iter().all(|it| it.kind == Kind::Plain && it.growth == 0))
     }
@@ -152,12 +154,14 @@ fn group(edits: &mut [Edit]) {
         edits.get(index).is_some_and(|edit| edit.bytes.contains(&address)).then_some(index)
     };
     for (index, edit) in edits.iter().enumerate() {
-        let needs = match edit.links[0].1 {
-            Link::Short { slot, .. } => [holding(slot), None],
-            Link::Pun { slot } => [holding(slot), holding(edit.bytes.end)],
+        let (route, offset) = match edit.links[0].1 {
+            Link::Short { route, .. } => (route, None),
+            Link::Pun { route } => (route, Some(edit.bytes.end)),
             _ => continue,
         };
-        for needed in needs.into_iter().flatten() {
+        for needed in
+            [route.relay, Some(route.slot), offset].into_iter().flatten().filter_map(holding)
+        {
             let (own, other) = (leader(&leaders, index), leader(&leaders, needed));
             if own != other {
                 leaders.insert(own, other);

@@ -1,26 +1,51 @@
-//! Finds five bytes near a short jump that nothing else needs.
+//! Finds *slots*: bytes near a short jump that nothing else needs.
 
 use std::ops::Range;
 
-use super::{Door, JUMP, Planner};
+use super::{Door, JUMP, Planner, SHORT_JUMP};
+use crate::emit::Route;
 
 /// How far before some bytes the terminator or window that frees them is looked for.
 const LOOK_BACK: u64 = 64;
 
 impl Planner<'_> {
-    /// Takes a slot that starts within `starts`: in padding or in the unused end of a window, or
-    /// else by moving other instructions out of the way.
-    pub(super) fn claim_slot(&mut self, starts: Range<u64>) -> Option<u64> {
-        let free = self.free_bytes(starts.start..starts.end + JUMP - 1);
-        let offset = free.windows(JUMP as usize).position(|bytes| !bytes.contains(&false));
+    /// Finds a way to a thunk that starts within `starts`.
+    pub(super) fn claim_route(&mut self, starts: Range<u64>) -> Option<Route> {
+        if let Some(slot) = self.claim(starts.clone(), JUMP) {
+            return Some(Route { relay: None, slot });
+        }
+        // The lowest and the highest relay reach the furthest.
+        let upper_half = starts.start.midpoint(starts.end)..starts.end;
+        [starts, upper_half].into_iter().find_map(|starts| {
+            let relay = self.claim(starts, SHORT_JUMP)?;
+            let from = relay + SHORT_JUMP;
+            let slot = self.claim(from.saturating_sub(128)..from + 128, JUMP);
+            if slot.is_none() {
+                self.slots.remove(&relay);
+            }
+            Some(Route { relay: Some(relay), slot: slot? })
+        })
+    }
+
+    /// The start of the first slot that overlaps `bytes`.
+    pub(super) fn slot_in(&self, bytes: Range<u64>) -> Option<u64> {
+        let mut near = self.slots.range(bytes.start.saturating_sub(JUMP)..bytes.end);
+        near.find(|(_, end)| bytes.start < **end).map(|(start, _)| *start)
+    }
+
+    /// Takes `length` bytes that start within `starts`: in padding or in the unused end of a
+    /// window, or else by moving other instructions out of the way.
+    fn claim(&mut self, starts: Range<u64>, length: u64) -> Option<u64> {
+        let free = self.free_bytes(starts.start..starts.end + length - 1);
+        let offset = free.windows(length as usize).position(|bytes| !bytes.contains(&false));
         let slot = match offset {
             Some(offset) => starts.start + offset as u64,
             // A call that is moved this way upsets the return predictor, so calls come last.
             None => [false, true].into_iter().find_map(|with_call| {
-                starts.clone().find(|slot| self.evict(*slot, with_call).is_some())
+                starts.clone().find(|slot| self.evict(*slot..slot + length, with_call).is_some())
             })?,
         };
-        self.slots.insert(slot);
+        self.slots.insert(slot, slot + length);
         Some(slot)
     }
 
@@ -32,6 +57,7 @@ impl Planner<'_> {
                 free[(byte - range.start) as usize] = is_free;
             }
         };
+        self.module.spare().iter().for_each(|spare| set(spare.clone(), true));
         let around = range.start.saturating_sub(LOOK_BACK)..range.end;
         for part in self.module.parts_in(&around).filter(|part| part.is_function) {
             let body = self.module.body(part);
@@ -50,25 +76,24 @@ impl Planner<'_> {
             }
             set(*start..start + window.door_length(), false);
         }
-        for slot in self.slots.range(around) {
-            set(*slot..slot + JUMP, false);
+        for (start, end) in self.slots.range(around) {
+            set(*start..*end, false);
+        }
+        for byte in range.clone().filter(|byte| self.frozen.contains(byte)) {
+            set(byte..byte + 1, false);
         }
         free
     }
 
     /// Opens a window whose unused end holds `slot`.
-    fn evict(&mut self, slot: u64, with_call: bool) -> Option<()> {
-        let door = slot.checked_sub(JUMP)?;
+    fn evict(&mut self, slot: Range<u64>, with_call: bool) -> Option<()> {
+        let door = slot.start.checked_sub(JUMP)?;
         self.module.part_at(door).filter(|part| part.is_function)?;
         let first = self.module.instruction_holding(door)?.address;
-        let run = self.run_at(first).filter(|run| slot + JUMP <= run.limit)?;
-        let last = &run.instructions[run.index_holding(slot + JUMP - 1)];
-        let hits_slot = self.slots.range(door + 1..slot + JUMP).next().is_some();
-        let hits_door = self.windows.get(&first).is_some_and(|it| first + it.door_length() > slot);
-        (last.is_call() == with_call
-            && !hits_slot
-            && !hits_door
-            && self.open(run, first..last.end()))
-        .then_some(())
+        let run = self.run_at(first).filter(|run| slot.end <= run.limit)?;
+        let last = &run.instructions[run.index_holding(slot.end - 1)];
+        let door_end = self.windows.get(&first).map_or(first, |it| first + it.door_length());
+        let is_clear = door_end <= slot.start && self.slot_in(slot).is_none();
+        (last.is_call() == with_call && is_clear && self.open(run, first..last.end())).then_some(())
     }
 }
