@@ -1,5 +1,7 @@
 //! Windows of one to four bytes, whose door is a short jump.
 
+use std::collections::BTreeMap;
+
 use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
 use crate::body::Run;
 use crate::emit::{JMP, JMP_SHORT, Route};
@@ -29,14 +31,26 @@ impl<'a> Planner<'a> {
     /// Puns at those of the sorted `addresses` that are one-byte entries, before hops take the few
     /// places that a pun can go to.
     pub(super) fn pun_entries(&mut self, addresses: &[u64]) {
-        for &address in addresses.iter().rev() {
-            let is_one_byte = self.run_at(address).is_some_and(|run| run.limit == run.start() + 1);
-            if is_one_byte && self.starts_function(address) {
-                if addresses.binary_search(&(address + 1)).is_ok() {
-                    self.attempt(address + 1, |planner, run| planner.hop(run) || planner.pun(run));
-                }
-                self.attempt(address, Planner::pun);
+        let is_one_byte = |address: &u64| {
+            self.starts_function(*address)
+                && self.run_at(*address).is_some_and(|run| run.limit == run.start() + 1)
+        };
+        let entries: Vec<u64> = addresses.iter().copied().filter(is_one_byte).collect();
+        // A pun just before another has only one place to go, which is kept for it.
+        let mut kept = BTreeMap::new();
+        for &[entry, _] in entries.array_windows().filter(|[entry, next]| entry + 1 == *next) {
+            kept.extend(landing(entry + 1, JMP_SHORT).map(|start| (entry, start)));
+        }
+        self.slots.extend(kept.values().map(|start| (*start, start + SHORT_JUMP)));
+
+        for &entry in entries.iter().rev() {
+            if addresses.binary_search(&(entry + 1)).is_ok() {
+                self.attempt(entry + 1, |planner, run| planner.hop(run) || planner.pun(run));
             }
+            if let Some(start) = kept.get(&entry) {
+                self.slots.remove(start);
+            }
+            self.attempt(entry, Planner::pun);
         }
     }
 
@@ -45,13 +59,7 @@ impl<'a> Planner<'a> {
         if run.limit != next || self.frozen.contains(&run.start()) {
             return false;
         }
-        // A bare door points just behind itself, to bytes that a pun before this one cannot do without.
-        let attempts = if self.windows.contains_key(&next) {
-            [Planner::pun_with_prefix, Planner::pun_as_it_is]
-        } else {
-            [Planner::pun_as_it_is, Planner::pun_with_prefix]
-        };
-        let route = attempts.into_iter().find_map(|attempt| attempt(self, next));
+        let route = self.pun_as_it_is(next).or_else(|| self.pun_with_prefix(next));
         if let Some(route) = route {
             self.frozen.insert(next);
             self.windows.insert(run.start(), Window::of(run, Door::Pun(route)));
@@ -97,7 +105,12 @@ impl<'a> Planner<'a> {
     }
 
     fn claim_punned_route(&mut self, next: u64, offset: u8) -> Option<Route> {
-        let start = (next + 1).checked_add_signed((offset as i8).into())?;
+        let start = landing(next, offset)?;
         self.claim_route(start..start + 1)
     }
+}
+
+/// Where a short jump goes whose offset is the byte at `at`.
+fn landing(at: u64, offset: u8) -> Option<u64> {
+    (at + 1).checked_add_signed((offset as i8).into())
 }

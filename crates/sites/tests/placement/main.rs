@@ -1,0 +1,39 @@
+//! Places sites in real binaries, without running them.
+
+mod coverage;
+mod labels;
+mod process;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use callscope_elf::{Code, Elf};
+use callscope_model::{Call, Capture, Function, Layout, Place, Space, Target};
+
+fn open(path: impl AsRef<Path>) -> Arc<Elf> {
+    Arc::new(Elf::open(path.as_ref()).unwrap_or_else(|error| panic!("{error}")))
+}
+
+fn target(elf: &Elf, name: &str, place: Place) -> Target {
+    let (name, object, exit) = (name.into(), elf.name().clone(), Capture::default());
+    let function = Function { name, object, space: Space::User, file: None, line: None, exit };
+    Target {
+        function,
+        place,
+        trigger: false,
+        capture: Capture::default(),
+        layout: Layout::default(),
+    }
+}
+
+fn call(elf: &Elf, code: &Code) -> Target {
+    let entry = code.range.start;
+    let name = code.symbol.map_or(format!("{entry:#x}"), |it| elf.symbols()[it].name.to_string());
+    let call = Call { entry, ranges: Vec::new(), compiled: false, exit_layout: Layout::default() };
+    target(elf, &name, Place::Call(call))
+}
+
+fn every_call(elf: &Elf) -> Vec<Target> {
+    let functions = elf.functions().iter().filter(|code| code.cold_of.is_none());
+    functions.map(|code| call(elf, code)).collect()
+}
