@@ -8,22 +8,15 @@ use callscope_x86::{Bounds, Description, Memory, Module};
 
 const LARGEST_ALIGNMENT: u64 = 64;
 const PAGE: u64 = 4096;
-static ZEROS: [u8; PAGE as usize] = [0; _];
 /// The type and the size of `GNU_PROPERTY_X86_FEATURE_1_AND`, as one word.
 const X86_FEATURES: u64 = 4 << 32 | 0xc000_0002;
 const FEATURE_IBT: u8 = 1;
 
-struct Contents {
-    elf: Arc<Elf>,
-    page_ends: Vec<Range<u64>>,
-}
+struct Contents(Arc<Elf>);
 
 impl Memory for Contents {
     fn bytes_from(&self, address: u64) -> &[u8] {
-        match self.page_ends.iter().find(|rest| rest.contains(&address)) {
-            Some(rest) => &ZEROS[..(rest.end - address) as usize],
-            None => self.elf.bytes_from(address).unwrap_or_default(),
-        }
+        self.0.bytes_from(address).unwrap_or_default()
     }
 }
 
@@ -51,7 +44,6 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
     let relocated = (elf.pointers().iter().chain(elf.irelative()).map(|(at, _)| *at))
         .chain(elf.imports().iter().map(|import| import.slot));
 
-    let page_ends = page_ends(elf);
     let description = Description {
         extent: extent(elf),
         functions: functions.collect(),
@@ -60,10 +52,10 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         text_relocations: relocated.filter(is_code).collect(),
         position_dependent,
         tracks_indirect_branches: is_marked_for_ibt(elf),
-        spare: section_gaps(elf, &code).chain(page_ends.iter().cloned()).collect(),
+        spare: section_gaps(elf, &code).chain(page_ends(elf)).collect(),
         code,
     };
-    Module::new(Box::new(Contents { elf: elf.clone(), page_ends }), description)
+    Module::new(Box::new(Contents(elf.clone())), description)
 }
 
 /// What alignment leaves between one section of code and the next.
@@ -86,8 +78,7 @@ fn page_ends(elf: &Elf) -> Vec<Range<u64>> {
             code.memory_size == code.file_size && next.address >= end && next.offset >= end_in_file;
         (code.executable && is_empty).then_some(start..end)
     };
-    // Go's linker fills such gaps with other bytes.
-    elf.segments().array_windows().filter(|_| !elf.is_go()).filter_map(page_end).collect()
+    elf.segments().array_windows().filter_map(page_end).collect()
 }
 
 fn is_marked_for_ibt(elf: &Elf) -> bool {

@@ -157,9 +157,7 @@ impl<'a> Body<'a> {
         let gap = self.module.part_at(end).filter(|gap| gap.range.start == end && !gap.is_function);
         let end = gap.map_or(end, |gap| self.module.body(gap).skip_padding(0));
         let spare = self.module.spare().iter().find(|spare| spare.start == end);
-        // A patch cannot cross the end of a segment.
-        let bytes = self.module.bytes(&(instruction.address..spare.map_or(end, |spare| spare.end)));
-        instruction.address + bytes.len() as u64
+        spare.map_or(end, |spare| spare.end)
     }
 
     fn skip_padding(&self, from: usize) -> u64 {

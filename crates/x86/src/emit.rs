@@ -36,12 +36,23 @@ pub struct PatchPlan {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Thunk {
-    pub has_door: bool,
-    /// Its door is a call.
-    pub by_call: bool,
+    pub approach: Approach,
     pub moved: Vec<Moved>,
     /// Where control goes if it runs off the end.
     pub then: Option<Goto>,
+}
+
+/// How control gets to a thunk, and so what must be undone first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Approach {
+    Jump,
+    Call,
+    /// Its one instruction has already run. This opcode undoes it.
+    AfterPush {
+        pop: u8,
+    },
+    /// Only from other thunks.
+    Thunks,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +160,7 @@ pub struct Displaced {
     /// It is the first of its window, so `original` is still a place to resume at.
     pub first: bool,
     /// A thread that resumes at `original` comes back to `probes`. If it is `first` and this is
-    /// false, the window runs in place instead, and its probes are missed.
+    /// false, the program still runs correctly, but probes may be missed or repeated.
     pub reenters: bool,
     /// The points that fire before it.
     pub points: Range<usize>,
@@ -200,7 +211,9 @@ impl PatchPlan {
         let links = self.edits.iter().flat_map(|edit| &edit.links);
         let hops = links.filter_map(|(address, link)| {
             let (Link::Slot { thunk } | Link::Relay { thunk, .. }) = link else { return None };
-            let original = self.thunks[*thunk].moved[0].address;
+            let Thunk { approach, moved, .. } = &self.thunks[*thunk];
+            let has_run = matches!(approach, Approach::AfterPush { .. });
+            let original = if has_run { moved[0].next } else { moved[0].address };
             Some(Hop { address: address.wrapping_add(bias), original: original.wrapping_add(bias) })
         });
         Emitted { code, patches, displaced, hops: hops.collect() }
@@ -259,8 +272,10 @@ impl Writer {
     /// Returns where the thunk starts.
     fn thunk(&mut self, thunk: &Thunk, probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>)) -> u64 {
         let start = self.here();
-        if thunk.by_call {
-            self.code.extend(DROP_RETURN_ADDRESS);
+        match thunk.approach {
+            Approach::Call => self.code.extend(DROP_RETURN_ADDRESS),
+            Approach::AfterPush { pop } => self.code.push(pop),
+            Approach::Jump | Approach::Thunks => {}
         }
         for (index, moved) in thunk.moved.iter().enumerate() {
             let probes = self.here();
@@ -273,7 +288,7 @@ impl Writer {
             }
             let original = moved.address.wrapping_add(self.bias);
             let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
-            let reenters = first && thunk.has_door;
+            let reenters = first && thunk.approach != Approach::Thunks;
             self.displaced.push(Displaced {
                 original,
                 probes,

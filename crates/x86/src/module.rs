@@ -32,7 +32,8 @@ pub struct Description {
     pub extent: Range<u64>,
     /// Where instructions may be. Each range starts with one.
     pub code: Vec<Range<u64>>,
-    /// Bytes beside the code that are mapped executable, and that nothing uses.
+    /// Bytes beside the code that are mapped executable, and that nothing uses. Those that lie
+    /// beyond a segment are zero.
     pub spare: Vec<Range<u64>>,
     pub functions: Vec<Bounds>,
     /// Where control may arrive unseen: exported symbols, landing pads, the entry point.
@@ -120,7 +121,7 @@ impl Module {
         address + if self.bytes_from(address).starts_with(&ENDBR64) { 4 } else { 0 }
     }
 
-    /// The functions whose address the module's code or data holds.
+    /// The functions and PLT stubs whose address the module's code or data holds.
     pub fn address_taken_functions(&self) -> Vec<u64> {
         let is_mention = |candidate: &Candidate| {
             // Cheaper than decoding every caller, and a false candidate only adds a function.
@@ -133,7 +134,11 @@ impl Module {
         let mut taken: Vec<u64> = mentioned.chain(self.pointers().iter().copied()).collect();
         taken.sort_unstable();
         taken.dedup();
-        taken.retain(|address| self.is_function_start(*address));
+        let is_stub = |address: u64| {
+            self.part_at(address).is_some_and(|part| !part.is_function)
+                && self.decode(self.past_endbr(address)).is_jmp_near_indirect()
+        };
+        taken.retain(|address| self.is_function_start(*address) || is_stub(*address));
         taken
     }
 

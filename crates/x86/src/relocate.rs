@@ -1,6 +1,6 @@
 //! Prepares single instructions to run at another address.
 
-use iced_x86::{OpKind, Register};
+use iced_x86::{ConditionCode, OpKind, Register};
 
 use crate::emit::Action;
 use crate::instruction::Instruction;
@@ -43,9 +43,8 @@ impl Copy {
 
 /// The condition of the conditional jump at `address`, as the low four bits of its opcode.
 pub(crate) fn condition(module: &Module, address: u64) -> u8 {
-    let branch = module.decode(address);
-    let offset_length = if branch.is_jcc_short() { 1 } else { 4 };
-    module.bytes_from(address)[branch.len() - offset_length - 1] & 0xf
+    // The decoder numbers conditions in the order of their opcodes.
+    (module.decode(address).condition_code() as u8).saturating_sub(ConditionCode::o as u8)
 }
 
 /// Rewrites the indirect call at `address` as a jump or a push of the same operand.
@@ -64,4 +63,11 @@ pub(crate) fn indirect_call(module: &Module, address: u64) -> Action {
         copy.bytes[modrm] |= PUSH_EXTENSION;
         Action::CallByPush(copy)
     }
+}
+
+/// If a one-byte `push` is at `address`, the `pop` of the same register.
+pub(crate) fn pop_that_undoes(module: &Module, address: u64) -> Option<u8> {
+    const PUSH_RSP: u8 = 0x54;
+    let push = module.bytes_from(address).first().filter(|it| (0x50..=0x57).contains(*it))?;
+    (*push != PUSH_RSP).then_some(push + 8)
 }

@@ -13,7 +13,8 @@ use crate::{open, target};
 /// The addresses of the labels that start a block (`.L12` from gcc, `.LBB3_4` from clang) and that
 /// the code or its tables refer to.
 fn labels(program: &Path, assembly: &Path) -> BTreeSet<u64> {
-    let assembly = std::fs::read_to_string(assembly).expect("the assembly source");
+    let assembly = std::fs::read(assembly).expect("the assembly source");
+    let assembly = String::from_utf8_lossy(&assembly);
     let code = assembly.split(".section\t.debug_info").next().unwrap_or_default();
     let words = code.split(|c: char| !c.is_alphanumeric() && !"._:".contains(c));
     let used: HashSet<&str> = words.filter_map(|word| word.strip_prefix(".L")).collect();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
-use crate::emit::{Action, Edit, Goto, Link, Moved, PatchPlan, Route, Thunk};
+use crate::emit::{Action, Approach, Edit, Goto, Link, Moved, PatchPlan, Route, Thunk};
 use crate::instruction::{Instruction, Kind};
 use crate::relocate;
 
@@ -25,19 +25,14 @@ impl Planner<'_> {
     pub fn finish(&self, probes: &[Probe]) -> PatchPlan {
         let mut thunks = Vec::with_capacity(self.windows.len());
         let mut links = Vec::with_capacity(self.windows.len());
-        for (thunk, (&start, window)) in self.windows.iter().enumerate() {
-            let instructions = self.instructions_of(start..window.end);
-            let by_call = self.is_entered_by_call(start, window, instructions);
-            let moved = instructions.iter().map(|it| self.moved(it, probes)).collect();
-            let falls_out =
-                instructions.last().is_some_and(|last| !last.is_terminator() && !last.is_call());
-            let has_door = !matches!(window.door, Door::Redirect { .. });
-            thunks.push(Thunk {
-                has_door,
-                by_call,
-                moved,
-                then: falls_out.then(|| self.goto(window.end)),
-            });
+        for (&start, window) in &self.windows {
+            let thunk = self.thunk(start, window, probes);
+            let by_call = thunk.approach == Approach::Call;
+            let shares_door = thunks
+                .last()
+                .is_some_and(|it: &Thunk| matches!(it.approach, Approach::AfterPush { .. }));
+            thunks.push(thunk);
+            let thunk = thunks.len() - 1 - usize::from(shares_door);
 
             let (prefix, bytes) =
                 (window.prefix, start..window.end.max(start + window.door_length()));
@@ -46,7 +41,7 @@ impl Planner<'_> {
                 Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
                 Door::Hop(route) => links.push((bytes, Link::Short { prefix, route })),
                 Door::Pun(route) => links.push((bytes, Link::Pun { route })),
-                Door::Redirect { .. } => {}
+                Door::Rewind | Door::Redirect { .. } => {}
             }
             if let Door::Hop(Route { relay, slot }) | Door::Pun(Route { relay, slot }) = window.door
             {
@@ -55,6 +50,30 @@ impl Planner<'_> {
             }
         }
         PatchPlan { thunks, edits: self.edits(links) }
+    }
+
+    fn thunk(&self, start: u64, window: &Window, probes: &[Probe]) -> Thunk {
+        let instructions = self.instructions_of(start..window.end);
+        let pop = relocate::pop_that_undoes(self.module, start);
+        let approach = match (window.door, pop) {
+            (Door::Rewind, Some(pop)) => Approach::AfterPush { pop },
+            _ if self.is_behind_thunks(start) => Approach::Thunks,
+            _ if self.is_entered_by_call(start, window, instructions) => Approach::Call,
+            _ => Approach::Jump,
+        };
+        let runs_off = instructions.last().is_some_and(|it| !it.is_terminator() && !it.is_call());
+        Thunk {
+            approach,
+            moved: instructions.iter().map(|it| self.moved(it, probes)).collect(),
+            then: runs_off.then(|| self.goto(window.end)),
+        }
+    }
+
+    /// Whether a window starts here that only other thunks lead to.
+    fn is_behind_thunks(&self, address: u64) -> bool {
+        let door = |address| self.windows.get(&address).map(|window| window.door);
+        matches!(door(address), Some(Door::Redirect { .. }))
+            || door(address.wrapping_sub(1)) == Some(Door::Rewind)
     }
 
     fn instructions_of(&self, window: Range<u64>) -> &[Instruction] {
@@ -104,11 +123,11 @@ impl Planner<'_> {
 
     /// Thunks go back to the module wherever they can, so that a thread soon leaves them.
     fn goto(&self, address: u64) -> Goto {
-        let is_redirected = |address: &u64| {
-            self.windows.get(address).is_some_and(|it| matches!(it.door, Door::Redirect { .. }))
-        };
-        let redirected = [address, self.module.past_endbr(address)].into_iter().find(is_redirected);
-        redirected.map_or(Goto::Module(address), Goto::Thunk)
+        let starts = [address, self.module.past_endbr(address)];
+        starts
+            .into_iter()
+            .find(|it| self.is_behind_thunks(*it))
+            .map_or(Goto::Module(address), Goto::Thunk)
     }
 
     /// Joins overlapping links into edits, and orders them so that each works once it is made.
@@ -129,6 +148,7 @@ impl Planner<'_> {
         }
         for edit in &mut edits {
             edit.original = self.module.bytes(&edit.bytes).to_vec();
+            edit.original.resize((edit.bytes.end - edit.bytes.start) as usize, 0);
         }
         group(&mut edits);
         // A pun needs the edit after it, which may be another pun.

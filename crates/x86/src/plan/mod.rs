@@ -43,6 +43,7 @@ pub enum Tactic {
     Window,
     Hop,
     Pun,
+    Rewind,
     Redirect,
     /// As `Redirect`, but there are other ways in, which are not seen.
     DirectCallsOnly,
@@ -55,6 +56,7 @@ impl fmt::Display for Tactic {
             Tactic::Window => "a jump replaces it and its neighbours",
             Tactic::Hop => "a short jump leads to a jump nearby",
             Tactic::Pun => "a short jump that shares a byte with the next instruction",
+            Tactic::Rewind => "a jump replaces the next instruction, and this push is undone",
             Tactic::Redirect => "every branch to it is redirected",
             Tactic::DirectCallsOnly => "its direct callers are redirected",
         })
@@ -69,6 +71,8 @@ enum Door {
     Hop(Route),
     /// The opcode of a short jump. Its offset is whatever byte comes next, so it has one place to go.
     Pun(Route),
+    /// A one-byte `push` runs in place. The next window's door leads here, and the thunk pops again.
+    Rewind,
     /// The bytes stay as they are, and what leads here is moved too. A way in that was missed
     /// therefore costs an event, and does no harm.
     Redirect { is_complete: bool },
@@ -95,7 +99,7 @@ impl Window {
                 Door::Jump => JUMP,
                 Door::Hop(_) => SHORT_JUMP,
                 Door::Pun(_) => 1,
-                Door::Redirect { .. } => 0,
+                Door::Rewind | Door::Redirect { .. } => 0,
             }
     }
 }
@@ -175,6 +179,7 @@ impl<'a> Planner<'a> {
             Door::Jump => Tactic::Window,
             Door::Hop(_) => Tactic::Hop,
             Door::Pun(_) => Tactic::Pun,
+            Door::Rewind => Tactic::Rewind,
             Door::Redirect { is_complete: true } => Tactic::Redirect,
             Door::Redirect { is_complete: false } => Tactic::DirectCallsOnly,
         })
@@ -221,6 +226,7 @@ impl<'a> Planner<'a> {
                 || is_label && planner.redirect(run, depth)
                 || planner.pun(run)
                 || planner.jump_over_endbr(run)
+                || planner.rewind(run)
                 || !is_label && planner.redirect(run, depth)
         })
     }

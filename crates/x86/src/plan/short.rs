@@ -1,10 +1,11 @@
-//! Windows of one to four bytes, whose door is a short jump.
+//! Windows of one to four bytes, which have no room for a jump.
 
 use std::collections::BTreeMap;
 
 use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
-use crate::body::Run;
+use crate::body::{Arrival, Run};
 use crate::emit::{JMP, JMP_SHORT, Route};
+use crate::relocate;
 
 /// Prefixes that change nothing about a direct jump.
 #[rustfmt::skip]
@@ -65,6 +66,25 @@ impl<'a> Planner<'a> {
             self.windows.insert(run.start(), Window::of(run, Door::Pun(route)));
         }
         route.is_some()
+    }
+
+    /// Lets a one-byte `push` share the door of the instruction after it.
+    pub(super) fn rewind(&mut self, run: Run<'a>) -> bool {
+        let next = run.start() + 1;
+        let is_possible = run.end() == next
+            && relocate::pop_that_undoes(self.module, run.start()).is_some()
+            && self.module.locate(next).is_some_and(|(body, at)| body.arrival(at) == Arrival::Fall)
+            && !self.cuts.contains(&next)
+            && self.attempt(next, |it, run| it.jump(run, next, JUMP) || it.hop(run))
+            && self
+                .windows
+                .get(&next)
+                .is_some_and(|it| matches!(it.door, Door::Jump | Door::Hop(_)));
+        if is_possible {
+            self.frozen.insert(next);
+            self.windows.insert(run.start(), Window::of(run, Door::Rewind));
+        }
+        is_possible
     }
 
     /// Claims a route from where the byte at `next` points.

@@ -111,8 +111,8 @@ fn displaced_code_has_the_same_effect() {
         Ok(())
     };
     runner(2000).run(&programs(), check).unwrap();
-    use Tactic::{Hop, Jump, Pun, Redirect, Window};
-    assert_eq!(tactics.into_inner(), BTreeSet::from([Jump, Window, Hop, Pun, Redirect]));
+    use Tactic::{Hop, Jump, Pun, Redirect, Rewind, Window};
+    assert_eq!(tactics.into_inner(), BTreeSet::from([Jump, Window, Hop, Pun, Rewind, Redirect]));
 }
 
 /// Whoever writes the patches may be killed after any of them.
