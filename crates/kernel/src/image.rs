@@ -24,7 +24,7 @@ const FORBIDDEN_SECTIONS: [(&str, &str); 3] = [
 pub enum Origin {
     /// Addresses are those at run time.
     Running,
-    /// A file that the user named.
+    /// A file that the user named, or that of a loaded module with its sections where they run.
     File(Arc<Elf>),
     /// The file of a module that the running kernel could load.
     Installed(Arc<Elf>),
@@ -63,13 +63,17 @@ impl Image {
     /// vmlinux and then each of `modules`. Those in `known` are kept, with all that they have read.
     pub fn running<'a>(
         system: &Arc<System>,
-        modules: impl Iterator<Item = &'a str>,
+        modules: impl Iterator<Item = &'a str> + Clone,
         known: &[Arc<Image>],
     ) -> Result<Vec<Arc<Image>>, Error> {
+        let find = |name: &str| known.iter().find(|image| &*image.name == name).cloned();
+        if let Some(all) = [VMLINUX].into_iter().chain(modules.clone()).map(find).collect() {
+            return Ok(all);
+        }
         let text = system.kallsyms()?;
         let mut tables = Symbols::from_kallsyms(&text);
         let mut image = |name: &str, base: Option<&Arc<Image>>| {
-            known.iter().find(|image| &*image.name == name).cloned().unwrap_or_else(|| {
+            find(name).unwrap_or_else(|| {
                 let symbols = tables.remove(name).unwrap_or_default();
                 Image::new(name, Origin::Running, symbols, system, base)
             })
@@ -77,6 +81,21 @@ impl Image {
         let vmlinux = image(VMLINUX, None);
         let modules: Vec<_> = modules.map(|name| image(name, Some(&vmlinux))).collect();
         Ok([vmlinux].into_iter().chain(modules).collect())
+    }
+
+    /// A module that has just been loaded, from its installed file if that is the same build.
+    ///
+    /// Its first calls are imminent, and this is far quicker than having the kernel list all of its
+    /// symbols again.
+    pub fn just_loaded(name: &str, vmlinux: &Arc<Image>) -> Option<Arc<Image>> {
+        let system = &vmlinux.system;
+        let elf = Elf::open_with(&system.installed().path(name)?, system.search()).ok()?;
+        system.section_address(name, ".text").filter(|address| *address != 0)?;
+        system.build_id(name).filter(|id| elf.build_id() == Some(id))?;
+        let elf =
+            Arc::new(elf.with_section_addresses(|section| system.section_address(name, section)));
+        let symbols = Symbols::from_elf(&elf);
+        Some(Image::new(name, Origin::File(elf), symbols, system, Some(vmlinux)))
     }
 
     pub fn new(
@@ -154,9 +173,14 @@ impl Image {
         vmlinux.symbols.named("arch_rethook_trampoline").next().map(|code| code.range.start)
     }
 
-    /// Code that the kernel throws away once it has booted.
+    /// Code that the kernel throws away once it has booted, or has loaded the module.
     pub fn is_freed(&self, code: &Code) -> bool {
-        let range = || self.symbols.between("_sinittext", "_end").unwrap_or_default();
+        let range = || {
+            let mut sections = self.origin.file().into_iter().flat_map(|elf| elf.sections());
+            let in_module =
+                || Some(sections.find(|section| &*section.name == ".init.text")?.range());
+            self.symbols.between("_sinittext", "_end").or_else(in_module).unwrap_or_default()
+        };
         self.cache.freed.get_or_init(range).contains(&code.range.start)
     }
 
@@ -166,8 +190,8 @@ impl Image {
         let (name, address) = (code.source_name(), code.range.start);
         let elsewhere = "probe one of its callers or callees instead";
         Ok(if self.is_freed(code) {
-            let message = format!("{name} runs only at boot, after which its code is freed");
-            Some(Error::new(Reason::Unsupported, message, "use the kernel's boot-time tracing"))
+            let message = format!("{name} is init code, which the kernel frees once it has run");
+            Some(Error::new(Reason::Unsupported, message, "probe what it calls instead"))
         } else if self.is_blacklisted(address) {
             let message = format!("{name} is on the kernel's kprobe blacklist");
             Some(Error::new(Reason::Blacklisted, message, elsewhere))

@@ -47,6 +47,11 @@ macro_rules! on_both_kernels {
 }
 
 impl Guest {
+    /// The folder on the host in which this kernel's packages are unpacked.
+    pub fn files(self) -> PathBuf {
+        self.sh(&Scratch::empty(), "echo $GUEST_FILES").trim_end().into()
+    }
+
     /// Runs a bash script as root, in a copy of `scratch` and with `callscope` on its path.
     ///
     /// Scripts share the guest, `/mnt/ext4` included, so each must use its own file names there and

@@ -3,7 +3,7 @@
 use callscope_testkit::{Scratch, on_both_kernels};
 use serde_json::json;
 
-use crate::{REFRESH_STATS, only, with_program};
+use crate::{REFRESH_STATS, SERVERLESS_MOUNT, only, with_program};
 
 on_both_kernels! {
     fn a_result_is_the_generation_that_lsattr_prints(guest) {
@@ -48,6 +48,17 @@ on_both_kernels! {
             let refreshes = calls.iter().filter(|call| call["args"]["work->func"] == "refresh_vm_stats");
             assert_eq!(refreshes.count(), 2, "{function}: one for each processor");
         }
+    }
+
+    fn a_module_that_loads_during_the_trace_is_picked_up(guest) {
+        // Probes go in some time after the module does, so the mount is tried until it is seen.
+        let scratch = Scratch::empty();
+        scratch.write("work", format!("modprobe orangefs
+            until grep -q '\"return\"' events.json; do {SERVERLESS_MOUNT}; done"));
+        let trace = guest.trace(&scratch, "rmmod orangefs; trace 'kernel:orangefs!service_operation' -- sh work");
+        let args = &trace.of("call", "service_operation")[0]["args"];
+        assert_eq!((&args["op_name"], &args["flags"]), (&json!("orangefs_mount"), &json!(0)));
+        assert_eq!(trace.of("return", "service_operation")[0]["value"], -110);
     }
 
     fn every_blocked_call_returns_or_is_counted_as_lost(guest) {

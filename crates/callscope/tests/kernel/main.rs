@@ -1,7 +1,9 @@
 //! Every test that traces a kernel. They are one binary so that each guest boots once.
 
+mod diagnoses;
 mod events;
 mod functions;
+mod lines;
 mod runner;
 mod triggers;
 
@@ -10,6 +12,9 @@ use serde_json::Value;
 
 /// Queues `refresh_vm_stats` on each processor and waits for it to run.
 const REFRESH_STATS: &str = "echo 1 > /proc/sys/vm/stat_refresh";
+/// A mount that calls orangefs's `service_operation`, and times out since there is no server.
+const SERVERLESS_MOUNT: &str = "echo 1 > /sys/fs/orangefs/op_timeout_secs; mkdir -p /mnt/orangefs;
+    mount -t pvfs2 tcp://localhost:3334/orangefs /mnt/orangefs";
 
 /// A folder with one of the programs of `tests/fixtures/kernel`, built.
 fn with_program(name: &str) -> Scratch {
