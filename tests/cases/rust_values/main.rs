@@ -24,7 +24,7 @@ fn t_text(text: &str, letter: char) -> &str {
 }
 #[inline(never)]
 fn t_string(mut owned: String, borrowed: &String) -> String {
-    owned.push_str(keep(borrowed));
+    owned.push_str(keep::<&String>(borrowed));
     keep(owned)
 }
 #[inline(never)]

@@ -2,27 +2,33 @@
 //! function does not follow it.
 
 use callscope_dwarf::{Compiler, Variable};
-use callscope_model::{Expr, Location, Reg, Storage, TypeId};
+use callscope_model::{Expr, Location, Reg, Storage, Type, TypeId};
 
 use super::subject::{STACK, Sighting, Subject, sources, sources_of};
 use super::{DROPPED, OPTIMISED_OUT};
 use crate::abi::sysv::{self, UNCERTAIN};
 use crate::abi::{Locations, in_memory, microsoft, retain, storages, unavailable};
+use crate::types::{find_nested, peek, size_of, strip};
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     let function = subject.function;
     let sightings = subject.sightings();
     let abi = convention(subject, &sightings);
-    let pairs = || sightings.iter().zip(&abi.parameters);
+    let all = || function.parameters.iter().zip(&sightings).zip(&abi.parameters);
     // LLVM may change the signature of a function whose callers it all knows, and keep its name.
     let by_llvm = function.optimised && function.compiler != Compiler::Gcc;
     let is_local = by_llvm && !is_global(subject);
-    let is_contradicted = pairs().any(|(seen, expected)| contradicts(seen, expected));
+    let is_contradicted = all().any(|((_, seen), expected)| contradicts(seen, expected));
+    let may_be_changed = |((variable, seen), expected): ((&Variable, &Sighting), &Location)| {
+        let is_seen_whole = sources(expected).iter().all(|source| seen.sources.contains(source));
+        !is_seen_whole
+            && (!subject.marks_rewrites() || may_be_promoted(subject, variable.ty, expected))
+    };
     let may_be_rewritten = function.is_clone_or_rewritten
-        || is_local && !pairs().all(|(seen, expected)| confirms(seen, expected))
+        || is_local && (is_contradicted || all().any(may_be_changed))
         || is_contradicted && !function.optimised;
 
-    let locate = |((seen, expected), variable): ((&Sighting, &Location), &Variable)| {
+    let locate = |((variable, seen), expected): ((&Variable, &Sighting), &Location)| {
         let or = |why| seen.location.clone().unwrap_or(unavailable(why));
         match expected {
             _ if may_be_rewritten => or(OPTIMISED_OUT),
@@ -32,10 +38,9 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
             _ => expected.clone(),
         }
     };
-    let parameters = pairs().zip(&function.parameters).map(locate).collect();
+    let parameters = all().map(locate).collect();
 
-    let may_be_dropped =
-        function.is_clone_or_rewritten || is_local && !subject.marks_dropped_results();
+    let may_be_dropped = function.is_clone_or_rewritten || is_local && !subject.marks_rewrites();
     let result = match &abi.result {
         memory if is_local && *memory == in_memory(Expr::Reg(Reg::Rax)) => {
             subject.result_in_memory(&sightings)
@@ -47,6 +52,21 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
         _ => Some(abi.result),
     };
     Locations { parameters, result: result.unwrap_or(unavailable(DROPPED)) }
+}
+
+/// Whether LLVM could pass what a pointer in the value points to instead, which it does not record.
+fn may_be_promoted(subject: &Subject<'_>, ty: TypeId, expected: &Location) -> bool {
+    let is_scalar = |ty| matches!(*peek(subject.dwarf, ty), Type::Base { .. } | Type::Enum { .. });
+    let is_struct = |ty| matches!(*peek(subject.dwarf, ty), Type::Aggregate(_));
+    match &*strip(subject.dwarf, ty) {
+        Type::Aggregate(aggregate) if !matches!(expected, Location::Whole(Storage::Memory(_))) => {
+            find_nested(subject.dwarf, aggregate, |member| {
+                !is_scalar(member.ty) && !is_struct(member.ty)
+            })
+            .is_some()
+        }
+        _ => !is_scalar(ty),
+    }
 }
 
 /// Link-time optimisation makes external functions local too, which only the symbol shows.
@@ -92,12 +112,13 @@ fn without_unused(
     seen: &Sighting,
     expected: &Location,
 ) -> Location {
-    let is_passed = |storage: &Storage| {
-        sources_of(storage).iter().all(|carrier| match carrier {
-            _ if seen.sources.contains(carrier) => true,
-            &STACK => subject.is_tracked(parameter),
-            _ => subject.body.receives(*carrier),
-        })
+    let is_passed = |storage: &Storage| match (storage, &sources_of(storage)[..]) {
+        (_, [carrier]) if seen.sources.contains(carrier) => true,
+        (Storage::Memory(Expr::Load(slot, _)), _) => subject.uses_stack_argument(slot, 8),
+        (Storage::Memory(slot), [STACK]) => {
+            subject.uses_stack_argument(slot, size_of(subject.dwarf, parameter.ty).unwrap_or(0))
+        }
+        (_, carriers) => carriers.iter().all(|carrier| subject.body.receives(*carrier)),
     };
     match storages(expected).next() {
         Some(_) => retain(expected, is_passed).unwrap_or(unavailable(OPTIMISED_OUT)),

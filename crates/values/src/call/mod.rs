@@ -6,6 +6,8 @@ mod rust;
 mod standing;
 mod subject;
 
+use std::sync::OnceLock;
+
 use callscope_dwarf::{Dwarf, Language, Subprogram, Variable};
 use callscope_elf::Elf;
 use callscope_model::{
@@ -15,6 +17,7 @@ use callscope_model::{
 pub use self::standing::Standing;
 use self::subject::Subject;
 use crate::abi::{Locations, unavailable};
+use crate::code::Callers;
 use crate::go::Runtime;
 use crate::types::strip;
 use crate::{Options, field, result_field, shape_of, shaped_field, signature, type_name};
@@ -50,11 +53,12 @@ pub struct Conventions<'a> {
     dwarf: Option<&'a Dwarf>,
     options: Options,
     go: Option<Runtime<'a>>,
+    callers: OnceLock<Callers>,
 }
 
 impl<'a> Conventions<'a> {
     pub fn new(elf: &'a Elf, dwarf: Option<&'a Dwarf>, options: Options) -> Conventions<'a> {
-        Conventions { elf, dwarf, options, go: Runtime::find(elf, dwarf) }
+        Conventions { elf, dwarf, options, go: Runtime::find(elf, dwarf), callers: OnceLock::new() }
     }
 
     /// The parameters and the result of the function that starts at `entry`. Without debug info it
@@ -77,7 +81,7 @@ impl<'a> Conventions<'a> {
             }
             // Debug info that starts elsewhere is that of a function which this code is a part of.
             _ if function.entry != entry => {}
-            _ => self.capture(&mut call, &Subject::new(dwarf, function)),
+            _ => self.capture(&mut call, &Subject::new(dwarf, function, &self.callers)),
         }
         call
     }

@@ -58,23 +58,24 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
     });
     let is_direct = first_parameter.map(|seen| seen.sources.contains(&Carrier::General(Reg::Rdi)));
 
+    let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(Carrier::General(Reg::Rdi)));
+
     let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
         Some([]) => return Some(Location::Pieces(Vec::new())),
         Some([Scalar { size: 16, is_float: false, .. }]) => (
             Location::Pieces(vec![(register(Reg::Rax), 8), (register(Reg::Rdx), 8)]),
-            is_direct == Some(true),
+            takes_no_address,
         ),
         // A `repr(C)` struct around a float goes in an integer register.
         Some(all @ [only]) => (in_registers(all), is_primitive || !only.is_float),
         // Under `extern "C"` a pair may share a register, which two whole words cannot.
-        Some(all @ [first, second]) if size <= 16 => {
-            let are_words = second.offset == 8 && !first.is_float && !second.is_float;
-            (in_registers(all), are_words && is_direct == Some(true))
+        Some(all @ [_, second]) if size <= 16 => {
+            (in_registers(all), second.offset == 8 && takes_no_address)
         }
         _ if size <= 8 => {
             let is_elsewhere =
                 [RDX, Carrier::Vector(0)].iter().any(|at| body.sets_before_return(*at));
-            (Some(Location::Whole(register(Reg::Rax))).filter(|_| !is_elsewhere)?, false)
+            (Some(Location::Whole(register(Reg::Rax))).filter(|_| !is_elsewhere)?, true)
         }
         _ if size <= 16 && first_parameter.is_some_and(|seen| seen.sources.is_empty()) => {
             return None;
@@ -83,15 +84,15 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         _ if function.optimised => return subject.result_in_memory(sightings),
         _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(Reg::Rax))),
     };
-    let may_be_dropped = function.is_clone_or_rewritten;
     let registers = sources(&location);
+    let is_set = |at: &Carrier| body.sets_before_return(*at) || body.returns(*at);
     let is_there = match registers[..] {
-        _ if is_confirmed && !may_be_dropped => registers.iter().all(|at| body.may_change(*at)),
-        [RAX] if !may_be_dropped => body.may_change(RAX),
         // Whatever is dropped from a pair, the rest moves to the first register.
-        [RAX, RDX] => body.returns(RDX),
-        [_, second] if !may_be_dropped && second != RAX => body.returns(second),
-        _ => subject.returns_in(&location),
+        [RAX, RDX] if function.is_clone_or_rewritten => body.returns(RDX),
+        _ if function.is_clone_or_rewritten => subject.returns_in(&location),
+        _ if is_confirmed => registers.iter().all(|at| body.may_change(*at)),
+        [RAX, RDX] | [Carrier::Vector(0), Carrier::Vector(1)] => is_set(&registers[1]),
+        _ => registers.iter().all(is_set),
     };
     is_there.then_some(location)
 }

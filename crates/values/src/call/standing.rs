@@ -21,20 +21,13 @@ pub enum Standing {
     Unsafe(&'static str),
 }
 
-/// The standard library, and the crates that only it is built from.
-const RUST_CRATES: [&str; 10] = [
-    "std",
-    "core",
-    "alloc",
-    "__rustc",
-    "panic_unwind",
-    "panic_abort",
-    "unwind",
-    "std_detect",
-    "compiler_builtins",
-    "rustc_demangle",
+const RUST_LIBRARY: [&str; 4] = ["std", "core", "alloc", "__rustc"];
+/// The crates that the standard library is built from. A program may use some of them itself.
+#[rustfmt::skip]
+const RUST_LIBRARY_PARTS: [&str; 12] = [
+    "addr2line", "adler2", "compiler_builtins", "gimli", "hashbrown", "miniz_oxide", "object",
+    "panic_abort", "panic_unwind", "rustc_demangle", "std_detect", "unwind",
 ];
-
 /// Where debug info says that their sources are.
 const RUST_FOLDERS: [&str; 4] = ["/rustc/", "/rust/deps/", "/rustlib/src/", "/usr/src/rustc-"];
 
@@ -62,22 +55,19 @@ impl Conventions<'_> {
         if !is_rust {
             return false;
         }
-        // In `<Type as Trait>::method` either may be the user's, and so may neither: `<&T as Debug>`.
         let name = source_name(symbol);
-        let mut paths = name.trim_start_matches('<').splitn(2, " as ");
-        let is_standard = |path: &str| {
-            let path = path.trim_start_matches(['&', '*', '[', '(']).trim_start_matches("mut ");
-            path.split('<')
-                .next()
-                .and_then(|path| path.split_once("::"))
-                .is_none_or(|(krate, _)| RUST_CRATES.contains(&krate))
-        };
-        if !name.starts_with('<') && is_standard(&name) {
+        if !name.starts_with('<')
+            && crate_of(&name).is_some_and(|name| RUST_LIBRARY.contains(&name))
+        {
             return true;
         }
         match self.source_file(entry) {
             Some(file) => RUST_FOLDERS.iter().any(|folder| file.contains(folder)),
-            None => paths.all(is_standard),
+            // In `<Type as Trait>::method` either may be the program's own.
+            None => name
+                .splitn(2, " as ")
+                .filter_map(crate_of)
+                .all(|name| RUST_LIBRARY.contains(&name) || RUST_LIBRARY_PARTS.contains(&name)),
         }
     }
 
@@ -128,4 +118,11 @@ impl Conventions<'_> {
             }
         })
     }
+}
+
+/// The crate that a Rust path or type starts with. Primitive types and parameters have none.
+fn crate_of(path: &str) -> Option<&str> {
+    let path = path.trim_start_matches(['<', '&', '*', '[', '(']).trim_start_matches("mut ");
+    let (name, _) = path.split_once("::")?;
+    name.chars().all(|c| c.is_alphanumeric() || c == '_').then_some(name)
 }

@@ -1,19 +1,20 @@
 //! One function, and what its debug info and its code say about where its parameters are.
 
 use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
 use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
+use iced_x86::Register;
 
 use crate::abi::sysv::UNCERTAIN;
 use crate::abi::{Locations, retain, storages, unavailable};
 use crate::code::prologue::Prologue;
-use crate::code::{Body, Carrier};
+use crate::code::{Body, Callers, Carrier};
 use crate::types::size_of;
 
 /// As the source of a value, the stack pointer stands for the arguments on the stack.
 pub(super) const STACK: Carrier = Carrier::General(Reg::Rsp);
-const MAX_LOOKUPS: usize = 512;
 
 pub(super) struct Subject<'a> {
     pub dwarf: &'a Dwarf,
@@ -31,8 +32,13 @@ pub(super) struct Sighting {
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn new(dwarf: &'a Dwarf, function: &'a Subprogram) -> Subject<'a> {
-        let body = Body { elf: dwarf.elf(), entry: function.entry, ranges: &function.ranges };
+    pub(super) fn new(
+        dwarf: &'a Dwarf,
+        function: &'a Subprogram,
+        callers: &'a OnceLock<Callers>,
+    ) -> Subject<'a> {
+        let body =
+            Body { elf: dwarf.elf(), entry: function.entry, ranges: &function.ranges, callers };
         Subject { dwarf, function, body, prologue: OnceCell::new() }
     }
 
@@ -80,7 +86,10 @@ impl<'a> Subject<'a> {
             let end = self.dwarf.prologue_end(self.function).unwrap_or(self.body.entry);
             Prologue::follow(self.body.elf, self.body.entry, end)
         });
-        let (address, location) = self.first_location(parameter, prologue.addresses_after_end())?;
+        let (address, location) = prologue
+            .addresses_after_end()
+            .map(|address| (address, self.dwarf.location(parameter, self.function, address)))
+            .find(|(_, location)| storages(location).next().is_some())?;
         let on_entry = prologue.on_entry(address, &location, size)?;
         // In optimised code, a register that a parameter enters only in the body may hold what was
         // assigned to it, and its memory may be that of the result which it is moved to.
@@ -92,25 +101,28 @@ impl<'a> Subject<'a> {
         (is_own || !self.function.optimised).then_some(on_entry)
     }
 
-    /// Whether the debug info follows the parameter at all, as it does if the function uses it.
-    pub(super) fn is_tracked(&self, parameter: &Variable) -> bool {
-        let addresses = self.body.instructions().take(MAX_LOOKUPS).map(|at| at.ip());
-        self.first_location(parameter, addresses).is_some()
+    /// Whether any instruction refers to the argument of `size` bytes at this address on the stack.
+    pub(super) fn uses_stack_argument(&self, address: &Expr, size: u64) -> bool {
+        let Some(start) = stack_offset(address) else { return false };
+        self.body.instructions().any(|at| {
+            let base = match at.memory_base() {
+                Register::RSP => Reg::Rsp,
+                Register::RBP => Reg::Rbp,
+                _ => return false,
+            };
+            // Where the return address would have to be, for the operand to be in the argument.
+            let first = (at.memory_displacement64() as i64).wrapping_sub(start);
+            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(at.ip()) else {
+                return false;
+            };
+            offset_from(base, &slot)
+                .is_some_and(|offset| (first.wrapping_sub(offset) as u64) < size)
+        })
     }
 
-    fn first_location(
-        &self,
-        parameter: &Variable,
-        addresses: impl Iterator<Item = u64>,
-    ) -> Option<(u64, Location)> {
-        addresses
-            .map(|address| (address, self.dwarf.location(parameter, self.function, address)))
-            .find(|(_, location)| storages(location).next().is_some())
-    }
-
-    /// Whether the compiler records that it has dropped a function's result. LLVM does since 15.
-    pub(super) fn marks_dropped_results(&self) -> bool {
-        self.function.compiler != Compiler::Clang
+    /// Whether the compiler records that it has dropped a parameter or a result. LLVM does since 15.
+    pub(super) fn marks_rewrites(&self) -> bool {
+        self.function.compiler != Compiler::Clang || self.function.compiler_version >= Some(15)
     }
 
     /// Whether the function leaves a result at `location`, although the optimiser may have dropped it.
@@ -126,14 +138,8 @@ impl<'a> Subject<'a> {
         if sightings.iter().any(|sighting| sighting.sources.contains(&first)) {
             return None;
         }
-        let address = match self.body.sets_before_return(Carrier::General(Reg::Rax)) {
-            true => Expr::Reg(Reg::Rax),
-            false if self.body.receives(first) || !self.function.is_clone_or_rewritten => {
-                Expr::Entry(Reg::Rdi)
-            }
-            false => return None,
-        };
-        Some(Location::Whole(Storage::Memory(address)))
+        let is_passed = !self.function.is_clone_or_rewritten || self.body.receives(first);
+        is_passed.then_some(Location::Whole(Storage::Memory(Expr::Entry(Reg::Rdi))))
     }
 }
 
@@ -202,8 +208,13 @@ fn is_filled_on_entry(storage: &Storage) -> bool {
 
 /// How far above the stack pointer an address is.
 pub(super) fn stack_offset(address: &Expr) -> Option<i64> {
+    offset_from(Reg::Rsp, address)
+}
+
+fn offset_from(register: Reg, address: &Expr) -> Option<i64> {
     match address {
-        Expr::Binary(BinaryOp::Add, base, offset) if **base == Expr::Reg(Reg::Rsp) => {
+        Expr::Reg(base) if *base == register => Some(0),
+        Expr::Binary(BinaryOp::Add, base, offset) if **base == Expr::Reg(register) => {
             match **offset {
                 Expr::Const(offset) => Some(offset as i64),
                 _ => None,

@@ -1,12 +1,14 @@
 //! What a function's machine code shows about its values, where types and debug info do not tell.
 
+mod callers;
 pub(crate) mod prologue;
 mod usage;
 
 use callscope_elf::Elf;
 use callscope_model::Reg;
-use iced_x86::{Decoder, DecoderOptions, Instruction, Register};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
+pub(crate) use self::callers::Callers;
 pub(crate) use self::usage::Body;
 
 /// A register that can carry a parameter or a result.
@@ -35,4 +37,15 @@ pub(crate) fn instructions(elf: &Elf, address: u64) -> impl Iterator<Item = Inst
     Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
         .into_iter()
         .take_while(|instruction| !instruction.is_invalid())
+}
+
+#[rustfmt::skip]
+fn is_move(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(
+        mnemonic,
+        Mov | Movzx | Movsx | Movsxd
+            | Movd | Movq | Movss | Movsd | Movlps | Movlpd | Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu
+            | Vmovd | Vmovq | Vmovss | Vmovsd | Vmovlps | Vmovlpd | Vmovaps | Vmovapd | Vmovups | Vmovupd | Vmovdqa | Vmovdqu
+    )
 }

@@ -10,7 +10,7 @@ use iced_x86::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Carrier, instructions};
+use super::{Carrier, instructions, is_move};
 use crate::abi::{from_pieces, register};
 
 const MAX_INSTRUCTIONS: usize = 512;
@@ -163,7 +163,8 @@ impl Prologue {
         let content = match (at.mnemonic(), destination.map(|carrier| registers.get(carrier))) {
             (Push, _) => {
                 let top = registers.frame_offset(&Expr::Reg(Reg::Rsp))? - 8;
-                self.store(top, &[None; 8]);
+                // This may only make room for a slot, which is then still to be filled.
+                self.stack.extend((top..top + 8).map(|offset| (offset, None)));
                 registers.0.insert(Carrier::General(Reg::Rsp), Content::Frame(top));
                 return Some(());
             }
@@ -338,15 +339,4 @@ fn is_stack_probe_test(at: &Instruction) -> bool {
 
 fn is_high_byte(register: Register) -> bool {
     matches!(register, Register::AH | Register::BH | Register::CH | Register::DH)
-}
-
-#[rustfmt::skip]
-fn is_move(mnemonic: Mnemonic) -> bool {
-    use Mnemonic::*;
-    matches!(
-        mnemonic,
-        Mov | Movzx | Movsx | Movsxd
-            | Movd | Movq | Movss | Movsd | Movlps | Movlpd | Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu
-            | Vmovd | Vmovq | Vmovss | Vmovsd | Vmovlps | Vmovlpd | Vmovaps | Vmovapd | Vmovups | Vmovupd | Vmovdqa | Vmovdqu
-    )
 }

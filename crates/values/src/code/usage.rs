@@ -1,26 +1,41 @@
 //! Evidence that a register really carries a value into or out of an optimised function.
 //!
 //! An optimiser drops parameters that the function does not use, and results that no caller uses.
-//! It also writes no register without a reason, and reads none that holds nothing. Every test here
-//! errs towards "no evidence".
+//! It reads no register that holds nothing, so a read is proof. A write is only a hint, because a
+//! volatile load or inline assembly leaves values that nothing uses.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use callscope_elf::Elf;
-use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind};
+use callscope_model::Reg;
+use iced_x86::{
+    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
+};
 
-use super::{Carrier, instructions};
+use super::callers::Caller;
+use super::{Callers, Carrier, instructions, is_move};
 
 /// The most instructions visited in the search for one read.
 const SEARCH_STEPS: usize = 256;
-/// The callers of a local function are in its translation unit, and so usually within this distance.
-const CALLER_DISTANCE: u64 = 64 * 1024;
+const MAX_CALLERS: usize = 32;
 
 /// The code of one function.
 pub(crate) struct Body<'a> {
     pub elf: &'a Elf,
     pub entry: u64,
     pub ranges: &'a [Range<u64>],
+    /// Shared by the functions of the object, and filled when one first needs it.
+    pub callers: &'a OnceLock<Callers>,
+}
+
+/// What becomes of the value in a register, from least to most use.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Overwritten,
+    /// It is still there when the code returns or calls a function that could take it.
+    PassedOn,
+    Read,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,12 +52,21 @@ enum Use {
 impl Body<'_> {
     /// Whether the function uses what the register holds on entry.
     pub(crate) fn receives(&self, carrier: Carrier) -> bool {
-        is_read_from(self.elf, self.entry, carrier)
+        fate(self.elf, self.entry, carrier) == Fate::Read
     }
 
     /// Whether the function leaves a value in the register for its callers.
     pub(crate) fn returns(&self, carrier: Carrier) -> bool {
-        self.sets_before_return(carrier) || self.may_change(carrier) && self.caller_reads(carrier)
+        let callers = self.callers.get_or_init(|| Callers::find(self.elf)).of(self.entry);
+        let fates = callers.take(MAX_CALLERS).map(|caller| match caller {
+            Caller::Call(after) => fate(self.elf, after, carrier),
+            Caller::Jump => Fate::PassedOn,
+        });
+        match fates.max() {
+            Some(Fate::Read) => self.may_change(carrier),
+            Some(Fate::Overwritten) => false,
+            Some(Fate::PassedOn) | None => self.scan_returns(carrier, |at| !is_load(at)),
+        }
     }
 
     /// Whether the function was compiled for AVX.
@@ -61,13 +85,20 @@ impl Body<'_> {
 
     /// Whether some `ret` follows a write that nothing else has a use for.
     pub(crate) fn sets_before_return(&self, carrier: Carrier) -> bool {
+        self.scan_returns(carrier, |_| true)
+    }
+
+    fn scan_returns(&self, carrier: Carrier, counts: impl Fn(&Instruction) -> bool) -> bool {
         let mut factory = InstructionInfoFactory::new();
         let (mut is_set, mut set_flags) = (false, false);
         self.instructions().any(|instruction| {
             match (instruction.flow_control(), usage(&mut factory, &instruction, carrier)) {
                 (FlowControl::Return, _) => return std::mem::take(&mut is_set),
                 (FlowControl::Next, Use::Defines | Use::Updates) => {
-                    (is_set, set_flags) = (true, instruction.rflags_modified() != 0);
+                    (is_set, set_flags) = (
+                        counts(&instruction) && !takes_stack_address(&instruction),
+                        instruction.rflags_modified() != 0,
+                    );
                 }
                 (FlowControl::Next, Use::None) if !set_flags || instruction.rflags_read() == 0 => {}
                 _ => is_set = false,
@@ -87,56 +118,55 @@ impl Body<'_> {
             _ => !matches!(usage(&mut factory, &instruction, carrier), Use::None | Use::Reads),
         })
     }
-
-    fn caller_reads(&self, carrier: Carrier) -> bool {
-        const CALL: u8 = 0xe8;
-        let segment = self.elf.segments().iter().find(|segment| {
-            self.entry.checked_sub(segment.address).is_some_and(|at| at < segment.file_size)
-        });
-        let start = self.entry.saturating_sub(CALLER_DISTANCE);
-        let start = start.max(segment.map_or(self.entry, |segment| segment.address));
-        let code = self.elf.bytes_from(start).unwrap_or_default();
-        code.array_windows().take(2 * CALLER_DISTANCE as usize).zip(5..).any(|(bytes, end)| {
-            let [opcode, displacement @ ..]: [u8; 5] = *bytes;
-            let after = start.wrapping_add(end);
-            opcode == CALL
-                && after.wrapping_add_signed(i32::from_le_bytes(displacement).into()) == self.entry
-                && is_read_from(self.elf, after, carrier)
-        })
-    }
 }
 
-/// Whether some path from `address` reads the register before it writes it or makes a call.
-fn is_read_from(elf: &Elf, address: u64, carrier: Carrier) -> bool {
+/// The most use that any path from `address` makes of the register, up to its first call.
+fn fate(elf: &Elf, address: u64, carrier: Carrier) -> Fate {
     let mut factory = InstructionInfoFactory::new();
     let (mut starts, mut next, mut steps) = (vec![address], 0, 0);
+    let mut fate = Fate::Overwritten;
     while let Some(&start) = starts.get(next) {
         next += 1;
         for instruction in instructions(elf, start).take(SEARCH_STEPS - steps) {
             steps += 1;
             match usage(&mut factory, &instruction, carrier) {
-                Use::Reads | Use::Updates => return true,
+                Use::Reads | Use::Updates => return Fate::Read,
                 Use::Defines | Use::Unclear => break,
                 Use::None => {}
             }
-            let flow = instruction.flow_control();
-            if matches!(flow, FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch)
-                && !starts.contains(&instruction.near_branch_target())
-            {
-                starts.push(instruction.near_branch_target());
+            let (flow, target) = (instruction.flow_control(), instruction.near_branch_target());
+            match flow {
+                FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
+                    starts.extend(Some(target).filter(|target| !starts.contains(target)));
+                }
+                FlowControl::Return => fate = Fate::PassedOn,
+                FlowControl::Next => {}
+                _ if carrier != Carrier::General(Reg::Rax) => fate = Fate::PassedOn,
+                _ => {}
             }
             if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {
                 break;
             }
         }
     }
-    false
+    fate
+}
+
+/// A move from memory, which may be made only because the memory is volatile.
+fn is_load(instruction: &Instruction) -> bool {
+    instruction.op1_kind() == OpKind::Memory && is_move(instruction.mnemonic())
+}
+
+/// No function returns an address in its own frame. This is how Rust's `black_box` compiles.
+fn takes_stack_address(instruction: &Instruction) -> bool {
+    instruction.op1_register() == Register::RSP
+        || instruction.mnemonic() == Mnemonic::Lea && instruction.memory_base() == Register::RSP
 }
 
 fn usage(factory: &mut InstructionInfoFactory, instruction: &Instruction, carrier: Carrier) -> Use {
     use Mnemonic::{
-        Cvtsd2ss, Cvtsi2sd, Cvtsi2ss, Cvtss2sd, Nop, Or, Pcmpeqd, Pop, Push, Roundsd, Roundss, Sbb,
-        Sqrtsd, Sqrtss, Vcvtsi2sd, Vcvtsi2ss, Vzeroupper,
+        Cvtsd2ss, Cvtsi2sd, Cvtsi2ss, Cvtss2sd, Movhlps, Nop, Or, Pcmpeqd, Pop, Push, Roundsd,
+        Roundss, Sbb, Sqrtsd, Sqrtss, Vcvtsi2sd, Vcvtsi2ss, Vzeroupper,
     };
     if matches!(instruction.mnemonic(), Nop | Vzeroupper) {
         return Use::None;
@@ -150,32 +180,21 @@ fn usage(factory: &mut InstructionInfoFactory, instruction: &Instruction, carrie
     }
     let is_destination = instruction.op0_kind() == OpKind::Register
         && Carrier::of(instruction.op0_register()) == Some(carrier);
+    let is_also_source = instruction.op0_register() == instruction.op1_register();
     match instruction.mnemonic() {
         _ if !reads && !writes => Use::None,
-        // These also align the stack.
-        Push | Pop => Use::Unclear,
+        // The first two also align the stack. The others take upper bits from any register.
+        Push | Pop | Vcvtsi2sd | Vcvtsi2ss => Use::Unclear,
         _ if !writes => Use::Reads,
         _ if !is_destination || is_exchange(instruction) => Use::Unclear,
         _ if !reads => Use::Defines,
-        // These read their destination without depending on it, or to keep its upper part.
-        Sbb if instruction.op0_register() == instruction.op1_register() => Use::Defines,
+        // These read their destination without depending on it, or only to keep its upper part.
+        Sbb | Pcmpeqd if is_also_source => Use::Defines,
         Or if instruction.try_immediate(1).is_ok_and(|bits| bits as i32 == -1) => Use::Defines,
-        Cvtsd2ss
-        | Cvtsi2sd
-        | Cvtsi2ss
-        | Cvtss2sd
-        | Pcmpeqd
-        | Roundsd
-        | Roundss
-        | Sqrtsd
-        | Sqrtss
-        | Vcvtsi2sd
-        | Vcvtsi2ss
-        | Mnemonic::Movsd
-        | Mnemonic::Movss
-        | Mnemonic::Movlps
-        | Mnemonic::Movlpd
-        | Mnemonic::Movhlps => Use::Defines,
+        _ if is_also_source => Use::Updates,
+        Cvtsd2ss | Cvtsi2sd | Cvtsi2ss | Cvtss2sd | Movhlps | Roundsd | Roundss | Sqrtsd
+        | Sqrtss => Use::Defines,
+        mnemonic if is_move(mnemonic) && matches!(carrier, Carrier::Vector(_)) => Use::Defines,
         _ => Use::Updates,
     }
 }

@@ -4,16 +4,14 @@
 //! holds the goroutine's id and the depth of its stack, both found through `r14`.
 
 pub(crate) mod interface;
-mod table;
 
 use callscope_dwarf::Dwarf;
-use callscope_elf::Elf;
+use callscope_elf::{Elf, GoTable};
 use callscope_model::{
     BinaryOp, Capture, Expr, Function, Layout, Place, Plan, Read, Reg, Space, Target, TypeSource,
 };
 use iced_x86::{FlowControl, Mnemonic, Register};
 
-use self::table::FunctionTable;
 use crate::code::instructions;
 use crate::find_member;
 
@@ -24,7 +22,7 @@ const STACK_TOP: i64 = 8;
 pub(crate) struct Runtime<'a> {
     elf: &'a Elf,
     /// `None` before Go 1.18.
-    functions: Option<FunctionTable<'a>>,
+    functions: Option<GoTable>,
     /// The offset of `goid` in a goroutine.
     id_offset: Option<u64>,
 }
@@ -41,7 +39,7 @@ impl<'a> Runtime<'a> {
             Some(23..=24) => Some(160),
             _ => described().map(|member| member.bit_offset / 8),
         };
-        Some(Runtime { elf, functions: FunctionTable::read(elf), id_offset })
+        Some(Runtime { elf, functions: elf.go_table(), id_offset })
     }
 
     pub(crate) fn is_supported(&self) -> bool {

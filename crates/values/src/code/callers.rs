@@ -1,0 +1,50 @@
+//! The direct calls and jumps of an object, by their targets.
+
+use callscope_elf::Elf;
+
+const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
+
+/// Found by their opcodes alone. That takes in a few bytes that are no instruction, but the chance
+/// that those name the very start of a given function is negligible.
+pub(crate) struct Callers(Vec<(u64, Caller)>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Caller {
+    /// A call that returns to this address.
+    Call(u64),
+    Jump,
+}
+
+impl Callers {
+    pub(crate) fn find(elf: &Elf) -> Callers {
+        let sections = elf.code_ranges();
+        let mut found = Vec::new();
+        for section in &sections {
+            let code = elf.bytes_at(section.start, section.end.saturating_sub(section.start));
+            for (&[opcode, a, b, c, d], end) in code.unwrap_or_default().array_windows().zip(5..) {
+                if opcode != CALL && opcode != JUMP {
+                    continue;
+                }
+                let after = section.start.wrapping_add(end);
+                let target = after.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                if sections.iter().any(|section| section.contains(&target)) {
+                    found.push((
+                        target,
+                        if opcode == CALL { Caller::Call(after) } else { Caller::Jump },
+                    ));
+                }
+            }
+        }
+        found.sort_unstable();
+        Callers(found)
+    }
+
+    pub(crate) fn of(&self, function: u64) -> impl Iterator<Item = Caller> {
+        let first = self.0.partition_point(|(target, _)| *target < function);
+        self.0[first..]
+            .iter()
+            .take_while(move |(target, _)| *target == function)
+            .map(|(_, caller)| *caller)
+    }
+}
