@@ -37,6 +37,9 @@ impl NameMatcher {
     }
 
     pub fn matches_symbol(&self, symbol: &str) -> bool {
+        if self.pattern.as_str() == "*" {
+            return true;
+        }
         if !symbol.contains(&self.needle) {
             return false;
         }
@@ -99,7 +102,8 @@ pub(crate) fn parameter_list(symbol: &str, name: &str) -> Option<String> {
     whole.strip_prefix(name).filter(|list| list.starts_with('(')).map(str::to_owned)
 }
 
-/// The name without template arguments, ABI tags or unwritten namespaces. Rust's
+/// The name without template arguments, ABI tags, inner parameter lists or unwritten namespaces.
+/// Rust's
 /// `<T as Trait>::m` becomes `T::m`, and Go's `pkg.(*T).m` becomes `pkg.T.m`.
 pub(crate) fn plain(name: &str) -> Cow<'_, str> {
     if !name.contains(['<', '(', '[']) && !name.contains("::__") {
@@ -122,19 +126,28 @@ pub(crate) fn plain(name: &str) -> Cow<'_, str> {
             let own_type = inside.split(" as ").next().unwrap_or(inside);
             plain.push_str(own_type.split('<').next().unwrap_or(own_type));
             rest = after;
-        } else if c == '<' || c == '[' && plain.ends_with(is_word_char) {
+        } else if c == '<' || c == '[' && plain.ends_with(is_word_char) && !rest.starts_with("[]") {
             plain.truncate(plain.trim_end_matches([':', ' ']).len());
             rest = bracketed(rest).1;
         } else if rest.starts_with("(*") && plain.ends_with('.') {
             let (inside, after) = bracketed(rest);
             plain.push_str(inside[1..].split('[').next().unwrap_or_default());
             rest = after;
+        } else if c == '('
+            && let Some(local) = local_to_function(rest)
+        {
+            rest = local;
         } else {
             plain.push(c);
             rest = &rest[c.len_utf8()..];
         }
     }
     plain.into()
+}
+
+/// What follows the parameter list in the name of a local class or a lambda: `f(int)::$_0`.
+fn local_to_function(from_list: &str) -> Option<&str> {
+    Some(bracketed(from_list).1.trim_start_matches(" const")).filter(|rest| rest.starts_with("::"))
 }
 
 /// Splits text that starts with a bracket into what the bracket holds and what follows it.
@@ -174,6 +187,10 @@ mod tests {
             ("_ZN12_GLOBAL__N_14helpEv", &["help", "(anonymous namespace)::help", "h*"]),
             ("_Z4nameB5cxx11v", &["name", "name[abi:cxx11]"]),
             ("_ZN1VltERKS_", &["V::operator<", "V::operator*"]),
+            (
+                "_ZZ3runiENKUliE_clEi",
+                &["run::*", "run(int)::*", "run::{lambda(int)#1}::operator()"],
+            ),
             ("_ZN1VixEi", &["V::operator[]"]),
             ("_ZNSt6vectorIiSaIiEE5clearEv", &["std::vector::clear", "*allocator*"]),
             ("_ZN4prog4work17h0123456789abcdefE", &["prog::work", "prog::*"]),
@@ -201,6 +218,8 @@ mod tests {
             ("Box<long>::get", "_ZNK3BoxIiE3getEv"),
             ("V::operator<<", "_ZN1VltERKS_"),
             ("walk", "walk_tree"),
+            ("operator new", "_Znam"),
+            ("r*", "_ZZ3runiENKUliE_clEi"),
             ("main.wo*", "main.work.func1"),
             ("prog::t_*", "_ZN4prog5t_try28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE"),
         ] {

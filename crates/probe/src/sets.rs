@@ -11,6 +11,8 @@ use toml::de::{DeString, DeTable, DeValue};
 use crate::Spec;
 
 const MAX_BYTES: usize = 1 << 20;
+/// The TOML parser's own limit.
+const MAX_DEPTH: usize = 80;
 const LAYOUT: &str = "a set is a [sets.NAME] table that holds probes = [\"PROBE\", ...]";
 
 #[derive(Debug, thiserror::Error)]
@@ -79,12 +81,24 @@ fn fault(span: Range<usize>, message: impl Into<String>) -> Fault {
 type Entry<'a, 'text> = (&'a Spanned<DeString<'text>>, &'a Spanned<DeValue<'text>>);
 
 fn parse(text: &str) -> Result<Vec<(String, Vec<Spec>)>, Fault> {
-    let root = DeTable::parse(text)
-        .map_err(|error| fault(error.span().unwrap_or_default(), error.message().trim_end()))?;
+    let root = DeTable::parse(text).map_err(|error| syntax_fault(text, &error))?;
     let Some(sets) = only_entry(root.get_ref(), "sets")? else { return Ok(Vec::new()) };
     let mut sets: Vec<Entry<'_, '_>> = table(sets)?.iter().collect();
     sets.sort_by_key(|(name, _)| name.span().start);
     sets.into_iter().map(set).collect()
+}
+
+fn syntax_fault(text: &str, error: &toml::de::Error) -> Fault {
+    if !error.message().contains("recursion") {
+        return fault(error.span().unwrap_or_default(), error.message().trim_end());
+    }
+    // The parser does not say where a key with too many parts is.
+    let deepest_key = || text.lines().max_by_key(|line| line.matches('.').count());
+    let at = error.span().map(|span| span.start).or_else(|| text.find(deepest_key()?));
+    Fault {
+        at: at.unwrap_or(0),
+        message: format!("a probes file may nest at most {MAX_DEPTH} deep"),
+    }
 }
 
 fn table<'a, 'text>(value: &'a Spanned<DeValue<'text>>) -> Result<&'a DeTable<'text>, Fault> {

@@ -69,8 +69,8 @@ fn input_past_the_limits_is_refused() {
         let error = load(format!("[sets.a]\nprobes = {nested}")).expect_err("too deep");
         assert!(error.starts_with("line 2: ") && error.contains("80"), "{error}");
     }
-    let error = load(format!("[sets{}]", ".a".repeat(400_000))).expect_err("too deep");
-    assert!(error.starts_with("line 1: "), "{error}");
+    let error = load(format!("\n\n[sets{}]", ".a".repeat(400_000))).expect_err("too deep");
+    assert_eq!(error, "line 3: a probes file may nest at most 80 deep");
     let endless = sets::load(Path::new("/dev/zero")).expect_err("too large").to_string();
     assert_eq!(endless, "/dev/zero: a probes file may be at most 1 MiB");
     let missing = sets::load(Path::new("/absent.toml")).expect_err("missing").to_string();

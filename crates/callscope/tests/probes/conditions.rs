@@ -79,6 +79,13 @@ fn a_condition_on_the_result_hides_the_whole_call() {
 }
 
 #[test]
+fn a_return_probe_of_a_function_that_ends_in_a_tail_call_still_has_its_condition() {
+    let program = Program::build("gcc -g -O2 relay.c -o prog");
+    assert_eq!(passing(&program, "relay%return if last == 7 && $retval > 0", "a"), json!([1]));
+    assert_eq!(passing(&program, "relay%return if a == 2", "last"), json!([8]));
+}
+
+#[test]
 fn probes_of_one_function_add_up() {
     let program = Program::shop("gcc -O2");
     let rounds = |probes: &[&str]| {

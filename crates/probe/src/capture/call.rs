@@ -83,14 +83,33 @@ fn tests(
     entry: &mut Evaluator<'_>,
     exit: &mut Evaluator<'_>,
 ) -> Evaluated<(Option<Expr>, Option<Expr>)> {
+    // A test of the arguments alone gives the same answer at the entry, where it costs less and
+    // also covers a function that leaves by a tail call.
+    let must_wait = |part: &&Term| {
+        part.needs_result()
+            || spec.position == Position::Return
+                && entry.test([*part].into_iter()).is_ok_and(|test| test.iter().any(can_change))
+    };
     let parts = spec.condition.iter().flat_map(Term::conjuncts);
-    let (late, early): (Vec<_>, Vec<_>) =
-        parts.partition(|part| spec.position == Position::Return || part.needs_result());
+    let (late, early): (Vec<_>, Vec<_>) = parts.partition(must_wait);
     if is_trigger && !late.is_empty() {
         let message = "a trigger is decided when the call begins, before its result is known";
         return Err(CaptureError::new(message, "test the result in a probe, not in a trigger"));
     }
     Ok((entry.test(early.into_iter())?, exit.test(late.into_iter())?))
+}
+
+/// Whether an expression reads anything but arguments, in registers or on the stack.
+fn can_change(expr: &Expr) -> bool {
+    let is_in_memory = |part: &Expr| matches!(part, Expr::Load(..));
+    let is_on_stack = |address: &Expr| {
+        address.contains(&|part| *part == Expr::Reg(Reg::Rsp)) && !address.contains(&is_in_memory)
+    };
+    expr.contains(&|part| match part {
+        Expr::Load(address, _) => !is_on_stack(address),
+        Expr::TextIs(..) | Expr::CommIs(_) => true,
+        _ => false,
+    })
 }
 
 fn split(target: Target, probes: Vec<Option<Expr>>, triggers: Vec<Option<Expr>>) -> Vec<Target> {

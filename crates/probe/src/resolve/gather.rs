@@ -179,38 +179,41 @@ impl<'a> Gatherer<'a> {
     }
 
     fn keep_admitted(&mut self, claim: Claim<'_>, places: &mut Places) {
-        let object = self.object;
-        places.calls.retain(|callee| self.admits(claim, callee));
-        places.spots.retain(|spot| {
-            let Some(entry) = object.entry_of(spot.address()) else { return false };
-            let host = Callee::at(object, entry);
-            // A function that is asked for may well be inlined into the language's own library.
-            spot.is_inlined() && self.standing(&host) == Standing::Support
-                || self.admits(claim, &host)
+        if places.is_empty() {
+            return;
+        }
+        let (object, conventions) = (self.object, &self.builder().conventions);
+        let standing = |it: &Callee| conventions.standing(it.entry, it.symbol_name());
+        let of_host = |spot: &Spot| {
+            let host = Callee::at(object, object.entry_of(spot.address())?);
+            match standing(&host) {
+                // A function that is asked for may well be inlined into the language's own library.
+                Standing::Support if spot.is_inlined() => Some((Standing::Own, host.name)),
+                standing => Some((standing, host.name)),
+            }
+        };
+        let calls: Vec<_> = places.calls.par_iter().map(standing).collect();
+        let spots: Vec<_> = places.spots.par_iter().map(of_host).collect();
+        let (mut calls, mut spots) = (calls.into_iter(), spots.into_iter());
+        places.calls.retain(|it| calls.next().is_some_and(|own| self.admits(claim, own, &it.name)));
+        places.spots.retain(|_| {
+            spots.next().flatten().is_some_and(|(own, name)| self.admits(claim, own, &name))
         });
-    }
-
-    fn standing(&self, callee: &Callee) -> Standing {
-        self.builder().conventions.standing(callee.entry, callee.symbol_name())
     }
 
     /// A glob that could match anything passes over a language's own library, and over what is
     /// unsafe. For any other spec, what is unsafe is refused.
-    fn admits(&mut self, claim: Claim<'_>, callee: &Callee) -> bool {
+    fn admits(&mut self, claim: Claim<'_>, standing: Standing, function: &str) -> bool {
         let is_open = claim.spec.is_glob()
             && claim.spec.source.is_none()
             && claim.spec.subject().starts_with(['*', '?']);
-        match self.standing(callee) {
+        match standing {
             Standing::Own | Standing::Fragment => true,
             Standing::Support => !is_open,
             Standing::Unsafe(_) if is_open => false,
             Standing::Unsafe(why) => {
-                let refusal = self.object.refuse(
-                    &callee.name,
-                    Reason::UnsafeToProbe,
-                    why,
-                    "probe its callers",
-                );
+                let refusal =
+                    self.object.refuse(function, Reason::UnsafeToProbe, why, "probe its callers");
                 self.report(claim.wish, Err(refusal));
                 false
             }
