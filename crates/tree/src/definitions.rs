@@ -8,7 +8,7 @@ use callscope_model::{Function, FunctionId, ReadMap, Readings, Site, SiteId};
 use crate::filter::{Filter, Verdict};
 
 /// Ids index tables, so a damaged one must not be believed.
-const MAX_ID: u32 = 1 << 23;
+const MAX_ID: u32 = 1 << 22;
 
 pub(crate) struct KnownFunction {
     pub id: FunctionId,
