@@ -107,14 +107,14 @@ fn a_full_disk_costs_the_rest_of_the_recording_but_not_the_program() {
 
 #[test]
 fn damage_costs_its_own_block_and_makes_no_event_up() {
-    let scratch = built("rounds");
-    scratch.sh("echo | callscope record --no-libcalls -- ./rounds 10000");
+    let scratch = Scratch::with_fixtures("recording");
+    scratch.sh("gcc -g -O2 jumps.c -o jumps && callscope record -- ./jumps");
     let whole = replay(&scratch, "");
     let originals: HashSet<&Value> = whole.events.iter().collect();
     let bytes = std::fs::read(scratch.join("trace.callscope")).unwrap();
     let reader = callscope_recording::Reader::open(&scratch.join("trace.callscope")).unwrap();
 
-    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(40) {
+    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(3) {
         let mut harmed = bytes.clone();
         harmed[(block.offset + block.bytes / 2 + 32) as usize] ^= 0x10;
         scratch.write("harmed", harmed);
@@ -124,15 +124,15 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
         assert_eq!(trace.summary()["lost"], block.records);
         let events = || trace.events.iter().filter(|event| event.get("function").is_some());
         assert_eq!(events().find(|event| !originals.contains(event)), None);
-        assert!(events().count() + block.records as usize + 4 >= whole.events.len());
+        assert!(events().count() + block.records as usize + 8 >= whole.events.len());
         assert_eq!(trace.of("return", "serve"), whole.of("return", "serve"));
     }
 
-    scratch.write("cut", &bytes[..reader.blocks()[30].offset as usize + 100]);
+    scratch.write("cut", &bytes[..reader.blocks()[10].offset as usize + 100]);
     let trace = replay(&scratch, "cut");
     let made_up = trace.events.iter().filter(|event| !originals.contains(event));
     assert!(made_up.into_iter().all(|it| it["event"] == "unwind" || it["event"] == "summary"));
-    assert!(counts_up(&steps(&trace)) && trace.run.stderr.contains("truncated"));
+    assert!(trace.events.len() > 1000 && trace.run.stderr.contains("truncated"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A sequence of mostly small numbers, written and read without a branch that depends on them.
+//! A sequence of mostly small numbers.
 //!
 //! Every number takes one byte of the narrow stream. One that does not fit there leaves an escape,
 //! and goes to the wide stream: a byte count, then that many bytes of its zigzag form.
@@ -8,51 +8,61 @@ use std::hint::select_unpredictable;
 use crate::wire::{Malformed, Result};
 
 const ESCAPE: u8 = u8::MAX;
-/// How many numbers may be pushed between commits. A power of two, so that no index needs a check.
-pub const STAGE: usize = 1 << 13;
+/// Numbers are tried this many at a time, which the compiler turns into vector code.
+const GROUP: usize = 16;
+/// The most that a wide number takes.
+const WIDE_SIZE: usize = 9;
 
 /// Numbers from `-BIAS` to `254 - BIAS` are narrow.
+#[derive(Default)]
 pub struct ColumnWriter<const BIAS: u64> {
     pub narrow: Vec<u8>,
     pub wide: Vec<u8>,
-    stage: Box<Stage>,
-}
-
-struct Stage {
-    narrow: [u8; STAGE],
-    wide: [u64; STAGE],
-}
-
-/// How much of the stage is filled. Kept apart from the column so that it can stay in registers.
-#[derive(Clone, Copy, Default)]
-pub struct Cursor {
-    narrow: usize,
-    wide: usize,
 }
 
 impl<const BIAS: u64> ColumnWriter<BIAS> {
-    pub fn new() -> Self {
-        let stage = Box::new(Stage { narrow: [0; STAGE], wide: [0; STAGE] });
-        ColumnWriter { narrow: Vec::new(), wide: Vec::new(), stage }
+    /// Uses `numbers` as scratch space.
+    #[inline(never)]
+    pub fn extend(&mut self, numbers: &mut [u64]) {
+        let start = self.narrow.len();
+        self.narrow.resize(start + numbers.len(), 0);
+        let (groups, rest) = self.narrow[start..].as_chunks_mut::<GROUP>();
+        let (mut at, mut wide) = (0, 0);
+        for bytes in groups {
+            let group = &numbers[at..at + GROUP];
+            // Adding one carries an escape out of its byte.
+            let biased = || group.iter().map(|number| number.wrapping_add(BIAS));
+            if biased().fold(0, |bits, it| bits | it | it.wrapping_add(1)) <= ESCAPE.into() {
+                bytes.iter_mut().zip(biased()).for_each(|(byte, number)| *byte = number as u8);
+            } else {
+                wide = Self::sift(bytes, numbers, at, wide);
+            }
+            at += GROUP;
+        }
+        wide = Self::sift(rest, numbers, at, wide);
+        self.pack(&numbers[..wide]);
     }
 
+    /// Fills `bytes` from the numbers at index `at`, with no branch that depends on one. Moves the
+    /// wide ones down to index `wide`, and returns where they end.
     #[inline(always)]
-    pub fn push(&mut self, at: &mut Cursor, number: u64) {
-        let biased = number.wrapping_add(BIAS);
-        self.stage.narrow[at.narrow % STAGE] = biased.min(ESCAPE.into()) as u8;
-        self.stage.wide[at.wide % STAGE] = number;
-        at.narrow += 1;
-        at.wide += usize::from(biased >= ESCAPE.into());
+    fn sift(bytes: &mut [u8], numbers: &mut [u64], at: usize, mut wide: usize) -> usize {
+        for (byte, at) in bytes.iter_mut().zip(at..) {
+            let biased = numbers[at].wrapping_add(BIAS);
+            *byte = biased.min(ESCAPE.into()) as u8;
+            numbers[wide] = numbers[at];
+            wide += usize::from(biased >= ESCAPE.into());
+        }
+        wide
     }
 
-    pub fn commit(&mut self, at: Cursor) {
-        self.narrow.extend_from_slice(&self.stage.narrow[..at.narrow]);
+    fn pack(&mut self, numbers: &[u64]) {
         let mut end = self.wide.len();
-        self.wide.resize(end + at.wide * 9, 0);
-        for number in &self.stage.wide[..at.wide] {
+        self.wide.resize(end + numbers.len() * WIDE_SIZE, 0);
+        for number in numbers {
             let zigzag = (number << 1) ^ (number.cast_signed() >> 63).cast_unsigned();
             let size = (zigzag | 1).ilog2() as u8 / 8 + 1;
-            let room = &mut self.wide[end..end + 9];
+            let room = &mut self.wide[end..end + WIDE_SIZE];
             room[0] = size;
             room[1..].copy_from_slice(&zigzag.to_le_bytes());
             end += 1 + usize::from(size);

@@ -5,9 +5,9 @@ use std::ops::Range;
 use callscope_model::{Item, ObjectId, Record, SiteId, Thread};
 
 use crate::block::Header;
-use crate::records::{RUN_RECORDS, RecordWriter};
+use crate::records::{Progress, RecordWriter, Run};
 use crate::section;
-use crate::sites::{SiteFacts, Sites};
+use crate::sites::Sites;
 use crate::wire::{Encoder, Wire, enums, structs};
 
 /// The most records that one step may count off, which bounds what a reader holds at once.
@@ -91,7 +91,6 @@ enums! {
 pub struct Events {
     steps: Encoder,
     records: RecordWriter,
-    scrubbed: Vec<u64>,
     /// Of the block's own records, leaving out those that restate open frames.
     count: u32,
     words: usize,
@@ -104,7 +103,6 @@ impl Events {
         Events {
             steps: Encoder::default(),
             records: RecordWriter::new(),
-            scrubbed: Vec::new(),
             count: 0,
             words: 0,
             restated_words: 0,
@@ -136,35 +134,27 @@ impl Events {
         step.put(&mut self.steps);
     }
 
-    /// Adds a run of records from the start of `words`, and shows each to `observe` with its place.
-    /// Returns how many words they took, which is 0 if there is no whole record.
-    #[inline(always)]
-    pub fn add_run(
-        &mut self,
-        thread: Thread,
-        words: &[u64],
-        sites: &Sites,
-        observe: impl FnMut(Record<'_>, &SiteFacts, usize),
-    ) -> usize {
-        let Some((first, _)) = Record::split(words) else { return 0 };
-        let (count, used) = self.encode_run(words, sites, observe);
+    /// Adds a run of records from the start of `words`. `None` if there is no whole one.
+    pub fn add_run(&mut self, thread: Thread, words: &[u64], sites: &Sites) -> Option<&Run> {
+        let (first, _) = Record::split(words)?;
+        let Progress { records: count, words: used, .. } = self.records.add_run(words, sites);
         self.step(&Step::Records { thread, count });
         self.count += count as u32;
         self.words += used;
         self.include_time(first.time_ns());
         self.include_time(self.records.last_time_ns());
-        used
+        Some(self.records.last_run())
     }
 
     /// Adds the records that the next step, a [`Step::ThreadState`], counts off. Returns how many.
     pub fn add_open_records(&mut self, open: &[u64], sites: &Sites) -> usize {
-        let (mut open_records, mut rest) = (0, open);
-        while let (count @ 1.., used) = self.encode_run(rest, sites, |_, _, _| {}) {
-            open_records += count;
-            rest = &rest[used..];
+        let (mut count, mut rest) = (0, open);
+        while let run @ Progress { records: 1.., .. } = self.records.add_run(rest, sites) {
+            count += run.records;
+            rest = &rest[run.words..];
         }
         self.restated_words += open.len();
-        open_records
+        count
     }
 
     /// Returns the payload, fills in what the header says about it, and starts afresh.
@@ -178,31 +168,6 @@ impl Events {
         self.steps.bytes.clear();
         (self.words, self.restated_words) = (0, 0);
         payload
-    }
-
-    /// Returns the number of records, and of words.
-    #[inline(always)]
-    fn encode_run(
-        &mut self,
-        words: &[u64],
-        sites: &Sites,
-        mut observe: impl FnMut(Record<'_>, &SiteFacts, usize),
-    ) -> (usize, usize) {
-        let mut run = self.records.run();
-        let (mut count, mut used) = (0, 0);
-        for record in Record::all(words).take(RUN_RECORDS) {
-            let facts = sites.of(record);
-            observe(record, facts, used);
-            run.push(if facts.is_plain {
-                record.words()
-            } else {
-                facts.scrubbed(record, &mut self.scrubbed)
-            });
-            count += 1;
-            used += record.words().len();
-        }
-        run.commit();
-        (count, used)
     }
 
     fn include_time(&mut self, time_ns: u64) {

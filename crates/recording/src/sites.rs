@@ -23,8 +23,9 @@ pub enum Effect {
 #[derive(Clone, Default)]
 pub struct SiteFacts {
     pub effect: Effect,
-    /// Its records are user records, on the stack that their stack pointer names, with no padding.
-    pub is_plain: bool,
+    /// Its records are user records, on the stack that their stack pointer names.
+    pub is_on_user_stack: bool,
+    pub has_padding: bool,
     site: Option<Arc<Site>>,
 }
 
@@ -44,17 +45,25 @@ impl SiteFacts {
         Some((goroutine, site.layout.frame.and_then(word).unwrap_or(record.stack_pointer())))
     }
 
-    /// A copy of the record in `buffer`, with the padding after its text zeroed. That padding is
-    /// whatever the ring held before, which compresses badly and was not asked for.
-    pub fn scrubbed<'a>(&self, record: Record<'_>, buffer: &'a mut Vec<u64>) -> &'a [u64] {
-        buffer.clear();
-        buffer.extend_from_slice(record.words());
+    /// The record's payload, copied to `buffer` if there is padding after its text to be zeroed.
+    /// That padding is whatever the ring held before, which compresses badly and was not asked for.
+    #[inline]
+    pub fn scrubbed_payload<'a>(&self, record: Record<'a>, buffer: &'a mut Vec<u64>) -> &'a [u64] {
+        if !self.has_padding {
+            return record.payload();
+        }
+        self.scrub(record, buffer);
+        buffer
+    }
+
+    #[inline(never)]
+    fn scrub(&self, record: Record<'_>, buffer: &mut Vec<u64>) {
+        record.payload().clone_into(buffer);
         for (reading, words_after) in self.readings(record) {
             let end = (buffer.len() - words_after) * 8;
             let padding = reading.bytes.len().wrapping_neg() % 8;
             buffer.as_mut_bytes()[end - padding..end].fill(0);
         }
-        buffer
     }
 
     /// Each reading of the record, and how many words follow it.
@@ -87,14 +96,14 @@ impl Sites {
             Role::Hit { .. } | Role::Loader | Role::Sandbox | Role::Unmap => Effect::None,
         };
         let pads = |read: &Read| matches!(read, Read::Bytes { .. } | Read::Text { .. });
-        let is_plain = site.space == Space::User
-            && site.layout.goroutine.is_none()
-            && !site.capture.plan.reads.iter().any(pads);
+        let has_padding = site.capture.plan.reads.iter().any(pads);
+        let is_on_user_stack = site.space == Space::User && site.layout.goroutine.is_none();
         let index = site.id.0 as usize;
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, SiteFacts::default);
         }
-        self.by_id[index] = SiteFacts { effect, is_plain, site: Some(site.clone()) };
+        self.by_id[index] =
+            SiteFacts { effect, is_on_user_stack, has_padding, site: Some(site.clone()) };
     }
 
     #[inline(always)]

@@ -4,8 +4,8 @@ use callscope_model::{Record, Thread};
 use rustc_hash::FxHashMap;
 
 use crate::events::{Events, Mapping, Step};
-use crate::frames::{Frames, Goroutines};
-use crate::sites::{SiteFacts, Sites};
+use crate::frames::{self, Frames, Goroutines};
+use crate::sites::Sites;
 
 /// The pid under which the kernel's objects are mapped.
 const KERNEL: u32 = 0;
@@ -97,7 +97,7 @@ impl State {
         events.step(step);
     }
 
-    /// As [`Events::add_run`].
+    /// Adds a run of records from the start of `words`, and returns how many words they took.
     pub fn add_run(
         &mut self,
         thread: Thread,
@@ -106,20 +106,28 @@ impl State {
         sites: &Sites,
     ) -> usize {
         let (ThreadState { frames, .. }, process) = self.mention(thread, events, sites);
-        let observe = |record: Record<'_>, facts: &SiteFacts, at| {
-            if facts.is_plain {
-                frames.observe_user(record, facts.effect, words, at);
+        let Some(run) = events.add_run(thread, words, sites) else { return 0 };
+        let (starts, stack_pointers) =
+            (&run.starts[..run.end.records], &run.stack_pointers[..run.end.records]);
+        let record =
+            |index: usize| Record::split(&words[starts[index]..]).map(|(record, _)| record);
+        if run.is_on_user_stacks && frames::is_one_stack(stack_pointers) {
+            frames.observe_run(stack_pointers, |index| {
+                record(index).map(|record| (record, sites.of(record).effect))
+            });
+            return run.end.words;
+        }
+        for record in Record::all(&words[..run.end.words]) {
+            let facts = sites.of(record);
+            if facts.is_on_user_stack {
+                frames.observe_user(record, facts.effect);
             } else if let Some(place) = facts.goroutine_place(record) {
                 process.goroutines.observe(thread.tid, place, record, facts.effect);
             } else if facts.is_kernel() {
                 frames.observe_kernel(record, facts.effect);
-            } else {
-                frames.observe_user(record, facts.effect, words, at);
             }
-        };
-        let used = events.add_run(thread, words, sites, observe);
-        frames.settle(words);
-        used
+        }
+        run.end.words
     }
 
     /// Restates the threads that no block from number `block` on mentions.

@@ -10,13 +10,19 @@ use std::collections::BTreeMap;
 use callscope_model::Record;
 use rustc_hash::FxHashMap;
 
-use self::stack::Stack;
+use self::stack::{REACH, Stack};
 use crate::sites::Effect;
 
 /// An exception or a `longjmp` is not taken to have unwound more of a stack than this.
 const LONGEST_JUMP: u64 = 4 << 20;
 /// Coroutines that are abandoned never return, so there is a limit to how many are remembered.
 const MAX_STACKS: usize = 1 << 14;
+
+/// Whether each of these stack pointers is near enough to the last to be on the same stack.
+pub fn is_one_stack(stack_pointers: &[u64]) -> bool {
+    let step = |[from, to]: &[u64; 2]| to.wrapping_sub(*from).wrapping_add(REACH);
+    stack_pointers.array_windows().map(step).fold(0, |bits, step| bits | step) < 2 * REACH
+}
 
 /// The open frames of one thread.
 #[derive(Default)]
@@ -31,22 +37,43 @@ pub struct Frames {
 }
 
 impl Frames {
-    /// `record` starts at index `at` of `batch`, which must be settled before it is gone.
-    #[inline(always)]
-    pub fn observe_user(&mut self, record: Record<'_>, effect: Effect, batch: &[u64], at: usize) {
-        let stack_pointer = record.stack_pointer();
-        if !(self.current.reaches(stack_pointer) && self.kernel.is_empty()) {
-            self.arrive(stack_pointer, effect, batch);
+    /// Observes a run of user records that [`is_one_stack`], of which `record` gives any one.
+    ///
+    /// A record is over once a later one is further out, or returns at the same place. What is
+    /// left of a run is a few records, which have the effect of them all.
+    pub fn observe_run<'a>(
+        &mut self,
+        stack_pointers: &[u64],
+        record: impl Fn(usize) -> Option<(Record<'a>, Effect)>,
+    ) {
+        let mut left = Vec::with_capacity(32);
+        let (mut end, mut bar) = (stack_pointers.len(), 0);
+        while let Some(index) = stack_pointers[..end].iter().rposition(|sp| *sp >= bar)
+            && let Some((record, effect)) = record(index)
+        {
+            left.push((record, effect));
+            bar = record.stack_pointer().saturating_add(u64::from(effect == Effect::Return));
+            end = index;
         }
-        self.current.observe(stack_pointer, effect, at);
+        let (Some((first, effect)), Some((outermost, _))) = (record(0), left.last()) else {
+            return;
+        };
+        self.arrive(first.stack_pointer(), effect);
+        if self.current.reaches(first.stack_pointer()) {
+            self.current.unwind_to(outermost.stack_pointer());
+        }
+        left.into_iter().rev().for_each(|(record, effect)| self.observe_user(record, effect));
     }
 
-    /// The thread has come from the kernel or from another stack, or had no frame open.
-    #[inline(never)]
-    fn arrive(&mut self, stack_pointer: u64, effect: Effect, batch: &[u64]) {
-        if !self.kernel.is_empty() {
-            self.kernel.clear();
-        }
+    pub fn observe_user(&mut self, record: Record<'_>, effect: Effect) {
+        let stack_pointer = record.stack_pointer();
+        self.arrive(stack_pointer, effect);
+        self.current.observe(stack_pointer, effect, record);
+    }
+
+    /// Leaves the kernel, and makes the stack that a user record is on the current one.
+    fn arrive(&mut self, stack_pointer: u64, effect: Effect) {
+        self.kernel.clear();
         let has_left = |sp| sp < stack_pointer || sp == stack_pointer && effect == Effect::Return;
         self.inherited.take_if(|inherited| has_left(*inherited));
         if self.current.reaches(stack_pointer) {
@@ -62,9 +89,8 @@ impl Frames {
             return;
         }
         self.current.was_suspended |= next.is_some() && effect != Effect::Landing;
-        let mut left = std::mem::replace(&mut self.current, next.unwrap_or_default());
+        let left = std::mem::replace(&mut self.current, next.unwrap_or_default());
         if let Some((_, outer)) = left.span().filter(|_| self.others.len() < MAX_STACKS) {
-            left.settle(batch);
             self.others.insert(outer, left);
         }
         if effect == Effect::Landing {
@@ -75,10 +101,6 @@ impl Frames {
 
     pub fn observe_kernel(&mut self, record: Record<'_>, effect: Effect) {
         self.kernel.entry(record.context()).or_default().observe_kernel(effect, record);
-    }
-
-    pub fn settle(&mut self, batch: &[u64]) {
-        self.current.settle(batch);
     }
 
     /// The thread is a forked child that starts inside a trigger.
@@ -119,7 +141,7 @@ impl Goroutines {
     ) {
         let (last_tid, stack) = self.stacks.entry(id).or_default();
         *last_tid = tid;
-        stack.observe_alone(frame, effect, record);
+        stack.observe(frame, effect, record);
         if stack.is_empty() {
             self.stacks.remove(&id);
         }

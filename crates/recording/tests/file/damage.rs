@@ -89,6 +89,10 @@ proptest! {
         prop_assert!(damage.records == missing || damage.truncated && damage.records < missing);
         prop_assert!(damage.truncated || cut.is_none());
     }
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn blocks_are_found_again_after_bytes_go_missing(place in any::<Index>(), length in 1..5000usize) {

@@ -1,0 +1,186 @@
+//! Turns records into differences. This is most of what recording costs.
+
+use callscope_model::Record;
+use callscope_model::record::HEADER_WORDS;
+use zerocopy::IntoBytes;
+
+use super::{PREDICTED_WORDS, Previous, SLOTS, Slot, Slots, TIME_BIAS, WORD_BIAS, sign_extend};
+use crate::column::ColumnWriter;
+use crate::section;
+use crate::sites::Sites;
+
+/// The most records that are coded at a time. What they are turned into stays in the cache.
+const RUN_RECORDS: usize = 256;
+/// The most differences that a record makes.
+const MAX_DIFFERENCES: usize = 2 + PREDICTED_WORDS;
+/// A *usual* record is a user record with no padding and no more words than this. All of these are
+/// coded whether or not it has them, which is quicker than asking: the next record overwrites the
+/// rest.
+const USUAL_WORDS: usize = HEADER_WORDS + 4;
+
+/// How far a run has come.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    pub records: usize,
+    pub words: usize,
+    differences: usize,
+}
+
+/// The records that were coded last.
+pub struct Run {
+    pub end: Progress,
+    /// None is the kernel's or a goroutine's.
+    pub is_on_user_stacks: bool,
+    /// Of each record: the index of its first word, and its stack pointer.
+    pub starts: [usize; RUN_RECORDS],
+    pub stack_pointers: [u64; RUN_RECORDS],
+    times: [u64; RUN_RECORDS],
+    differences: [u64; RUN_RECORDS * MAX_DIFFERENCES],
+}
+
+impl Run {
+    /// Codes a record but for any change in its header's upper half, and its unpredicted words.
+    #[inline(always)]
+    fn push(
+        &mut self,
+        at: &mut Progress,
+        [header, time_ns, stack_pointer]: [u64; HEADER_WORDS],
+        payload: &[u64],
+        slots: &mut [Slot; SLOTS],
+        previous: &mut Previous,
+    ) {
+        let change = |last: &mut u64, now: u64| now.wrapping_sub(std::mem::replace(last, now));
+        let (site, length) = (header as u32, usize::from((header >> 32) as u16));
+        let successor = &mut slots[previous.site as usize % SLOTS].successor;
+        let out = &mut self.differences[at.differences..at.differences + MAX_DIFFERENCES];
+        out[0] = sign_extend(site.wrapping_sub(std::mem::replace(successor, site)));
+        out[1] = change(&mut previous.stack_pointer, stack_pointer);
+        let predicted = &mut slots[site as usize % SLOTS].payload;
+        for ((out, last), now) in out[2..].iter_mut().zip(predicted).zip(payload) {
+            *out = change(last, *now);
+        }
+        self.times[at.records] = change(&mut previous.time_ns, time_ns);
+        self.stack_pointers[at.records] = stack_pointer;
+        self.starts[at.records] = at.words;
+        previous.site = site;
+        at.records += 1;
+        at.words += length;
+        at.differences += length - 1;
+    }
+
+    /// Codes records for as long as each is a usual one with the same header as its site's last.
+    /// It calls nothing and its arguments are known to be distinct, so its state stays in registers.
+    #[inline(never)]
+    fn push_usual(&mut self, words: &[u64], slots: &mut [Slot; SLOTS], previous: &mut Previous) {
+        let (mut at, mut last) = (self.end, *previous);
+        while at.records < RUN_RECORDS
+            && let Some(&[header, time_ns, stack_pointer, ref payload @ ..]) =
+                words.get(at.words..).and_then(<[u64]>::first_chunk::<USUAL_WORDS>)
+            && header == slots[header as u32 as usize % SLOTS].usual_header
+            && header != 0
+        {
+            self.push(&mut at, [header, time_ns, stack_pointer], payload, slots, &mut last);
+        }
+        (self.end, *previous) = (at, last);
+    }
+}
+
+pub struct RecordWriter {
+    slots: Slots,
+    previous: Previous,
+    run: Box<Run>,
+    scrubbed: Vec<u64>,
+    times: ColumnWriter<TIME_BIAS>,
+    words: ColumnWriter<WORD_BIAS>,
+    verbatim: Vec<u8>,
+}
+
+impl RecordWriter {
+    pub fn new() -> RecordWriter {
+        RecordWriter {
+            slots: Slots::new(),
+            previous: Previous::default(),
+            run: Box::new(Run {
+                end: Progress::default(),
+                is_on_user_stacks: true,
+                starts: [0; _],
+                stack_pointers: [0; _],
+                times: [0; _],
+                differences: [0; _],
+            }),
+            scrubbed: Vec::new(),
+            times: ColumnWriter::default(),
+            words: ColumnWriter::default(),
+            verbatim: Vec::new(),
+        }
+    }
+
+    /// Adds a run of whole records from the start of `words`.
+    pub fn add_run(&mut self, words: &[u64], sites: &Sites) -> Progress {
+        (self.run.end, self.run.is_on_user_stacks) = (Progress::default(), true);
+        while self.run.end.records < RUN_RECORDS
+            && let Some((record, _)) = Record::split(&words[self.run.end.words..])
+        {
+            if record.words()[0] != self.slots.of(record.site().0).usual_header
+                || words.len() - self.run.end.words < USUAL_WORDS
+            {
+                self.push_any(record, sites);
+            } else {
+                self.run.push_usual(words, &mut self.slots.0, &mut self.previous);
+            }
+        }
+        let end = self.run.end;
+        self.times.extend(&mut self.run.times[..end.records]);
+        self.words.extend(&mut self.run.differences[..end.differences]);
+        end
+    }
+
+    #[inline(always)]
+    fn push_any(&mut self, record: Record<'_>, sites: &Sites) {
+        let RecordWriter { slots, previous, run, .. } = self;
+        let (header, facts) = (record.words()[0], sites.of(record));
+        let is_short = record.words().len() <= USUAL_WORDS;
+        let slot = slots.of(record.site().0);
+        let upper_change = ((header >> 32) as u32).wrapping_sub(slot.upper);
+        if upper_change != 0 {
+            slot.set_upper((header >> 32) as u32);
+        }
+        let is_usual = is_short && facts.is_on_user_stack && !facts.has_padding;
+        slot.usual_header = if is_usual { header } else { 0 };
+        run.is_on_user_stacks &= facts.is_on_user_stack;
+
+        let payload = facts.scrubbed_payload(record, &mut self.scrubbed);
+        let (predicted, rest) = payload.split_at(payload.len().min(PREDICTED_WORDS));
+        let (mut at, first) = (run.end, run.end.differences);
+        let head = [header, record.time_ns(), record.stack_pointer()];
+        run.push(&mut at, head, predicted, &mut slots.0, previous);
+        run.differences[first] = run.differences[first].wrapping_add(u64::from(upper_change) << 32);
+        if !rest.is_empty() {
+            self.verbatim.extend_from_slice(rest.as_bytes());
+            at.differences -= rest.len();
+        }
+        run.end = at;
+    }
+
+    pub fn last_run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn last_time_ns(&self) -> u64 {
+        self.previous.time_ns
+    }
+
+    /// Appends the sections, and starts afresh.
+    pub fn take(&mut self, payload: &mut Vec<u8>) {
+        section::put_plain(payload, &self.times.narrow);
+        section::put_plain(payload, &self.times.wide);
+        section::put_compressed(payload, &self.words.narrow);
+        section::put_compressed(payload, &self.words.wide);
+        section::put_compressed(payload, &self.verbatim);
+        self.times.clear();
+        self.words.clear();
+        self.verbatim.clear();
+        self.slots.0.fill(Slot::default());
+        self.previous = Previous::default();
+    }
+}
