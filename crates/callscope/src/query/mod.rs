@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use callscope_elf::{DebugSearch, Elf};
 use callscope_kernel::Kernel;
-use callscope_model::Refusal;
+use callscope_model::{Reason, Refusal};
 use callscope_probe::{Inspection, LineRow, Provider, Row, Spec, VarRow, objects_of};
 use callscope_report::escape;
 
@@ -68,14 +68,18 @@ impl Subject {
     pub fn rows(&self, spec: &Spec, with_notes: bool) -> Vec<Row> {
         match self.inspect(spec) {
             Some(inspection) => user::rows(&inspection, with_notes),
-            None => self.kernel.rows(spec),
+            None => {
+                let hint =
+                    |row: Row| Row { refusal: row.refusal.map(|it| with_hint(spec, it)), ..row };
+                self.kernel.rows(spec).into_iter().map(hint).collect()
+            }
         }
     }
 
     pub fn lines(&self, spec: &Spec) -> anyhow::Result<Vec<LineRow>> {
         match self.inspect(&spec.every_line()) {
             Some(inspection) => user::lines(&inspection),
-            None => self.kernel.lines(spec),
+            None => self.kernel.lines(spec).map_err(|refusal| with_hint(spec, refusal)),
         }
         .map_err(refused)
     }
@@ -83,7 +87,7 @@ impl Subject {
     pub fn variables(&self, spec: &Spec) -> anyhow::Result<Vec<(Row, Vec<VarRow>)>> {
         match self.inspect(&spec.at(spec.position.clone())) {
             Some(inspection) => inspection.variables(spec),
-            None => self.kernel.variables(spec),
+            None => self.kernel.variables(spec).map_err(|refusal| with_hint(spec, refusal)),
         }
         .map_err(refused)
     }
@@ -93,6 +97,17 @@ impl Subject {
         let is_user = spec.provider == Provider::User && !self.files.is_empty();
         is_user.then(|| Inspection::new(spec, &self.files))
     }
+}
+
+/// A probe with no provider that the kernel cannot answer for may have been meant for a program.
+fn with_hint(spec: &Spec, mut refusal: Refusal) -> Refusal {
+    let is_unanswered = matches!(refusal.reason, Reason::NotFound | Reason::Permission);
+    if spec.provider == Provider::User && is_unanswered {
+        refusal
+            .remedy
+            .insert_str(0, "add -x FILE or -p PID to look in a program; for the kernel, ");
+    }
+    refusal
 }
 
 fn refused(Refusal { reason, message, remedy, .. }: Refusal) -> anyhow::Error {

@@ -2,6 +2,7 @@
 
 mod captures;
 mod conditions;
+mod generated;
 mod names;
 mod places;
 mod queries;

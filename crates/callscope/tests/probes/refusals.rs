@@ -131,7 +131,7 @@ fn bad_input_gets_one_clear_message() {
         (&["lines", "main", "-x", "shop.c"], "not an ELF"),
         (&["vars", "main", "-x", "cut"], "truncated"),
         (&["explain", "main", "-p", "4194305"], "no process 4194305"),
-        (&["list", "main"], "-x FILE"),
+        (&["lines", "charge_item"], "-x FILE"),
         (&["lines", "chrage", "-x", "prog"], "did you mean charge?"),
         (&["explain", "charge item->", "-x", "prog"], "charge item->\n               ^"),
     ] {

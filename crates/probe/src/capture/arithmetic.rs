@@ -95,6 +95,7 @@ fn operate(infix: Infix, signed: bool, left: Expr, right: Expr) -> Expr {
     fold(op, left, right)
 }
 
+/// `test` must give 0 or 1.
 fn truth(test: Word) -> Operand {
-    Operand::value(Ty::Shown(Shape::Bool { size: 8 }), test)
+    Operand::value(Ty::Shown(Shape::Bool { size: 1 }), test)
 }

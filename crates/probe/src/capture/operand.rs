@@ -81,12 +81,25 @@ impl Integer {
             Expr::Const(value) => Expr::Const(callscope_model::interpret::unary(op, value)),
             Expr::Load(_, size) if op == UnaryOp::ZeroExtend(size) => word,
             Expr::Unary(done, _) if done == op => word,
+            _ if is_zero_or_one(&word) => word,
             _ => Expr::Unary(op, word.into()),
         }
     }
 
     pub fn ty(self) -> Ty {
         Ty::Shown(Shape::Int { size: self.size, signed: self.signed })
+    }
+}
+
+fn is_zero_or_one(word: &Expr) -> bool {
+    use BinaryOp::{Eq, LeSigned, LeUnsigned, LtSigned, LtUnsigned, Ne};
+    match word {
+        Expr::Const(0 | 1) | Expr::TextIs(..) | Expr::CommIs(_) => true,
+        Expr::Binary(op, ..) => {
+            matches!(op, Eq | Ne | LtSigned | LeSigned | LtUnsigned | LeUnsigned)
+        }
+        Expr::Select(parts) => parts[1..].iter().all(is_zero_or_one),
+        _ => false,
     }
 }
 

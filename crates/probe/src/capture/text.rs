@@ -4,7 +4,7 @@ use callscope_model::{BinaryOp, Expr, Shape, TextTest};
 
 use super::CaptureError;
 use super::evaluate::{Evaluated, Evaluator};
-use super::logic::{self, TRUE};
+use super::logic::{self, FALSE, TRUE};
 use super::operand::{Integer, Operand, Ty, Word, fold};
 use crate::spec::term::{Infix, Term};
 
@@ -66,9 +66,11 @@ impl Evaluator<'_> {
         let length = wanted.bytes.len() as u64;
         Some(match *shape {
             // A null pointer equals no text.
-            Shape::CString | Shape::Pointer | Shape::Hex { size: 8 } => operand
-                .bytes(0, 8)
-                .map(|pointer| logic::and(pointer.clone(), text_at(pointer, wanted.terminated()))),
+            Shape::CString | Shape::Pointer | Shape::Hex { size: 8 } => {
+                operand.bytes(0, 8).map(|pointer| {
+                    Expr::select(pointer.clone(), text_at(pointer, wanted.terminated()), FALSE)
+                })
+            }
             Shape::CharArray { .. } | Shape::Array { stride: 1, .. } => {
                 let is_full = self.size(&operand.ty) == Some(length) && length != 0;
                 let test = Wanted { whole: wanted.whole && !is_full, ..wanted }.terminated();

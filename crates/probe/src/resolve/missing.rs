@@ -24,8 +24,16 @@ pub(super) fn diagnose(selector: &Selector, objects: &[Object]) -> Refusal {
         .or_else(|| in_system_library(selector, objects))
         .or_else(|| not_a_function(selector, &searched))
         .or_else(|| imported(selector, &searched))
-        .or_else(|| other_overload(spec, &searched));
-    let (object, message, remedy) = finding.unwrap_or_else(|| misspelt(spec, first, &searched));
+        .or_else(|| other_overload(spec, &searched))
+        .or_else(|| misspelt(spec, &searched))
+        .or_else(|| inlined_in_system_library(selector, objects));
+    let (object, message, remedy) = finding.unwrap_or_else(|| {
+        let remedy = match first.dwarf() {
+            Some(_) => "a macro or an unused function has no code: see `callscope list '*'`".into(),
+            None => format!("it may be inlined or stripped: {}", first.no_debug_info("").remedy),
+        };
+        (first, nothing_matches(spec, first), remedy)
+    });
     object.refuse(spec.subject(), Reason::NotFound, message, remedy)
 }
 
@@ -64,26 +72,39 @@ fn in_other_file<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a
 }
 
 /// Without an `OBJECT`, globs and inlined functions are not sought in system libraries.
-fn in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> Finding<'a> {
-    let spec = &selector.spec;
+fn passed_over<'a>(
+    spec: &Spec,
+    objects: &'a [Object],
+    has_match: impl Fn(&Object) -> bool,
+    what: &str,
+) -> Finding<'a> {
     let mut libraries = objects.iter().filter(|object| spec.object.is_none() && !object.is_own());
-    libraries.find_map(|library| {
-        let (name, subject) = (library.name(), spec.subject());
-        let message = if selector.is_named() {
-            // Debug info that is not installed is not worth a download for a hint.
-            library.elf.symbols().iter().find(|symbol| !symbol.global)?;
-            library.dwarf()?.inlined_calls(&|name| selector.matches_name(name)).first()?;
-            format!("`{subject}` is only inlined, in the system library {name}")
-        } else {
-            library
-                .elf
-                .symbols()
-                .iter()
-                .find(|it| it.is_code() && selector.matches_symbol(&it.name))?;
-            format!("`{subject}` matches only in system libraries, such as {name}")
-        };
-        Some((library, message, format!("name the library: '{name}!{subject}'")))
-    })
+    let library = libraries.find(|library| has_match(library))?;
+    let (name, subject) = (library.name(), spec.subject());
+    let message = format!("`{subject}` {what} the system library {name}");
+    Some((library, message, format!("name the library: '{name}!{subject}'")))
+}
+
+fn in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> Finding<'a> {
+    let has_match =
+        |library: &Object| selector.spec.is_glob() && !selector.callees(library).is_empty();
+    passed_over(
+        &selector.spec,
+        objects,
+        has_match,
+        "matches nothing of the program's own, but does in",
+    )
+}
+
+/// This reads all of a library's debug info, so it comes last.
+fn inlined_in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> Finding<'a> {
+    let has_match = |library: &Object| {
+        // Debug info that is not installed is not worth a download for a hint.
+        let is_installed = library.elf.symbols().iter().any(|symbol| !symbol.global);
+        let dwarf = (selector.is_named() && is_installed).then(|| library.dwarf()).flatten();
+        dwarf.is_some_and(|it| !it.inlined_calls(&|name| selector.matches_name(name)).is_empty())
+    };
+    passed_over(&selector.spec, objects, has_match, "is only inlined, in")
 }
 
 fn not_a_function<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
@@ -152,37 +173,29 @@ fn other_overload<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
     })
 }
 
-fn misspelt<'a>(
-    spec: &Spec,
-    first: &'a Object,
-    searched: &[&'a Object],
-) -> (&'a Object, String, String) {
-    let subject = spec.subject();
+fn misspelt<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
+    let (subject, first) = (spec.subject(), *searched.first()?);
     let is_close = |object: &Object| object.is_own() || spec.object.is_some();
     let nearest = |close: bool| {
         let objects = searched.iter().filter(|object| is_close(object) == close);
-        let symbols = objects
-            .flat_map(|object| object.elf.symbols())
-            .filter(|it| it.is_code() && (close || it.exported));
-        let names = symbols.map(|symbol| plain(&source_name(&symbol.name)).into_owned());
+        let symbols = objects.flat_map(|object| object.elf.symbols());
+        let functions = symbols.filter(|it| it.is_code() && (close || it.exported));
+        let names = functions.map(|symbol| plain(&source_name(&symbol.name)).into_owned());
         did_you_mean(&nearest_names(subject.trim_matches(['*', ':', '.']), names))
     };
     let nearest_inlined = || {
         let is_near = |name: &str| !nearest_names(subject, [name]).is_empty();
-        let bodies = first.dwarf().filter(|_| is_close(first))?.inlined_calls(&is_near);
+        let bodies = is_close(first).then(|| first.dwarf())??.inlined_calls(&is_near);
         did_you_mean(&nearest_names(subject, bodies.iter().map(|body| &body.name)))
     };
+    let remedy = nearest(true).or_else(nearest_inlined).or_else(|| nearest(false))?;
+    Some((first, nothing_matches(spec, first), remedy))
+}
+
+fn nothing_matches(spec: &Spec, first: &Object) -> String {
+    let (subject, name) = (spec.subject(), first.name());
     let place = if spec.object.is_some() { "" } else { " or its libraries" };
-    let mut message = format!("no function in {}{place} matches `{subject}`", first.name());
     let is_stripped = !first.elf.has_symbol_table() && first.dwarf().is_none();
-    if is_stripped {
-        message.push_str(&format!("; {} is stripped of its own functions' names", first.name()));
-    }
-    let remedy = nearest(true).or_else(nearest_inlined).or_else(|| nearest(false)).unwrap_or_else(|| {
-        match first.dwarf() {
-            Some(_) => "`callscope list '*'` shows the functions; a macro or an unused function has no code".to_owned(),
-            None => format!("it may be inlined or stripped: {}", first.no_debug_info(subject).remedy),
-        }
-    });
-    (first, message, remedy)
+    let remark = if is_stripped { format!(", and {name} is stripped") } else { String::new() };
+    format!("no function in {name}{place} matches `{subject}`{remark}")
 }
