@@ -1,4 +1,4 @@
-//! Prints rows as text or JSON. Everything in them comes from the files inspected, so it is escaped.
+//! Prints rows as text or JSON. They come from the files inspected, so everything is escaped.
 
 use std::io::{self, BufWriter, Write};
 

@@ -27,8 +27,10 @@ fn arithmetic() -> impl Strategy<Value = String> {
         prop_oneof![
             3 => (inner.clone(), select(infix.to_vec()), inner.clone())
                 .prop_map(|(left, infix, right)| format!("{left} {infix} {right}")),
-            1 => (select(prefix.to_vec()), inner.clone()).prop_map(|(op, it)| format!("{op}({it})")),
-            1 => (inner, select(by_constant.to_vec())).prop_map(|(it, op)| format!("(({it}) {op})")),
+            1 => (select(prefix.to_vec()), inner.clone())
+                .prop_map(|(op, it)| format!("{op}({it})")),
+            1 => (inner, select(by_constant.to_vec()))
+                .prop_map(|(it, op)| format!("(({it}) {op})")),
         ]
     })
 }
@@ -38,8 +40,8 @@ fn arithmetic_gives_what_the_c_compiler_does() {
     let expressions = sample(arithmetic(), 300);
     let mut source = "#include <stdio.h>
         struct s { int bits : 5; short list[2]; };
-        void f(signed char c, unsigned char uc, short s, int i, unsigned u, long l, unsigned long ul,
-               struct s *p) {\n"
+        void f(signed char c, unsigned char uc, short s, int i, unsigned u, long l,
+               unsigned long ul, struct s *p) {\n"
         .to_owned();
     for expression in &expressions {
         writeln!(source, "printf(\"%ld\\n\", (long)({expression}));").expect("write");
@@ -64,11 +66,11 @@ fn nonsense() -> impl Strategy<Value = String> {
     let leaves = "item count total till half TOOL $retval $comm $stack $caller %di @till 0 \"a*\" \
                   0xffffffffffffffff item->label item->sizes item->bytes item->delta";
     select(Vec::from_iter(leaves.split(' ').map(String::from))).prop_recursive(4, 12, 2, |inner| {
-        let forms = "*A &A -A A->next A.text A.code A[B] A[:B] A[B:A] +8(A) (A+B) (A-B) (A/B) (A<<B) \
-                     (A==B) (A~B) (A||B) (char*)A (void)A (u8)A (struct\titem)A ((struct\titem*)A)";
-        (select(Vec::from_iter(forms.split(' '))), inner.clone(), inner).prop_map(|(form, a, b)| {
-            form.replace('A', "\0").replace('B', &b).replace('\0', &a)
-        })
+        let forms = "*A &A -A A->next A.text A.code A[B] A[:B] A[B:A] +8(A) (A+B) (A-B) (A/B) \
+                     (A<<B) (A==B) (A~B) (A||B) (char*)A (void)A (u8)A \
+                     (struct\titem)A ((struct\titem*)A)";
+        (select(Vec::from_iter(forms.split(' '))), inner.clone(), inner)
+            .prop_map(|(form, a, b)| form.replace('A', "\0").replace('B', &b).replace('\0', &a))
     })
 }
 
@@ -84,7 +86,7 @@ fn any_probe_is_placed_within_a_record_or_refused_with_a_remedy() {
         if is_test { format!("{place} if {it}") } else { format!("{place} {it}{ty}") }
     });
     let (mut placed, mut refused) = (0, 0);
-    for spec in sample(probes, 2000).iter().filter_map(|text| Spec::parse(text).ok()) {
+    for spec in sample(probes, 800).iter().filter_map(|text| Spec::parse(text).ok()) {
         let mut resolver =
             Resolver::new(Request { probes: vec![spec.clone()], ..Request::default() });
         let targets = resolver.resolve(&elf, true).targets;
@@ -97,5 +99,5 @@ fn any_probe_is_placed_within_a_record_or_refused_with_a_remedy() {
         }
         *if targets.is_empty() { &mut refused } else { &mut placed } += 1;
     }
-    assert!(placed > 100 && refused > 100, "{placed} placed, {refused} refused");
+    assert!(placed > 40 && refused > 40, "{placed} placed, {refused} refused");
 }

@@ -21,8 +21,9 @@ pub fn check_call<'a>(
 
 /// Applies probes and triggers to a `target` that shows a function's parameters and result.
 ///
-/// A condition that `target` has is kept. Gives one target, or a trigger and a plain one whose conditions exclude each other. A spec
-/// whose condition cannot be evaluated is left out, and comes back with the reason.
+/// Gives one target, or a trigger and a plain one whose conditions exclude each other. A condition
+/// that `target` has is kept. A spec whose condition cannot be evaluated is left out, and comes
+/// back with the reason.
 pub fn compile_call<'a>(
     target: Target,
     probes: &[&'a Spec],

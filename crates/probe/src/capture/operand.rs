@@ -136,7 +136,7 @@ impl Operand {
         Operand { ty, location: storage.map_or_else(Location::Unavailable, Location::Whole) }
     }
 
-    /// The value of a field that is one word of its capture, or the address of one that is a buffer.
+    /// The value of a field that is one word of its capture. A buffer gives its address.
     pub fn of_field(field: &Field, capture: &Capture) -> Option<Operand> {
         let read = match &field.source {
             Source::Pieces(pieces) if let [Piece::Read { read, offset: 0, .. }] = pieces[..] => {

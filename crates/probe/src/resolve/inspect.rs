@@ -136,7 +136,10 @@ impl Inspected {
                 row.file.as_ref().and_then(|file| file.rsplit('/').next()).filter(|_| others > 0)
             {
                 let (count, name) = (others + 1, &callee.name);
-                notes.push(format!("This is one of {count} functions named {name}. All are probed, and {name}@{file} chooses this one."));
+                notes.push(format!(
+                    "This is one of {count} functions named {name}. All are probed, and \
+                     {name}@{file} chooses this one."
+                ));
             }
         }
         if row.signature.is_none() && row.file.is_none() {
@@ -166,7 +169,8 @@ impl Inspected {
             Some(format!("{name} is an IFUNC: this is one of the functions that it chooses from."))
         } else if callee.head().is_some() {
             Some(format!(
-                "{own} is a clone with the later part of {name}: it is a call only where the first part is inlined."
+                "{own} is a clone with the later part of {name}: it is a call only where \
+                 the first part is inlined."
             ))
         } else {
             let is_clone = own.contains('.')

@@ -123,7 +123,7 @@ impl<'a> Finder<'a> {
         mut calls: Vec<Callee>,
         is_trigger: bool,
     ) -> Result<Places, Refusal> {
-        // A glob takes only real calls, so that a tree stays a call tree, unless that leaves nothing.
+        // A glob takes only real calls, so that a tree stays a call tree, unless there are none.
         let seeks_inlined = selector.looks_closely_at(self.object)
             && (selector.is_named() || calls.is_empty() && self.object.is_program);
         let inlined = if seeks_inlined { self.inlined(selector) } else { Vec::new() };

@@ -11,7 +11,7 @@ use callscope_values::Options;
 use crate::capture::{Scope, Variable};
 use crate::{Pattern, VarKind};
 
-/// The scope at one instruction of an object. Variables are looked up when they are first asked for.
+/// The scope at one instruction of an object. Variables are looked up on first use.
 pub struct DwarfScope<'a> {
     elf: &'a Elf,
     cfi: &'a Cfi,
