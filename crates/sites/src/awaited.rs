@@ -51,7 +51,12 @@ pub(crate) fn returns(
         // Go's tail calls lead into its runtime, where there may be no stack to spare for a probe.
         for (target, call) in calls(targets).filter(|_| !analysis.elf.is_go()) {
             let Ok(outline) = analysis.outline_of(call) else { continue };
-            for node in search.successors(object, &outline, false) {
+            let mut nodes = search.successors(object, &outline, false);
+            if nodes.contains(&Node::Pointer { object }) {
+                // A library may have been handed a callback.
+                nodes.extend(process.program().map(|object| Node::Pointer { object }));
+            }
+            for node in nodes {
                 search.reach(node, &result_reads(&target.function.exit));
             }
         }

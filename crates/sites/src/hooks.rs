@@ -1,5 +1,6 @@
 //! Points in the loader, the C library and the unwinder, which every trace needs.
 
+use callscope_elf::Elf;
 use callscope_model::{BinaryOp, Expr, Plan, Reg, Role, UnaryOp};
 
 use crate::analysis::Analysis;
@@ -14,12 +15,11 @@ const SYS_SECCOMP: u64 = 317;
 const MAP_FIXED: u64 = 0x10;
 
 /// Functions that end, themselves or in a callee, by going on in an outer frame.
-const RESUMERS: [&str; 11] = [
+const RESUMERS: [&str; 10] = [
     "_Unwind_RaiseException",
     "_Unwind_Resume",
     "_Unwind_ForcedUnwind",
     "_Unwind_Resume_or_Rethrow",
-    "__libunwind_Registers_x86_64_jumpto",
     "longjmp",
     "_longjmp",
     "siglongjmp",
@@ -29,6 +29,9 @@ const RESUMERS: [&str; 11] = [
 ];
 /// How many calls deep in those the jump is looked for.
 const RESUME_DEPTH: usize = 2;
+/// `mov rsp, [rdi + 56]; pop rdi`, just before the jump in LLVM's libunwind. Only a virtual call
+/// leads there, and a stripped library has no name for it.
+const LIBUNWIND_RESUME: [u8; 5] = [0x48, 0x8b, 0x67, 0x38, 0x5f];
 
 /// The function that the loader calls whenever it changes the set of objects.
 pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
@@ -67,12 +70,20 @@ pub(crate) fn guards(analysis: &Analysis) -> Vec<Draft> {
 /// The jumps with which an exception or a `longjmp` lands.
 pub(crate) fn landings(analysis: &Analysis) -> Vec<Draft> {
     let symbols = RESUMERS.iter().flat_map(|name| analysis.elf.symbols_named(name));
-    let roots = symbols.filter(|symbol| symbol.is_code());
-    let mut jumps: Vec<u64> =
-        roots.flat_map(|it| resumes(analysis, it.address, RESUME_DEPTH)).collect();
+    let named = symbols.filter(|symbol| symbol.is_code()).map(|symbol| symbol.address);
+    let roots = named.chain(libunwind_resume(&analysis.elf));
+    let mut jumps: Vec<u64> = roots.flat_map(|it| resumes(analysis, it, RESUME_DEPTH)).collect();
     jumps.sort_unstable();
     jumps.dedup();
     jumps.into_iter().map(|address| Draft::new(address, Role::Landing, Plan::default())).collect()
+}
+
+fn libunwind_resume(elf: &Elf) -> Option<u64> {
+    // The code follows the rest of the library, which in a static program is not far to search.
+    let start =
+        elf.symbols_named("unw_resume").chain(elf.symbols_named("__unw_resume")).next()?.address;
+    let offset = elf.bytes_from(start)?.array_windows().position(|it| *it == LIBUNWIND_RESUME)?;
+    Some(start + offset as u64)
 }
 
 fn resumes(analysis: &Analysis, function: u64, depth: usize) -> Vec<u64> {

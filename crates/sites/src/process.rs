@@ -33,6 +33,10 @@ impl<'a> Process<'a> {
         self.objects[object].0
     }
 
+    pub fn program(&self) -> Option<usize> {
+        self.objects.iter().position(|(analysis, _)| analysis.elf.is_program())
+    }
+
     /// Whether a target follows the calls of the function that starts here.
     pub fn is_probed(&self, function: &Location) -> bool {
         self.probed.contains(function)

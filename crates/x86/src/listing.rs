@@ -116,6 +116,7 @@ fn sweep(module: &Module, range: &Range<u64>, is_code: impl Fn(u64) -> bool) -> 
         }
         instructions.push(instruction);
     }
+    instructions.shrink_to_fit();
     instructions
 }
 

@@ -61,8 +61,12 @@ fn a_loader_is_hooked_even_without_targets() {
 #[test]
 fn unwinders_and_longjmp_get_landings() {
     let program = build("");
-    let libraries =
-        [(LIBC, 3), ("/lib/x86_64-linux-gnu/libgcc_s.so.1", 4), ("/lib/ld-musl-x86_64.so.1", 1)];
+    let libraries = [
+        (LIBC, 3),
+        ("/lib/x86_64-linux-gnu/libgcc_s.so.1", 4),
+        ("/lib/ld-musl-x86_64.so.1", 1),
+        ("/usr/lib/llvm-19/lib/libunwind.so.1", 1),
+    ];
     for (path, jumps) in libraries {
         let process = [loaded(&program, &[call_of(&program, "main")]), loaded(&open(path), &[])];
         let placement = Placer::new(Mode::Patch).place(&process, &mut Ids::default());

@@ -2,6 +2,7 @@
 
 mod machine;
 mod program;
+mod shapes;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
