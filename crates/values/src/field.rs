@@ -144,6 +144,11 @@ fn pieces(
         };
         pieces.extend((held < *size).then_some(Piece::Missing { size: size - held }));
     }
+    // Debug info leaves out the pieces at the end that it knows nothing of.
+    let described: u64 = runs.iter().map(|(_, size)| u64::from(*size)).sum();
+    if let missing @ 1.. = size.min(VALUE_LIMIT).saturating_sub(described) {
+        pieces.push(Piece::Missing { size: missing as u32 });
+    }
     match failure {
         Some(why) if pieces.iter().all(|piece| matches!(piece, Piece::Missing { .. })) => {
             Err(why.into())
