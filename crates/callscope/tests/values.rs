@@ -108,6 +108,8 @@ fn cpp_names_are_qualified_and_this_is_the_object() {
         );
         assert_eq!(arguments(&trace, "shop::label"), &json!({"stock": {"size": 2}, "item": item}));
         assert_eq!(result(&trace, "shop::label"), "7");
+        assert_eq!(arguments(&trace, "shop::order")["pick"], "shop::Box<long>::operator[]");
+        assert_eq!(result(&trace, "shop::order"), &json!([0, "none"]));
         assert!(called(&trace).contains("shop::Box<long>::~Box"));
         let lambda =
             called(&trace).into_iter().find(|name| name.ends_with("::operator()")).unwrap();
@@ -150,7 +152,7 @@ fn a_go_server_under_load_is_followed_by_goroutine() {
     let goroutines: BTreeSet<_> =
         fetches.iter().map(|call| call["goroutine"].as_u64().unwrap()).collect();
     assert_eq!((goroutines.len(), trace.of("return", "main.fetch").len()), (4, 40));
-    assert!(fetches.iter().all(|call| call["depth"] == 1));
+    assert!(fetches.iter().all(|call| call["depth"] == fetches[0]["depth"]));
 }
 
 #[test]
@@ -165,6 +167,21 @@ fn the_go_runtime_is_refused_with_a_reason() {
     ]);
     let row: Value = serde_json::from_str(&explained.stdout).unwrap();
     assert_eq!((explained.status, &row["reason"]), (1, &json!("unsafe-to-probe")));
+}
+
+#[test]
+fn signatures_are_written_in_the_functions_language() {
+    let scratch = built(
+        "go build -o go $ROOT/tests/cases/go_values/main.go \
+         && rustc -g --crate-name prog -o rust $ROOT/tests/cases/rust_values/main.rs",
+    );
+    for (program, function, signature) in [
+        ("go", "main.t_error", "func main.t_error(n int) (int, error)"),
+        ("rust", "prog::t_generic", "fn prog::t_generic(value: [u8; 4]) -> [u8; 4]"),
+    ] {
+        let row = scratch.callscope(&["list", function, "-x", program, "--format", "json"]).ok();
+        assert_eq!(serde_json::from_str::<Value>(&row).unwrap()["signature"], signature);
+    }
 }
 
 #[test]

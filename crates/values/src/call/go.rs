@@ -10,6 +10,9 @@ use crate::abi::{storages, unavailable};
 use crate::go::{Runtime, interface};
 use crate::{Options, field, shape};
 
+/// The locations of the parameters, and those of the results.
+type Places = (Vec<Location>, Vec<Location>);
+
 pub(super) fn capture(
     call: &mut CallValues,
     runtime: &Runtime<'_>,
@@ -60,30 +63,18 @@ fn locate(
         Some((_, "")) => &[Some(0), None],
         Some(_) => &[Some(1), Some(0), None],
     };
-    let complete = dictionaries.iter().find_map(|dictionary| {
-        let mut assigner = Assigner::default();
-        let mut parameters = Vec::new();
-        for position in 0..=function.parameters.len() {
-            if *dictionary == Some(position) {
-                assigner.skip_word();
-            }
-            if let Some(known) = function.parameters.get(position) {
-                parameters.push(assigner.assign(dwarf, known.ty)?);
-            }
-        }
-        assigner.start_results();
-        let results = results(function)
-            .map(|known| assigner.assign(dwarf, known.ty))
-            .collect::<Option<Vec<_>>>()?;
+    let is_complete = |(locations, frame_size): &(Places, u64)| {
         let agrees = |(assigned, described)| {
             first_register(described).is_none_or(|first| storages(assigned).any(|at| at == first))
         };
-        (runtime.arguments_size(function.entry) == Some(assigner.frame_size())
-            && parameters.iter().zip(&described).all(agrees))
-        .then_some((parameters, results))
-    });
-    let (parameters, located) =
-        complete.unwrap_or_else(|| locate_with_gaps(dwarf, function, &described));
+        runtime.arguments_size(function.entry) == Some(*frame_size)
+            && locations.0.iter().zip(&described).all(agrees)
+    };
+    let mut attempts = dictionaries.iter().filter_map(|at| assign_all(dwarf, function, *at));
+    let (parameters, located) = match attempts.find(is_complete) {
+        Some((places, _)) => places,
+        None => locate_with_gaps(dwarf, function, &described),
+    };
     let named = |(known, location): (&Variable, Location)| Parameter {
         name: known.name.clone(),
         ty: known.ty,
@@ -95,13 +86,30 @@ fn locate(
     )
 }
 
-/// Parameters start in the registers that the debug info names, and results in registers do not
-/// depend on the parameters.
-fn locate_with_gaps(
+/// The places that the ABI gives, with a dictionary at that position, and the size of the arguments.
+fn assign_all(
     dwarf: &Dwarf,
     function: &Subprogram,
-    described: &[Location],
-) -> (Vec<Location>, Vec<Location>) {
+    dictionary: Option<usize>,
+) -> Option<(Places, u64)> {
+    let mut assigner = Assigner::default();
+    let mut parameters = Vec::new();
+    for position in 0..=function.parameters.len() {
+        if dictionary == Some(position) {
+            assigner.skip_word();
+        }
+        if let Some(known) = function.parameters.get(position) {
+            parameters.push(assigner.assign(dwarf, known.ty)?);
+        }
+    }
+    assigner.start_results();
+    let results = results(function).map(|known| assigner.assign(dwarf, known.ty));
+    Some(((parameters, results.collect::<Option<_>>()?), assigner.frame_size()))
+}
+
+/// Parameters start in the registers that the debug info names, and results in registers do not
+/// depend on the parameters.
+fn locate_with_gaps(dwarf: &Dwarf, function: &Subprogram, described: &[Location]) -> Places {
     let mut assigner = Assigner::default();
     let parameter = |(known, described): (&Variable, &Location)| {
         assigner.skip_to(described);
@@ -135,7 +143,7 @@ fn tuple(fields: Vec<Field>) -> Field {
         let (shape, pieces) = match source {
             Source::Pieces(pieces) => (shape, pieces),
             Source::Unavailable(why) => (Shape::Unavailable(why), Vec::new()),
-            Source::Whole(_) => unreachable!("typed values are made of pieces"),
+            Source::Whole(_) => (Shape::Unavailable(UNCERTAIN.into()), Vec::new()),
         };
         members.push(shape::field(offset, shape));
         offset += pieces.iter().map(Piece::size).sum::<u32>();

@@ -3,12 +3,13 @@
 mod c;
 mod go;
 mod rust;
+mod signature;
 mod standing;
 mod subject;
 
 use std::sync::OnceLock;
 
-use callscope_dwarf::{Dwarf, Language, Subprogram, Variable};
+use callscope_dwarf::{Dwarf, Language, Subprogram};
 use callscope_elf::Elf;
 use callscope_model::{
     Capture, Expr, Field, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
@@ -20,7 +21,7 @@ use crate::abi::{Locations, unavailable};
 use crate::code::Callers;
 use crate::go::Runtime;
 use crate::types::strip;
-use crate::{Options, field, result_field, shape_of, shaped_field, signature, type_name};
+use crate::{Options, field, result_field, shape_of, shaped_field};
 
 const OPTIMISED_OUT: &str = "optimised out";
 const DROPPED: &str = "the optimiser may have dropped it";
@@ -94,38 +95,6 @@ impl<'a> Conventions<'a> {
     /// The hidden probes that tell when frames have ended without returning.
     pub fn landings(&self) -> Vec<Target> {
         self.go.as_ref().map(Runtime::landings).unwrap_or_default()
-    }
-
-    /// The function's signature, as its language writes one.
-    pub fn signature(&self, function: &Subprogram) -> String {
-        let Some(dwarf) = self.dwarf.filter(|_| function.typed) else {
-            return function.name.clone();
-        };
-        let name = &function.name;
-        let spell = |ty| type_name(dwarf, ty).replace("struct ", "");
-        let declare = |between: &str| {
-            let one = |known: &Variable| format!("{}{between}{}", known.name, spell(known.ty));
-            function.parameters.iter().map(one).collect::<Vec<_>>().join(", ")
-        };
-        match function.language {
-            Language::Rust if function.result == TypeId::VOID => {
-                format!("fn {name}({})", declare(": "))
-            }
-            Language::Rust => format!("fn {name}({}) -> {}", declare(": "), spell(function.result)),
-            Language::Go => {
-                match &go::results(function).map(|known| spell(known.ty)).collect::<Vec<_>>()[..] {
-                    [] => format!("func {name}({})", declare(" ")),
-                    [only] => format!("func {name}({}) {only}", declare(" ")),
-                    several => format!("func {name}({}) ({})", declare(" "), several.join(", ")),
-                }
-            }
-            language => {
-                let parameters: Vec<_> =
-                    function.parameters.iter().map(|known| (&*known.name, known.ty)).collect();
-                let text = signature(dwarf, name, &parameters, function.result, function.variadic);
-                if language == Language::Cpp { text.replace("struct ", "") } else { text }
-            }
-        }
     }
 
     /// Go's runtime, if the code at `address` was compiled from Go.

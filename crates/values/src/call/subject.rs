@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::OnceLock;
 
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, UnaryOp};
 use iced_x86::Register;
 
 use crate::abi::sysv::UNCERTAIN;
@@ -75,8 +75,22 @@ impl<'a> Subject<'a> {
         };
         Sighting {
             sources: location.as_ref().map(sources).unwrap_or_default(),
-            location: location.and_then(|location| retain(&location, is_plain)),
+            location: location.and_then(|location| self.as_passed(parameter, &location)),
         }
+    }
+
+    /// Leaves out what describes the parameter after an assignment that took no instruction, such
+    /// as the `n - 1` of a loop. Only a rewritten function has parameters that are constant.
+    fn as_passed(&self, parameter: &Variable, location: &Location) -> Option<Location> {
+        let whole_size =
+            size_of(self.dwarf, parameter.ty).filter(|_| matches!(location, Location::Whole(_)));
+        retain(location, |storage| match storage {
+            Storage::Const(_) | Storage::Value(Expr::Const(_) | Expr::Address(_)) => {
+                self.function.is_clone_or_rewritten
+            }
+            Storage::Value(expr) => picks_bits(expr, whole_size),
+            _ => true,
+        })
     }
 
     /// Traces the first location that the parameter has back to the entry.
@@ -110,7 +124,7 @@ impl<'a> Subject<'a> {
                 Register::RBP => Reg::Rbp,
                 _ => return false,
             };
-            // Where the return address would have to be, for the operand to be in the argument.
+            // The operand is in the argument if the return address is just below this.
             let first = (at.memory_displacement64() as i64).wrapping_sub(start);
             let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(at.ip()) else {
                 return false;
@@ -165,25 +179,21 @@ pub(super) fn sources_of(storage: &Storage) -> Vec<Carrier> {
     found
 }
 
-/// Whether a storage only picks bits out of a register or of memory. Anything computed describes
-/// the parameter after an assignment that took no instruction, such as the `n - 1` of a loop.
-fn is_plain(storage: &Storage) -> bool {
+/// Whether `expr` only picks bits out of a register or of memory. For a value that is not in pieces,
+/// of `whole_size` bytes, they must be the lowest bits and all of the value's.
+fn picks_bits(expr: &Expr, whole_size: Option<u64>) -> bool {
     use BinaryOp::{And, Sar, Shl, Shr};
-    fn picks(expr: &Expr) -> bool {
-        match expr {
-            Expr::Binary(And | Sar | Shl | Shr, word, by) => {
-                picks(word) && matches!(**by, Expr::Const(_))
-            }
-            Expr::Unary(_, word) => picks(word),
-            Expr::Reg(_) | Expr::Xmm(_) | Expr::Load(..) | Expr::Const(_) | Expr::Address(_) => {
-                true
-            }
-            _ => false,
+    let keeps = |bits: u32| {
+        whole_size.is_none_or(|size| u64::from(bits / 8) >= size || (size, bits) == (1, 1))
+    };
+    match expr {
+        Expr::Binary(op @ (And | Sar | Shl | Shr), word, by) if let Expr::Const(by) = **by => {
+            keeps(if *op == And { by.trailing_ones() } else { 0 }) && picks_bits(word, whole_size)
         }
-    }
-    match storage {
-        Storage::Value(expr) => picks(expr),
-        _ => true,
+        Expr::Unary(UnaryOp::ZeroExtend(size) | UnaryOp::SignExtend(size), word) => {
+            keeps(8 * u32::from(*size)) && picks_bits(word, whole_size)
+        }
+        _ => matches!(expr, Expr::Reg(_) | Expr::Xmm(_) | Expr::Load(..)),
     }
 }
 

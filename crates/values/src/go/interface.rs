@@ -22,9 +22,12 @@ const TABLE_TYPE: i64 = 8;
 const TABLE_FIRST_METHOD: i64 = 24;
 
 /// Tags: a `reflect.Kind`, 0 for nil, or `MESSAGE`.
-const LAST_NUMBER: u64 = 14;
 const STRING: u32 = 24;
 const MESSAGE: u32 = 32;
+/// Sets of tags, a bit for each. The kinds from `bool` to `float64` are 1 to 14.
+const NUMBER_TAGS: u64 = 0x7ffe;
+const TEXT_TAGS: u64 = 1 << STRING | 1 << MESSAGE;
+
 const NAME_LIMIT: u32 = 128;
 
 /// The `Error` methods of the errors that start with their message.
@@ -45,70 +48,88 @@ pub(crate) fn field(
     if !is_interface(layout) {
         return None;
     }
-    let symbol = |name| runtime.elf.symbols_named(name).next().map(|symbol| symbol.address);
-    let (first, data) = (word_at(location, 0, 8)?, word_at(location, 8, 8)?);
+    let first = word_at(location, 0, 8)?;
     let has_methods = layout.name.as_deref() == Some("runtime.iface");
-    let descriptor =
-        if has_methods { first.clone().offset(TABLE_TYPE).load(8) } else { first.clone() };
-    let unless_nil = |expr| Expr::select(first.clone(), expr, Expr::Const(0));
-
-    let kind = with(BinaryOp::And, descriptor.clone().offset(TYPE_KIND).load(1), 31);
-    let is_message = MESSAGE_METHODS
-        .into_iter()
-        .filter(|_| type_name(types, ty) == "error")
-        .filter_map(symbol)
-        .map(|method| {
-            Expr::binary(
-                BinaryOp::Eq,
-                first.clone().offset(TABLE_FIRST_METHOD).load(8),
-                Expr::Address(method),
-            )
-        })
-        .reduce(|left, right| Expr::binary(BinaryOp::Or, left, right));
-    let is_string = with(BinaryOp::Eq, kind.clone(), STRING.into());
-    let (tag, is_text) = match is_message {
-        Some(test) => (
-            Expr::select(test.clone(), Expr::Const(MESSAGE.into()), kind.clone()),
-            Expr::binary(BinaryOp::Or, test, is_string),
-        ),
-        None => (kind.clone(), is_string),
+    let interface = Interface {
+        descriptor: if has_methods {
+            first.clone().offset(TABLE_TYPE).load(8)
+        } else {
+            first.clone()
+        },
+        first,
+        data: word_at(location, 8, 8)?,
+        messages: match type_name(types, ty).as_str() {
+            "error" => MESSAGE_METHODS.iter().filter_map(|method| runtime.symbol(method)).collect(),
+            _ => Vec::new(),
+        },
     };
-    let is_shown =
-        Expr::binary(BinaryOp::Or, is_text.clone(), with(BinaryOp::LeUnsigned, kind, LAST_NUMBER));
-    let when = |test: &Expr, expr| unless_nil(Expr::select(test.clone(), expr, Expr::Const(0)));
-
-    // A name is a byte of flags, a length and the text, which may have a `*` too many.
-    let record = Expr::binary(
-        BinaryOp::Add,
-        descriptor.clone().offset(TYPE_NAME).load(4),
-        Expr::Address(symbol("runtime.types")?),
-    );
-    let star =
-        with(BinaryOp::And, with(BinaryOp::Shr, descriptor.offset(TYPE_FLAGS).load(1), 1), 1);
-    let dynamic_name = Read::Bytes {
-        address: unless_nil(Expr::binary(BinaryOp::Add, record.clone().offset(2), star.clone())),
-        length: unless_nil(Expr::binary(
-            BinaryOp::Sub,
-            with(BinaryOp::And, record.offset(1).load(1), 127),
-            star,
-        )),
-        limit: NAME_LIMIT,
-    };
-
     let mut piece = |read, size| Some(Piece::Read { read: add_read(plan, read)?, offset: 0, size });
     let pieces = vec![
-        piece(Read::Word(unless_nil(tag)), 8)?,
-        piece(Read::Word(data.clone()), 8)?,
-        piece(dynamic_name, NAME_LIMIT)?,
+        piece(Read::Word(interface.tag()), 8)?,
+        piece(Read::Word(interface.data.clone()), 8)?,
+        piece(interface.type_name(runtime.symbol("runtime.types")?), NAME_LIMIT)?,
     ];
-    add_read(
-        plan,
-        Read::Bytes { address: data.clone(), length: when(&is_shown, Expr::Const(16)), limit: 16 },
-    );
-    let (address, length) =
-        (when(&is_text, data.clone().load(8)), when(&is_text, data.offset(8).load(8)));
-    add_read(plan, Read::Bytes { address, length, limit: options.string_limit });
+    for read in interface.contents(options.string_limit) {
+        add_read(plan, read);
+    }
     Some(Field { name: name.into(), shape: variant(), source: Source::Pieces(pieces) })
+}
+
+/// The expressions for the parts of one interface value.
+struct Interface {
+    /// Zero if the value is nil.
+    first: Expr,
+    descriptor: Expr,
+    data: Expr,
+    /// The addresses of the [`MESSAGE_METHODS`], if the value is an `error`.
+    messages: Vec<u64>,
+}
+
+impl Interface {
+    fn tag(&self) -> Expr {
+        let kind = with(BinaryOp::And, self.descriptor.clone().offset(TYPE_KIND).load(1), 31);
+        let method = self.first.clone().offset(TABLE_FIRST_METHOD).load(8);
+        let or_message = |otherwise, known: &u64| {
+            let is_known = Expr::binary(BinaryOp::Eq, method.clone(), Expr::Address(*known));
+            Expr::select(is_known, Expr::Const(MESSAGE.into()), otherwise)
+        };
+        when(&self.first, self.messages.iter().fold(kind, or_message))
+    }
+
+    /// A name is a byte of flags, a length and the text, which may start with a `*` too many.
+    /// Its offset counts from `types`.
+    fn type_name(&self, types: u64) -> Read {
+        let part = |offset, size| self.descriptor.clone().offset(offset).load(size);
+        let name = Expr::binary(BinaryOp::Add, part(TYPE_NAME, 4), Expr::Address(types));
+        let star = with(BinaryOp::And, with(BinaryOp::Shr, part(TYPE_FLAGS, 1), 1), 1);
+        let address = Expr::binary(BinaryOp::Add, name.clone().offset(2), star.clone());
+        // A length of 128 or more takes two bytes, and such a name is not read.
+        let length = name.offset(1).load(1);
+        let is_short = with(BinaryOp::LtUnsigned, length.clone(), NAME_LIMIT.into());
+        let length = when(&is_short, Expr::binary(BinaryOp::Sub, length, star));
+        Read::Bytes {
+            address: when(&self.first, address),
+            length: when(&self.first, length),
+            limit: NAME_LIMIT,
+        }
+    }
+
+    /// What the data word points to, if that is a number or a string, and the text of a string.
+    fn contents(&self, string_limit: u32) -> [Read; 2] {
+        let has_tag_in = |tags: u64| {
+            with(BinaryOp::And, Expr::binary(BinaryOp::Shr, Expr::Const(tags), self.tag()), 1)
+        };
+        let (is_shown, is_text) = (has_tag_in(NUMBER_TAGS | TEXT_TAGS), has_tag_in(TEXT_TAGS));
+        let word = |offset| when(&is_text, self.data.clone().offset(offset).load(8));
+        [
+            Read::Bytes {
+                address: self.data.clone(),
+                length: when(&is_shown, Expr::Const(16)),
+                limit: 16,
+            },
+            Read::Bytes { address: word(0), length: word(8), limit: string_limit },
+        ]
+    }
 }
 
 /// The shape of a tag, the data word and the name of the type.
@@ -134,6 +155,11 @@ fn variant() -> Shape {
             bare(None, typed(at(8, Shape::Pointer))),
         ]);
     Shape::Variant { tag_offset: 0, tag_size: 1, arms: arms.collect() }
+}
+
+/// `value` if `test` is not zero, and otherwise zero.
+fn when(test: &Expr, value: Expr) -> Expr {
+    Expr::select(test.clone(), value, Expr::Const(0))
 }
 
 fn with(op: BinaryOp, left: Expr, right: u64) -> Expr {

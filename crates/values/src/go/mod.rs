@@ -89,7 +89,7 @@ impl<'a> Runtime<'a> {
             ("runtime.goexit1", above_all),
         ];
         let landing = |(name, frame): (&str, Expr)| {
-            let entry = self.elf.symbols_named(name).next()?.address;
+            let entry = self.symbol(name)?;
             let mut capture = Capture::default();
             let layout = self.layout_at(&mut capture.plan, frame);
             let function = Function {
@@ -104,6 +104,10 @@ impl<'a> Runtime<'a> {
             Some(Target { function, place, trigger: false, capture, layout })
         };
         landings.into_iter().filter(|_| self.is_supported()).filter_map(landing).collect()
+    }
+
+    fn symbol(&self, name: &str) -> Option<u64> {
+        Some(self.elf.symbols_named(name).next()?.address)
     }
 
     fn layout_at(&self, plan: &mut Plan, frame: Expr) -> Layout {

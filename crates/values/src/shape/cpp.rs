@@ -48,6 +48,8 @@ pub(super) fn library_type(shaper: &mut Shaper<'_>, class: &Aggregate) -> Option
         "optional" => optional(shaper, class),
         "unique_ptr" | "shared_ptr" | "weak_ptr" => smart_pointer(shaper, class),
         "array" => shaper.only(class, &["_M_elems", "__elems_"]),
+        "complex" => shaper.only(class, &["_M_value"]),
+        "tuple" => tuple(shaper, class),
         "atomic" => shaper.only(class, &["_M_i", "_M_p", "__a_value"]),
         "map" | "multimap" | "set" | "multiset" | "list" | "unordered_map" | "unordered_set"
         | "unordered_multimap" | "unordered_multiset" => {
@@ -85,6 +87,15 @@ fn optional(shaper: &mut Shaper<'_>, class: &Aggregate) -> Option<Shape> {
     let value = shaper.only(class, &["_M_value", "__val_"])?;
     let arms = [bare(Some(0), None), bare(None, Some(value))];
     Some(Shape::Variant { tag_offset, tag_size: 1, arms: arms.into() })
+}
+
+/// Libstdc++ gives each element a base class of its own, the last element's first.
+fn tuple(shaper: &mut Shaper<'_>, class: &Aggregate) -> Option<Shape> {
+    let mut elements = shaper.members(class);
+    elements.reverse();
+    let are_heads = elements.iter().all(|element| element.name.ends_with("_M_head_impl"));
+    (are_heads && elements.len() == class.type_arguments.len())
+        .then(|| Shape::Tuple(elements.into()))
 }
 
 fn smart_pointer(shaper: &Shaper<'_>, class: &Aggregate) -> Option<Shape> {

@@ -50,6 +50,10 @@ impl Shaper<'_> {
             Type::Reference(target) => self.reference(*target),
             Type::Array { element, counts, vector } => self.array(*element, counts, *vector),
             Type::Aggregate(aggregate) => self.aggregate(aggregate),
+            // A virtual one holds an offset instead, which shows as a small address.
+            Type::Unknown { name, .. } if name.contains("member function") => {
+                Shape::FunctionPointer
+            }
             Type::Enum { size: 0, .. } => Shape::Tuple([].into()),
             _ => unavailable("a type that cannot be shown"),
         };
