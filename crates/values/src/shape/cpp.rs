@@ -94,8 +94,7 @@ fn tuple(shaper: &mut Shaper<'_>, class: &Aggregate) -> Option<Shape> {
     let mut elements = shaper.members(class);
     elements.reverse();
     let are_heads = elements.iter().all(|element| element.name.ends_with("_M_head_impl"));
-    (are_heads && elements.len() == class.type_arguments.len())
-        .then(|| Shape::Tuple(elements.into()))
+    (are_heads && !elements.is_empty()).then(|| Shape::Tuple(elements.into()))
 }
 
 fn smart_pointer(shaper: &Shaper<'_>, class: &Aggregate) -> Option<Shape> {
