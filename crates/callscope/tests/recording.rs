@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::io::Write;
 
+use callscope_recording::Reader;
 use callscope_testkit::{Background, Scratch, Trace, callscope, wait_until};
 use serde_json::{Value, json};
 
@@ -112,7 +113,7 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
     let whole = replay(&scratch, "");
     let originals: HashSet<&Value> = whole.events.iter().collect();
     let bytes = std::fs::read(scratch.join("trace.callscope")).unwrap();
-    let reader = callscope_recording::Reader::open(&scratch.join("trace.callscope")).unwrap();
+    let reader = Reader::open(&scratch.join("trace.callscope")).unwrap();
 
     for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(3) {
         let mut harmed = bytes.clone();
@@ -143,5 +144,21 @@ fn a_run_that_cannot_start_leaves_the_last_recording_alone() {
     for arguments in ["-- ./missing", "no_such_function -- ./rounds 1", "--last 1M -- ./missing"] {
         assert_ne!(scratch.shell(&format!("callscope record {arguments}")).status, 0);
         assert_eq!(scratch.sh("cksum trace.callscope"), before, "{arguments}");
+    }
+}
+
+/// Each file here was written by a release, and must be read by every later one. Never regenerate it.
+#[test]
+fn recordings_of_every_format_version_still_replay() {
+    let scratch = Scratch::with_fixtures("recording");
+    let trace = replay(&scratch, "version-1.callscope");
+    assert_eq!((trace.run.status, &*trace.run.stderr), (0, ""));
+    let expected = scratch.read("version-1.json");
+    assert_eq!(trace.events.len(), expected.lines().count());
+    for (event, line) in trace.events.iter().zip(expected.lines()) {
+        // A later release may add fields.
+        for (field, value) in serde_json::from_str::<Value>(line).unwrap().as_object().unwrap() {
+            assert_eq!(&event[field], value, "{field} of {line}");
+        }
     }
 }
