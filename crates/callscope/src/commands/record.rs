@@ -83,7 +83,7 @@ impl Output for Recorder {
         self
     }
 
-    fn started(&mut self) -> Result<()> {
+    fn started(&mut self, _: u64) -> Result<()> {
         Ok(self.writer.started()?)
     }
 

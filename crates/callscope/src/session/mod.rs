@@ -1,6 +1,7 @@
 //! One run of `trace` or `record`, from finding the target to the exit status.
 
 mod kernel;
+mod opening;
 mod options;
 mod program;
 mod running;
@@ -9,17 +10,17 @@ mod user;
 mod watcher;
 
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use callscope_elf::Elf;
-use callscope_model::{Consumer, Ids, Item, Summary};
+use callscope_model::{Consumer, Ids, Summary};
 use callscope_patch::Engine;
 use callscope_sys::launch::Waiting;
-use callscope_sys::{clock, procfs, signals};
+use callscope_sys::{procfs, signals};
 
 use crate::{control, is_broken_pipe, say};
 use kernel::{KernelSide, Scope, Setup};
+use opening::Opening;
 use options::EngineChoice;
 pub use options::Options;
 pub use program::CannotRun;
@@ -32,8 +33,9 @@ use watcher::Watcher;
 pub trait Output {
     fn consumer(&mut self) -> &mut dyn Consumer;
 
-    /// The probes are good and the target is running, so earlier output may be replaced.
-    fn started(&mut self) -> Result<()> {
+    /// The probes are good, and the target has been running with them since about this time. Earlier
+    /// output may now be replaced.
+    fn started(&mut self, _time_ns: u64) -> Result<()> {
         Ok(())
     }
 
@@ -60,7 +62,7 @@ pub fn run<O: Output>(
 
     let mut watcher = Watcher::new()?;
     let control = options.name.as_deref().map(control::listen).transpose()?;
-    let mut output = open()?;
+    let mut output = Opening::new(open()?, options);
     let out = output.consumer();
     let engine = patched.then(|| Engine::new(options.config(), search.clone())).transpose();
     let mut user = engine
@@ -86,7 +88,6 @@ pub fn run<O: Output>(
         patched,
         wait_when_full: !options.config().drops,
     };
-    start_stream(options, out)?;
     let kernel =
         (probes_kernel || uprobes).then(|| KernelSide::start(&setup, &mut ids, out)).transpose()?;
     match (&mut user, &child, pid) {
@@ -151,19 +152,4 @@ fn chosen_engine(options: &Options, pid: Option<u32>) -> Result<EngineChoice> {
         }
         None => Ok(if options.all { EngineChoice::Uprobe } else { EngineChoice::Patch }),
     }
-}
-
-fn start_stream(options: &Options, out: &mut dyn Consumer) -> Result<()> {
-    let command: Vec<_> =
-        options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let unix_ns = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
-    let system = rustix::system::uname();
-    let host = system.nodename().to_string_lossy();
-    Ok(out.accept(Item::Start {
-        time_ns: clock::now_ns(),
-        unix_ns,
-        host: &host,
-        command: &command,
-        selection: options.selection(),
-    })?)
 }

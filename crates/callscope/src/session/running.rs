@@ -76,6 +76,7 @@ impl<'a> Running<'a> {
         while !self.is_over(news) {
             // Taken first, so that the dump holds every call that came before the request.
             let dumps = news.dump.swap(false, Relaxed);
+            let pass_ns = clock::now_ns();
             let (fullest, was_active) = self.pump(output.consumer())?;
             if !self.has_started
                 && self
@@ -83,7 +84,7 @@ impl<'a> Running<'a> {
                     .as_ref()
                     .is_none_or(|user| user.is_checked() && user.engine.is_settled())
             {
-                self.start(output)?;
+                self.start(output, pass_ns)?;
             }
             if dumps {
                 output.dump()?;
@@ -175,9 +176,9 @@ impl<'a> Running<'a> {
         Ok(())
     }
 
-    fn start(&mut self, output: &mut impl Output) -> Result<()> {
+    fn start(&mut self, output: &mut impl Output, time_ns: u64) -> Result<()> {
         self.has_started = true;
-        output.started()?;
+        output.started(time_ns)?;
         match (self.attached_to, &self.user) {
             (Some(pid), Some(user)) => {
                 let paused = duration_text(user.engine.paused().as_nanos() as u64);

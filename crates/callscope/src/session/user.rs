@@ -9,6 +9,7 @@ use callscope_model::{Consumer, Ids, Item, Reason, Refusal, Target};
 use callscope_patch::{Engine, MappedObject, Notice};
 use callscope_probe::{Request, Resolver};
 use callscope_report::escape;
+use callscope_sys::procfs::Status;
 
 use crate::say;
 
@@ -45,8 +46,11 @@ impl UserSide {
     /// Does all the analysis that it can first, and leaves the process untouched if it is refused.
     pub fn attach(&mut self, pid: u32, out: &mut dyn Consumer) -> Result<()> {
         let refusal = || format!("cannot attach to process {pid}");
-        // If it cannot be inspected, the keeper says why.
-        if let Some(objects) = self.engine.inspect(pid).ok().filter(|objects| !objects.is_empty()) {
+        // If it cannot be inspected, or is being traced already, the keeper says why.
+        let is_free = Status::of(pid).is_ok_and(|status| status.number("TracerPid") == 0);
+        if let Some(objects) =
+            self.engine.inspect(pid).ok().filter(|objects| is_free && !objects.is_empty())
+        {
             let targets = self.resolve(&objects, out)?;
             self.check(&objects)?;
             let probed = objects.iter().zip(targets).filter(|(_, targets)| !targets.is_empty());
