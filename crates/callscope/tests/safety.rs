@@ -197,11 +197,11 @@ fn an_interactive_program_under_job_control() {
     };
     tmux("new-session -d -x 100 -y 50 'timeout --foreground 600 bash --norc'");
     type_and_see("'callscope record -- sqlite3' Enter", "sqlite>");
-    type_and_see("'select 6 * 70;' Enter", "420");
+    type_and_see("'select 6 * 70\\;' Enter", "420");
     type_and_see("C-z", "Stopped");
     type_and_see("'fg' Enter", " fg\ncallscope");
     type_and_see(
-        "'select 7 * 70; with recursive n as (select 1 union all select 1 from n) select count(*) from n;' Enter",
+        "'select 7 * 70; with recursive n as (select 1 union all select 1 from n) select count(*) from n\\;' Enter",
         "490",
     );
     // One that comes between the two statements interrupts nothing.

@@ -115,7 +115,7 @@ fn without_debug_info_there_are_names_and_no_values() {
 #[test]
 fn dropped_events_are_counted_exactly() {
     // Nothing reads the output until the program has ended, so most events cannot be kept.
-    let script = "callscope trace --format json --on-full drop --buffer 128K fib -- sh -c './fib 22 >result' |
+    let script = "callscope trace --format json --on-full drop --buffer 128K -o /dev/fd/3 fib -- ./fib 22 3>&1 >result |
         { until [ -s result ]; do sleep 0.05; done; cat; } >events";
     let scratch = fib();
     let run = scratch.shell(script);

@@ -6,7 +6,7 @@ use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::wait;
 
 use crate::state::{Keeper, Proceed, State};
-use crate::step::Outcome;
+use crate::step::{Goal, Outcome};
 
 /// The calls that fail with `EINTR` on any wake-up, even if no handler runs, and that can be made
 /// again. The reads and writes do so on a socket that has a timeout.
@@ -39,7 +39,7 @@ impl Keeper {
         let info = Tracee(tid).signal_info()?;
         let (outcome, signal) = match info.is_fault() {
             true => self.on_fault(tid, registers, info)?,
-            false => (self.step_out(tid, registers)?, signal),
+            false => (self.step_out(tid, registers, Goal::Program)?, signal),
         };
         match outcome {
             Outcome::Blocked => {
@@ -95,8 +95,10 @@ impl Keeper {
         }
         // The program may have forbidden rdtsc, or moved GS: the keeper can run those for it. What
         // it cannot run is a push on a stack that has overflowed, and that is the program's fault.
-        let outcome = self.step_out(tid, registers)?;
-        Ok((outcome, if outcome == Outcome::Stuck { info.signal() } else { 0 }))
+        Ok(match self.step_out(tid, registers, Goal::Thunk)? {
+            Outcome::Stuck => (Outcome::Stuck, info.signal()),
+            Outcome::Out | Outcome::Blocked => (Outcome::Out, 0),
+        })
     }
 
     fn pin(&mut self, tid: u32) -> io::Result<()> {

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
 
-use crate::layout::block;
 use crate::patching::Attempt;
 use crate::protocol::{Applied, Edit, Event, SpaceId};
 use crate::state::{Keeper, State};
@@ -51,8 +50,6 @@ impl Keeper {
 
     pub fn leave_all(&mut self) {
         self.leaving = true;
-        let blocks = self.tasks.values().filter_map(|task| self.pools.block(task.block?.0));
-        blocks.filter(|_| self.config.drops).for_each(|own| own.set(block::DROPS, 1));
         // A command that has not called exec has nothing to restore, and the keeper's exit frees it.
         self.tasks.retain(|_, task| task.space.is_some());
         let spaces: Vec<_> = self.spaces.keys().copied().collect();

@@ -14,7 +14,7 @@ use crate::arena::Arena;
 use crate::layout::block;
 use crate::protocol::{Applied, Edit, Patch, SpaceId};
 use crate::state::{Keeper, State};
-use crate::step::Outcome;
+use crate::step::{Goal, Outcome};
 
 /// Attempts before a window that a signal frame leads into is left unpatched.
 const PATIENT_ATTEMPTS: u32 = 50;
@@ -117,7 +117,7 @@ impl Keeper {
                 {
                     own.answer(own.get(block::REQUEST));
                 }
-                if self.step_out(*tid, registers)? == Outcome::Blocked {
+                if self.step_out(*tid, registers, Goal::Program)? == Outcome::Blocked {
                     return Ok(false);
                 }
             }

@@ -85,6 +85,11 @@ impl<'a> Block<'a> {
         self.pool.memory.wake(self.start + block::ANSWER);
     }
 
+    /// The stack pointer of the outermost open trigger, in a trace that has triggers.
+    pub fn outermost_trigger(self) -> Option<u64> {
+        (self.get(block::OPEN) as u8 != 0).then(|| self.get(block::TRIGGERS + 8))
+    }
+
     pub fn set_comm(self, comm: &str) {
         let mut padded = [0; 16];
         padded.iter_mut().zip(comm.bytes().take(15)).for_each(|(to, from)| *to = from);

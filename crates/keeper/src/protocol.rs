@@ -80,6 +80,8 @@ pub enum Request {
     Attach(u32, Config),
     /// Answered by `Applied`, or by `SpaceGone`.
     Apply(SpaceId, Edit),
+    /// From now on the target never waits long for the front end, and drops records instead.
+    StartDropping,
     /// The ended thread's ring has been read and cleared.
     Release(Slot),
     /// Restore every process and leave it. The keeper then exits.

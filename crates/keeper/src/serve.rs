@@ -46,7 +46,7 @@ pub fn serve() -> io::Result<()> {
     loop {
         if connected && keeper.take_requests().is_err() {
             connected = false;
-            keeper.config.drops = true;
+            keeper.start_dropping();
             keeper.leave_all();
         }
         keeper.signals.take();
@@ -103,6 +103,7 @@ impl Keeper {
                     self.attach(pid);
                 }
                 Request::Apply(space, edit) => self.start_job(space, Work::Apply(edit)),
+                Request::StartDropping => self.start_dropping(),
                 Request::Release(slot) => self.pools.release(slot),
                 Request::Detach => self.leave_all(),
             }

@@ -141,7 +141,7 @@ impl Keeper {
                 .map(|index| block::TRIGGERS + 8 * index)
                 .for_each(|at| own.set(at, parent.get(at)));
             own.set(block::OPEN, open);
-            (open > 0).then(|| own.get(block::TRIGGERS + 8))
+            own.outermost_trigger()
         });
         let comm = procfs::comm(tid).unwrap_or_default();
         self.task(tid)?.block = Some((slot, address));
@@ -150,6 +150,12 @@ impl Keeper {
         let mut registers = Tracee(tid).registers()?;
         registers.gs_base = address;
         Tracee(tid).set_registers(&registers)
+    }
+
+    pub fn start_dropping(&mut self) {
+        self.config.drops = true;
+        let blocks = self.tasks.values().filter_map(|task| self.pools.block(task.block?.0));
+        blocks.for_each(|own| own.set(block::DROPS, 1));
     }
 
     /// A free slot and its pool's address, or failing that the slot that counts all as lost.

@@ -131,3 +131,6 @@ pub fn call_cost_ns() -> io::Result<u32> {
     };
     Ok((0..5).map(round).min().unwrap_or(0))
 }
+
+#[cfg(test)]
+mod tests;

@@ -52,6 +52,8 @@ pub struct Engine {
     pub(crate) notices: Vec<Notice>,
     /// The keeper's answer to a launch or an attach.
     pub(crate) answer: Option<Result<(), String>>,
+    /// The keeper is still to be told that the target must not wait.
+    pub(crate) drops_later: bool,
     pub(crate) leaving: bool,
     pub(crate) keeper_gone: bool,
     pub(crate) paused: Duration,
@@ -73,6 +75,7 @@ impl Engine {
             marked_at: 0,
             notices: Vec::new(),
             answer: None,
+            drops_later: false,
             leaving: false,
             keeper_gone: false,
             paused: Duration::ZERO,
@@ -85,7 +88,9 @@ impl Engine {
 
     /// Follows a child that is about to exec. An error says why it cannot be traced.
     pub fn launch(&mut self, pid: u32, out: &mut dyn Consumer) -> io::Result<()> {
-        self.ask(&Request::Launch(pid, self.config), out)
+        // However long the analysis takes, the program is not to start without its probes.
+        self.drops_later = self.config.drops;
+        self.ask(&Request::Launch(pid, Config { drops: false, ..self.config }), out)
     }
 
     /// Follows a running process. An error says why it cannot be traced, and it is then untouched.

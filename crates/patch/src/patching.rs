@@ -184,7 +184,7 @@ impl Engine {
         ids: &mut Ids,
         out: &mut dyn Consumer,
     ) -> io::Result<()> {
-        let Scan { objects, space: id, mappings, requests, mut refusals, .. } = scan;
+        let Scan { objects, is_complete, space: id, mappings, requests, mut refusals } = scan;
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let loaded = objects
             .iter()
@@ -240,9 +240,13 @@ impl Engine {
         refusals.into_iter().try_for_each(|refusal| self.definitions.refuse(refusal, out))?;
         if needs_keeper {
             self.keeper.send(&Request::Apply(id, edit));
-            return Ok(());
+        } else {
+            self.on_applied(id, Applied::Done { changed: Vec::new(), busy: Vec::new() }, out)?;
         }
-        self.on_applied(id, Applied::Done { changed: Vec::new(), busy: Vec::new() }, out)
+        if is_complete && std::mem::take(&mut self.drops_later) {
+            self.keeper.send(&Request::StartDropping);
+        }
+        Ok(())
     }
 
     pub(crate) fn on_applied(

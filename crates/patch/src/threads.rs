@@ -98,6 +98,22 @@ impl Traced {
 }
 
 impl Engine {
+    /// Ends every open frame, as a detach would. For when probes have been taken out, so that a
+    /// call whose exit is no longer seen is not paired with a later call's.
+    pub fn end_frames(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
+        let time_ns = clock::now_ns();
+        for traced in self
+            .threads
+            .iter_mut()
+            .filter(|traced| traced.is_announced && traced.ended_ns.is_none())
+        {
+            out.accept(Item::Ended { thread: traced.ring.thread, time_ns })?;
+            traced.is_named = false;
+            traced.trigger = traced.block().outermost_trigger().filter(|_| self.config.gated);
+        }
+        Ok(())
+    }
+
     pub(crate) fn mark_rings(&mut self) {
         self.marked_at = clock::ticks();
         for traced in &mut self.threads {

@@ -65,6 +65,9 @@ impl Consumer for Recorder {
                 };
                 self.summary.calls += Record::all(words).filter(is_call).count() as u64;
             }
+            Item::Repeat { site, .. } if self.begins_call.get(site.0 as usize) == Some(&true) => {
+                self.summary.calls = self.summary.calls.saturating_sub(1);
+            }
             Item::Lost { count, .. } => self.summary.lost += count,
             Item::Skipped(refusal) => self.summary.skipped.push(refusal.clone()),
             Item::Finish { probed, .. } => self.summary.probed = *probed,

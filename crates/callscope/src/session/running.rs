@@ -93,7 +93,7 @@ impl<'a> Running<'a> {
                 user.engine.detach();
                 news.stopping.store(true, Relaxed);
             }
-            self.switch_sets(output.consumer());
+            self.switch_sets(output.consumer())?;
             if news.status.get().is_some() {
                 let (since, told) = exited_at.get_or_insert((Instant::now(), false));
                 if since.elapsed() > STRAGGLERS_AFTER
@@ -192,11 +192,15 @@ impl<'a> Running<'a> {
     }
 
     /// Takes one request at a time, and answers it when every process has been changed.
-    fn switch_sets(&mut self, out: &mut dyn Consumer) {
+    fn switch_sets(&mut self, out: &mut dyn Consumer) -> Result<()> {
         if !self.has_started || self.user.as_ref().is_some_and(|user| !user.engine.is_settled()) {
-            return;
+            return Ok(());
         }
         if let Some(switch) = self.switching.take() {
+            self.pump(out)?;
+            if let Some(user) = self.user.as_mut().filter(|_| !switch.on) {
+                user.engine.end_frames(out)?;
+            }
             let unmatched = self.user.iter().filter(|_| switch.on).flat_map(UserSide::unmatched);
             let warnings =
                 unmatched.map(|refusal| format!("warning: {}\n", describe(&refusal))).collect();
@@ -209,6 +213,7 @@ impl<'a> Running<'a> {
                 Err(error) => switch.answer(Err(error)),
             }
         }
+        Ok(())
     }
 
     fn begin_switch(&mut self, switch: &Switch, out: &mut dyn Consumer) -> Result<()> {

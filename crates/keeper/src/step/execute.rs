@@ -108,6 +108,7 @@ impl<'a> Executor<'a> {
                     thread.read(address, &mut runner.operand()[..size])?;
                 }
                 instruction.op_kinds().find(|kind| *kind == OpKind::Memory)?;
+                copy.set_code(with_general_operand(copy.code()));
                 copy.set_segment_prefix(Register::None);
                 copy.set_memory_base(Register::RIP);
                 copy.set_memory_index(Register::None);
@@ -159,6 +160,19 @@ fn decode(thread: &Thread<'_>, arena: &Arena) -> Instruction {
         &fetched[..length]
     });
     Decoder::with_ip(64, bytes, thread.pc, DecoderOptions::NONE).decode()
+}
+
+/// The accumulator has moves of its own, which take nothing but an absolute address.
+fn with_general_operand(code: Code) -> Code {
+    match code {
+        Code::Mov_AL_moffs8 => Code::Mov_r8_rm8,
+        Code::Mov_EAX_moffs32 => Code::Mov_r32_rm32,
+        Code::Mov_RAX_moffs64 => Code::Mov_r64_rm64,
+        Code::Mov_moffs8_AL => Code::Mov_rm8_r8,
+        Code::Mov_moffs32_EAX => Code::Mov_rm32_r32,
+        Code::Mov_moffs64_RAX => Code::Mov_rm64_r64,
+        other => other,
+    }
 }
 
 fn is_atomic(instruction: &Instruction) -> bool {

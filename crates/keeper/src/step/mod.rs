@@ -27,7 +27,7 @@ const WAITS_SKIPPED: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// The thread is in the program's own code.
+    /// The thread has reached the goal.
     Out,
     /// It waits for the front end.
     Blocked,
@@ -35,8 +35,16 @@ pub enum Outcome {
     Stuck,
 }
 
+/// How far a thread is to be taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    Program,
+    /// Past its current instruction, and out of any stub: a thunk will do.
+    Thunk,
+}
+
 impl Keeper {
-    pub fn step_out(&mut self, tid: u32, registers: Registers) -> io::Result<Outcome> {
+    pub fn step_out(&mut self, tid: u32, registers: Registers, goal: Goal) -> io::Result<Outcome> {
         let space =
             self.tasks.get(&tid).and_then(|task| self.spaces.get(&task.space?)).ok_or_else(gone)?;
         let pools = space.pools.iter().filter_map(|(id, address)| {
@@ -47,7 +55,10 @@ impl Keeper {
         let (mut waits, mut steps) = (0, 0);
         let outcome = loop {
             let Some(arena) = space.arena_holding(thread.pc) else { break Outcome::Out };
-            let start = arena.displaced(thread.pc).filter(|at| at.first);
+            if goal == Goal::Thunk && steps > 0 && !arena.plan.stubs.contains(&thread.pc) {
+                break Outcome::Out;
+            }
+            let start = arena.displaced(thread.pc).filter(|at| at.first && goal == Goal::Program);
             if let Some(at) = start.filter(|at| at.reenters && at.probes == thread.pc) {
                 thread.pc = at.original;
                 break Outcome::Out;
