@@ -11,7 +11,10 @@ use rustc_hash::FxHashMap;
 use crate::die::{Die, DieId, Lineage};
 use crate::subprogram::function_name;
 use crate::units::Unit;
-use crate::{Dwarf, Matcher, Subprogram};
+use crate::{Compiler, Dwarf, Language, Matcher, Subprogram};
+
+/// Reading this many bytes of entries takes long enough to be noticed.
+const LARGE_FILE: usize = 32 << 20;
 
 /// One compiled copy of a source function.
 #[derive(Clone, Debug)]
@@ -104,6 +107,21 @@ impl Dwarf {
     pub fn result_of(&self, body: &Body) -> TypeId {
         let declared = self.units.die(body.die).map(|die| die.lineage().type_id());
         declared.unwrap_or(TypeId::VOID)
+    }
+
+    /// The inlined calls of a function, if they can be found without reading every unit of a large
+    /// file: without link-time optimisation, what a `.c` file defines is inlined only there.
+    ///
+    /// For a small file this gives `None`, as [`Dwarf::inlined_calls`] is then quick and also finds
+    /// a static function that has the same name.
+    pub fn inlined_copies(&self, function: &Subprogram) -> Option<Vec<Arc<Body>>> {
+        let unit = self.units.get(function.die.unit)?;
+        let is_confined = function.external
+            && (function.compiler, function.language) == (Compiler::Gcc, Language::C)
+            && function.origin.unit == unit.index
+            && function.file == unit.path();
+        (is_confined && self.units.size() > LARGE_FILE)
+            .then(|| self.inlined_in(unit, &|name| name == function.name))
     }
 
     fn inlined_in(&self, unit: &Unit, matches: &Matcher) -> Vec<Arc<Body>> {

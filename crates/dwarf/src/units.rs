@@ -167,6 +167,11 @@ impl Units {
         let section = &self.location_sections[usize::from(unit.part.raw.header.version() >= 5)];
         (unit.skeleton.is_none() && offset <= section.len()).then(|| section.range_from(offset..))
     }
+    /// The size of all the units, in bytes.
+    pub fn size(&self) -> usize {
+        self.slots.iter().map(|slot| slot.header.length_including_self()).sum()
+    }
+
     pub fn damage(&self) -> Option<&Error> {
         self.damage.get()
     }

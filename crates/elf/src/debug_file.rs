@@ -115,22 +115,33 @@ impl Elf {
 
     /// The name of the [`Elf::supplement`], if it has one.
     pub fn supplement_name(&self) -> Option<&str> {
-        string_at(self.section(".gnu_debugaltlink")?.data, 0)
+        self.supplement_link().map(|(name, _)| name).filter(|name| !name.is_empty())
     }
 
     /// The file into which dwz moved what this one shares with others.
     pub fn supplement(&self) -> Option<Elf> {
-        let link = self.section(".gnu_debugaltlink")?.data;
-        let name = string_at(link, 0)?;
-        let id = &link[name.len() + 1..];
+        let (name, id) = self.supplement_link()?;
         let mut paths = self.search.by_build_id(id);
         paths.extend(self.companions(Path::new(name)));
         if let Ok(rest) = Path::new(name).strip_prefix(SYSTEM_DEBUG_DIR) {
             paths.extend(self.search.dirs.iter().map(|dir| dir.join(rest)));
         }
         let mut files = paths.iter().filter_map(|path| Elf::open_with(path, &self.search).ok());
-        let on_disk = files.find(|file| file.build_id() == Some(id));
+        let on_disk =
+            files.find(|f| f.build_id() == Some(id) || f.supplement_link() == Some(("", id)));
         on_disk.or_else(|| debuginfod::find(id, self.name(), &self.search))
+    }
+
+    /// The supplement's name and id, in GNU's form or DWARF 5's. In the latter the supplement
+    /// itself has the same id with no name.
+    fn supplement_link(&self) -> Option<(&str, &[u8])> {
+        // `.debug_sup` has a version and a flag before the name, and a length before the id.
+        let (link, gap) = match self.section(".gnu_debugaltlink") {
+            Some(section) => (section.data, 1),
+            None => (self.section(".debug_sup")?.data.get(3..)?, 2),
+        };
+        let name = string_at(link, 0)?;
+        Some((name, link.get(name.len() + gap..)?))
     }
 
     /// The places where a file that this one names might be, such as a `.dwo` or a `.dwp`.
