@@ -344,3 +344,6 @@ fn binary_operator(operation: &Operation<Bytes>) -> Option<(BinaryOp, bool)> {
     };
     Some((op, matches!(operation, Operation::Gt | Operation::Ge)))
 }
+
+#[cfg(test)]
+mod tests;
