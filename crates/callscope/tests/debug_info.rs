@@ -94,7 +94,7 @@ fn debug_info_of_another_build_is_never_used() {
     let rebuild = format!("sed -i s/height/depth/ shapes.c && {build}");
     let trace = trace(&scratch_with(&[build, "gcc shapes.o -o shapes", &rebuild]), "", "");
     assert_has_no_values(&trace);
-    assert!(trace.run.stderr.contains("shapes.dwo"), "{}", trace.run.stderr);
+    assert!(trace.summary().to_string().contains("shapes.dwo"), "{}", trace.summary());
 }
 
 #[test]

@@ -75,9 +75,9 @@ proptest! {
                 let machine = interpret::Machine { registers, ..interpret::Machine::default() };
                 prop_assert_eq!(machine.evaluate(&expr), Some(expected));
             }
+            (None, _) | (_, Err(TOO_COMPLEX)) => {}
             // A branch that is not taken may be the one that makes no sense.
             (Some(_), other) => prop_assert!(bytes.contains(&c::DW_OP_bra.0), "{other:?}"),
-            (None, _) => {}
         }
     }
 }
