@@ -105,8 +105,17 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn inlined(&self, selector: &Selector) -> Vec<Arc<Body>> {
+    /// The inlined calls that the spec selects, besides its real `calls`.
+    fn inlined(&self, selector: &Selector, calls: &[Callee]) -> Vec<Arc<Body>> {
         let Some(dwarf) = self.object.dwarf() else { return Vec::new() };
+        if let [only] = calls
+            && selector.is_named()
+            && let Some(function) = self.object.subprogram(only.entry)
+            && let Some(mut bodies) = dwarf.inlined_copies(&function)
+        {
+            bodies.retain(|body| selector.matches_body(body));
+            return bodies;
+        }
         let selectors = &self.selectors;
         let is_named = |name: &str| selectors.iter().any(|it| it.matches_name(name));
         let mut bodies = match wants_inlined(selector) {
@@ -126,7 +135,7 @@ impl<'a> Finder<'a> {
         // A glob takes only real calls, so that a tree stays a call tree, unless there are none.
         let seeks_inlined = selector.looks_closely_at(self.object)
             && (selector.is_named() || calls.is_empty() && self.object.is_program);
-        let inlined = if seeks_inlined { self.inlined(selector) } else { Vec::new() };
+        let inlined = if seeks_inlined { self.inlined(selector, &calls) } else { Vec::new() };
         if !is_trigger && selector.spec.position == Position::Call {
             let mut spots = Vec::new();
             if let Some(dwarf) = inlined.first().and_then(|_| self.object.dwarf()) {
@@ -174,7 +183,7 @@ impl<'a> Finder<'a> {
         if calls.is_empty() && !selector.looks_closely_at(object) {
             return Ok(Places::default());
         }
-        let mut bodies = self.inlined(selector);
+        let mut bodies = self.inlined(selector, calls);
         bodies.extend(
             calls.iter().filter_map(|callee| object.subprogram(callee.entry).map(Body::of)),
         );
@@ -196,7 +205,7 @@ impl<'a> Finder<'a> {
         offset: u64,
     ) -> Result<Places, Refusal> {
         if calls.is_empty() && selector.looks_closely_at(self.object) {
-            let inlined = self.inlined(selector);
+            let inlined = self.inlined(selector, &[]);
             return self.without_inlined(selector, Places::default(), &inlined, "has no offsets");
         }
         // An offset comes from the disassembly of one symbol, and means nothing in its clones.
