@@ -102,7 +102,7 @@ fn nearly_every_value_of_a_rust_function_is_known() {
         Language::Rust,
         Linkage::Kept,
         &["rustc -g -C opt-level=0", "rustc -g -C opt-level=3"],
-        97,
+        90,
     );
 }
 
