@@ -80,20 +80,23 @@ impl Traced {
     }
 
     /// Tells the stream whatever it must know before this thread's next records.
-    fn announce(&mut self, pass: &mut Pass<'_>) -> io::Result<()> {
+    /// Returns false if the thread has just gone, and its last name is on its way from the keeper.
+    fn announce(&mut self, pass: &mut Pass<'_>) -> io::Result<bool> {
         let thread = self.ring.thread;
         let has_news = self.ring.unread() > 0 || pass.inbox.next_position(thread).is_some();
         if has_news && self.ended_ns.is_none() && pass.now_ns > self.comm_ns + RENAME_NS {
             self.comm_ns = pass.now_ns;
-            self.rename(procfs::comm(thread.tid));
+            let Some(comm) = procfs::comm(thread.tid) else { return Ok(false) };
+            self.rename(Some(comm));
         }
         if !std::mem::replace(&mut self.is_named, true) {
             self.block().set_comm(&self.comm);
             pass.out.accept(Item::Named { thread, comm: &self.comm })?;
         }
-        self.trigger.take().map_or(Ok(()), |stack_pointer| {
-            pass.out.accept(Item::Inherited { thread, stack_pointer })
-        })
+        if let Some(stack_pointer) = self.trigger.take() {
+            pass.out.accept(Item::Inherited { thread, stack_pointer })?;
+        }
+        Ok(true)
     }
 }
 
@@ -169,7 +172,9 @@ impl Engine {
         };
         let mut in_time_order = Vec::new();
         for traced in &mut due {
-            traced.announce(&mut pass)?;
+            if !traced.announce(&mut pass)? {
+                continue;
+            }
             if self.spaces.get(&traced.space).is_some_and(|space| space.moves_stacks)
                 && traced.ring.unread() > 0
             {

@@ -7,6 +7,8 @@ use iced_x86::code_asm::*;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use rustix::mm;
+
 use super::*;
 
 const PAGE: usize = 4096;
