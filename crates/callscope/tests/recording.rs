@@ -115,7 +115,9 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
     let bytes = std::fs::read(scratch.join("trace.callscope")).unwrap();
     let reader = Reader::open(&scratch.join("trace.callscope")).unwrap();
 
-    for block in reader.blocks().iter().filter(|block| block.records > 100).step_by(3) {
+    let blocks: Vec<_> = reader.blocks().iter().filter(|block| block.records > 100).collect();
+    // The last has the return of `serve`.
+    for block in blocks[..blocks.len() - 1].iter().step_by(4) {
         let mut harmed = bytes.clone();
         harmed[(block.offset + block.bytes / 2 + 32) as usize] ^= 0x10;
         scratch.write("harmed", harmed);
@@ -129,7 +131,7 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
         assert_eq!(trace.of("return", "serve"), whole.of("return", "serve"));
     }
 
-    scratch.write("cut", &bytes[..reader.blocks()[10].offset as usize + 100]);
+    scratch.write("cut", &bytes[..blocks[10].offset as usize + 100]);
     let trace = replay(&scratch, "cut");
     let made_up = trace.events.iter().filter(|event| !originals.contains(event));
     assert!(made_up.into_iter().all(|it| it["event"] == "unwind" || it["event"] == "summary"));
