@@ -113,7 +113,8 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
     let before = code_of(target.pid());
     for round in 0..rounds(12, 500) {
         let probes = if round % 4 == 3 { "-t pick" } else { "" };
-        let tracer = attach(&scratch, &format!("record -p {} {probes}", target.pid()));
+        let tracer =
+            attach(&scratch, &format!("record --buffer 128K -p {} {probes}", target.pid()));
         std::thread::sleep(Duration::from_micros(draw(round, 20_000)));
         tracer.signal("INT");
         tracer.wait().ok();
@@ -128,8 +129,10 @@ fn the_target_outlives_any_of_callscopes_processes() {
     let scratch = built("busy");
     for round in 0..rounds(18, 200) {
         let mut target = start_ready(&scratch, "./busy");
-        let mut tracer =
-            start(&scratch, &format!("callscope record --duration 20ms -p {}", target.pid()));
+        let mut tracer = start(
+            &scratch,
+            &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),
+        );
         let mut keeper = 0;
         while keeper == 0 && !tracer.has_ended() {
             keeper = tracer_of(target.pid());

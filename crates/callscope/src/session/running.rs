@@ -85,6 +85,7 @@ impl<'a> Running<'a> {
                     .is_none_or(|user| user.is_checked() && user.engine.is_settled())
             {
                 self.start(output, pass_ns)?;
+                news.started.get_or_init(Instant::now);
             }
             if dumps {
                 output.dump()?;

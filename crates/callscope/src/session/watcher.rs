@@ -18,10 +18,13 @@ const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQU
 const STOPPING: [i32; 2] = [libc::SIGTSTP, libc::SIGTTIN];
 /// How long the main thread has to act on a request to stop before the keeper is told directly.
 const GRACE: Duration = Duration::from_secs(1);
+const START_POLL: Duration = Duration::from_millis(5);
 
-/// What the main thread is told.
+/// What this thread and the main one tell each other.
 #[derive(Default)]
 pub struct News {
+    /// When the probes came into force, which is when `--duration` starts.
+    pub started: OnceLock<Instant>,
     /// It is time to detach.
     pub stop: AtomicBool,
     /// The flight recorder is to be written.
@@ -70,7 +73,6 @@ impl Watcher {
     pub fn spawn(mut self) -> Arc<News> {
         let news = Arc::new(News::default());
         let shared = news.clone();
-        self.stop_at = self.duration.map(|duration| Instant::now() + duration);
         std::thread::spawn(move || {
             loop {
                 while let Some(received) = self.signals.take() {
@@ -140,7 +142,12 @@ impl Watcher {
 
     /// Returns how long until there is something to do.
     fn keep_time(&mut self, news: &News) -> Option<Duration> {
-        let (stop_at, now) = (self.stop_at?, Instant::now());
+        if let Some(started) = news.started.get() {
+            let end = self.duration.take().map(|duration| *started + duration);
+            self.stop_at = self.stop_at.or(end);
+        }
+        let Some(stop_at) = self.stop_at else { return self.duration.map(|_| START_POLL) };
+        let now = Instant::now();
         if now < stop_at {
             return Some(stop_at - now);
         }
