@@ -104,6 +104,11 @@ impl Dwarf {
             language != Language::Go
                 && symbol.name.split('.').skip(1).any(|part| CLONE_SUFFIXES.contains(&part))
         });
+        // Go 1.19 does not say where a function is declared, but its entry is on that line.
+        let first_row = || {
+            let table = (language == Language::Go).then(|| unit.lines(&self.units))?;
+            table.row_at(entry).map(|row| row.line)
+        };
         Some(Subprogram {
             name: function_name(&function)?,
             linkage_name: function.linkage_name(),
@@ -111,7 +116,7 @@ impl Dwarf {
             compiler: unit.compiler,
             compiler_version: unit.compiler_version,
             file: function.declared_file(),
-            line: function.declared_line(),
+            line: function.declared_line().or_else(first_row),
             entry,
             ranges,
             parameters: parameters.into_iter().map(Variable::new).collect(),

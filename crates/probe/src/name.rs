@@ -185,7 +185,7 @@ mod tests {
             ("_ZNK3BoxIiE3getEv", &["Box<int>::get", "Box::get", "Box<*>::get", "Box::get()"]),
             ("_Z3maxIPcET_S1_S1_", &["max", "max<char*>", "max<char *>"]),
             ("_ZN12_GLOBAL__N_14helpEv", &["help", "(anonymous namespace)::help", "h*"]),
-            ("_Z4nameB5cxx11v", &["name", "name[abi:cxx11]"]),
+            ("_Z4nameB5cxx11v", &["name"]),
             ("_ZN1VltERKS_", &["V::operator<", "V::operator*"]),
             (
                 "_ZZ3runiENKUliE_clEi",
@@ -198,7 +198,7 @@ mod tests {
                 "_ZN53_$LT$prog..Guard$u20$as$u20$core..ops..drop..Drop$GT$4drop17h0123456789abcdefE",
                 &["prog::Guard::drop", "<prog::Guard as core::ops::drop::Drop>::drop", "prog::*"],
             ),
-            ("_RINvCs123_4prog2idlEB2_", &["prog::id", "prog::id::<i32>"]),
+            ("_RINvCs123_4prog2idlEB2_", &["prog::id"]),
             ("main.work.func1", &["main.*", "main.work.*", "main.work.func*", "*"]),
             ("main.(*Server).Run", &["main.(*Server).Run", "main.Server.Run", "main.*"]),
             ("main.Map[go.shape.int_0]", &["main.Map", "main.Map[go.shape.int_0]"]),

@@ -59,7 +59,8 @@ fn assessments(object: &Inspected) -> Vec<Assessment> {
 }
 
 pub fn rows(inspection: &Inspection, with_notes: bool) -> Vec<Row> {
-    if let Some(refusal) = &inspection.unmatched {
+    let is_listed = |refusal| inspection.objects.iter().any(|it| it.refusals.contains(refusal));
+    if let Some(refusal) = inspection.unmatched.as_ref().filter(|refusal| !is_listed(refusal)) {
         return vec![refusal.clone().into()];
     }
     let note = |warning: &Refusal| format!("Warning: {}; {}.", warning.message, warning.remedy);

@@ -190,6 +190,8 @@ fn go_receivers_and_package_variables_can_be_read() {
     let line = program.line("stock.go", "restock");
     let args = program.args("hit", &format!("stock.go:{line} shelf.count if name == \"screws\""));
     assert_eq!(args, [json!({"shelf.count": 20})]);
+    let args = program.args("hit", "main.Shelf.Restock:2 shelf.count");
+    assert_eq!(column(&args, "shelf.count"), json!([10, 20]));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use callscope_dwarf::Language;
 use callscope_elf::{Elf, SymbolKind};
 use callscope_model::{Place, Refusal, Source, Target};
 use callscope_values::{Options, library_signature};
@@ -215,6 +216,9 @@ fn describe_spot(row: &mut Row, builder: &Builder<'_>, spot: &Spot, target: &Tar
     let site = body.call_file.as_ref().zip(body.call_line);
     let site = site.map(|(file, line)| format!(" at {file}:{line}")).unwrap_or_default();
     row.notes.push(format!("It is inlined into {}{site}.", body.function.name));
+    if !matches!(body.function.language, Language::C | Language::Cpp) {
+        return;
+    }
     let (_, scope) = builder.spot(spot);
     let is_parameter = |variable: &&Variable| variable.kind == VarKind::Parameter;
     let parameters: Vec<_> =
