@@ -3,7 +3,10 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use callscope_model::{Function, FunctionId, ReadMap, Readings, Site, SiteId};
+use callscope_model::{
+    Field, Function, FunctionId, Piece, Plan, Read, ReadMap, Readings, Role, Site, SiteId, Source,
+    record,
+};
 
 use crate::filter::{Filter, Verdict};
 
@@ -27,6 +30,9 @@ pub(crate) struct KnownSite {
     pub function: Option<Rc<KnownFunction>>,
     /// Where the reads of its function's `exit` are in its records.
     pub exit_reads: ReadMap,
+    /// Set if its reads are single words and then the return address, which no value needs. That
+    /// is most entries, and without the last read their values are found with no search.
+    before_return_address: Option<Plan>,
 }
 
 /// The payload of a record, and the site that gives it meaning.
@@ -44,7 +50,23 @@ impl<'a> Payload<'a> {
 
     #[inline]
     pub fn readings(self) -> Readings<'a> {
-        Readings::new(&self.site().capture.plan, self.words)
+        match &self.known.before_return_address {
+            Some(plan) => {
+                Readings::new(plan, self.words.get(..plan.reads.len()).unwrap_or_default())
+            }
+            None => Readings::new(&self.site().capture.plan, self.words),
+        }
+    }
+
+    /// Zero if it is not known.
+    #[inline]
+    pub fn return_address(self) -> u64 {
+        match self.known.before_return_address {
+            // A read that faults leaves zero.
+            Some(_) => self.words.last().copied(),
+            None => self.word(self.site().layout.return_address),
+        }
+        .unwrap_or(0)
     }
 
     /// The value of one of the reads that the site's layout names.
@@ -84,13 +106,38 @@ impl Definitions {
             .as_ref()
             .map(|known| ReadMap::new(&known.function.exit.plan, &site.capture.plan))
             .unwrap_or_default();
-        self.sites.insert(site.id.0, KnownSite { site: site.clone(), function, exit_reads });
+        let before_return_address = before_return_address(site);
+        let known = KnownSite { site: site.clone(), function, exit_reads, before_return_address };
+        self.sites.insert(site.id.0, known);
     }
 
     #[inline]
     pub fn site(&self, id: SiteId) -> Option<&Rc<KnownSite>> {
         self.sites.get(id.0)
     }
+}
+
+fn before_return_address(site: &Site) -> Option<Plan> {
+    let (last, others) = site.capture.plan.reads.split_last()?;
+    let is_used = |field| reads_of(field).any(|read| read == others.len());
+    let applies = site.role == Role::Entry
+        && site.layout.return_address == Some(others.len())
+        && matches!(last, Read::Word(_))
+        && others.iter().all(|read| record::words_of(read) == (1, 0))
+        && !site.capture.args.iter().any(is_used);
+    applies.then(|| Plan { reads: others.to_vec(), ..Plan::default() })
+}
+
+/// The indexes of the reads that hold a field's own bytes.
+pub(crate) fn reads_of(field: &Field) -> impl Iterator<Item = usize> {
+    let (whole, pieces) = match &field.source {
+        Source::Whole(read) => (Some(*read), &[][..]),
+        Source::Pieces(pieces) => (None, &pieces[..]),
+        Source::Unavailable(_) => (None, &[][..]),
+    };
+    let of_piece =
+        |piece: &Piece| if let Piece::Read { read, .. } = piece { Some(*read) } else { None };
+    whole.into_iter().chain(pieces.iter().filter_map(of_piece))
 }
 
 struct Table<T>(Vec<Option<Rc<T>>>);

@@ -4,10 +4,10 @@ use std::io;
 use std::rc::Rc;
 
 use callscope_model::{
-    Event, EventKind, Field, ReadMap, Readings, Role, Sink, Thread, Value, decode,
+    Event, EventKind, Expr, Field, Plan, ReadMap, Readings, Reg, Role, Sink, Thread, Value, decode,
 };
 
-use crate::definitions::{KnownFunction, Payload};
+use crate::definitions::{KnownFunction, Payload, reads_of};
 use crate::filter::{Values, Verdict, is_error};
 use crate::symbols::Symbols;
 
@@ -146,7 +146,11 @@ impl<S: Sink> Emitter<S> {
         let known = call.function;
         if let Some(read) = known.function.exit.keep_if {
             let word = |payload| with_exit_readings(known, payload, |exit| exit.word(read));
-            if end.payload.and_then(word).unwrap_or(0) == 0 {
+            // A condition that a tail call has put out of reach hides nothing.
+            let is_untestable =
+                matches!(end.kind, StepKind::End { ending: Ending::ReturnedByCallee, .. })
+                    && !uses_only_result(&known.function.exit.plan, read);
+            if !is_untestable && end.payload.and_then(word).unwrap_or(0) == 0 {
                 return false;
             }
         }
@@ -168,10 +172,6 @@ impl<S: Sink> Emitter<S> {
         let mut value =
             |field: &Field, readings: &Readings<'_>| decode(field, readings, &mut name_code);
         let exit = &step.function.function.exit;
-        let mut unavailable_args = |why: &str| {
-            let unavailable = |field: &'a Field| (&*field.name, Value::Unavailable(why.into()));
-            args.extend(exit.args.iter().map(unavailable));
-        };
         let StepKind::End { ending, .. } = step.kind else {
             let payload = step.payload?;
             let readings = payload.readings();
@@ -180,25 +180,31 @@ impl<S: Sink> Emitter<S> {
             }
             return None;
         };
-        let own_args = match ending {
-            Ending::Returned => &exit.args[..],
-            Ending::ReturnedByCallee => {
-                unavailable_args("the function left by a tail call");
-                &[]
-            }
-            Ending::Unobserved(why) => {
-                unavailable_args(why);
-                return exit.value.as_ref().map(|_| Value::Unavailable(why.into()));
-            }
-            Ending::Unwound => return None,
-        };
+        if let Ending::Unobserved(why) = ending {
+            let unavailable = || Value::Unavailable(why.into());
+            args.extend(exit.args.iter().map(|field| (&*field.name, unavailable())));
+            return exit.value.as_ref().map(|_| unavailable());
+        }
         with_exit_readings(step.function, step.payload?, |readings| {
-            for field in own_args {
-                args.push((&field.name, value(field, readings)));
+            for field in &exit.args {
+                let holds = matches!(ending, Ending::Returned)
+                    || reads_of(field).all(|read| uses_only_result(&exit.plan, read));
+                let gone = || Value::Unavailable("the function left by a tail call".into());
+                args.push((&field.name, if holds { value(field, readings) } else { gone() }));
             }
             exit.value.as_ref().map(|field| value(field, readings))
         })
     }
+}
+
+/// Whether a read means the same at the exit of a tail-called function as at the caller's own.
+fn uses_only_result(plan: &Plan, read: usize) -> bool {
+    let is_callers_own = |expr: &Expr| match expr {
+        Expr::Reg(register) => !matches!(register, Reg::Rax | Reg::Rdx),
+        other => matches!(other, Expr::Entry(_) | Expr::Address(_)),
+    };
+    let alone = Plan { reads: Vec::from_iter(plan.reads.get(read).cloned()), ..Plan::default() };
+    !alone.expressions().any(|expr| expr.contains(&is_callers_own))
 }
 
 /// Lends the readings of any return site's record, indexed as in the exit plan of `function`.

@@ -137,7 +137,7 @@ impl Profile {
         tally
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, event: &Event<'_>) {
         let index = event.function_id.0 as usize;
         let known = self.functions.get(index).copied().flatten();
@@ -159,7 +159,7 @@ impl Profile {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, event: &Event<'_>, duration_ns: u64) {
         let stack = self.lanes.stack(event.lane);
         let Some(call) = stack.pop() else { return };

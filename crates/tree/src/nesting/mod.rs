@@ -55,11 +55,6 @@ impl<'a> Seen<'a> {
         self.payload.known.function.as_ref()
     }
 
-    #[inline]
-    fn return_address(self) -> u64 {
-        self.payload.word(self.payload.site().layout.return_address).unwrap_or(0)
-    }
-
     /// Whether this return, tail jump or loop can belong to a frame that is at its address.
     #[inline]
     fn fits(self, frame: &Frame) -> bool {
@@ -71,7 +66,7 @@ impl<'a> Seen<'a> {
         Frame {
             sp: self.sp,
             time_ns: self.recorded_ns,
-            return_address: self.return_address(),
+            return_address: self.payload.return_address(),
             function: self.payload.site().function,
             library: !matches!(self.role(), Role::Entry),
             ..Frame::default()
@@ -223,7 +218,7 @@ impl<S: Sink> Nesting<S> {
         let frames = &self.stacks[slot].frames;
         let Some(top) = frames.last() else { return Ok(()) };
         let jumped = top.tailed || (top.library && !matches!(seen.role(), Role::LibraryCall));
-        let (old, new) = (top.return_address, seen.return_address());
+        let (old, new) = (top.return_address, seen.payload.return_address());
         if jumped && (old == new || old == 0 || new == 0) {
             return Ok(());
         }
