@@ -35,6 +35,7 @@ commands! {
     Replay => replay,
     Report => report,
     View => view,
+    Doctor => doctor,
     Export => export,
     List => list,
     Lines => lines,

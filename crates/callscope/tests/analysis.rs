@@ -7,9 +7,9 @@ use serde_json::Value;
 
 /// A folder with `trace.callscope`, in which `main` begins with this many calls of `fib(1)`.
 fn recorded(loops: u32) -> Scratch {
-    let scratch = Scratch::with_fixtures("analysis");
+    let scratch = Scratch::empty();
     scratch.sh(&format!(
-        "gcc -g -O0 -pthread shop.c -o shop && callscope record --no-libcalls -- ./shop {loops}"
+        "gcc -g -O0 -pthread $ROOT/examples/shop.c -o shop && callscope record --no-libcalls -- ./shop {loops}"
     ));
     scratch
 }
@@ -172,9 +172,9 @@ fn at_a_terminal_lines_are_paged_or_cut_and_coloured() {
     assert!(scratch.read("paged").contains("\x1b[1mmain\x1b[0m(argc=2, argv=0x"));
     terminal.press("'NO_COLOR=1 PAGER=\"tee plain\" callscope replay -t nap' Enter", "1 call");
     assert!(!scratch.read("plain").contains('\x1b'));
-    let screen = terminal.press("'callscope replay --no-pager -D 1' Enter", "…");
+    let screen = terminal.press("'callscope replay --no-pager -D 1' Enter", "… = NULL");
     assert!(
-        screen.lines().any(|line| line.ends_with("… = 0") && line.chars().count() == 50),
+        screen.lines().any(|line| line.ends_with("… = NULL") && line.chars().count() == 50),
         "{screen}"
     );
 }

@@ -2,6 +2,7 @@
 
 pub mod completions;
 pub mod disable;
+pub mod doctor;
 pub mod enable;
 pub mod explain;
 pub mod export;
