@@ -87,10 +87,11 @@ INLINE void pass_arguments(struct run *run, const struct slot *site)
 	struct machine *machine = &run->machine;
 	struct frame frame = frame_of(&run->hit, site, site->function);
 	if (site->kind == KIND_ENTRY) {
-		u64 *from = machine->registers, *to = machine->entry;
-		to[0] = from[REG_RDI], to[1] = from[REG_RSI], to[2] = from[REG_RDX];
-		to[3] = from[REG_RCX], to[4] = from[REG_R8], to[5] = from[REG_R9];
-		if (!map_update(&kept_arguments, &frame, to, UPDATE_ANY))
+		/* On the stack, since Linux 6.1 takes no map value from a global function's argument. */
+		const u64 *from = machine->registers;
+		struct arguments arguments = { { from[REG_RDI], from[REG_RSI], from[REG_RDX],
+						 from[REG_RCX], from[REG_R8], from[REG_R9] } };
+		if (!map_update(&kept_arguments, &frame, &arguments, UPDATE_ANY))
 			return;
 	} else {
 		struct arguments *kept = map_lookup(&kept_arguments, &frame);
