@@ -9,6 +9,7 @@ use callscope_keeper::layout::{GAP_SITE, MAX_RECORD, REPEAT_SITE, block};
 use callscope_model::record::{self, HEADER_WORDS, MAX_WORDS};
 use callscope_model::{Consumer, Inbox, Item, Read, Site, SiteId, Thread};
 use callscope_sys::clock::TickClock;
+use callscope_sys::shared::copy_out;
 
 /// Copied at a time: few enough to stay in the processor's cache while they are passed on.
 pub const BATCH_WORDS: usize = 2 * MAX_WORDS;
@@ -118,10 +119,7 @@ impl Ring {
             let count = (self.unread() as usize / 8)
                 .min(source.len())
                 .min(batch.max(first_words.min(MAX_WORDS)));
-            pass.buffer[..count]
-                .iter_mut()
-                .zip(source)
-                .for_each(|(to, from)| *to = from.load(Relaxed));
+            copy_out(source, &mut pass.buffer[..count]);
             batch = BATCH_WORDS.min(2 * batch);
 
             // A record that starts past the ring's end is at its start instead.

@@ -54,6 +54,23 @@ impl SharedMemory {
     }
 }
 
+/// Copies the start of `from` over all of `to`, as relaxed loads would but much faster.
+#[inline]
+pub fn copy_out(from: &[AtomicU64], to: &mut [u64]) {
+    let from = &from[..to.len()];
+    // SAFETY: both ranges are valid for that length, and cannot overlap. The compiler assumes
+    // nothing about memory that assembly reads, so another process's writes are no data race.
+    unsafe {
+        std::arch::asm!(
+            "rep movsb",
+            inout("rsi") from.as_ptr() => _,
+            inout("rdi") to.as_mut_ptr() => _,
+            inout("rcx") size_of_val(to) => _,
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
 impl Drop for SharedMemory {
     fn drop(&mut self) {
         // SAFETY: every view borrows `self`, so none is left.

@@ -54,7 +54,9 @@ impl<'a> Executor<'a> {
             Mnemonic::Syscall if in_stub => {
                 system_call(thread, &mut step).map(|()| instruction.next_ip())
             }
-            Mnemonic::Nop | Mnemonic::Endbr64 | Mnemonic::Pause => Some(instruction.next_ip()),
+            Mnemonic::Nop | Mnemonic::Endbr64 | Mnemonic::Pause | Mnemonic::Prefetchw => {
+                Some(instruction.next_ip())
+            }
             _ if instruction.is_stack_instruction()
                 || instruction.flow_control() != FlowControl::Next =>
             {

@@ -9,6 +9,7 @@ use super::body::{Body, is_return_address};
 use super::runtime::{ENDED_AT_NUL, FAULTED, REACHED_LIMIT, STOP_AT_NUL};
 use super::{Emit, own};
 
+const PREFETCH_AHEAD: u64 = 512;
 const YMM: [AsmRegisterYmm; 16] = [
     ymm0, ymm1, ymm2, ymm3, ymm4, ymm5, ymm6, ymm7, ymm8, ymm9, ymm10, ymm11, ymm12, ymm13, ymm14,
     ymm15,
@@ -39,6 +40,8 @@ impl Body<'_> {
             |read| matches!(read, Read::Word(expr) if expr.can_fault() && !is_return_address(expr)),
         );
         self.w.code.and(edi, (self.w.setting.ring_bytes - 8) as u32)?;
+        // The reader has had these lines last, and fetching them back takes several records' time.
+        self.w.code.prefetchw(byte_ptr(ring(PREFETCH_AHEAD)))?;
         self.w.code.rdtsc()?;
         self.w.code.mov(dword_ptr(ring(8)), eax)?;
         self.w.code.mov(dword_ptr(ring(12)), edx)?;
