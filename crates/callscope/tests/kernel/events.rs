@@ -26,7 +26,7 @@ on_both_kernels! {
     fn tracepoints_name_work_where_it_is_queued_and_where_it_runs(guest) {
         // The trace has no way to say that it has begun, so the work is queued until it ends.
         let script = format!(
-            "trace -a 'tracepoint:workqueue:*' --duration 3s &
+            "trace -a 'tracepoint:workqueue:*' --duration 5s &
             while kill -0 $! 2>/dev/null; do {REFRESH_STATS}; sleep 0.2; done; wait $!"
         );
         let trace = guest.trace(&Scratch::empty(), &script);

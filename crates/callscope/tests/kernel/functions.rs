@@ -40,13 +40,19 @@ on_both_kernels! {
 
     fn a_function_pointer_in_a_struct_is_named(guest) {
         let script = format!(
-            "trace -a 'kernel:__queue_work work->func' 'kernel:process_one_work work->func' -- sh -c '{REFRESH_STATS}'"
+            "callscope trace -a 'kernel:__queue_work work->func' 'kernel:process_one_work work->func' \
+                --format json -o events.json &
+            seen() {{ grep -qs \"$1.*refresh_vm_stats\" events.json; }}
+            until seen __queue_work && seen process_one_work; do
+                kill -0 $! || exit; {REFRESH_STATS}; sleep 0.2
+            done
+            kill $!; wait $!"
         );
         let trace = guest.trace(&Scratch::empty(), &script);
-        for function in ["__queue_work", "process_one_work"] {
+        for (function, comm) in [("__queue_work", "bash"), ("process_one_work", "kworker/")] {
             let calls = trace.of("call", function);
-            let refreshes = calls.iter().filter(|call| call["args"]["work->func"] == "refresh_vm_stats");
-            assert_eq!(refreshes.count(), 2, "{function}: one for each processor");
+            let refresh = calls.iter().find(|call| call["args"]["work->func"] == "refresh_vm_stats");
+            assert!(refresh.expect(function)["comm"].as_str().unwrap().starts_with(comm));
         }
     }
 

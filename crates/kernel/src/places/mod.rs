@@ -3,11 +3,13 @@
 mod instruction;
 mod lines;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use callscope_dwarf::{Body, Point};
 use callscope_model::{Reason, Refusal};
 use callscope_probe::{Pattern, Position, Spec};
+use rustc_hash::FxHashSet;
 
 use crate::Error;
 use crate::image::Image;
@@ -74,10 +76,12 @@ impl<'a, 'b> Search<'a, 'b> {
                 };
                 self.functions()?.into_iter().map(at_offset).collect()
             }
-            Position::Address(address) => {
-                let found = Found::at(self.images, address);
-                found.into_iter().map(|found| self.instruction(found, address)).collect()
-            }
+            Position::Address(address) => match Found::at(self.images, address) {
+                Some(found) if found.address() == address && !found.code.is_cold() => {
+                    Ok(vec![self.call(found)?])
+                }
+                found => found.into_iter().map(|found| self.instruction(found, address)).collect(),
+            },
             Position::Lines { .. } | Position::Text(_) => self.lines(),
         }
     }
@@ -92,13 +96,14 @@ impl<'a, 'b> Search<'a, 'b> {
         Ok(named.into_iter().flat_map(|functions| defined_in(source, functions)).collect())
     }
 
+    fn call(&self, found: Found<'a>) -> Result<Match<'a>, Refusal> {
+        Ok(Match { found, kind: Kind::Call, objection: self.objection(found)? })
+    }
+
     fn calls(&self) -> Result<Vec<Match<'a>>, Refusal> {
         let functions = self.functions()?;
-        let mut matches = Vec::new();
-        for found in &functions {
-            let objection = self.objection(*found)?;
-            matches.push(Match { found: *found, kind: Kind::Call, objection });
-        }
+        let matches = functions.iter().map(|found| self.call(*found));
+        let mut matches: Vec<_> = matches.collect::<Result<_, _>>()?;
         let is_forbidden = !matches.is_empty() && matches.iter().all(|own| own.objection.is_some());
         if self.spec.position == Position::Call && !is_forbidden {
             for (image, body) in self.inlined_calls(&functions) {
@@ -111,41 +116,20 @@ impl<'a, 'b> Search<'a, 'b> {
         Ok(matches)
     }
 
-    /// The inlined copies of the function that the spec names, whose own copies are `functions`.
-    ///
-    /// A glob has none: it would bring in thousands of small helpers, each at hundreds of places.
-    /// Without link-time optimisation a function of a `.c` file is inlined only within that file.
-    /// That spares reading all of the kernel's debug info, which takes seconds.
+    /// The inlined copies of what the spec names, whose own copies are `functions`.
     fn inlined_calls(&self, functions: &[Found<'a>]) -> Vec<(&'a Image, Arc<Body>)> {
-        let Some(name) = self.spec.function.as_ref().and_then(Pattern::literal) else {
+        let Some(pattern) = &self.spec.function else { return Vec::new() };
+        // A wide glob would bring in thousands of small helpers, each at hundreds of places.
+        if pattern.is_glob() && (!functions.is_empty() || self.spec.source.is_some()) {
             return Vec::new();
-        };
-        let is_wanted = |own: &str| own == name;
+        }
         let in_header = |found: &Found<'_>| {
             found.subprogram().and_then(|function| function.file).is_some_and(|f| f.ends_with(".h"))
         };
-        let mut calls = Vec::new();
-        if functions.iter().any(in_header) || functions.is_empty() {
-            for image in self.searched() {
-                let debug = image
-                    .debug()
-                    .ok()
-                    .filter(|debug| debug.names(name) && !is_allocator_macro(image, name));
-                let bodies = debug.iter().flat_map(|debug| debug.dwarf.inlined_calls(&is_wanted));
-                calls.extend(bodies.map(|body| (image, body)));
-            }
-        } else {
-            for found in functions {
-                let Ok(debug) = found.image.debug() else { continue };
-                let bodies =
-                    debug.dwarf.inlined_near(debug.file_address(found.address()), &is_wanted);
-                let is_new = |body: &Arc<Body>| {
-                    !calls.iter().any(|(_, known): &(_, Arc<Body>)| known.entry == body.entry)
-                };
-                let new: Vec<_> = bodies.into_iter().filter(is_new).collect();
-                calls.extend(new.into_iter().map(|body| (found.image, body)));
-            }
-        }
+        let mut calls = match functions.is_empty() || functions.iter().any(in_header) {
+            true => self.searched().flat_map(|image| inlined_anywhere(image, pattern)).collect(),
+            false => inlined_beside(functions, pattern),
+        };
         calls.retain(|(_, body)| self.spec.source.as_ref().is_none_or(|s| is_in(s, &body.file)));
         calls
     }
@@ -169,6 +153,29 @@ impl<'a, 'b> Search<'a, 'b> {
     }
 }
 
+/// This reads all of the image's debug info, which for vmlinux takes seconds.
+fn inlined_anywhere<'a>(image: &'a Image, pattern: &Pattern) -> Vec<(&'a Image, Arc<Body>)> {
+    let Ok(debug) = image.debug() else { return Vec::new() };
+    if pattern.literal().is_some_and(|name| !debug.names(name) || is_allocator_macro(image, name)) {
+        return Vec::new();
+    }
+    let bodies = debug.dwarf.inlined_calls(&|name| pattern.matches(name));
+    bodies.into_iter().map(|body| (image, body)).collect()
+}
+
+/// Without link-time optimisation, a function of a `.c` file is inlined only within that file.
+fn inlined_beside<'a>(functions: &[Found<'a>], pattern: &Pattern) -> Vec<(&'a Image, Arc<Body>)> {
+    let mut calls = BTreeMap::new();
+    for found @ &Found { image, .. } in functions {
+        let Ok(debug) = image.debug() else { continue };
+        let address = debug.file_address(found.address());
+        let bodies = debug.dwarf.inlined_near(address, &|name| pattern.matches(name));
+        // Clones share their file, and so find the same calls.
+        calls.extend(bodies.into_iter().map(|body| ((&image.name, body.entry), (image, body))));
+    }
+    calls.into_values().collect()
+}
+
 /// `lack` is what the inlined call does not have.
 pub fn only_inlined(name: &str, host: &str, lack: &str) -> Error {
     let message = format!("{name} is inlined into {host}, where it has no {lack} of its own");
@@ -182,8 +189,7 @@ fn defined_in<'a>(source: &Pattern, mut functions: Vec<Found<'a>>) -> Vec<Found<
     let Ok(debug) = functions[0].image.debug() else { return Vec::new() };
     if functions.len() > FEW && !source.as_str().ends_with(".h") {
         let in_units = debug.dwarf.functions_from(&|path| source.matches_path(path));
-        let entries: rustc_hash::FxHashSet<_> =
-            in_units.iter().map(|function| function.entry).collect();
+        let entries: FxHashSet<_> = in_units.iter().map(|function| function.entry).collect();
         functions.retain(|found| entries.contains(&debug.file_address(found.address())));
     }
     functions

@@ -31,7 +31,7 @@ fn the_numbers_are_those_of_the_system_header() {
             assert_eq!(ours.name, name);
             checked += 1;
         } else {
-            assert!(number > last || number == 336, "{name} is missing");
+            assert!(number > last, "{name} is missing");
         }
     }
     assert!(checked > 350);
