@@ -1,11 +1,14 @@
 //! Every test that traces a kernel. They are one binary so that each guest boots once.
 
 mod diagnoses;
+mod engine;
 mod events;
 mod functions;
 mod lines;
+mod plans;
 mod runner;
 mod triggers;
+mod uprobes;
 
 use callscope_testkit::{Scratch, Trace};
 use serde_json::Value;
@@ -15,6 +18,10 @@ const REFRESH_STATS: &str = "echo 1 > /proc/sys/vm/stat_refresh";
 /// A mount that calls orangefs's `service_operation`, and times out since there is no server.
 const SERVERLESS_MOUNT: &str = "echo 1 > /sys/fs/orangefs/op_timeout_secs; mkdir -p /mnt/orangefs;
     mount -t pvfs2 tcp://localhost:3334/orangefs /mnt/orangefs";
+
+/// Defines `await COMMAND...`, which repeats the command until it succeeds, or ends the script.
+const AWAIT: &str =
+    r#"await() { for _ in {1..3000}; do "$@" && return; sleep 0.1; done; exit 1; }"#;
 
 /// A folder with one of the programs of `tests/fixtures/kernel`, built.
 fn with_program(name: &str) -> Scratch {
