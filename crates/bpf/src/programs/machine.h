@@ -195,6 +195,11 @@ INLINE bool record_text(struct machine *machine, u64 address, u64 limit)
 		record_memory(machine, address, STATUS_FAULT, 0);
 		return true;
 	}
+	/* The size counts the NUL, but some kernels give 0 for empty text in user memory. */
+	if (!size && limit) {
+		text[0] = 0;
+		size = 1;
+	}
 	/* The helper ends a full buffer with a NUL, whatever byte it read there. */
 	u64 last = (u64)(size - 1) % MAX_READ;
 	if (size && size == limit)
