@@ -46,19 +46,21 @@ on_both_kernels! {
     /// The program's output shows whether its AVX instructions ran, which a uprobe would skip.
     fn the_tree_is_that_of_the_patch_engine(guest) {
         let scratch = with_program("engines");
-        let probes = "-t outer 'leaf $stack counter' 'fill if size > 1' '*'";
+        let probes = "-t outer 'leaf $stack counter' '*'";
         let run = |engine| guest.trace(&scratch, &format!("trace --engine {engine} {probes} -- ./engines"));
         let (patched, uprobed) = (run("patch"), run("uprobe"));
         assert_eq!((&*patched.run.stdout, &*uprobed.run.stdout), ("255 7\n", "255 7\n"));
         let (mut wanted, mut got) = (tree(&patched), tree(&uprobed));
         for events in [&mut wanted, &mut got] {
-            events.retain(|event| event["function"] != "half" && event["event"] != "summary");
+            events.retain(|event| event["function"].as_str().is_some_and(|it| it != "half" && it != "fill"));
             // Whether the C library's frames can be named depends on when its address is learnt.
             for stack in events.iter_mut().filter_map(|event| event.pointer_mut("/args/$stack")) {
                 stack.as_array_mut().unwrap().truncate(2);
             }
         }
         assert_eq!(got, wanted);
+        let skipped = &uprobed.summary()["skipped"][0];
+        assert!(skipped["function"] == "fill" && skipped["reason"] == "unsupported", "{skipped}");
         assert_eq!(patched.of("call", "half")[0]["args"]["value"].to_string(), "14.0");
         assert!(uprobed.of("call", "half")[0]["args"]["value"]["unavailable"].is_string());
     }
