@@ -12,6 +12,8 @@ pub struct Request {
     pub excludes: Vec<Spec>,
     /// Add every function of the program and of its libraries outside the system directories.
     pub default_set: bool,
+    /// The probes include those of switchable sets, so having none does not ask for any default.
+    pub has_sets: bool,
     /// Add to the default set the library calls that it makes.
     pub libcalls: bool,
     /// The engine can read vector and x87 registers.

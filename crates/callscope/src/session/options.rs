@@ -122,6 +122,7 @@ impl Options {
             triggers: self.trigger.clone(),
             excludes: self.exclude.clone(),
             default_set: self.specs.is_empty() && self.probes.is_none() && user_triggered,
+            has_sets: self.probes.is_some(),
             libcalls: !self.no_libcalls,
             vector_registers: false,
         }

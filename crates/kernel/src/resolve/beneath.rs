@@ -27,6 +27,7 @@ impl<'a> Resolver<'a> {
         let is_call = |spec: &Spec| matches!(spec.provider, Provider::Kernel | Provider::Syscall);
         let adds = |spec| !self.limits.multi && is_whole_module(spec);
         if !self.request.triggers.iter().any(is_call)
+            || self.request.has_sets
             || !self.request.probes.iter().all(adds)
             || self.unmatched.len() >= self.request.triggers.len() + self.request.probes.len()
         {
