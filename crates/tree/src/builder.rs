@@ -54,7 +54,9 @@ impl<S: Sink> Consumer for Builder<S> {
             Item::Named { thread, comm } => nesting.rename(thread, comm),
             Item::Records { thread, words } => nesting.read(thread, words, definitions)?,
             Item::Repeat { thread, site, stack_pointer } => {
-                nesting.expect_repeat(thread, site, stack_pointer);
+                if let Some(known) = definitions.site(site) {
+                    nesting.expect_repeat(thread, &known.site, stack_pointer);
+                }
             }
             Item::Inherited { thread, stack_pointer } => nesting.inherit(thread, stack_pointer),
             Item::Lost { thread, time_ns, count } => nesting.lose(thread, time_ns, count)?,

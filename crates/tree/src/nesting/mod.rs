@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Record, Role, Sink, Space, Thread};
+use callscope_model::{Record, Role, Sink, SiteId, Space, Thread};
 use rustc_hash::FxHashSet;
 
 use self::stack::{Frame, NEAR, Stack};
@@ -89,6 +89,8 @@ pub(crate) struct Nesting<S> {
     suspended: BTreeMap<(u32, u64), Slot>,
     /// Goroutines that have frames, by process and goroutine id.
     goroutines: BTreeMap<(u32, u64), Slot>,
+    /// The sites whose records a goroutine will write a second time.
+    goroutine_repeats: BTreeMap<(u32, u64), Vec<SiteId>>,
     /// Processes whose first thread has ended before the others.
     leaderless: FxHashSet<u32>,
 }
@@ -106,6 +108,7 @@ impl<S: Sink> Nesting<S> {
             threads: BTreeMap::new(),
             suspended: BTreeMap::new(),
             goroutines: BTreeMap::new(),
+            goroutine_repeats: BTreeMap::new(),
             leaderless: FxHashSet::default(),
         }
     }
@@ -161,6 +164,9 @@ impl<S: Sink> Nesting<S> {
         };
         let key = (thread.owner.thread.pid, id);
         thread.goroutine = Some(id);
+        if self.is_goroutine_repeat(key, seen.payload.site().id) {
+            return Ok(());
+        }
         let slot = match self.goroutines.get(&key) {
             Some(slot) => *slot,
             None => {

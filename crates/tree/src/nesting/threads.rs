@@ -105,13 +105,29 @@ impl<S: Sink> Nesting<S> {
         });
     }
 
-    pub fn expect_repeat(&mut self, thread: Thread, site: SiteId, sp: u64) {
-        self.with_thread(thread, |_, state| {
+    pub fn expect_repeat(&mut self, thread: Thread, site: &Site, sp: u64) {
+        self.with_thread(thread, |nesting, state| {
+            // A preempted goroutine may go on in another thread, with its stack moved.
+            if let Some(id) = state.goroutine.filter(|_| site.layout.goroutine.is_some()) {
+                let repeats = nesting.goroutine_repeats.entry((thread.pid, id)).or_default();
+                repeats.extend((repeats.len() < MAX_REPEATS).then_some(site.id));
+                return;
+            }
             if state.repeats.len() == MAX_REPEATS {
                 state.repeats.remove(0);
             }
-            state.repeats.push((site, sp));
+            state.repeats.push((site.id, sp));
         });
+    }
+
+    /// Whether a goroutine's record is a duplicate that was announced. Duplicates come before
+    /// anything else that it does, so any other record means that a panic took their place.
+    pub(super) fn is_goroutine_repeat(&mut self, key: (u32, u64), site: SiteId) -> bool {
+        let Some(mut repeats) = self.goroutine_repeats.remove(&key) else { return false };
+        let Some(index) = repeats.iter().position(|repeat| *repeat == site) else { return false };
+        repeats.remove(index);
+        self.goroutine_repeats.extend((!repeats.is_empty()).then_some((key, repeats)));
+        true
     }
 
     /// Puts a forked child inside the trigger whose frame is at `sp`.
@@ -198,6 +214,7 @@ impl<S: Sink> Nesting<S> {
         time_ns: u64,
     ) -> io::Result<()> {
         let keys = (*pids.start(), 0)..=(*pids.end(), u64::MAX);
+        self.goroutine_repeats.retain(|key, _| !keys.contains(key));
         let slots: Vec<Slot> = [&mut self.suspended, &mut self.goroutines]
             .into_iter()
             .flat_map(|stacks| stacks.extract_if(keys.clone(), |_, _| true).map(|(_, slot)| slot))
