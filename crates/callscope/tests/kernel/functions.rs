@@ -11,7 +11,8 @@ on_both_kernels! {
         let trace = guest.trace(&Scratch::empty(), script);
         let generation: u64 = trace.run.stdout.split(' ').next().unwrap().parse().unwrap();
         let returns = trace.of("return", "get_random_u32");
-        assert_eq!(returns.last().unwrap()["value"], generation);
+        // The allocator may draw numbers too, before or after.
+        assert!(returns.iter().any(|event| event["value"] == generation), "{generation}: {returns:?}");
     }
 
     fn values_are_typed_and_what_cannot_be_probed_costs_only_itself(guest) {
@@ -71,8 +72,9 @@ on_both_kernels! {
         let trace = guest.trace(&with_program("readers"), "trace 'kernel:vfs_read if count == 7' -- ./readers");
         let lost = trace.summary()["lost"].as_u64().unwrap() as usize;
         let returns = trace.of("return", "vfs_read");
-        assert!(returns.iter().all(|event| event["value"] == 0));
-        assert!(returns.len() == 200 || returns.len() + lost >= 200, "{} + {lost}", returns.len());
+        let seen = returns.iter().filter(|event| event["value"] == 0).count();
+        let missed = returns.iter().filter(|event| event["value"]["unavailable"].is_string()).count();
+        assert_eq!((seen + lost, missed), (200, lost));
         assert!(trace.of("unwind", "vfs_read").is_empty());
     }
 }
