@@ -100,41 +100,46 @@ impl Keeper {
         else {
             return Ok(());
         };
-        let finished = !running && self.attempt(id, &job);
-        self.tell(&Event::Paused { ns: job.since.elapsed().as_nanos() as u64 });
-        if !finished {
+        let stopped_at = job.since;
+        let attempt = if running { Attempt::Later } else { self.attempt(id, &job) };
+        if let Attempt::Later = attempt {
             (job.stopping, job.since, job.attempts) = (false, Instant::now(), job.attempts + 1);
             self.space(id)?.job.get_or_insert(job);
         }
         self.let_all_go(id);
+        // The pause goes first, so that it is known by the time that the answer is acted on.
+        self.tell(&Event::Paused { ns: stopped_at.elapsed().as_nanos() as u64 });
+        if let Attempt::Done(Some(answer)) = attempt {
+            self.tell(&answer);
+        }
         Ok(())
     }
 
-    /// Returns whether the job is over.
-    fn attempt(&mut self, id: SpaceId, job: &Job) -> bool {
+    /// When the job is over, gives what the front end is to be told.
+    fn attempt(&mut self, id: SpaceId, job: &Job) -> Attempt<Option<Event>> {
         let members = self.members(id);
-        match &job.work {
-            Work::Attach | Work::Apply(_) if members.is_empty() => return false,
-            Work::Attach => match self.finish_attach(id, &members) {
-                Ok(()) => self.tell(&Event::Ready),
+        Attempt::Done(match &job.work {
+            Work::Attach | Work::Apply(_) if members.is_empty() => return Attempt::Later,
+            Work::Attach => Some(match self.finish_attach(id, &members) {
+                Ok(()) => Event::Ready,
                 Err(error) => {
-                    self.tell(&Event::Refused(error.to_string()));
                     self.leave_all();
+                    Event::Refused(error.to_string())
                 }
-            },
+            }),
             Work::Apply(edit) => match self.apply(id, &members, edit, job.attempts) {
-                Ok(Attempt::Later) => return false,
-                Ok(Attempt::Done(applied)) => self.tell(&Event::Applied(id, applied)),
-                Err(error) => self.tell(&Event::Applied(id, Applied::Failed(error.to_string()))),
+                Ok(Attempt::Later) => return Attempt::Later,
+                Ok(Attempt::Done(applied)) => Some(Event::Applied(id, applied)),
+                Err(error) => Some(Event::Applied(id, Applied::Failed(error.to_string()))),
             },
             Work::Detach => {
                 if let Ok(Attempt::Later) = self.restore(id, &members) {
-                    return false;
+                    return Attempt::Later;
                 }
                 self.detach(id);
+                None
             }
-        }
-        true
+        })
     }
 
     fn detach(&mut self, id: SpaceId) {
