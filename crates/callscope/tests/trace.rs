@@ -192,6 +192,10 @@ fn a_probe_that_matches_nothing_stops_the_run_unless_it_still_could() {
     assert_eq!((run.status, run.stdout.as_str()), (125, ""));
     assert!(run.stderr.contains("fbi") && run.stderr.contains("fib"), "{}", run.stderr);
 
+    // A library of ls imports dlopen, which counts only for a probe that names an object.
+    assert_eq!(scratch.callscope(&["trace", "fib", "--", "ls"]).status, 125);
+    assert_eq!(scratch.callscope(&["trace", "libplugin*!fib", "--", "ls"]).status, 0);
+
     scratch.sh(r"printf '#!/bin/sh\n./fib 1\n' >script && chmod +x script");
     let trace = scratch.trace(&["fib", "--", "./script"]);
     assert!(trace.run.stderr.contains("warning"), "{}", trace.run.stderr);

@@ -153,7 +153,11 @@ impl UserSide {
     /// A probe that matches nothing is an error, unless the program could still bring in a match.
     fn check(&mut self, objects: &[MappedObject]) -> Result<()> {
         let may_come = |refusal: &Refusal| {
-            self.resolver.may_yet_match(refusal) && objects.iter().any(can_load_code)
+            let is_awaited = |object: &&MappedObject| {
+                self.resolver.awaits_code_from(refusal, &object.elf, object.is_program)
+            };
+            self.resolver.may_yet_match(refusal)
+                && objects.iter().filter(is_awaited).any(can_load_code)
         };
         let (later, never): (Vec<_>, Vec<_>) = self.unmatched().into_iter().partition(may_come);
         if !never.is_empty() {

@@ -96,6 +96,15 @@ impl Resolver {
         unmatched.reason == Reason::NotFound || self.wishes.iter().any(is_its_file)
     }
 
+    /// Whether code that this object loads is worth waiting for. A system library's plug-ins are
+    /// not what a user means, unless the probe names an object.
+    pub fn awaits_code_from(&self, unmatched: &Refusal, elf: &Arc<Elf>, is_program: bool) -> bool {
+        let names_object = |(selector, _): &(Selector, Role)| {
+            selector.spec.object.is_some() && selector.spec.subject() == unmatched.function
+        };
+        Object::new(elf, is_program).is_own() || self.wishes.iter().any(names_object)
+    }
+
     fn gather(&mut self, object: &Object) -> Gathered {
         let finder = Finder::new(object, self.wishes.iter().map(|(selector, _)| selector));
         let mut gatherer = Gatherer::new(object, self.options, &self.excludes);
