@@ -128,7 +128,10 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 fn the_target_outlives_any_of_callscopes_processes() {
     let scratch = built("busy");
     for round in 0..rounds(18, 200) {
-        let mut target = start_ready(&scratch, "./busy");
+        // A keeper that is killed just as it stops a thread cannot hide the wake-up, a stated limit.
+        let spares_keeper = round % 3 == 0;
+        let mut target =
+            start_ready(&scratch, if spares_keeper { "./busy" } else { "./busy eintr" });
         let mut tracer = start(
             &scratch,
             &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),
