@@ -4,10 +4,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use callscope_testkit::{Background, Scratch, Trace, wait_until};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
@@ -77,6 +79,11 @@ fn tracer_of(pid: u32) -> u32 {
     status.lines().find_map(|line| line.strip_prefix("TracerPid:")).unwrap().trim().parse().unwrap()
 }
 
+/// Unlike an id, this cannot come to stand for another process.
+fn handle_of(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
+}
+
 fn rounds(short: u64, whole: u64) -> u64 {
     if std::env::var_os("CALLSCOPE_SOAK").is_some() { whole } else { short }
 }
@@ -128,30 +135,25 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 fn the_target_outlives_any_of_callscopes_processes() {
     let scratch = built("busy");
     for round in 0..rounds(18, 200) {
-        // A keeper that is killed just as it stops a thread cannot hide the wake-up, a stated limit.
-        let spares_keeper = round % 3 == 0;
-        let mut target =
-            start_ready(&scratch, if spares_keeper { "./busy" } else { "./busy eintr" });
+        let mut target = start_ready(&scratch, "./busy");
         let mut tracer = start(
             &scratch,
             &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),
         );
-        let mut keeper = 0;
-        while keeper == 0 && !tracer.has_ended() {
-            keeper = tracer_of(target.pid());
+        let (front_end, mut keeper) = (handle_of(tracer.pid()), None);
+        while keeper.is_none() && !tracer.has_ended() {
+            let pid = tracer_of(target.pid());
+            keeper = handle_of(pid).filter(|_| tracer_of(target.pid()) == pid);
         }
-        // The shell does the waiting, so that its own start does not make every kill a late one.
-        let victims = [
-            format!("{}", tracer.pid()),
-            format!("{keeper}"),
-            format!("{keeper} {}", tracer.pid()),
-        ];
-        if keeper != 0 {
-            let delay = draw(round, 60_000) as f64 / 1e6;
-            scratch.shell(&format!(
-                "read -t {delay:.6} <> <(:); kill -KILL {}",
-                victims[round as usize % 3]
-            ));
+        std::thread::sleep(Duration::from_micros(draw(round, 60_000)));
+        let victims = match round % 3 {
+            0 => [front_end, None],
+            1 => [keeper, None],
+            _ => [keeper, front_end],
+        };
+        for victim in victims.into_iter().flatten() {
+            // It may have ended by itself.
+            let _ = pidfd_send_signal(victim, Signal::KILL);
         }
         tracer.wait();
         wait_until("the keeper to leave", || target.has_ended() || tracer_of(target.pid()) == 0);

@@ -3,7 +3,7 @@
 use std::io;
 
 use callscope_sys::ptrace::{Registers, Tracee};
-use callscope_sys::wait;
+use callscope_sys::{procfs, wait};
 
 use crate::state::{Keeper, Proceed, State};
 use crate::step::{Goal, Outcome};
@@ -107,6 +107,11 @@ impl Keeper {
         }
         Ok(())
     }
+}
+
+/// Whether the thread is asleep in one of the [`RESTARTABLE`] calls.
+pub fn fails_if_woken(tid: u32) -> bool {
+    procfs::blocking_call(tid).is_some_and(|call| RESTARTABLE.contains(&call))
 }
 
 fn hide_wake_up(tid: u32, mut registers: Registers) -> io::Result<()> {

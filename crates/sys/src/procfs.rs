@@ -79,6 +79,12 @@ pub fn comm(tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned())
 }
 
+/// The system call in which a thread is asleep, if it is. Only its tracer may ask.
+pub fn blocking_call(tid: u32) -> Option<i64> {
+    let text = fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?;
+    text.split(' ').next()?.parse().ok()
+}
+
 /// One entry of the auxiliary vector.
 pub fn auxiliary(tid: u32, key: u64) -> Option<u64> {
     let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
