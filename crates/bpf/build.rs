@@ -2,13 +2,12 @@
 
 use std::fmt::{Debug, Display, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::{env, fs};
 
+use callscope_bpf_tools::CLANG;
 use callscope_model::record::{self, Status};
 use callscope_model::{BinaryOp, Reg, block};
-
-const WITHOUT_BPF: &str = "or build with --no-default-features, which leaves out kernel probes";
 
 /// Turns the declarations of `src/abi.rs` into C. The library turns them into Rust.
 macro_rules! shared {
@@ -94,46 +93,24 @@ fn declare_model(header: &mut Header) {
     }
 }
 
-fn runs(command: &mut Command) -> bool {
-    command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|end| end.success())
-}
-
-/// `$CLANG`, or else the plain name, or else the newest of Debian's versioned names.
-fn find_clang() -> Option<String> {
-    let versioned = (13..=30).rev().map(|version| format!("clang-{version}"));
-    let mut names = env::var("CLANG").into_iter().chain(["clang".to_owned()]).chain(versioned);
-    names.find(|name| runs(Command::new(name).arg("--version")))
-}
-
 fn build(out: &Path) -> Result<(), String> {
-    let clang = find_clang().ok_or_else(|| {
-        format!("the BPF engine needs clang: install the package `clang`, {WITHOUT_BPF}")
-    })?;
-    if !runs(Command::new(&clang).args(["-E", "-xc", "-include", "libelf.h", "/dev/null"])) {
-        return Err(format!(
-            "the BPF engine needs libelf: install the package `libelf-dev` \
-             (`elfutils-libelf-devel` on Fedora), {WITHOUT_BPF}"
-        ));
-    }
-
     let mut header = Header::default();
     header.line("#pragma once");
     declare_model(&mut header);
     declare_abi(&mut header);
     fs::write(out.join("abi.h"), header.0).map_err(|error| format!("abi.h: {error}"))?;
 
-    let mut compile = Command::new(&clang);
+    let mut compile = Command::new(CLANG);
     compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-nostdinc", "-I"]).arg(out);
     compile.args(["-c", "src/programs/engine.bpf.c", "-o"]).arg(out.join("engine.bpf.o"));
     match compile.status() {
         Ok(status) if status.success() => Ok(()),
-        _ => Err(format!("{clang} could not compile the BPF programs")),
+        _ => Err(format!("{CLANG} could not compile the BPF programs")),
     }
 }
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-changed=src/programs");
-    println!("cargo::rerun-if-env-changed=CLANG");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     if let Err(message) = build(&out) {
         println!("cargo::error={message}");
