@@ -2,6 +2,7 @@
 //! then checked against its site.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_keeper::Block;
@@ -10,9 +11,11 @@ use callscope_model::record::{self, HEADER_WORDS, MAX_WORDS};
 use callscope_model::{Consumer, Inbox, Item, Read, Site, SiteId, Thread};
 use callscope_sys::clock::TickClock;
 use callscope_sys::shared::copy_out;
+use safe_arch::prefetch_t0;
 
-/// Copied at a time: few enough to stay in the processor's cache while they are passed on.
-pub const BATCH_WORDS: usize = 2 * MAX_WORDS;
+/// Copied at a time, unless one record is longer: few enough to stay in the processor's first
+/// cache while they are passed on.
+const BATCH_WORDS: usize = 1280;
 /// The length of a typical record, by which the loss in a damaged stretch is reckoned.
 const TYPICAL_BYTES: u64 = 40;
 
@@ -20,7 +23,8 @@ const TYPICAL_BYTES: u64 = 40;
 #[derive(Clone, Copy, Default)]
 pub struct SiteFacts {
     min_words: u16,
-    max_words: u16,
+    /// How many lengths its records can have, from `min_words` up.
+    lengths: u16,
     conditional: bool,
     /// Its records hold a stack that is still to be unwound.
     pub has_stack: bool,
@@ -32,10 +36,16 @@ impl SiteFacts {
         let fixed: usize = plan.reads.iter().map(|read| record::words_of(read).0).sum();
         SiteFacts {
             min_words: (HEADER_WORDS + fixed) as u16,
-            max_words: record::max_words(plan).min(MAX_WORDS) as u16,
+            lengths: (record::max_words(plan).min(MAX_WORDS) + 1)
+                .saturating_sub(HEADER_WORDS + fixed) as u16,
             conditional: plan.condition.is_some(),
             has_stack: plan.reads.contains(&Read::Stack),
         }
+    }
+
+    #[inline]
+    fn fits(self, length: usize) -> bool {
+        length.wrapping_sub(self.min_words.into()) < self.lengths.into()
     }
 }
 
@@ -45,7 +55,7 @@ pub struct Pass<'a> {
     pub clock: TickClock,
     /// A time after every record that is to be read.
     pub now_ns: u64,
-    pub buffer: &'a mut [u64; BATCH_WORDS],
+    pub buffer: &'a mut [u64; MAX_WORDS],
     pub inbox: &'a mut Inbox,
     pub out: &'a mut dyn Consumer,
 }
@@ -116,9 +126,8 @@ impl Ring {
             }
             let source = own.ring_at(self.tail);
             let first_words = (source[0].load(Relaxed) >> 32) as u16 as usize;
-            let count = (self.unread() as usize / 8)
-                .min(source.len())
-                .min(batch.max(first_words.min(MAX_WORDS)));
+            let source = &source[..source.len().min(self.unread() as usize / 8)];
+            let count = source.len().min(batch.max(first_words.min(MAX_WORDS)));
             copy_out(source, &mut pass.buffer[..count]);
             batch = BATCH_WORDS.min(2 * batch);
 
@@ -132,6 +141,7 @@ impl Ring {
             let (ordinary, why) = self.convert(
                 pass,
                 count,
+                &source[count..],
                 starts_before,
                 until.unwrap_or(u64::MAX),
                 self.tail == start,
@@ -167,30 +177,31 @@ impl Ring {
 
     /// Checks the records at the front of the buffer and turns their ticks into nanoseconds.
     /// Returns how many words are ordinary records. The first is never too late if `eager`.
-    #[inline]
+    /// Meanwhile the words `coming` next are fetched from the cache of the thread that wrote them.
+    #[inline(never)]
     fn convert(
         &mut self,
         pass: &mut Pass<'_>,
         count: usize,
+        coming: &[AtomicU64],
         starts_before: usize,
         until: u64,
         eager: bool,
     ) -> (usize, Break) {
         let (words, clock, now_ns) = (&mut pass.buffer[..count], pass.clock, pass.now_ns);
-        let (mut at, mut last_at, mut last_ns) = (0, None, self.last_ns);
+        let starts_before = starts_before.min(count.saturating_sub(HEADER_WORDS - 1));
+        let (sites, mut at, mut last_at, mut last_ns) = (pass.sites, 0, 0, self.last_ns);
         let why = loop {
-            let Some([header, time, _]) =
-                words[at..].first_chunk_mut().filter(|_| at < starts_before)
-            else {
+            if at >= starts_before {
                 break Break::Boundary;
-            };
-            let (site, length) = (*header as u32, (*header >> 32) as usize);
-            let facts = pass.sites.get(site as usize).copied().unwrap_or_default();
-            let is_marker = site >= REPEAT_SITE && (HEADER_WORDS..=MAX_WORDS).contains(&length);
-            let fits = (usize::from(facts.min_words).max(HEADER_WORDS)
-                ..=usize::from(facts.max_words))
-                .contains(&length);
-            if !fits && !is_marker {
+            }
+            coming.get(at).inspect(|word| prefetch_t0(*word));
+            let (header, time) = (words[at], &mut words[at + 1]);
+            let (site, length) = (header as u32, (header >> 32) as usize);
+            let facts = sites.get(site as usize).filter(|facts| facts.fits(length));
+            let is_ordinary = facts.is_some_and(|facts| !facts.has_stack);
+            let is_marker = || site >= REPEAT_SITE && (HEADER_WORDS..=MAX_WORDS).contains(&length);
+            if facts.is_none() && !is_marker() {
                 break Break::Damaged;
             } else if at + length > count {
                 break Break::Boundary;
@@ -199,14 +210,15 @@ impl Ring {
             }
             last_ns = clock.to_ns(*time).min(now_ns).max(last_ns);
             *time = last_ns;
-            if is_marker || facts.has_stack {
+            if !is_ordinary {
                 break Break::Special(length);
             }
-            last_at = Some(at);
-            at += length;
+            (last_at, at) = (at, at + length);
         };
         self.last_ns = last_ns;
-        self.last = last_at.map_or(self.last, |at| (words[at] as u32, words[at + 2]));
+        if at > 0 {
+            self.last = (words[last_at] as u32, words[last_at + 2]);
+        }
         (at, why)
     }
 

@@ -8,6 +8,7 @@
 mod block;
 mod column;
 mod damage;
+mod decoded;
 mod definitions;
 mod destination;
 mod events;

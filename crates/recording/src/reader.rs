@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 
 use callscope_model::Consumer;
 
-use crate::Damage;
 use crate::block::{Header, Kind, PREAMBLE_SIZE, SIGNATURE, VERSION};
 use crate::definitions::{self, Definition};
 use crate::index::{Entry, Source};
 use crate::replay::Replay;
+use crate::{Damage, decoded};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -167,14 +167,16 @@ impl Reader {
         if definitions.blocks.is_empty() {
             return Err(Error::NoDefinitions(self.path.clone()));
         }
-        let entries = self.events.iter().enumerate().take(range.end).skip(range.start);
+        let entries = self.events.get(range.start..range.end.min(self.events.len()));
+        let entries = entries.unwrap_or_default();
         let first = self.events.get(range.start).map(|entry| entry.header);
         let start = first.filter(|first| range.start > 0 || first.kind() == Some(Kind::Prelude));
         let mut replay = Replay::new(&definitions.blocks, start, consumer);
-        for (index, entry) in entries {
-            replay.block(&entry.header, self.source.payload(entry).as_deref())?;
-            progress(index + 1);
-        }
+        decoded::for_each(&self.source, entries, |index, events| {
+            replay.block(&entries[index].header, events)?;
+            progress(range.start + index + 1);
+            Ok(())
+        })?;
         let at_end = range.end >= self.events.len();
         let damage = replay.finish(self.totals.as_ref().filter(|_| at_end))?;
         let truncated = at_end && self.totals.is_none();

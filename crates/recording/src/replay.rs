@@ -5,32 +5,14 @@ use std::io;
 use callscope_model::{Consumer, Item, Thread};
 use rustc_hash::FxHashSet;
 
+use crate::Damage;
 use crate::block::Header;
+use crate::decoded::Decoded;
 use crate::definitions::Definition;
-use crate::events::{MAX_STEP_RECORDS, Step};
-use crate::records::{self, Columns, RecordReader};
-use crate::wire::{Decoder, Malformed};
-use crate::{Damage, section};
+use crate::events::Step;
 
 /// Stands for whichever threads the records of a missing block belonged to.
 const ANY_THREAD: Thread = Thread { pid: 0, tid: 0 };
-
-enum Failure {
-    Malformed,
-    Consumer(io::Error),
-}
-
-impl From<Malformed> for Failure {
-    fn from(_: Malformed) -> Failure {
-        Failure::Malformed
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Failure {
-        Failure::Consumer(error)
-    }
-}
 
 /// After a gap, the threads and processes whose state the consumer has been told again.
 #[derive(Default)]
@@ -49,7 +31,6 @@ pub struct Replay<'a> {
     /// `None` while the consumer has seen everything.
     restated: Option<Restated>,
     damage: Damage,
-    buffer: Vec<u64>,
 }
 
 impl<'a> Replay<'a> {
@@ -67,12 +48,11 @@ impl<'a> Replay<'a> {
             time_ns: 0,
             restated: start.map(|_| Restated::default()),
             damage: Damage::default(),
-            buffer: Vec::new(),
         }
     }
 
-    /// `payload` is `None` if it is damaged.
-    pub fn block(&mut self, header: &Header, payload: Option<&[u8]>) -> io::Result<()> {
+    /// `events` is `None` if the block is damaged.
+    pub fn block(&mut self, header: &Header, events: Option<&mut Decoded>) -> io::Result<()> {
         let needed = header.definitions as usize;
         self.damage.definitions_lost |= needed > self.definitions.len();
         self.define(needed)?;
@@ -80,11 +60,12 @@ impl<'a> Replay<'a> {
         let (number, records) = self.expected;
         let next = (number + 1, records.saturating_add(header.records.into()));
         self.time_ns = self.time_ns.max(header.first_ns);
-        let payload = payload.filter(|_| !self.damage.definitions_lost).ok_or(Failure::Malformed);
-        match payload.and_then(|payload| self.events(payload)) {
-            Ok(()) => self.expected = next,
-            Err(Failure::Malformed) => self.skip_to(next.0, next.1)?,
-            Err(Failure::Consumer(error)) => return Err(error),
+        match events.filter(|_| !self.damage.definitions_lost) {
+            Some(events) => {
+                events.take().try_for_each(|(step, words)| self.step(step, words))?;
+                self.expected = next;
+            }
+            None => self.skip_to(next.0, next.1)?,
         }
         self.time_ns = self.time_ns.max(header.last_ns);
         Ok(())
@@ -126,28 +107,10 @@ impl<'a> Replay<'a> {
         self.consumer.accept(Item::Lost { thread: ANY_THREAD, time_ns: self.time_ns, count })
     }
 
-    fn events(&mut self, payload: &[u8]) -> Result<(), Failure> {
-        let [steps, columns @ ..] = section::split::<{ 1 + records::SECTIONS }>(payload)?;
-        let columns = Columns::new(columns)?;
-        let mut records = columns.reader();
-        let mut steps = Decoder::new(&steps);
-        while !steps.is_empty() {
-            self.step(steps.get()?, &mut records)?;
-        }
-        Ok(())
-    }
-
-    fn step(&mut self, step: Step, records: &mut RecordReader<'_>) -> Result<(), Failure> {
-        let Replay { consumer, restated, buffer, .. } = self;
+    fn step(&mut self, step: Step, words: &[u64]) -> io::Result<()> {
+        let Replay { consumer, restated, .. } = self;
         match step {
-            Step::Records { count, .. } | Step::ThreadState { open_records: count, .. }
-                if count > MAX_STEP_RECORDS =>
-            {
-                return Err(Failure::Malformed);
-            }
-            Step::Records { thread, count } => {
-                consumer.accept(Item::Records { thread, words: records.read(count, buffer)? })?;
-            }
+            Step::Records { thread, .. } => consumer.accept(Item::Records { thread, words })?,
             Step::Mapped { pid, mapping } => consumer.accept(mapping.item(pid))?,
             Step::Named { thread, comm } => consumer.accept(Item::Named { thread, comm: &comm })?,
             Step::Repeat { thread, site, stack_pointer } => {
@@ -165,8 +128,7 @@ impl<'a> Replay<'a> {
                     mappings.into_iter().try_for_each(|each| consumer.accept(each.item(pid)))?;
                 }
             }
-            Step::ThreadState { thread, comm, inherited, open_records } => {
-                let words = records.read(open_records, buffer)?;
+            Step::ThreadState { thread, comm, inherited, .. } => {
                 if restated.as_mut().is_some_and(|known| known.threads.insert(thread)) {
                     if let Some(comm) = &comm {
                         consumer.accept(Item::Named { thread, comm })?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callscope_model::record::Reading;
-use callscope_model::{Read, Record, Role, Site, Space};
+use callscope_model::{Read, Record, Role, Site, SiteId, Space};
 use zerocopy::IntoBytes;
 
 /// What a record does to its stack of open frames: its [`Role`], less what does not matter here.
@@ -25,15 +25,12 @@ pub struct SiteFacts {
     pub effect: Effect,
     /// Its records are user records, on the stack that their stack pointer names.
     pub is_on_user_stack: bool,
+    pub is_kernel: bool,
     pub has_padding: bool,
     site: Option<Arc<Site>>,
 }
 
 impl SiteFacts {
-    pub fn is_kernel(&self) -> bool {
-        self.site.as_ref().is_some_and(|site| site.space == Space::Kernel)
-    }
-
     /// Of a Go record: the goroutine's id, and what stands for its stack pointer.
     pub fn goroutine_place(&self, record: Record<'_>) -> Option<(u64, u64)> {
         let site = self.site.as_ref()?;
@@ -77,9 +74,18 @@ impl SiteFacts {
     }
 }
 
+/// What is asked about every record.
+#[derive(Clone, Copy, Default)]
+pub struct Brief {
+    pub begins_call: bool,
+    pub is_on_user_stack: bool,
+}
+
 #[derive(Default)]
 pub struct Sites {
     by_id: Vec<SiteFacts>,
+    /// By id too, and small enough to stay in the cache.
+    brief: Vec<Brief>,
     unknown: SiteFacts,
 }
 
@@ -97,13 +103,27 @@ impl Sites {
         };
         let pads = |read: &Read| matches!(read, Read::Bytes { .. } | Read::Text { .. });
         let has_padding = site.capture.plan.reads.iter().any(pads);
-        let is_on_user_stack = site.space == Space::User && site.layout.goroutine.is_none();
+        let is_kernel = site.space == Space::Kernel;
+        let is_on_user_stack = !is_kernel && site.layout.goroutine.is_none();
         let index = site.id.0 as usize;
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, SiteFacts::default);
+            self.brief.resize(index + 1, Brief::default());
         }
-        self.by_id[index] =
-            SiteFacts { effect, is_on_user_stack, has_padding, site: Some(site.clone()) };
+        let begins_call = matches!(effect, Effect::Entry | Effect::LibraryCall);
+        self.brief[index] = Brief { begins_call, is_on_user_stack };
+        self.by_id[index] = SiteFacts {
+            effect,
+            is_on_user_stack,
+            is_kernel,
+            has_padding,
+            site: Some(site.clone()),
+        };
+    }
+
+    #[inline(always)]
+    pub fn brief(&self, site: SiteId) -> Brief {
+        self.brief.get(site.0 as usize).copied().unwrap_or_default()
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! What a block must restate to be read alone: mappings, thread names and open frames.
 
-use callscope_model::{Record, Thread};
+use callscope_model::{Record, SiteId, Thread};
 use rustc_hash::FxHashMap;
 
 use crate::events::{Events, Mapping, Step};
@@ -50,6 +50,8 @@ impl ThreadState {
 pub struct State {
     /// The number of the block that is being filled.
     block: u32,
+    /// The calls that have begun.
+    pub calls: u64,
     processes: FxHashMap<u32, ProcessState>,
     threads: FxHashMap<Thread, ThreadState>,
 }
@@ -62,6 +64,9 @@ impl State {
     }
 
     pub fn add_step(&mut self, step: &Step, events: &mut Events, sites: &Sites) {
+        if let Step::Repeat { site, .. } = *step {
+            self.calls = self.calls.saturating_sub(sites.brief(site).begins_call.into());
+        }
         match *step {
             Step::Mapped { pid, ref mapping } => {
                 let process = self.mention_process(pid, events);
@@ -111,22 +116,42 @@ impl State {
             (&run.starts[..run.end.records], &run.stack_pointers[..run.end.records]);
         let record =
             |index: usize| Record::split(&words[starts[index]..]).map(|(record, _)| record);
-        if run.is_on_user_stacks && frames::is_one_stack(stack_pointers) {
+        let (mut calls, mut on_user_stacks) = (0, true);
+        for start in starts {
+            let site = sites.brief(SiteId(words[*start] as u32));
+            calls += u64::from(site.begins_call);
+            on_user_stacks &= site.is_on_user_stack;
+        }
+        if on_user_stacks && frames::is_one_stack(stack_pointers) {
             frames.observe_run(stack_pointers, |index| {
                 record(index).map(|record| (record, sites.of(record).effect))
             });
-            return run.end.words;
-        }
-        for record in Record::all(&words[..run.end.words]) {
-            let facts = sites.of(record);
-            if facts.is_on_user_stack {
-                frames.observe_user(record, facts.effect);
-            } else if let Some(place) = facts.goroutine_place(record) {
-                process.goroutines.observe(thread.tid, place, record, facts.effect);
-            } else if facts.is_kernel() {
-                frames.observe_kernel(record, facts.effect);
+        } else {
+            let mut rest = &words[..run.end.words];
+            while let Some((record, after)) = Record::split(rest) {
+                let (facts, context) = (sites.of(record), record.context());
+                rest = after;
+                if facts.is_on_user_stack {
+                    frames.observe_user(record, facts.effect);
+                } else if facts.is_kernel {
+                    let more = std::iter::from_fn(|| {
+                        let (next, after) = Record::split(rest)?;
+                        let facts = sites.of(next);
+                        (facts.is_kernel && next.context() == context).then(|| {
+                            rest = after;
+                            (next, facts.effect)
+                        })
+                    });
+                    frames.observe_kernel(
+                        context,
+                        std::iter::once((record, facts.effect)).chain(more),
+                    );
+                } else if let Some(place) = facts.goroutine_place(record) {
+                    process.goroutines.observe(thread.tid, place, record, facts.effect);
+                }
             }
         }
+        self.calls += calls;
         run.end.words
     }
 

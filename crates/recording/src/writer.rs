@@ -113,6 +113,11 @@ impl Writer {
         })
     }
 
+    /// How many calls it has been given.
+    pub fn calls(&self) -> u64 {
+        self.state.calls
+    }
+
     /// Writes everything that is left, and the index.
     pub fn close(mut self) -> io::Result<()> {
         self.started()?;

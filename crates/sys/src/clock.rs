@@ -43,7 +43,7 @@ impl Sample {
 pub struct TickClock {
     first: Sample,
     origin: Sample,
-    /// Nanoseconds a tick, times 2^32.
+    /// Nanoseconds a tick, times 2^56.
     rate: i64,
 }
 
@@ -68,7 +68,7 @@ impl TickClock {
         let now = Sample::take();
         let (span_ns, span_ticks) =
             (now.ns - self.first.ns, now.ticks.wrapping_sub(self.first.ticks));
-        let rate = (i128::from(span_ns) << 32) / i128::from(span_ticks.max(1));
+        let rate = (i128::from(span_ns) << 56) / i128::from(span_ticks.max(1));
         let ns = if self.rate == 0 { now.ns } else { self.to_ns(now.ticks) };
         // Make up the error over the next period, at no more than a part in a thousand.
         let error = i128::from(now.ns) - i128::from(ns);
@@ -80,7 +80,8 @@ impl TickClock {
 
     #[inline]
     pub fn to_ns(&self, ticks: u64) -> u64 {
-        let since = ticks.wrapping_sub(self.origin.ticks) as i64;
-        self.origin.ns.wrapping_add(((i128::from(since) * i128::from(self.rate)) >> 32) as u64)
+        // Scaled so that the result is the upper half of one multiplication. It holds months.
+        let since = (ticks.wrapping_sub(self.origin.ticks) << 8) as i64;
+        self.origin.ns.wrapping_add(((i128::from(since) * i128::from(self.rate)) >> 64) as u64)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use callscope_model::{Consumer, Item, Record, Role, Summary};
+use callscope_model::{Consumer, Item, Summary};
 use callscope_recording::Writer;
 use callscope_report::summary_text;
 
@@ -36,7 +36,7 @@ pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
         let writer = options
             .last
             .map_or_else(|| Writer::create(&output), |bytes| Writer::flight(&output, bytes))?;
-        Ok(Recorder { writer, summary: Summary::default(), begins_call: Vec::new() })
+        Ok(Recorder { writer, summary: Summary::default() })
     };
     session::run(&options, open, |summary| {
         say(format_args!("recorded {}: {}", output.display(), summary_text(&summary)))
@@ -47,27 +47,11 @@ pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
 struct Recorder {
     writer: Writer,
     summary: Summary,
-    /// By site id.
-    begins_call: Vec<bool>,
 }
 
 impl Consumer for Recorder {
     fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
         match &item {
-            Item::Site(site) => {
-                let index = site.id.0 as usize;
-                self.begins_call.resize(self.begins_call.len().max(index + 1), false);
-                self.begins_call[index] = matches!(site.role, Role::Entry | Role::LibraryCall);
-            }
-            Item::Records { words, .. } => {
-                let is_call = |record: &Record<'_>| {
-                    self.begins_call.get(record.site().0 as usize) == Some(&true)
-                };
-                self.summary.calls += Record::all(words).filter(is_call).count() as u64;
-            }
-            Item::Repeat { site, .. } if self.begins_call.get(site.0 as usize) == Some(&true) => {
-                self.summary.calls = self.summary.calls.saturating_sub(1);
-            }
             Item::Lost { count, .. } => self.summary.lost += count,
             Item::Skipped(refusal) => self.summary.skipped.push(refusal.clone()),
             Item::Finish { probed, .. } => self.summary.probed = *probed,
@@ -95,7 +79,8 @@ impl Output for Recorder {
     }
 
     fn close(self) -> Result<Summary> {
+        let calls = self.writer.calls();
         self.writer.close()?;
-        Ok(self.summary)
+        Ok(Summary { calls, ..self.summary })
     }
 }

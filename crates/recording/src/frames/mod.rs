@@ -99,8 +99,13 @@ impl Frames {
         }
     }
 
-    pub fn observe_kernel(&mut self, record: Record<'_>, effect: Effect) {
-        self.kernel.entry(record.context()).or_default().observe_kernel(effect, record);
+    /// Observes kernel records that are all of this context.
+    pub fn observe_kernel<'a>(
+        &mut self,
+        context: u16,
+        records: impl Iterator<Item = (Record<'a>, Effect)>,
+    ) {
+        self.kernel.entry(context).or_default().observe_kernel(records);
     }
 
     /// The thread is a forked child that starts inside a trigger.

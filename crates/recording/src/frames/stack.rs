@@ -1,5 +1,7 @@
 //! The open frames of one stack.
 
+use std::cmp::Ordering;
+
 use callscope_model::Record;
 
 use crate::sites::Effect;
@@ -53,17 +55,36 @@ impl Stack {
     }
 
     /// The kernel's frames at one stack pointer nest, and each has a return of its own.
-    pub fn observe_kernel(&mut self, effect: Effect, record: Record<'_>) {
-        let stack_pointer = record.stack_pointer();
-        if effect == Effect::Entry {
-            // A system call is inside no other kernel frame.
-            let is_system_call = stack_pointer == u64::MAX;
-            self.pop_while(|frame| frame.stack_pointer < stack_pointer || is_system_call);
-            self.push(stack_pointer, effect, record);
-        } else if effect == Effect::Return && self.innermost_at(stack_pointer).is_some() {
-            self.unwind_to(stack_pointer);
-            self.pop_if(|_| true);
+    pub fn observe_kernel<'a>(&mut self, records: impl Iterator<Item = (Record<'a>, Effect)>) {
+        // Most calls end within the run, so entries are copied only once something else comes.
+        let mut pending: Vec<Record<'a>> = Vec::with_capacity(16);
+        for (record, effect) in records {
+            let stack_pointer = record.stack_pointer();
+            match (effect, pending.last().map(|entry| entry.stack_pointer().cmp(&stack_pointer))) {
+                (Effect::Entry, Some(Ordering::Greater)) => pending.push(record),
+                (Effect::Return, Some(Ordering::Equal)) => drop(pending.pop()),
+                (Effect::Entry, _) => {
+                    self.push_entries(&mut pending);
+                    // A system call is inside no other kernel frame.
+                    let is_system_call = stack_pointer == u64::MAX;
+                    self.pop_while(|frame| frame.stack_pointer < stack_pointer || is_system_call);
+                    pending.push(record);
+                }
+                (Effect::Return, _) => {
+                    self.push_entries(&mut pending);
+                    if self.innermost_at(stack_pointer).is_some() {
+                        self.unwind_to(stack_pointer);
+                        self.pop_if(|_| true);
+                    }
+                }
+                _ => {}
+            }
         }
+        self.push_entries(&mut pending);
+    }
+
+    fn push_entries(&mut self, entries: &mut Vec<Record<'_>>) {
+        entries.drain(..).for_each(|entry| self.push(entry.stack_pointer(), Effect::Entry, entry));
     }
 
     /// Ends the frames below a stack pointer.

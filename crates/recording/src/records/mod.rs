@@ -9,7 +9,7 @@ mod write;
 
 use callscope_model::record::HEADER_WORDS;
 
-pub use self::read::{Columns, RecordReader};
+pub use self::read::Columns;
 pub use self::write::{Progress, RecordWriter, Run};
 
 /// The sections that records take in a payload.

@@ -44,10 +44,10 @@ pub struct RecordReader<'a> {
 }
 
 impl RecordReader<'_> {
-    /// The words of the next `count` records, which are put at the start of `buffer`.
-    pub fn read<'b>(&mut self, count: usize, buffer: &'b mut Vec<u64>) -> Result<&'b [u64]> {
+    /// Puts the words of the next `count` records at index `start`, and returns where they end.
+    pub fn read(&mut self, count: usize, buffer: &mut Vec<u64>, start: usize) -> Result<usize> {
         let (mut previous, mut times, mut words) = (self.previous, self.times, self.words);
-        let mut end = 0;
+        let mut end = start;
         for _ in 0..count {
             let change = words.next()?;
             let successor = &mut self.slots.of(previous.site).successor;
@@ -72,8 +72,9 @@ impl RecordReader<'_> {
             let (head, payload) =
                 buffer[start..end].split_first_chunk_mut::<HEADER_WORDS>().ok_or(Malformed)?;
             *head = [header, previous.time_ns, previous.stack_pointer];
-            for (word, last) in payload.iter_mut().zip(&mut slot.payload) {
-                *last = last.wrapping_add(words.next()?);
+            let changes = words.bytes(payload.len().min(PREDICTED_WORDS))?;
+            for ((word, last), change) in payload.iter_mut().zip(&mut slot.payload).zip(changes) {
+                *last = last.wrapping_add(words.widen(*change)?);
                 *word = *last;
             }
             if payload.len() > PREDICTED_WORDS {
@@ -82,6 +83,6 @@ impl RecordReader<'_> {
             }
         }
         (self.previous, self.times, self.words) = (previous, times, words);
-        Ok(&buffer[..end])
+        Ok(end)
     }
 }

@@ -13,10 +13,10 @@ use crate::sites::Sites;
 const RUN_RECORDS: usize = 256;
 /// The most differences that a record makes.
 const MAX_DIFFERENCES: usize = 2 + PREDICTED_WORDS;
-/// A *usual* record is a user record with no padding and no more words than this. All of these are
+/// A *usual* record is one with no padding and no more words than this. All of these are
 /// coded whether or not it has them, which is quicker than asking: the next record overwrites the
 /// rest.
-const USUAL_WORDS: usize = HEADER_WORDS + 4;
+const USUAL_WORDS: usize = HEADER_WORDS + 6;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Default)]
@@ -29,8 +29,6 @@ pub struct Progress {
 /// The records that were coded last.
 pub struct Run {
     pub end: Progress,
-    /// None is the kernel's or a goroutine's.
-    pub is_on_user_stacks: bool,
     /// Of each record: the index of its first word, and its stack pointer.
     pub starts: [usize; RUN_RECORDS],
     pub stack_pointers: [u64; RUN_RECORDS],
@@ -87,6 +85,8 @@ impl Run {
 
 pub struct RecordWriter {
     slots: Slots,
+    /// The sites whose slots have to be cleared for the next block. Few, if the block is small.
+    used: Vec<u32>,
     previous: Previous,
     run: Box<Run>,
     scrubbed: Vec<u64>,
@@ -99,25 +99,25 @@ impl RecordWriter {
     pub fn new() -> RecordWriter {
         RecordWriter {
             slots: Slots::new(),
+            used: Vec::new(),
             previous: Previous::default(),
             run: Box::new(Run {
                 end: Progress::default(),
-                is_on_user_stacks: true,
                 starts: [0; _],
                 stack_pointers: [0; _],
                 times: [0; _],
                 differences: [0; _],
             }),
             scrubbed: Vec::new(),
-            times: ColumnWriter::default(),
-            words: ColumnWriter::default(),
+            times: ColumnWriter::new(),
+            words: ColumnWriter::new(),
             verbatim: Vec::new(),
         }
     }
 
     /// Adds a run of whole records from the start of `words`.
     pub fn add_run(&mut self, words: &[u64], sites: &Sites) -> Progress {
-        (self.run.end, self.run.is_on_user_stacks) = (Progress::default(), true);
+        self.run.end = Progress::default();
         while self.run.end.records < RUN_RECORDS
             && let Some((record, _)) = Record::split(&words[self.run.end.words..])
         {
@@ -130,8 +130,8 @@ impl RecordWriter {
             }
         }
         let end = self.run.end;
-        self.times.extend(&mut self.run.times[..end.records]);
-        self.words.extend(&mut self.run.differences[..end.differences]);
+        self.times.extend(&self.run.times[..end.records]);
+        self.words.extend(&self.run.differences[..end.differences]);
         end
     }
 
@@ -143,11 +143,11 @@ impl RecordWriter {
         let slot = slots.of(record.site().0);
         let upper_change = ((header >> 32) as u32).wrapping_sub(slot.upper);
         if upper_change != 0 {
+            self.used.extend((slot.upper == 0).then_some(record.site().0));
             slot.set_upper((header >> 32) as u32);
         }
-        let is_usual = is_short && facts.is_on_user_stack && !facts.has_padding;
+        let is_usual = is_short && !facts.has_padding;
         slot.usual_header = if is_usual { header } else { 0 };
-        run.is_on_user_stacks &= facts.is_on_user_stack;
 
         let payload = facts.scrubbed_payload(record, &mut self.scrubbed);
         let (predicted, rest) = payload.split_at(payload.len().min(PREDICTED_WORDS));
@@ -180,7 +180,8 @@ impl RecordWriter {
         self.times.clear();
         self.words.clear();
         self.verbatim.clear();
-        self.slots.0.fill(Slot::default());
+        // A block's first record follows that of site 0.
+        self.used.drain(..).chain([0]).for_each(|site| *self.slots.of(site) = Slot::default());
         self.previous = Previous::default();
     }
 }
