@@ -93,7 +93,7 @@ macro_rules! forward_sink {
                 (**self).start(host, unix_ns)
             }
 
-            #[inline]
+            #[inline(always)]
             fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
                 (**self).event(event)
             }

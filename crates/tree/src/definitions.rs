@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callscope_model::{
     Field, Function, FunctionId, Piece, Plan, Read, ReadMap, Readings, Role, Site, SiteId, Source,
-    record,
+    Space, record,
 };
 
 use crate::filter::{Filter, Verdict};
@@ -25,7 +25,16 @@ pub(crate) struct KnownFunction {
     pub plain: bool,
 }
 
+/// Whether a site's records can take the short cut: those of ordinary calls on a user stack.
+pub(crate) enum Usual {
+    /// Of a function that is [`KnownFunction::plain`].
+    Entry(Rc<KnownFunction>),
+    Return,
+    No,
+}
+
 pub(crate) struct KnownSite {
+    pub usual: Usual,
     pub site: Site,
     pub function: Option<Rc<KnownFunction>>,
     /// Where the reads of its function's `exit` are in its records.
@@ -59,7 +68,7 @@ impl<'a> Payload<'a> {
     }
 
     /// Zero if it is not known.
-    #[inline]
+    #[inline(always)]
     pub fn return_address(self) -> u64 {
         match self.known.before_return_address {
             // A read that faults leaves zero.
@@ -107,7 +116,14 @@ impl Definitions {
             .map(|known| ReadMap::new(&known.function.exit.plan, &site.capture.plan))
             .unwrap_or_default();
         let before_return_address = before_return_address(site);
-        let known = KnownSite { site: site.clone(), function, exit_reads, before_return_address };
+        let usual = match (&site.role, &function) {
+            _ if site.space == Space::Kernel || site.layout.goroutine.is_some() => Usual::No,
+            (Role::Entry, Some(function)) if function.plain => Usual::Entry(function.clone()),
+            (Role::Return, Some(_)) => Usual::Return,
+            _ => Usual::No,
+        };
+        let known =
+            KnownSite { usual, site: site.clone(), function, exit_reads, before_return_address };
         self.sites.insert(site.id.0, known);
     }
 

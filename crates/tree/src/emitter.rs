@@ -4,14 +4,15 @@ use std::io;
 use std::rc::Rc;
 
 use callscope_model::{
-    Event, EventKind, Expr, Field, Plan, ReadMap, Readings, Reg, Role, Sink, Thread, Value, decode,
+    Event, EventKind, Expr, Plan, ReadMap, Readings, Reg, Role, Sink, Thread, Value, decode,
 };
+use smallvec::SmallVec;
 
 use crate::definitions::{KnownFunction, Payload, reads_of};
 use crate::filter::{Values, Verdict, is_error};
 use crate::symbols::Symbols;
 
-type Args<'a> = Vec<(&'a str, Value)>;
+type Args<'a> = SmallVec<[(&'a str, Value); 8]>;
 
 /// A thread under one of its names.
 pub(crate) struct Owner {
@@ -64,39 +65,17 @@ pub(crate) struct Emitter<S> {
     pub start_ns: u64,
     pub calls: u64,
     wants_values: bool,
-    /// Always empty: it is kept for its allocation.
-    spare_args: Args<'static>,
 }
 
 impl<S: Sink> Emitter<S> {
     pub fn new(sink: S) -> Self {
         let wants_values = sink.wants_values();
         let symbols = Symbols::default();
-        Emitter { sink, symbols, start_ns: 0, calls: 0, wants_values, spare_args: Vec::new() }
+        Emitter { sink, symbols, start_ns: 0, calls: 0, wants_values }
     }
 
     #[inline(always)]
     pub fn emit(&mut self, step: Step<'_>, at: Position<'_>) -> io::Result<()> {
-        if !self.wants_values {
-            return self.send(step, at, &[], None);
-        }
-        let mut args: Args<'_> = std::mem::take(&mut self.spare_args);
-        let value = self.decode(step, at.owner, &mut args);
-        let sent = self.send(step, at, &args, value);
-        args.clear();
-        // Collecting reuses the allocation, under a lifetime that borrows from nothing.
-        self.spare_args = args.into_iter().map(|(_, value)| ("", value)).collect();
-        sent
-    }
-
-    #[inline(always)]
-    fn send(
-        &mut self,
-        step: Step<'_>,
-        at: Position<'_>,
-        args: &[(&str, Value)],
-        value: Option<Value>,
-    ) -> io::Result<()> {
         let kind = match step.kind {
             StepKind::Call => {
                 self.calls += 1;
@@ -105,7 +84,7 @@ impl<S: Sink> Emitter<S> {
             StepKind::End { ending: Ending::Unwound, duration_ns } => {
                 EventKind::Unwind { duration_ns }
             }
-            StepKind::End { duration_ns, .. } => EventKind::Return { duration_ns, value },
+            StepKind::End { duration_ns, .. } => EventKind::Return { duration_ns, value: None },
             StepKind::Hit => match step.payload.map(|payload| &payload.site().role) {
                 Some(Role::Hit { file, line, inlined }) => {
                     EventKind::Hit { file: file.clone(), line: *line, inlined: *inlined }
@@ -113,7 +92,7 @@ impl<S: Sink> Emitter<S> {
                 _ => EventKind::Hit { file: None, line: None, inlined: false },
             },
         };
-        self.sink.event(&Event {
+        let mut event = Event {
             kind,
             time_ns: step.time_ns.saturating_sub(self.start_ns),
             thread: at.owner.thread,
@@ -123,13 +102,23 @@ impl<S: Sink> Emitter<S> {
             function_id: step.function.id,
             function: &step.function.function,
             depth: at.depth,
-            args,
-        })
+            args: &[],
+        };
+        if !self.wants_values {
+            return self.sink.event(&event);
+        }
+        let mut args = Args::new();
+        let result = self.decode(step, at.owner, &mut args);
+        if let EventKind::Return { value, .. } = &mut event.kind {
+            *value = result;
+        }
+        event.args = &args;
+        self.sink.event(&event)
     }
 
     /// Whether `verdict` holds for a call or a hit, by the values at its start.
     pub fn holds_on_entry(&mut self, verdict: &Verdict, call: Step<'_>, owner: &Owner) -> bool {
-        let mut args = Vec::new();
+        let mut args = Args::new();
         if let Verdict::Depends(_) = verdict {
             self.decode(call, owner, &mut args);
         }
@@ -154,7 +143,7 @@ impl<S: Sink> Emitter<S> {
                 return false;
             }
         }
-        let mut args = Vec::new();
+        let mut args = Args::new();
         if let Verdict::Depends(_) = known.shown {
             self.decode(call, owner, &mut args);
         } else if !only_errors {
@@ -169,14 +158,12 @@ impl<S: Sink> Emitter<S> {
     #[inline(always)]
     fn decode<'a>(&mut self, step: Step<'a>, owner: &Owner, args: &mut Args<'a>) -> Option<Value> {
         let mut name_code = |address| self.symbols.name(owner.thread.pid, address);
-        let mut value =
-            |field: &Field, readings: &Readings<'_>| decode(field, readings, &mut name_code);
         let exit = &step.function.function.exit;
         let StepKind::End { ending, .. } = step.kind else {
             let payload = step.payload?;
             let readings = payload.readings();
             for field in &payload.site().capture.args {
-                args.push((&field.name, value(field, &readings)));
+                args.push((&field.name, decode(field, &readings, &mut name_code)));
             }
             return None;
         };
@@ -190,9 +177,12 @@ impl<S: Sink> Emitter<S> {
                 let holds = matches!(ending, Ending::Returned)
                     || reads_of(field).all(|read| uses_only_result(&exit.plan, read));
                 let gone = || Value::Unavailable("the function left by a tail call".into());
-                args.push((&field.name, if holds { value(field, readings) } else { gone() }));
+                args.push((
+                    &field.name,
+                    if holds { decode(field, readings, &mut name_code) } else { gone() },
+                ));
             }
-            exit.value.as_ref().map(|field| value(field, readings))
+            exit.value.as_ref().map(|field| decode(field, readings, &mut name_code))
         })
     }
 }

@@ -42,12 +42,16 @@ impl<'a> Readings<'a> {
     }
 
     /// The value of a `Word` read. `None` if the record does not hold it, or if it faulted.
-    #[inline]
+    #[inline(always)]
     pub fn word(&self, index: usize) -> Option<u64> {
         // Every read takes at least a word, so here each takes exactly one.
         if self.reads.len() == self.payload.len() {
             return self.payload.get(self.position(index)?).copied();
         }
+        self.search_word(index)
+    }
+
+    fn search_word(&self, index: usize) -> Option<u64> {
         let reading = self.get(index).filter(|reading| reading.status == Status::Whole)?;
         Some(u64::from_le_bytes(reading.bytes.try_into().ok()?))
     }

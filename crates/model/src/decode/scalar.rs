@@ -35,6 +35,16 @@ pub(super) fn decode(shape: &Shape, bits: u128) -> Option<Value> {
     })
 }
 
+/// The integer in the low `size` bytes of a word, of which there are from 1 to 8.
+#[inline(always)]
+pub(super) fn integer_in(word: u64, size: u8, signed: bool) -> Value {
+    let spare = 64 - 8 * size;
+    match word << spare {
+        high if signed => Value::Signed((high.cast_signed() >> spare).into()),
+        high => Value::Unsigned((high >> spare).into()),
+    }
+}
+
 /// The size of a shape that [`decode`] takes.
 #[inline]
 pub(super) fn size(shape: &Shape) -> Option<u8> {

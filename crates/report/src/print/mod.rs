@@ -102,6 +102,9 @@ impl PerFunction {
     }
 }
 
+/// A thread, its name, and the goroutine that it runs.
+type Who<'a> = (Thread, &'a str, Option<u64>);
+
 /// Text made again only when the thread changes.
 #[derive(Default)]
 struct PerThread {
@@ -112,12 +115,14 @@ struct PerThread {
 
 impl PerThread {
     #[inline]
-    fn get(
-        &mut self,
-        (thread, comm, goroutine): (Thread, &str, Option<u64>),
-        make: impl FnOnce(&mut Vec<u8>),
-    ) -> &[u8] {
-        if self.made_for != Some((thread, goroutine)) || self.comm != comm {
+    fn is_for(&self, (thread, comm, goroutine): Who<'_>) -> bool {
+        self.made_for == Some((thread, goroutine)) && self.comm == comm
+    }
+
+    #[inline]
+    fn get(&mut self, who: Who<'_>, make: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
+        if !self.is_for(who) {
+            let (thread, comm, goroutine) = who;
             self.made_for = Some((thread, goroutine));
             comm.clone_into(&mut self.comm);
             self.text.clear();

@@ -11,7 +11,7 @@ use callscope_tree::is_error;
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};
-use super::{CHUNK, Output, PerFunction, PerThread, push_indent};
+use super::{CHUNK, Output, PerFunction, PerThread, Who, push_indent};
 use crate::escape::{escape, push_name};
 use crate::style::{Colour, Style};
 use crate::text::{push_named, text_value};
@@ -41,11 +41,26 @@ struct Unfinished {
     time_ns: u64,
 }
 
+/// The columns before the text of a line, which many lines in a row share, and then spaces.
+#[derive(Default)]
+struct Margin {
+    microsecond: Option<u64>,
+    text: Vec<u8>,
+    /// The bytes before the spaces.
+    width: usize,
+    duration_at: usize,
+}
+
+impl Margin {
+    const INDENT: usize = 128;
+}
+
 pub(super) struct TreePrinter {
     output: Output,
     style: Style,
     names: PerFunction,
     thread: PerThread,
+    margin: Margin,
     /// The thread column only ever widens.
     thread_width: usize,
     /// Whose lines the last ones were.
@@ -64,6 +79,7 @@ impl TreePrinter {
             style,
             names: PerFunction::default(),
             thread: PerThread::default(),
+            margin: Margin::default(),
             thread_width: 0,
             lane: None,
             unfinished: None,
@@ -73,33 +89,52 @@ impl TreePrinter {
         }
     }
 
-    /// Writes the columns before the text of a line.
-    #[inline]
-    fn begin(&mut self, time_ns: u64, who: (Thread, &str, Option<u64>)) -> Unfinished {
+    /// Writes the columns before the text of a line, and its indent.
+    #[inline(always)]
+    fn begin(&mut self, time_ns: u64, who: Who<'_>, depth: u32) -> Unfinished {
+        if self.margin.microsecond != Some(time_ns / 1000) || !self.thread.is_for(who) {
+            self.renew_margin(time_ns, who);
+        }
+        let (start, Margin { text, width, duration_at, .. }) =
+            (self.output.position(), &self.margin);
+        match text.get(..width + 2 * depth as usize) {
+            Some(indented) => self.output.bytes.extend_from_slice(indented),
+            None => {
+                self.output.bytes.extend_from_slice(&text[..*width]);
+                push_indent(&mut self.output.bytes, depth, 2);
+            }
+        }
+        Unfinished { start, duration_at: start + duration_at, time_ns }
+    }
+
+    #[inline(never)]
+    fn renew_margin(&mut self, time_ns: u64, who: Who<'_>) {
         if self.output.position() == 0 {
             self.style.paint(&mut self.output.bytes, Colour::Faint, |out| out.text(HEADER));
             self.style.end_line(&mut self.output.bytes, 0);
         }
-        let start = self.output.position();
-        let duration_at =
-            self.output.written + push_time(&mut self.output.bytes, &self.style, time_ns);
+        let Margin { microsecond, text, width, duration_at } = &mut self.margin;
+        text.clear();
+        (*microsecond, *duration_at) =
+            (Some(time_ns / 1000), push_time(text, &self.style, time_ns));
         let (Thread { tid, .. }, comm, goroutine) = who;
-        self.output.bytes.extend_from_slice(self.thread.get(who, |out| {
+        text.extend_from_slice(self.thread.get(who, |out| {
             let goroutine = goroutine.map(|id| format!(":g{id}")).unwrap_or_default();
             let label = format!("{}/{tid}{goroutine}", escape(comm));
             self.thread_width = self.thread_width.max(label.width());
             self.style.paint(out, Colour::Faint, |out| out.text(&label));
             out.resize(out.len() + 2 + self.thread_width - label.width(), b' ');
         }));
-        Unfinished { start, duration_at, time_ns }
+        *width = text.len();
+        text.extend_from_slice(&[b' '; Margin::INDENT]);
     }
 
     /// Writes a line up to the end of its function's name, with `sign` before the name.
-    #[inline]
+    #[inline(always)]
     fn begin_event(&mut self, event: &Event<'_>, sign: &str) -> Unfinished {
-        let line = self.begin(event.time_ns, (event.thread, event.comm, event.goroutine));
+        let who = (event.thread, event.comm, event.goroutine);
+        let line = self.begin(event.time_ns, who, event.depth);
         let out = &mut self.output.bytes;
-        push_indent(out, event.depth, 2);
         if event.function.space == Space::Kernel {
             self.style.paint(out, Colour::Kernel, |out| out.text("[k] "));
         }
@@ -259,7 +294,7 @@ impl Sink for TreePrinter {
 
     fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
         self.settle();
-        let line = self.begin(time_ns, (thread, comm, None));
+        let line = self.begin(time_ns, (thread, comm, None), 0);
         self.style.paint(&mut self.output.bytes, Colour::Error, |out| {
             out.display(format_args!("!! {} lost", count_text(count, "event")));
         });

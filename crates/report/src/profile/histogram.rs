@@ -12,7 +12,7 @@ pub(super) struct Histogram {
 }
 
 impl Histogram {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, value: u64) {
         let shift = value.max(1).ilog2().saturating_sub(PRECISION);
         let bucket = ((shift as usize) << PRECISION) + (value >> shift) as usize;

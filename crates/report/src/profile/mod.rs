@@ -124,17 +124,20 @@ impl Profile {
     }
 
     /// A tally whose `open` counts the calls in `lane`.
-    #[inline]
+    #[inline(always)]
     fn tally_in(&mut self, index: u32, lane: u64) -> &mut Tally {
-        let tally = &mut self.tallies[index as usize];
-        if tally.lane != lane {
-            if tally.open != 0 {
-                self.open_elsewhere.insert((index, tally.lane), tally.open);
-            }
-            (tally.lane, tally.open) =
-                (lane, self.open_elsewhere.remove(&(index, lane)).unwrap_or(0));
+        if self.tallies[index as usize].lane != lane {
+            self.change_lane(index, lane);
         }
-        tally
+        &mut self.tallies[index as usize]
+    }
+
+    fn change_lane(&mut self, index: u32, lane: u64) {
+        let tally = &mut self.tallies[index as usize];
+        if tally.open != 0 {
+            self.open_elsewhere.insert((index, tally.lane), tally.open);
+        }
+        (tally.lane, tally.open) = (lane, self.open_elsewhere.remove(&(index, lane)).unwrap_or(0));
     }
 
     #[inline(always)]

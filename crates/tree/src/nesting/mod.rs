@@ -3,12 +3,14 @@
 //! Frames are known by their stack pointer. A thread runs on a chain of stacks: its own, then any
 //! that a signal or a coroutine switch took it to. [`switching`] finds the stack that a record is
 //! on, this module applies the record to it, [`kernel`] does both for kernel records, and
-//! [`threads`] follows what happens to a thread between records.
+//! [`threads`] follows what happens to a thread between records. [`usual`] is a short cut through
+//! all of that.
 
 mod kernel;
 mod stack;
 mod switching;
 mod threads;
+mod usual;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -116,7 +118,10 @@ impl<S: Sink> Nesting<S> {
     /// Applies one thread's records. Those of unknown sites are ignored.
     pub fn read(&mut self, thread: Thread, words: &[u64], known: &Definitions) -> io::Result<()> {
         self.with_thread(thread, |nesting, state| {
-            for record in Record::all(words) {
+            let mut words = words;
+            while let Some((record, rest)) = Record::split(nesting.read_usual(state, words, known)?)
+            {
+                words = rest;
                 if let Some(known) = known.site(record.site()) {
                     nesting.apply(state, record, Payload { known, words: record.payload() })?;
                 }

@@ -40,7 +40,12 @@ impl ThreadState {
     /// Whether a user record is a duplicate that was announced.
     #[inline]
     pub fn is_repeat(&mut self, site: &Site, sp: u64) -> bool {
-        !self.repeats.is_empty() && self.take_repeat(site, sp)
+        self.expects_repeats() && self.take_repeat(site, sp)
+    }
+
+    #[inline]
+    pub fn expects_repeats(&self) -> bool {
+        !self.repeats.is_empty()
     }
 
     fn take_repeat(&mut self, site: &Site, sp: u64) -> bool {

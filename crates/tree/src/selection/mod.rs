@@ -4,6 +4,7 @@
 //! lane's queue, with everything that follows them: see [`queue`].
 
 mod queue;
+mod steady;
 
 use std::collections::VecDeque;
 use std::io;
@@ -64,6 +65,24 @@ impl Lane {
     #[inline]
     fn own_triggers(&self) -> u8 {
         self.open.last().map_or(0, |call| call.triggers)
+    }
+
+    #[inline(always)]
+    fn emit<S: Sink>(
+        &mut self,
+        step: Step<'_>,
+        owner: Option<&Owner>,
+        depth_limit: u32,
+        emitter: &mut Emitter<S>,
+    ) -> io::Result<()> {
+        self.shown -= u32::from(matches!(step.kind, StepKind::End { .. }));
+        let depth = self.base.saturating_add(self.shown);
+        self.shown += u32::from(matches!(step.kind, StepKind::Call));
+        if depth >= depth_limit {
+            return Ok(());
+        }
+        let owner = owner.unwrap_or(&self.owner);
+        emitter.emit(step, Position { owner, lane: self.id, goroutine: self.goroutine, depth })
     }
 }
 
@@ -282,15 +301,7 @@ impl<S: Sink> Selector<S> {
             };
             self.lanes[slot].base = self.depth_in_parent(slot, now_ns)?;
         }
-        let lane = &mut self.lanes[slot];
-        lane.shown -= u32::from(matches!(step.kind, StepKind::End { .. }));
-        let depth = lane.base.saturating_add(lane.shown);
-        lane.shown += u32::from(matches!(step.kind, StepKind::Call));
-        if depth >= self.depth_limit {
-            return Ok(());
-        }
-        let owner = owner.unwrap_or(&lane.owner);
-        self.emitter.emit(step, Position { owner, lane: lane.id, goroutine: lane.goroutine, depth })
+        self.lanes[slot].emit(step, owner, self.depth_limit, &mut self.emitter)
     }
 
     /// The depth at which a lane's outermost call goes, once its parents have shown what they can.

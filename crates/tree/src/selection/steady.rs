@@ -1,0 +1,77 @@
+//! A lane in which calls are shown as they come, with nothing to wait for.
+
+use std::io;
+use std::rc::Rc;
+
+use callscope_model::Sink;
+
+use super::{Fate, Lane, OpenCall, Selector, Slot, triggers};
+use crate::definitions::{KnownFunction, Payload};
+use crate::emitter::{Emitter, Ending, Step, StepKind};
+
+pub(crate) struct Steady<'a, S> {
+    lane: &'a mut Lane,
+    emitter: &'a mut Emitter<S>,
+    /// The kinds of trigger that a call must be inside, other than by way of the lane's parent.
+    required_triggers: u8,
+    depth_limit: u32,
+}
+
+impl<S: Sink> Selector<S> {
+    #[inline(always)]
+    pub fn steady(&mut self, slot: Slot) -> Option<Steady<'_, S>> {
+        let lane = &mut self.lanes[slot];
+        let ignores_time = (self.min_time_ns, self.from_ns, self.to_ns) == (0, 0, u64::MAX);
+        (ignores_time && lane.queue.is_empty() && lane.owner.shown).then_some(Steady {
+            required_triggers: self.required_triggers & !lane.inherited,
+            lane,
+            emitter: &mut self.emitter,
+            depth_limit: self.depth_limit,
+        })
+    }
+}
+
+impl<S: Sink> Steady<'_, S> {
+    /// Whether a plain function's call would be shown, at a depth that is already known.
+    #[inline(always)]
+    pub fn shows_calls(&self) -> bool {
+        self.lane.shown != 0 && self.required_triggers & !self.lane.own_triggers() == 0
+    }
+
+    #[inline(always)]
+    pub fn has_shown_innermost(&self) -> bool {
+        matches!(self.lane.open.last(), Some(OpenCall { fate: Fate::Shown, .. }))
+    }
+
+    /// As [`Selector::enter`], given [`Steady::shows_calls`].
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        time_ns: u64,
+        function: &Rc<KnownFunction>,
+        payload: Payload<'_>,
+    ) -> io::Result<()> {
+        let triggers = self.lane.own_triggers() | triggers(payload.site().trigger, false);
+        let own = Some(function.clone());
+        self.lane.open.push(OpenCall {
+            function: own,
+            start_ns: time_ns,
+            triggers,
+            fate: Fate::Shown,
+        });
+        let step = Step { kind: StepKind::Call, time_ns, function, payload: Some(payload) };
+        self.lane.emit(step, None, self.depth_limit, self.emitter)
+    }
+
+    /// As [`Selector::leave`] at the call's own exit, given [`Steady::has_shown_innermost`].
+    #[inline(always)]
+    pub fn leave(&mut self, time_ns: u64, payload: Payload<'_>) -> io::Result<()> {
+        let Some(OpenCall { function: Some(function), start_ns, .. }) = self.lane.open.pop() else {
+            return Ok(());
+        };
+        let duration_ns = time_ns.saturating_sub(start_ns);
+        let kind = StepKind::End { ending: Ending::Returned, duration_ns };
+        let step = Step { kind, time_ns, function: &function, payload: Some(payload) };
+        self.lane.emit(step, None, self.depth_limit, self.emitter)
+    }
+}
