@@ -28,6 +28,21 @@ impl Calls {
         self.0.push(call);
     }
 
+    /// Opens a call if it is deeper than all that are open, and says whether it was.
+    #[inline]
+    pub fn enter_if_inside(&mut self, call: OpenCall) -> bool {
+        let is_inside = self.0.last().is_none_or(|open| call.stack_pointer < open.stack_pointer);
+        if is_inside {
+            self.0.push(call);
+        }
+        is_inside
+    }
+
+    #[inline]
+    pub fn leave_if_innermost(&mut self, call: OpenCall) -> bool {
+        self.0.pop_if(|open| *open == call).is_some()
+    }
+
     pub fn is_innermost(&self, call: OpenCall) -> bool {
         self.0.last() == Some(&call)
     }

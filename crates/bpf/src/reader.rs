@@ -90,8 +90,8 @@ impl Reader {
         consumer: &mut dyn Consumer,
     ) -> io::Result<()> {
         let mut out = self.output(inbox, consumer);
-        while let Some(&first_word) = messages.first() {
-            let (message, rest) = messages.split_at(message_length(first_word));
+        while let unread @ &[first_word, ..] = self.read_usual(messages, &mut out)? {
+            let (message, rest) = unread.split_at(message_length(first_word));
             messages = rest;
             let kind = Message::try_read_from_bytes(&first_word.as_bytes()[..2]);
             let kind = kind.expect("the programs send only the messages of abi.rs");
@@ -101,6 +101,44 @@ impl Reader {
         out.flush()?;
         self.batch = out.words;
         Ok(())
+    }
+
+    /// Passes on records for as long as they are one thread's entries and returns in one context,
+    /// and nest with nothing missing. Returns the rest.
+    fn read_usual<'a>(
+        &mut self,
+        mut messages: &'a [u64],
+        out: &mut Output<'_>,
+    ) -> io::Result<&'a [u64]> {
+        let record_in = |messages: &'a [u64]| {
+            let (&[first_word, position], body) = messages.split_first_chunk::<MESSAGE_WORDS>()?;
+            let is_record = first_word as u16 == Message::Record as u16;
+            let (record, rest) = Record::split(body).filter(|_| is_record)?;
+            Some((((first_word >> 32) as u32, record.context()), position, record, rest))
+        };
+        let Some((owner @ (tid, context), ..)) = record_in(messages) else { return Ok(messages) };
+        let Some(state) = self.threads.get_mut(&tid).filter(|state| state.held.is_empty()) else {
+            return Ok(messages);
+        };
+        let (thread, mut latest_ns) = (state.thread, state.latest_ns);
+        let calls = state.calls(context);
+        while let Some((whose, position, record, rest)) = record_in(messages)
+            && whose == owner
+        {
+            let call = |exit| OpenCall { stack_pointer: record.stack_pointer(), exit };
+            let nests = match self.meanings.get(record.site().0 as usize) {
+                Some(Meaning::Entry { exit }) => calls.enter_if_inside(call(*exit)),
+                Some(Meaning::Return) => calls.leave_if_innermost(call(record.site())),
+                _ => false,
+            };
+            if !nests {
+                break;
+            }
+            out.record(thread, position, record.words())?;
+            (messages, latest_ns) = (rest, record.time_ns());
+        }
+        state.latest_ns = latest_ns;
+        Ok(messages)
     }
 
     /// Ends every thread. `lost` is the total of all losses but those of missed returns.
@@ -329,6 +367,7 @@ struct Output<'a> {
 }
 
 impl Output<'_> {
+    #[inline(always)]
     fn record(&mut self, thread: Thread, position: u64, record: &[u64]) -> io::Result<()> {
         /// Small enough to stay in the processor's cache until it is consumed.
         const BATCH_WORDS: usize = 1 << 13;
