@@ -60,10 +60,12 @@ impl Elf {
         drafts
     }
 
-    /// The address of the function that `name.cold` or `name.cold.1` was split from.
+    /// The address of the function that `name.cold`, `name.cold.1` or BOLT's `name.warm` was split
+    /// from.
     fn parent(&self, part: &Symbol) -> Option<u64> {
         let numbered = part.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let candidates = self.symbols_named(numbered.strip_suffix(".cold")?);
+        let whole = numbered.strip_suffix(".cold").or_else(|| numbered.strip_suffix(".warm"))?;
+        let candidates = self.symbols_named(whole);
         let nearest =
             candidates.min_by_key(|symbol| (symbol.source != part.source, !symbol.global));
         Some(nearest?.address)

@@ -49,6 +49,15 @@ fn a_stripped_program_keeps_its_functions_its_cold_parts_and_main() {
 }
 
 #[test]
+fn a_warm_part_belongs_to_its_function() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("gcc -O2 shapes.c -o cold && objcopy --redefine-sym area.cold=area.warm cold warm");
+    let (names, elf) = (nm(&scratch, "warm"), open(&scratch, "warm"));
+    let parent = elf.function_at(names["area.warm"]).unwrap().cold_of.unwrap();
+    assert_eq!(elf.functions()[parent].range.start, names["area"]);
+}
+
+#[test]
 fn imports_match_readelf_even_without_a_section_table() {
     let scratch = Scratch::with_fixtures("debug_info");
     scratch.sh("gcc -O2 shapes.c -Wl,-rpath,'$ORIGIN/lib:/opt' -o shapes");

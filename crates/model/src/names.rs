@@ -21,7 +21,7 @@ pub fn source_name(symbol: &str) -> String {
 fn without_clone_suffix(symbol: &str) -> &str {
     const NUMBERED: [&str; 7] =
         ["isra", "constprop", "part", "llvm", "lto_priv", "specialized", "__uniq"];
-    const ALONE: [&str; 5] = ["cold", "localalias", "argprom", "argelim", "abi0"];
+    const ALONE: [&str; 6] = ["cold", "warm", "localalias", "argprom", "argelim", "abi0"];
     let is_number = |word: &str| !word.is_empty() && word.bytes().all(|c| c.is_ascii_digit());
     // Go's names are full of dots, so a suffix counts only if the rest looks like one too.
     let is_suffix = |(index, (at, _)): &(usize, (usize, &str))| {
@@ -98,6 +98,8 @@ mod tests {
         for (symbol, name) in [
             ("walk.part.0.constprop.0", "walk"),
             ("walk.cold", "walk"),
+            ("walk.llvm.12.warm", "walk"),
+            ("walk.warm", "walk"),
             ("inner.0", "inner"),
             ("_ZN2ns6Parser5parseEi.isra.0", "ns::Parser::parse"),
             ("_Z5greetB5cxx11v", "greet"),
