@@ -19,6 +19,7 @@ use clap::Parser;
 const FAILURE: u8 = 125;
 
 fn main() -> ExitCode {
+    callscope_sys::heap::grow_in_large_steps();
     if std::env::args_os().skip(1).eq([callscope_keeper::KEEPER_ARGUMENT]) {
         return callscope_keeper::serve().map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
     }

@@ -94,6 +94,17 @@ fn library_calls_are_leaves_however_they_are_bound() {
 }
 
 #[test]
+fn a_library_that_jumps_to_an_ifunc_by_pointer_is_seen_to_return() {
+    let scratch = built(
+        "gcc -O2 -shared -fPIC -DLIBRARY relay.c -o librelay.so
+        gcc -g -O2 relay.c -L. -lrelay -Wl,-rpath,$PWD -o prog",
+    );
+    let trace = scratch.trace(&["via_*", "--", "./prog"]);
+    let returns = trace.events.iter().filter(|event| event["event"] == "return");
+    assert_eq!(Vec::from_iter(returns.map(|event| &event["value"])), [42, 42, 42]);
+}
+
+#[test]
 fn exclude_depth_and_min_time_narrow_the_tree() {
     let scratch = built("gcc -g -O2 echo.c -o prog");
     let outline = |options: &[&str]| {

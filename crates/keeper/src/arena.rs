@@ -1,30 +1,23 @@
 //! An arena that is in place, indexed so that a program counter can be looked up in it.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use callscope_sys::PAGE;
-use rustc_hash::FxHashMap;
 
 use crate::protocol::{ArenaPlan, Displaced};
 
 pub struct Arena {
-    pub plan: ArenaPlan,
+    pub plan: Rc<ArenaPlan>,
     /// Sorted.
     patched: Vec<Range<u64>>,
-    by_thunk: FxHashMap<u64, usize>,
-    by_original: FxHashMap<u64, usize>,
 }
 
 impl Arena {
-    pub fn new(plan: ArenaPlan) -> Arena {
+    pub fn new(plan: Rc<ArenaPlan>) -> Arena {
         let mut patched: Vec<_> = plan.patches.iter().map(|patch| patch.range()).collect();
         patched.sort_unstable_by_key(|range| range.start);
-        let numbered = || plan.displaced.iter().enumerate();
-        let by_thunk = numbered()
-            .flat_map(|(index, at)| [(at.probes, index), (at.instruction, index)])
-            .collect();
-        let by_original = numbered().map(|(index, at)| (at.original, index)).collect();
-        Arena { plan, patched, by_thunk, by_original }
+        Arena { plan, patched }
     }
 
     /// The addresses mapped for it.
@@ -46,12 +39,15 @@ impl Arena {
 
     /// The displaced instruction whose probes or copy start at this thunk address.
     pub fn displaced(&self, pc: u64) -> Option<&Displaced> {
-        self.by_thunk.get(&pc).map(|index| &self.plan.displaced[*index])
+        let all = &self.plan.displaced;
+        let at = all[..all.partition_point(|at| at.probes <= pc)].last()?;
+        (at.probes == pc || at.instruction == pc).then_some(at)
     }
 
     /// The displaced instruction that came from this address.
     pub fn original(&self, pc: u64) -> Option<&Displaced> {
-        self.by_original.get(&pc).map(|index| &self.plan.displaced[*index])
+        let all = &self.plan.displaced;
+        all.binary_search_by_key(&pc, |at| at.original).ok().map(|index| &all[index])
     }
 
     pub fn fixup(&self, pc: u64) -> Option<u64> {

@@ -216,7 +216,7 @@ fn leave_out(arena: &mut Arena, mut unfit: impl FnMut(&Patch) -> bool) -> Vec<u6
         unfit.map(|patch| (patch.address, patch.window)).unzip();
     if !windows.is_empty() {
         let mut plan = arena.plan.clone();
-        plan.patches.retain(|patch| !windows.contains(&patch.window));
+        Rc::make_mut(&mut plan).patches.retain(|patch| !windows.contains(&patch.window));
         *arena = Arena::new(plan);
     }
     addresses

@@ -1,6 +1,7 @@
 //! What the front end and the keeper say to each other. Both are the same binary.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +30,9 @@ pub struct Slot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Patch {
     pub address: u64,
+    #[serde(with = "serde_bytes")]
     pub original: Vec<u8>,
+    #[serde(with = "serde_bytes")]
     pub replacement: Vec<u8>,
     /// Patches with one number work only together.
     pub window: usize,
@@ -55,6 +58,7 @@ pub struct Displaced {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArenaPlan {
     pub base: u64,
+    #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
     /// The stubs, as opposed to the thunks that hold the program's instructions.
     pub stubs: Range<u64>,
@@ -62,6 +66,7 @@ pub struct ArenaPlan {
     pub fixups: Vec<(u64, u64)>,
     /// The program runs correctly after any number of these have been written, in order.
     pub patches: Vec<Patch>,
+    /// In the order of their copies, which is also that of their originals.
     pub displaced: Vec<Displaced>,
 }
 
@@ -69,7 +74,7 @@ pub struct ArenaPlan {
 pub struct Edit {
     /// Arenas to take out, by their base.
     pub remove: Vec<u64>,
-    pub add: Vec<ArenaPlan>,
+    pub add: Vec<Rc<ArenaPlan>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use callscope_elf::DebugSearch;
 use callscope_keeper::protocol::{Config, PoolId, Request, SpaceId};
 use callscope_keeper::{Client, Pool};
+use callscope_model::record::MAX_WORDS;
 use callscope_model::{Consumer, Inbox};
 use callscope_sys::clock::TickClock;
 use rustc_hash::FxHashMap;
@@ -16,7 +17,6 @@ use rustix::event::PollFlags;
 use crate::definitions::Definitions;
 use crate::objects::Files;
 use crate::patching::Space;
-use crate::ring::BATCH_WORDS;
 use crate::threads::Traced;
 
 /// Something that the user should be told.
@@ -46,7 +46,7 @@ pub struct Engine {
     pub(crate) spaces: FxHashMap<SpaceId, Space>,
     /// Oldest first: after an exec, a thread's new ring follows its old one.
     pub(crate) threads: Vec<Traced>,
-    pub(crate) buffer: Box<[u64; BATCH_WORDS]>,
+    pub(crate) buffer: Box<[u64; MAX_WORDS]>,
     /// The ticks just before the rings were last marked.
     pub(crate) marked_at: u64,
     pub(crate) notices: Vec<Notice>,
@@ -71,7 +71,7 @@ impl Engine {
             pools: FxHashMap::default(),
             spaces: FxHashMap::default(),
             threads: Vec::new(),
-            buffer: Box::new([0; BATCH_WORDS]),
+            buffer: Box::new([0; MAX_WORDS]),
             marked_at: 0,
             notices: Vec::new(),
             answer: None,
@@ -157,6 +157,7 @@ impl Engine {
 
     /// Waits until the keeper has restored and left whatever it still holds.
     pub fn close(self) -> io::Result<()> {
+        self.definitions.placer.discard();
         self.keeper.close()
     }
 

@@ -96,6 +96,8 @@ impl Space {
 /// The objects of a process that is waiting for its patches.
 pub struct Scan {
     pub objects: Vec<MappedObject>,
+    /// Objects that are mapped, but will be patched only after the loader.
+    pub coming: Vec<MappedObject>,
     /// False while only the loader is there to be patched.
     pub is_complete: bool,
     space: SpaceId,
@@ -118,6 +120,11 @@ impl Engine {
     ) -> Option<(&'a MappedObject, u64)> {
         let memory = Memory::open(procfs::live_thread(pid).unwrap_or(pid));
         objects.find_map(|object| Some((object, object.first_difference(&memory)?)))
+    }
+
+    /// Begins to analyse an object's code, while its probes are being resolved.
+    pub fn foresee(&mut self, object: &MappedObject, is_all_probed: bool) {
+        self.definitions.placer.foresee(&object.elf, is_all_probed);
     }
 
     /// Has every process scanned again, because the probes have changed.
@@ -169,11 +176,11 @@ impl Engine {
                 && object.elf.symbols_named("_dl_debug_state").next().is_some()
         };
         let is_complete = !objects.iter().any(is_loader);
-        objects.retain(|object| is_complete || is_loader(object));
+        let coming = objects.extract_if(.., |object| !is_complete && !is_loader(object)).collect();
         space.is_stale = false;
         let requests =
             members(*id).map(|traced| (traced.ring.thread.tid, traced.request)).collect();
-        Some(Scan { objects, is_complete, space: *id, mappings, requests, refusals })
+        Some(Scan { objects, coming, is_complete, space: *id, mappings, requests, refusals })
     }
 
     /// Puts in force these targets, which are given for each object of the scan.
@@ -184,7 +191,7 @@ impl Engine {
         ids: &mut Ids,
         out: &mut dyn Consumer,
     ) -> io::Result<()> {
-        let Scan { objects, is_complete, space: id, mappings, requests, mut refusals } = scan;
+        let Scan { objects, is_complete, space: id, mappings, requests, mut refusals, .. } = scan;
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let loaded = objects
             .iter()
@@ -216,7 +223,7 @@ impl Engine {
                 match arena::lay_out(&sites, &object.range(), setting, &mut free) {
                     Ok(plan) => {
                         arena = Some(plan.base);
-                        edit.add.push(plan);
+                        edit.add.push(plan.into());
                     }
                     Err(why) => {
                         refusals.push(object.refusal(None, Reason::NoRoom, &why, UPROBE_REMEDY))

@@ -4,14 +4,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_elf::{Elf, SymbolKind};
 use callscope_model::{Call, Place, Target};
-use callscope_x86::{Module, Obstacle, Outline, Use};
+use callscope_x86::{Candidate, Module, Obstacle, Outline, Use};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::callees::ifunc_implementations;
 use crate::describe;
-
-/// With fewer functions than this, starting threads costs more than it saves.
-const PARALLEL_FUNCTIONS: usize = 256;
 
 type Outlined = Result<Arc<Outline>, Obstacle>;
 
@@ -20,7 +18,7 @@ pub(crate) struct Analysis {
     module: OnceLock<Module>,
     /// By entry.
     outlines: Mutex<FxHashMap<u64, Outlined>>,
-    slot_uses: OnceLock<Vec<Use>>,
+    slot_mentions: OnceLock<Vec<Candidate>>,
     address_taken: OnceLock<Vec<u64>>,
 }
 
@@ -30,7 +28,7 @@ impl Analysis {
             elf: elf.clone(),
             module: OnceLock::new(),
             outlines: Mutex::default(),
-            slot_uses: OnceLock::new(),
+            slot_mentions: OnceLock::new(),
             address_taken: OnceLock::new(),
         }
     }
@@ -41,13 +39,8 @@ impl Analysis {
 
     /// Analyses the functions of many targets at once.
     pub fn prepare(&self, targets: &[Target]) {
-        let new: Vec<&Call> = calls(targets)
-            .map(|(_, call)| call)
-            .filter(|call| self.known(call.entry).is_none())
-            .collect();
-        if new.len() >= PARALLEL_FUNCTIONS {
-            new.par_iter().for_each(|call| drop(self.outline_of(call)));
-        }
+        let calls = Vec::from_iter(calls(targets));
+        calls.par_iter().for_each(|(_, call)| drop(self.outline_of(call)));
     }
 
     pub fn outline_of(&self, call: &Call) -> Outlined {
@@ -72,22 +65,36 @@ impl Analysis {
     }
 
     /// The instructions that use a slot which the loader fills.
-    pub fn uses_of(&self, slot: u64) -> &[Use] {
-        let all = self.slot_uses.get_or_init(|| {
+    pub fn uses_of(&self, slot: u64) -> impl Iterator<Item = Use> {
+        let all = self.slot_mentions.get_or_init(|| {
             let imported = self.elf.imports().iter().map(|import| import.slot);
             let resolved = self.elf.irelative().iter().map(|(slot, _)| *slot);
             let mut slots: Vec<u64> = imported.chain(resolved).collect();
             slots.sort_unstable();
-            let mut uses = self.module().uses_of(&slots);
-            uses.sort_by_key(|it| it.target);
-            uses
+            self.module().mentions_of(&slots)
         });
-        let rest = &all[all.partition_point(|it| it.target < slot)..];
-        &rest[..rest.partition_point(|it| it.target == slot)]
+        let rest = all[all.partition_point(|it| it.to < slot)..].iter();
+        rest.take_while(move |it| it.to == slot).filter_map(|it| self.module().confirm(it))
     }
 
     pub fn address_taken_functions(&self) -> &[u64] {
         self.address_taken.get_or_init(|| self.module().address_taken_functions())
+    }
+
+    /// All that its IFUNC resolvers can return. Sorted.
+    pub fn ifunc_choices(&self) -> Vec<u64> {
+        let named = self.elf.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Ifunc);
+        let unnamed = self.elf.irelative().iter().map(|(_, resolver)| *resolver);
+        let resolvers: FxHashSet<u64> = named.map(|it| it.address).chain(unnamed).collect();
+        let choices = resolvers.into_iter().flat_map(|it| ifunc_implementations(&self.elf, it));
+        let mut choices: Vec<u64> = choices.collect();
+        choices.sort_unstable();
+        choices
+    }
+
+    pub fn is_in_got(&self, address: u64) -> bool {
+        let mut tables = self.elf.sections().iter().filter(|it| it.name.starts_with(".got"));
+        tables.any(|table| table.range().contains(&address))
     }
 
     /// The addresses of the ordinary functions of this name that other files can link to.

@@ -4,17 +4,21 @@ use std::collections::{BTreeMap, VecDeque};
 
 use callscope_model::{Capture, Expr, Read, Reg};
 use callscope_x86::{Destination, Outline};
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::Mode;
 use crate::analysis::calls;
-use crate::imports::{LibraryCall, is_address_taken};
+use crate::imports::{LibraryCall, address_taken_ifuncs, address_taken_imports};
 use crate::process::{Location, Process};
 
 /// The most reads of memory that one return makes for the sake of others.
 const MEMORY_READS: usize = 12;
 /// Beyond this many candidates, indirect tail calls are not followed: every candidate is patched.
 const POINTER_TARGETS: usize = 8192;
+#[rustfmt::skip]
+const LOADER_INTERFACE: [&str; 9] =
+    ["dlopen", "dlmopen", "dlclose", "dlsym", "dlvsym", "dlerror", "dladdr", "dladdr1", "dlinfo"];
 
 /// The reads that the callers who wait at one return instruction need, for their results.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,7 +50,8 @@ pub(crate) fn returns(
     mode: Mode,
     library_calls: &[LibraryCall],
 ) -> Vec<Returns> {
-    let mut search = Search { process, mode, reads: FxHashMap::default(), queue: VecDeque::new() };
+    let (reads, wave, queue) = Default::default();
+    let mut search = Search { process, mode, reads, wave, queue };
     for (object, (analysis, targets)) in process.objects.iter().enumerate() {
         // Go's tail calls lead into its runtime, where there may be no stack to spare for a probe.
         for (target, call) in calls(targets).filter(|_| !analysis.elf.is_go()) {
@@ -74,6 +79,8 @@ struct Search<'a> {
     process: &'a Process<'a>,
     mode: Mode,
     reads: FxHashMap<Node, Vec<Read>>,
+    wave: VecDeque<Node>,
+    /// The next wave.
     queue: VecDeque<Node>,
 }
 
@@ -85,10 +92,23 @@ impl Search<'_> {
         }
     }
 
+    /// The nodes come in waves, and the code of a whole wave is analysed at once.
+    fn next(&mut self) -> Option<Node> {
+        if self.wave.is_empty() {
+            std::mem::swap(&mut self.wave, &mut self.queue);
+            self.wave.par_iter().for_each(|node| {
+                if let Node::Code { at, .. } = node {
+                    drop(self.process.analysis(at.object).outline_at(at.address));
+                }
+            });
+        }
+        self.wave.pop_front()
+    }
+
     fn finish(mut self) -> Vec<Returns> {
         let mut returns = vec![Returns::new(); self.process.objects.len()];
         let mut done: FxHashMap<Node, usize> = FxHashMap::default();
-        while let Some(node) = self.queue.pop_front() {
+        while let Some(node) = self.next() {
             let reads = self.reads[&node].clone();
             if done.insert(node, reads.len()) == Some(reads.len()) {
                 continue;
@@ -123,7 +143,7 @@ impl Search<'_> {
         let mut nodes = Vec::new();
         for exit in &outline.exits {
             match exit.destination {
-                Destination::Caller => {}
+                Destination::Caller | Destination::Computed(_) => {}
                 Destination::Code(address) => nodes.push(code(Location { object, address })),
                 Destination::Slot(address) => {
                     match self.process.through_slot(Location { object, address }) {
@@ -131,25 +151,40 @@ impl Search<'_> {
                         None => nodes.push(Node::Pointer { object }),
                     }
                 }
-                Destination::Computed(_) => nodes.push(Node::Pointer { object }),
             }
+        }
+        if outline.jumps_through_pointer && !self.is_loader_interface(object, outline) {
+            nodes.push(Node::Pointer { object });
         }
         nodes
     }
 
+    /// In the GNU C Library these jump through a hook, which only a static program's `dlopen` sets.
+    fn is_loader_interface(&self, object: usize, outline: &Outline) -> bool {
+        let elf = &self.process.analysis(object).elf;
+        let names = outline.ranges.first().map_or(&[][..], |range| elf.symbols_at(range.start));
+        elf.soname() == Some("libc.so.6")
+            && names.iter().any(|symbol| LOADER_INTERFACE.contains(&symbol.name.as_str()))
+    }
+
     fn pointer_targets(&self, object: usize) -> Vec<Node> {
-        let analysis = self.process.analysis(object);
-        let own = analysis.address_taken_functions();
+        let process = self.process;
+        let own = process.analysis(object).address_taken_functions();
         if own.len() > POINTER_TARGETS {
             return Vec::new();
         }
-        let imports = analysis.elf.imports().iter();
-        let imported =
-            imports.filter(|import| import.is_function && is_address_taken(analysis, import));
-        (own.iter().map(|&address| Location { object, address }))
-            .chain(imported.flat_map(|import| self.process.definitions(&import.name)))
-            .map(|at| Node::Code { at, through_pointer: true })
-            .collect()
+        let mut targets: Vec<_> = own.iter().map(|&address| Location { object, address }).collect();
+        if let Some(program) = process.program().filter(|program| *program != object) {
+            // A resolver takes the address of all its choices, which are much of the C library.
+            // A pointer leads to one only if something takes the address of its IFUNC.
+            let choices = process.analysis(object).ifunc_choices();
+            targets.retain(|at| choices.binary_search(&at.address).is_err());
+            targets.extend(address_taken_ifuncs(process, object));
+            targets
+                .extend(address_taken_imports(process, program).filter(|at| at.object == object));
+        }
+        targets.extend(address_taken_imports(process, object));
+        targets.into_iter().map(|at| Node::Code { at, through_pointer: true }).collect()
     }
 }
 

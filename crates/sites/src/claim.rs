@@ -49,6 +49,12 @@ impl Draft {
         self
     }
 
+    /// Whether the two would write the same records, given the same function.
+    pub fn has_site_of(&self, other: &Draft) -> bool {
+        (&self.role, self.trigger, &self.capture, self.layout)
+            == (&other.role, other.trigger, &other.capture, other.layout)
+    }
+
     /// Jumps back to the function's entry do not pass it.
     pub fn is_entry(&self) -> bool {
         matches!(self.role, Role::Entry | Role::LibraryEntry)

@@ -55,7 +55,7 @@ pub(crate) fn library_calls<'a>(process: &Process<'a>) -> Vec<LibraryCall<'a>> {
                 definitions.extend(process.implementations(Location { object, address }));
             }
             let uses = slots.into_iter().flat_map(|slot| analysis.uses_of(slot));
-            let uses: Vec<Use> = uses.filter(|it| it.access.is_transfer()).copied().collect();
+            let uses: Vec<Use> = uses.filter(|it| it.access.is_transfer()).collect();
             let is_address_taken = imports.iter().any(|import| is_address_taken(analysis, import));
             let is_used = is_address_taken || !uses.is_empty();
             if is_used && !definitions.iter().any(|it| process.is_probed(it)) {
@@ -81,11 +81,36 @@ fn own_ifuncs(analysis: &Analysis, name: &str) -> Vec<(u64, u64)> {
     resolvers.flat_map(|resolver| slots(resolver.address)).copied().collect()
 }
 
-pub(crate) fn is_address_taken(analysis: &Analysis, import: &Import) -> bool {
+/// The definitions of the imported functions whose address an object takes.
+pub(crate) fn address_taken_imports(
+    process: &Process,
+    object: usize,
+) -> impl Iterator<Item = Location> {
+    let analysis = process.analysis(object);
+    let imports = analysis.elf.imports().iter();
+    imports
+        .filter(|import| import.is_function && is_address_taken(analysis, import))
+        .flat_map(|import| process.definitions(&import.name))
+}
+
+/// The implementations of an object's own IFUNCs whose address it takes.
+pub(crate) fn address_taken_ifuncs(
+    process: &Process,
+    object: usize,
+) -> impl Iterator<Item = Location> {
+    let analysis = process.analysis(object);
+    let is_taken = |slot: u64| {
+        !analysis.is_in_got(slot) || analysis.uses_of(slot).any(|it| it.access == Access::Other)
+    };
+    let taken = analysis.elf.irelative().iter().filter(move |(slot, _)| is_taken(*slot));
+    taken.flat_map(move |&(_, address)| process.implementations(Location { object, address }))
+}
+
+fn is_address_taken(analysis: &Analysis, import: &Import) -> bool {
     match import.kind {
         ImportKind::JumpSlot => false,
         ImportKind::GlobalData => {
-            analysis.uses_of(import.slot).iter().any(|it| it.access == Access::Other)
+            analysis.uses_of(import.slot).any(|it| it.access == Access::Other)
         }
         ImportKind::Absolute => true,
     }

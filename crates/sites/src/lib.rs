@@ -16,6 +16,7 @@ mod hooks;
 mod imports;
 mod placer;
 mod process;
+mod proposal;
 mod reach;
 mod registry;
 

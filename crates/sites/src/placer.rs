@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use callscope_model::{Ids, Place, Role, Target};
-use callscope_x86::Probe;
+use callscope_elf::Elf;
+use callscope_model::{Ids, Place, Target};
+use rayon::prelude::*;
 
 use crate::analysis::Analysis;
 use crate::awaited::{self, Returns};
@@ -12,9 +13,9 @@ use crate::calls::Claimant;
 use crate::claim::Claim;
 use crate::imports::{self, Duty};
 use crate::process::Process;
-use crate::reach::{Granted, Reach};
+use crate::proposal::Proposal;
 use crate::registry::Registry;
-use crate::{Loaded, Mode, ObjectSites, Placement, Point, hooks};
+use crate::{Loaded, Mode, ObjectSites, Placement, hooks};
 
 /// How many placements of one file are kept. Processes that share a library differ in what they
 /// need of it.
@@ -31,7 +32,7 @@ struct Demand {
 }
 
 struct File {
-    analysis: Analysis,
+    analysis: Arc<Analysis>,
     /// Newest first.
     placed: VecDeque<(Demand, Arc<ObjectSites>)>,
 }
@@ -48,12 +49,39 @@ impl Placer {
         Placer { mode, files: Vec::new(), registry: Registry::default() }
     }
 
+    /// Begins the analysis that a new file is sure to need, on another thread.
+    pub fn foresee(&mut self, elf: &Arc<Elf>, is_all_probed: bool) {
+        let (known, file) = (self.files.len(), self.file_of(elf));
+        if file < known {
+            return;
+        }
+        let analysis = self.files[file].analysis.clone();
+        rayon::spawn(move || {
+            if is_all_probed {
+                analysis.module().prepare_functions();
+            } else if !hooks::guards(&analysis).is_empty() {
+                analysis.module().prepare();
+            }
+        });
+    }
+
+    /// Frees what it holds on another thread, which takes long enough to delay the end of a trace.
+    pub fn discard(self) {
+        rayon::spawn(move || drop(self));
+    }
+
     /// Places all the objects of a process. Call it again when they or their targets change.
     pub fn place(&mut self, process: &[Loaded], ids: &mut Ids) -> Placement {
-        let files: Vec<usize> = process.iter().map(|loaded| self.file_of(loaded)).collect();
+        let files: Vec<usize> = process.iter().map(|loaded| self.file_of(&loaded.elf)).collect();
         let demands = self.demands(process, &files);
-        let place = |(file, demand)| self.place_object(file, demand, ids);
-        let objects = files.into_iter().zip(demands).map(place).collect();
+        let all = || files.iter().copied().zip(&demands);
+        let known: Vec<_> = all().map(|(file, demand)| self.files[file].recall(demand)).collect();
+        let new = all().zip(&known).filter_map(|(object, known)| known.is_none().then_some(object));
+        let mut built = self.build(&Vec::from_iter(new), ids).into_iter();
+        let settle = |((file, demand), known): ((usize, _), Option<_>)| {
+            known.or_else(|| Some(self.files[file].remember(demand, built.next()?)))
+        };
+        let objects = files.into_iter().zip(demands).zip(known).filter_map(settle).collect();
         Placement { objects, ..self.registry.take_news() }
     }
 
@@ -62,10 +90,11 @@ impl Placer {
         self.registry.source_functions() as u64
     }
 
-    fn file_of(&mut self, loaded: &Loaded) -> usize {
-        let known = self.files.iter().position(|file| Arc::ptr_eq(&file.analysis.elf, &loaded.elf));
+    fn file_of(&mut self, elf: &Arc<Elf>) -> usize {
+        let known = self.files.iter().position(|file| Arc::ptr_eq(&file.analysis.elf, elf));
         known.unwrap_or_else(|| {
-            self.files.push(File { analysis: Analysis::new(&loaded.elf), placed: VecDeque::new() });
+            let analysis = Arc::new(Analysis::new(elf));
+            self.files.push(File { analysis, placed: VecDeque::new() });
             self.files.len() - 1
         })
     }
@@ -73,7 +102,7 @@ impl Placer {
     fn demands(&self, loaded: &[Loaded], files: &[usize]) -> Vec<Demand> {
         let objects = files.iter().zip(loaded);
         let process = Process::new(
-            objects.map(|(file, it)| (&self.files[*file].analysis, &*it.targets)).collect(),
+            objects.map(|(file, it)| (&*self.files[*file].analysis, &*it.targets)).collect(),
         );
         process.objects.iter().for_each(|(analysis, targets)| analysis.prepare(targets));
 
@@ -93,62 +122,47 @@ impl Placer {
         loaded.iter().zip(returns).zip(duties).map(demand).collect()
     }
 
-    fn place_object(&mut self, file: usize, demand: Demand, ids: &mut Ids) -> Arc<ObjectSites> {
-        let placed = &self.files[file].placed;
-        if let Some((_, sites)) = placed.iter().find(|(known, _)| *known == demand) {
-            return sites.clone();
-        }
-        let sites = self.build(file, &demand, ids);
-        let placed = &mut self.files[file].placed;
-        let same = placed.iter().map(|(_, known)| known).find(|known| ***known == sites).cloned();
-        let sites = same.unwrap_or_else(|| Arc::new(sites));
-        placed.push_front((demand, sites.clone()));
-        placed.truncate(REMEMBERED);
-        sites
+    /// The sites of some objects, each given by its file and what is demanded of it.
+    fn build(&mut self, objects: &[(usize, &Demand)], ids: &mut Ids) -> Vec<ObjectSites> {
+        let (mode, registry) = (self.mode, &mut self.registry);
+        let analysis = |file: usize| &*self.files[file].analysis;
+        let claims: Vec<_> = objects
+            .par_iter()
+            .map(|(file, demand)| claims(analysis(*file), mode, demand))
+            .collect();
+        let proposals: Vec<_> = (objects.par_iter().zip(&claims))
+            .map(|((file, _), claims)| Proposal::new(analysis(*file), mode, claims))
+            .collect();
+        // Ids are given on one thread, so that they are the same in every run.
+        let register = || {
+            let each = objects.iter().zip(&proposals);
+            Vec::from_iter(each.map(|((file, _), it)| it.register(*file, registry, ids)))
+        };
+        let plan = || proposals.par_iter().map(Proposal::plan).collect::<Vec<_>>();
+        let (points, plans) = rayon::join(register, plan);
+        points.into_iter().zip(plans).map(|(points, plan)| ObjectSites { points, plan }).collect()
+    }
+}
+
+impl File {
+    fn recall(&self, demand: &Demand) -> Option<Arc<ObjectSites>> {
+        self.placed.iter().find(|(known, _)| known == demand).map(|(_, sites)| sites.clone())
     }
 
-    fn build(&mut self, file: usize, demand: &Demand, ids: &mut Ids) -> ObjectSites {
-        let analysis = &self.files[file].analysis;
-        let claims = claims(analysis, self.mode, demand);
-        let reach = Reach::new(analysis, self.mode, &claims);
-
-        let mut granted = Vec::new();
-        for claim in &claims {
-            match reach.judge(claim) {
-                Ok(grant) => {
-                    grant.warnings.into_iter().for_each(|warning| self.registry.refuse(warning));
-                    let function = claim.function.filter(|_| !grant.points.is_empty());
-                    let function = function.map(|function| self.registry.function(function, ids));
-                    granted.extend(grant.points.into_iter().map(|point| (point, function)));
-                }
-                Err(refusal) => self.registry.refuse(refusal),
-            }
-        }
-        // Stable, so that hidden exits stay behind the returns of probed functions.
-        granted.sort_by_key(|(point, _)| (point.address, point.draft.rank()));
-
-        let (mut points, mut probes): (Vec<Point>, Vec<Probe>) = Default::default();
-        for (Granted { draft, address, .. }, function) in granted {
-            let here = || points.iter().rev().take_while(|point| point.address == address);
-            let only_if_awaited = draft.role == Role::Return && function.is_none();
-            if only_if_awaited && here().any(|point| point.site.role == Role::Return) {
-                continue;
-            }
-            let site = self.registry.site(file, function, draft, ids);
-            if here().all(|point| point.site.id != site.id) {
-                let (at_boundary, as_callee) = (draft.at_boundary, draft.as_callee);
-                points.push(Point { address, site, at_boundary, as_callee, only_if_awaited });
-                probes.push(Probe { address, is_entry: draft.is_entry() });
-            }
-        }
-        ObjectSites { points, plan: reach.plan(&probes) }
+    /// Gives an earlier placement if that is equal, so that the object is not patched again.
+    fn remember(&mut self, demand: Demand, sites: ObjectSites) -> Arc<ObjectSites> {
+        let same = self.placed.iter().map(|(_, known)| known).find(|known| ***known == sites);
+        let sites = same.cloned().unwrap_or_else(|| Arc::new(sites));
+        self.placed.push_front((demand, sites.clone()));
+        self.placed.truncate(REMEMBERED);
+        sites
     }
 }
 
 fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> Vec<Claim<'a>> {
     let claimant = Claimant::new(analysis, mode, &demand.targets, &demand.awaited);
     let mut claims: Vec<Claim> =
-        demand.targets.iter().filter_map(|it| claimant.claim(it)).collect();
+        demand.targets.par_iter().filter_map(|it| claimant.claim(it)).collect();
     claims.extend(demand.duties.iter().map(|duty| duty.claim(analysis)));
     claims.push(claimant.hidden_exits());
     claims.push(Claim::hidden(hooks::loader(analysis)));

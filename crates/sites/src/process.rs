@@ -85,8 +85,7 @@ impl<'a> Process<'a> {
             let import = &elf.imports()[index];
             return (import.kind != ImportKind::Absolute).then(|| self.definitions(&import.name));
         }
-        let mut tables = elf.sections().iter().filter(|section| section.name.starts_with(".got"));
-        let is_constant = tables.any(|table| table.range().contains(&slot.address));
+        let is_constant = analysis.is_in_got(slot.address);
         is_constant.then(|| pointer_at(elf, slot.address).map(at).into_iter().collect())
     }
 

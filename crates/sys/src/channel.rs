@@ -48,7 +48,9 @@ impl Channel {
             if let Some(end) =
                 length.map(|length| 4 + length as usize).filter(|end| *end <= self.received.len())
             {
-                return Ok(Some(self.received.drain(..end).skip(4).collect()));
+                let message = self.received.make_contiguous()[4..end].to_vec();
+                self.received.drain(..end);
+                return Ok(Some(message));
             }
             if !self.fill()? {
                 return Ok(None);

@@ -6,6 +6,7 @@
 
 pub mod channel;
 pub mod clock;
+pub mod heap;
 pub mod launch;
 pub mod memory;
 pub mod native;

@@ -1,5 +1,7 @@
 //! What the analysis keeps of each instruction.
 
+use std::sync::LazyLock;
+
 use iced_x86::{EncodingKind, FlowControl, Mnemonic, OpKind, Register};
 
 /// What an instruction does to the flow of control.
@@ -60,15 +62,14 @@ impl Instruction {
             _ if full.is_ip_rel_memory_operand() => full.ip_rel_memory_address(),
             _ => 0,
         };
-        let kind = kind(full);
-        Instruction {
-            address: full.ip(),
-            target,
-            growth: growth(full),
-            length: full.len() as u8,
-            kind,
-            mobility: mobility(full, kind, frame_pointer),
-        }
+        let (kind, growth, mobility) = if is_ordinary(full) {
+            let may_fault = may_fault(full, Kind::Plain, frame_pointer);
+            (Kind::Plain, 0, if may_fault { Mobility::First } else { Mobility::Free })
+        } else {
+            let kind = kind(full);
+            (kind, growth(full), mobility(full, kind, frame_pointer))
+        };
+        Instruction { address: full.ip(), target, growth, length: full.len() as u8, kind, mobility }
     }
 
     pub fn data(address: u64) -> Instruction {
@@ -112,6 +113,23 @@ pub(crate) fn wide_constant(full: &iced_x86::Instruction) -> Option<u64> {
     let is_wide =
         |at: &u32| matches!(full.op_kind(*at), Immediate32 | Immediate32to64 | Immediate64);
     Some(full.immediate((0..full.op_count()).find(is_wide)?))
+}
+
+/// Whether only its memory operand can make an instruction any different from a plain move between
+/// registers. That is most of them, and the opcode's part of the answer is looked up.
+fn is_ordinary(full: &iced_x86::Instruction) -> bool {
+    static BY_OPCODE: LazyLock<Vec<bool>> = LazyLock::new(|| {
+        let is_ordinary = |code| {
+            let mut bare = iced_x86::Instruction::default();
+            bare.set_code(code);
+            (kind(&bare), growth(&bare), mobility(&bare, Kind::Plain, false))
+                == (Kind::Plain, 0, Mobility::Free)
+        };
+        iced_x86::Code::values().map(is_ordinary).collect()
+    });
+    BY_OPCODE[full.code() as usize]
+        & (full.op0_register() != Register::RSP)
+        & (full.memory_base() != Register::EIP)
 }
 
 fn kind(full: &iced_x86::Instruction) -> Kind {

@@ -23,6 +23,8 @@ pub(crate) struct Tables {
     pub targets: Vec<u64>,
     /// A jump's target is computed in a way that was not understood: it may be any instruction.
     pub unresolved: bool,
+    /// The jumps whose target is a sum, in a function that takes the address of its own labels.
+    pub label_sums: Vec<u64>,
     /// A table lies among the instructions.
     pub inline: bool,
 }
@@ -61,6 +63,7 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
         let is_sum = is_sum(module, &instructions[..index], jump.op0_register());
         let table = absolute_table(&jump);
         let first_entry = table.and_then(|table| module.bytes_from(table).first_chunk().copied());
+        tables.label_sums.extend((is_sum && !labels.is_empty()).then_some(jump.ip()));
         tables.unresolved |= is_sum && !understood;
         tables.inline |= table.is_some_and(|table| is_label(&table));
         let is_notrack = jump.segment_prefix() == Register::DS;

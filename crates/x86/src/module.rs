@@ -73,6 +73,8 @@ pub struct Module {
     description: Description,
     /// Sorted. Together they cover the code.
     parts: Vec<Part>,
+    /// Where each part ends: a search reads far less memory here.
+    ends: Vec<u64>,
     /// References from one part to another, sorted by target.
     crossings: OnceLock<Vec<Candidate>>,
 }
@@ -97,7 +99,8 @@ impl Module {
         let mut functions = std::mem::take(&mut description.functions);
         functions.sort_by_key(|function| function.range.start);
         let parts = cut(&description.code, &functions);
-        let mut module = Module { memory, description, parts, crossings: OnceLock::new() };
+        let ends = parts.iter().map(|part| part.range.end).collect();
+        let mut module = Module { memory, description, parts, ends, crossings: OnceLock::new() };
         module.link_cold_parts(&functions);
         module
     }
@@ -115,6 +118,18 @@ impl Module {
         }
     }
 
+    /// Does now the pass over all the code that the first question about any of it would need.
+    pub fn prepare(&self) {
+        self.crossings();
+    }
+
+    /// Analyses every function now, and not when it is first asked about.
+    pub fn prepare_functions(&self) {
+        for part in self.parts.iter().filter(|part| part.is_function) {
+            self.body(part);
+        }
+    }
+
     /// `address`, or the next instruction if an `endbr64`, which stays in place, is there.
     pub fn past_endbr(&self, address: u64) -> u64 {
         const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
@@ -125,12 +140,13 @@ impl Module {
     pub fn address_taken_functions(&self) -> Vec<u64> {
         let is_mention = |candidate: &Candidate| {
             // Cheaper than decoding every caller, and a false candidate only adds a function.
-            let is_branch =
-                matches!(self.bytes_from(candidate.from), [0x80..=0x8f | 0xe8 | 0xe9, ..]);
-            let constant = self.bytes_from(candidate.from).first_chunk().copied();
+            let bytes = self.bytes_from(candidate.from);
+            let is_branch = matches!(bytes, [0x80..=0x8f | 0xe8 | 0xe9, ..]);
+            let constant = bytes.first_chunk().copied();
             !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to)
         };
-        let mentioned = self.crossings().iter().filter(|it| is_mention(it)).map(|it| it.to);
+        let by_target = self.crossings().chunk_by(|a, b| a.to == b.to);
+        let mentioned = by_target.filter(|all| all.iter().any(is_mention)).map(|all| all[0].to);
         let mut taken: Vec<u64> = mentioned.chain(self.pointers().iter().copied()).collect();
         taken.sort_unstable();
         taken.dedup();
@@ -204,7 +220,7 @@ impl Module {
     }
 
     fn index_of(&self, address: u64) -> Option<usize> {
-        let index = self.parts.partition_point(|part| part.range.end <= address);
+        let index = self.ends.partition_point(|end| *end <= address);
         self.parts.get(index)?.range.contains(&address).then_some(index)
     }
 
@@ -213,7 +229,7 @@ impl Module {
     }
 
     pub(crate) fn parts_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Part> {
-        let first = self.parts.partition_point(|part| part.range.end <= range.start);
+        let first = self.ends.partition_point(|end| *end <= range.start);
         self.parts[first..].iter().take_while(|part| part.range.start < range.end)
     }
 
@@ -269,18 +285,21 @@ impl Module {
         far.chain(near).filter_map(confirm).collect()
     }
 
-    /// The instructions that name one of `slots`, which is sorted, relative to `rip`.
-    pub fn uses_of(&self, slots: &[u64]) -> Vec<Use> {
+    /// What may name one of `slots`, which is sorted, relative to `rip`. Sorted by slot.
+    pub fn mentions_of(&self, slots: &[u64]) -> Vec<Candidate> {
         let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
         let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
         let mut found = Vec::new();
         for code in &self.description.code {
             references::relative(self.bytes(code), code.start, is_slot, &mut found);
         }
-        let confirm = |candidate: &Candidate| {
-            self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to)
-        };
-        found.iter().filter_map(confirm).map(Use::of).collect()
+        found.sort_unstable();
+        found
+    }
+
+    /// The instruction that a candidate is part of, if it really names that address.
+    pub fn confirm(&self, candidate: &Candidate) -> Option<Use> {
+        self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to).map(Use::of)
     }
 
     fn crossings(&self) -> &[Candidate] {

@@ -55,6 +55,8 @@ pub struct Outline {
     pub loops: Vec<Loop>,
     /// Jumps that go on with another stack, as at the end of `longjmp`. They are not exits.
     pub resumes: Vec<u64>,
+    /// Whether a computed exit may go through a pointer, and not just add an offset to a label.
+    pub jumps_through_pointer: bool,
 }
 
 impl Module {
@@ -134,6 +136,8 @@ impl<'a> Tracer<'a> {
                     let jump = self.module.decode(instruction.address);
                     if let Some(to) = operand::destination(&jump) {
                         self.exit(instruction, Destination::Computed(to), true);
+                        self.outline.jumps_through_pointer |=
+                            !body.listing.tables.label_sums.contains(&instruction.address);
                     }
                 }
                 _ => {}

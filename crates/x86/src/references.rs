@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i};
+
 /// Bytes at `from` that would refer to `to`, if they are what they seem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Candidate {
+pub struct Candidate {
     pub to: u64,
     pub from: u64,
 }
@@ -15,7 +17,7 @@ pub(crate) struct Candidate {
 /// How far before or after its target a short jump can start.
 pub(crate) const SHORT_REACH: u64 = 130;
 /// How many bytes are tested at once.
-const LANES: usize = 32;
+const STRIDE: usize = 64;
 
 /// Adds the 32-bit relative branches and `rip`-relative operands of `code` whose target is wanted.
 pub(crate) fn relative(
@@ -32,32 +34,40 @@ pub(crate) fn relative(
             found.push(Candidate { to, from });
         }
     };
-    if code.first().is_some_and(|first| precedes_displacement(0, *first)) {
-        try_at(0);
-    }
-    let mut at = 1;
-    while let Some(pairs) = code.get(at - 1..).and_then(<[u8]>::first_chunk::<{ LANES + 1 }>) {
-        // Free of branches, so that it compiles to vector instructions.
-        let hits: [u8; LANES] =
-            std::array::from_fn(|lane| precedes_displacement(pairs[lane], pairs[lane + 1]).into());
-        for (word, hits) in hits.as_chunks().0.iter().enumerate() {
-            let mut hits = u64::from_le_bytes(*hits);
-            while hits != 0 {
-                try_at(at + word * 8 + hits.trailing_zeros() as usize / 8);
-                hits &= hits - 1;
+    for at in (0..code.len()).step_by(STRIDE) {
+        let whole = at.checked_sub(1).and_then(|before| code[before..].first_chunk());
+        let mut hits = match whole {
+            Some(bytes) => before_displacements(bytes),
+            None => {
+                let (bytes, mut padded) = (&code[at.saturating_sub(1)..], [0; STRIDE + 1]);
+                let room = padded[usize::from(at == 0)..].iter_mut();
+                room.zip(bytes).for_each(|(to, from)| *to = *from);
+                before_displacements(&padded)
             }
+        };
+        while hits != 0 {
+            try_at(at + hits.trailing_zeros() as usize);
+            hits &= hits - 1;
         }
-        at += LANES;
     }
-    (at..code.len()).filter(|at| precedes_displacement(code[at - 1], code[*at])).for_each(try_at);
 }
 
-fn precedes_displacement(before: u8, byte: u8) -> bool {
-    let is_call_or_jump = byte & 0xfe == 0xe8;
-    let is_branch = (before == 0x0f) & (byte & 0xf0 == 0x80);
-    let is_xbegin = (before == 0xc7) & (byte == 0xf8);
-    let is_rip_operand = byte & 0xc7 == 0x05;
-    is_call_or_jump | is_branch | is_xbegin | is_rip_operand
+/// A bit for each byte but the first, set if a displacement may follow that byte.
+#[inline]
+fn before_displacements(bytes: &[u8; STRIDE + 1]) -> u64 {
+    let vector = |at: usize| m128i::from(bytes[at..].first_chunk().copied().unwrap_or([0u8; 16]));
+    let is = |bytes: m128i, mask: u8, value: u8| {
+        cmp_eq_mask_i8_m128i(bytes & [mask; 16].into(), [value; 16].into())
+    };
+    (0..STRIDE).step_by(16).fold(0, |hits, at| {
+        let (before, byte) = (vector(at), vector(at + 1));
+        let is_call_or_jump = is(byte, 0xfe, 0xe8);
+        let is_branch = is(before, 0xff, 0x0f) & is(byte, 0xf0, 0x80);
+        let is_xbegin = is(before, 0xff, 0xc7) & is(byte, 0xff, 0xf8);
+        let is_rip_operand = is(byte, 0xc7, 0x05);
+        let any = is_call_or_jump | is_branch | is_xbegin | is_rip_operand;
+        hits | (move_mask_i8_m128i(any) as u64) << at
+    })
 }
 
 /// Adds the 32-bit constants of `code` that are wanted addresses.
@@ -86,4 +96,20 @@ pub(crate) fn short(
             from,
         })
         .filter(|candidate| range.contains(&candidate.to))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_branch_is_found_at_every_offset_and_only_if_it_is_whole() {
+        for at in 0..3 * STRIDE {
+            let code = [&vec![0x90; at][..], &[0x0f, 0x84, 0x10, 0, 0, 0]].concat();
+            let mut found = Vec::new();
+            relative(&code[..at + 5], 0, |_| true, &mut found);
+            relative(&code, 0, |_| true, &mut found);
+            assert_eq!(found, [Candidate { to: at as u64 + 0x16, from: at as u64 + 1 }]);
+        }
+    }
 }

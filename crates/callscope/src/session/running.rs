@@ -22,6 +22,8 @@ use crate::say;
 /// Stubs cannot wake the reader, so it polls: often while there is work, and less as it idles.
 const SHORTEST_NAP: Duration = Duration::from_micros(100);
 const LONGEST_NAP: Duration = Duration::from_millis(2);
+/// The kernel's ring is large, and nothing waits for it to be read, so it is read in fewer batches.
+const KERNEL_NAP: Duration = Duration::from_millis(10);
 /// A ring with this much in it is read again at once. Reading less often than that keeps the
 /// reader off the cache lines that the thread is writing.
 const BUSY_BYTES: u64 = 128 * 1024;
@@ -112,7 +114,8 @@ impl<'a> Running<'a> {
             }
             if fullest < BUSY_BYTES && !self.is_over(news) {
                 output.consumer().flush()?;
-                self.nap((active_at.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP));
+                let for_stubs = (active_at.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP);
+                self.nap(if self.user.is_some() { for_stubs } else { KERNEL_NAP });
             }
         }
         Ok(())
@@ -123,7 +126,7 @@ impl<'a> Running<'a> {
         let (mut probed, mut probe_cost_ns, mut unmatched) = (0, 0, Vec::new());
         if let Some(user) = self.user.take() {
             (probed, unmatched) = (user.engine.probed(), user.unmatched());
-            user.engine.close()?;
+            user.close()?;
             probe_cost_ns = callscope_patch::call_cost_ns().unwrap_or(0);
         }
         let Some(out) = out else { return Ok(()) };

@@ -1,13 +1,15 @@
 //! The patch engine's side of a session: it joins the engine to the resolver.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use callscope_elf::Elf;
 use callscope_model::{Consumer, Ids, Item, Reason, Refusal, Target};
 use callscope_patch::{Engine, MappedObject, Notice};
-use callscope_probe::{Request, Resolver};
+use callscope_probe::{Request, Resolution, Resolver};
 use callscope_report::escape;
 use callscope_sys::procfs::Status;
 
@@ -37,6 +39,13 @@ impl UserSide {
             targets: HashMap::new(),
             is_checked: false,
         }
+    }
+
+    /// Waits until the keeper has left the target.
+    pub fn close(self) -> io::Result<()> {
+        // With these gone, the engine holds the targets alone, and frees them in the background.
+        drop(self.targets);
+        self.engine.close()
     }
 
     pub fn is_checked(&self) -> bool {
@@ -72,6 +81,7 @@ impl UserSide {
     pub fn serve(&mut self, ids: &mut Ids, out: &mut dyn Consumer) -> Result<bool> {
         let mut served = false;
         while let Some(scan) = self.engine.next_scan() {
+            self.foresee(&scan.coming);
             let targets = self.resolve(&scan.objects, out)?;
             if scan.is_complete && !self.is_checked && !scan.objects.is_empty() {
                 self.check(&scan.objects)?;
@@ -129,25 +139,28 @@ impl UserSide {
         self.resolver.unmatched()
     }
 
+    fn foresee(&mut self, objects: &[MappedObject]) {
+        for object in objects {
+            self.engine.foresee(object, self.resolver.takes_all_of(&object.elf, object.is_program));
+        }
+    }
+
     fn resolve(
         &mut self,
         objects: &[MappedObject],
         out: &mut dyn Consumer,
     ) -> Result<Vec<Arc<[Target]>>> {
-        let mut all = Vec::new();
-        for MappedObject { elf, is_program, .. } in objects {
-            let key = (Arc::as_ptr(elf), *is_program);
-            if !self.targets.contains_key(&key) {
-                let resolution = self.resolver.resolve(elf, *is_program);
-                self.targets.insert(key, resolution.targets.into());
-                resolution
-                    .refusals
-                    .into_iter()
-                    .try_for_each(|refusal| self.engine.refuse(refusal, out))?;
+        let key = |object: &MappedObject| (Arc::as_ptr(&object.elf), object.is_program);
+        self.foresee(objects);
+        for object in objects {
+            if let Entry::Vacant(entry) = self.targets.entry(key(object)) {
+                let Resolution { targets, refusals } =
+                    self.resolver.resolve(&object.elf, object.is_program);
+                entry.insert(targets.into());
+                refusals.into_iter().try_for_each(|refusal| self.engine.refuse(refusal, out))?;
             }
-            all.push(self.targets[&key].clone());
         }
-        Ok(all)
+        Ok(objects.iter().map(|object| self.targets[&key(object)].clone()).collect())
     }
 
     /// A probe that matches nothing is an error, unless the program could still bring in a match.

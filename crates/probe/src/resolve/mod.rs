@@ -71,6 +71,11 @@ impl Resolver {
         Resolution { targets: placed.into_iter().map(|(target, _)| target).collect(), refusals }
     }
 
+    /// Whether the default set takes in this object's functions, whatever else is asked for.
+    pub fn takes_all_of(&self, elf: &Arc<Elf>, is_program: bool) -> bool {
+        self.default_set.is_some() && Object::new(elf, is_program).is_own()
+    }
+
     /// Why each probe or trigger that has given no target so far has not.
     pub fn unmatched(&self) -> Vec<Refusal> {
         let searched = self.searched.iter().map(|(elf, is_program)| Object::new(elf, *is_program));

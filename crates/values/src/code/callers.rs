@@ -22,11 +22,10 @@ impl Callers {
         let mut found = Vec::new();
         for section in &sections {
             let code = elf.bytes_at(section.start, section.end.saturating_sub(section.start));
-            for (&[opcode, a, b, c, d], end) in code.unwrap_or_default().array_windows().zip(5..) {
-                if opcode != CALL && opcode != JUMP {
-                    continue;
-                }
-                let after = section.start.wrapping_add(end);
+            let code = code.unwrap_or_default();
+            for at in memchr::memchr2_iter(CALL, JUMP, code) {
+                let Some(&[opcode, a, b, c, d]) = code[at..].first_chunk() else { break };
+                let after = section.start.wrapping_add(at as u64 + 5);
                 let target = after.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
                 if sections.iter().any(|section| section.contains(&target)) {
                     found.push((
@@ -36,7 +35,7 @@ impl Callers {
                 }
             }
         }
-        found.sort_unstable();
+        found.sort_by_key(|(target, _)| *target);
         Callers(found)
     }
 

@@ -1,0 +1,95 @@
+//! The points that one object is to have, decided before any has an id.
+
+use callscope_model::{Function, Ids, Refusal, Role};
+use callscope_x86::{PatchPlan, Probe};
+use rayon::prelude::*;
+
+use crate::analysis::Analysis;
+use crate::claim::{Claim, Draft};
+use crate::reach::Reach;
+use crate::registry::Registry;
+use crate::{Mode, Point};
+
+#[derive(Clone, Copy)]
+struct Proposed<'a> {
+    address: u64,
+    draft: &'a Draft,
+    /// An index into [`Proposal::functions`].
+    function: Option<usize>,
+}
+
+impl Proposed<'_> {
+    fn is_hidden_exit(&self) -> bool {
+        self.draft.role == Role::Return && self.function.is_none()
+    }
+}
+
+pub(crate) struct Proposal<'a> {
+    reach: Reach<'a>,
+    functions: Vec<&'a Function>,
+    /// In the order in which they fire.
+    points: Vec<Proposed<'a>>,
+    refusals: Vec<Refusal>,
+}
+
+impl<'a> Proposal<'a> {
+    pub fn new(analysis: &'a Analysis, mode: Mode, claims: &'a [Claim<'a>]) -> Proposal<'a> {
+        let reach = Reach::new(analysis, mode, claims);
+        let verdicts: Vec<_> = claims.par_iter().map(|claim| reach.judge(claim)).collect();
+        let (mut functions, mut granted, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        for (claim, verdict) in claims.iter().zip(verdicts) {
+            match verdict {
+                Ok(grant) => {
+                    refusals.extend(grant.warnings);
+                    let own = claim.function.filter(|_| !grant.points.is_empty());
+                    let function = own.map(|_| functions.len());
+                    functions.extend(own);
+                    granted.extend(grant.points.into_iter().map(|point| Proposed {
+                        address: point.address,
+                        draft: point.draft,
+                        function,
+                    }));
+                }
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        // Stable, so that hidden exits stay behind the returns of probed functions.
+        granted.sort_by_key(|point| (point.address, point.draft.rank()));
+
+        let mut proposal = Proposal { reach, functions, points: Vec::new(), refusals };
+        granted.into_iter().for_each(|point| proposal.add(point));
+        proposal
+    }
+
+    /// Adds a point, unless one at the same address does its work.
+    fn add(&mut self, new: Proposed<'a>) {
+        let function = |point: &Proposed| point.function.map(|index| self.functions[index]);
+        let covers = |old: &Proposed| {
+            new.is_hidden_exit() && old.draft.role == Role::Return
+                || old.draft.has_site_of(new.draft) && function(old) == function(&new)
+        };
+        if !self.points.iter().rev().take_while(|old| old.address == new.address).any(covers) {
+            self.points.push(new);
+        }
+    }
+
+    pub fn plan(&self) -> PatchPlan {
+        let probe = |it: &Proposed| Probe { address: it.address, is_entry: it.draft.is_entry() };
+        self.reach.plan(&Vec::from_iter(self.points.iter().map(probe)))
+    }
+
+    /// Gives the points their sites, and reports the refusals.
+    pub fn register(&self, file: usize, registry: &mut Registry, ids: &mut Ids) -> Vec<Point> {
+        self.refusals.iter().for_each(|refusal| registry.refuse(refusal.clone()));
+        let functions: Vec<_> =
+            self.functions.iter().map(|it| registry.function(it, ids)).collect();
+        let point = |it: &Proposed| Point {
+            address: it.address,
+            site: registry.site(file, it.function.map(|index| functions[index]), it.draft, ids),
+            at_boundary: it.draft.at_boundary,
+            as_callee: it.draft.as_callee,
+            only_if_awaited: it.is_hidden_exit(),
+        };
+        self.points.iter().map(point).collect()
+    }
+}
