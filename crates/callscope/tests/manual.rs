@@ -1,33 +1,16 @@
 //! The commands in the tutorial and the recipes, and `doctor`, to which they send the reader.
 
-use callscope_probe::Spec;
-use callscope_testkit::{Scratch, root};
+use callscope_testkit::{Scratch, commands_in};
 use serde_json::Value;
-
-/// The lines of a page's shell blocks, without the comments.
-fn commands(page: &str) -> Vec<String> {
-    let text = std::fs::read_to_string(root().join("docs").join(page)).unwrap();
-    let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    blocks.flat_map(str::lines).filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
-}
 
 #[test]
 fn the_examples_run() {
     let scratch = Scratch::empty();
     scratch.sh("ln -s $ROOT/examples .");
-    let commands = [commands("tutorial.md"), commands("recipes.md")].concat();
+    let commands = [commands_in("tutorial.md"), commands_in("recipes.md")].concat();
     assert!(commands.len() > 30);
-    for command in commands {
-        // What needs root is only parsed: its arguments are read, up to the request for help.
-        if let Some(privileged) = command.strip_prefix("sudo ") {
-            let options = privileged.split(" -- ").next().unwrap();
-            scratch.sh(&format!("{options} --help"));
-            let words = scratch.sh(&format!("printf '%s\\n' {options}"));
-            for probe in words.lines().filter(|word| word.contains(':')) {
-                assert!(Spec::parse(probe).is_ok(), "{probe}");
-            }
-            continue;
-        }
+    // Those that trace the kernel are run in a guest, by the kernel's tests.
+    for command in commands.into_iter().filter(|command| !command.starts_with("sudo ")) {
         let run = scratch.shell(&command);
         assert_eq!(run.status, 0, "{command}: {}", run.stderr);
         assert!(!run.stderr.contains("matches no"), "{command}: {}", run.stderr);

@@ -6,6 +6,7 @@
 
 mod cache;
 mod guest;
+mod manual;
 mod process;
 mod scratch;
 mod script;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use cache::{cache_dir, cached, current_go, sqlite};
 pub use guest::Guest;
+pub use manual::commands_in;
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;
 pub use script::Script;

@@ -56,6 +56,23 @@ on_both_kernels! {
 }
 
 #[test]
+fn a_process_that_yama_bars_is_refused_and_doctor_has_the_remedy() {
+    let script = "cp $(command -v callscope) . && chmod -R a+rwX .
+        nobody='setpriv --reuid=65534 --regid=65534 --clear-groups'
+        scope=/proc/sys/kernel/yama/ptrace_scope; before=$(<$scope); echo 1 >$scope
+        $nobody sleep 600 & target=$!
+        until [[ $(</proc/$target/comm) == sleep ]]; do :; done
+        $nobody ./callscope trace 'libc.so*!getpid' -p $target; echo status $?
+        $nobody ./callscope doctor
+        grep State /proc/$target/status; kill $target; echo $before >$scope";
+    let run = Guest::Linux6_12.shell(&Scratch::empty(), script);
+    assert!(run.stderr.contains("Yama forbids it"), "{}", run.stderr);
+    for expected in ["status 125", "kernel.yama.ptrace_scope=0", "S (sleeping)"] {
+        assert!(run.stdout.contains(expected), "{}", run.stdout);
+    }
+}
+
+#[test]
 fn a_file_of_the_kernel_is_explained_with_its_debug_info() {
     let explain = |probe| explain_file("usr/lib/debug/boot/vmlinux-*", probe);
     for (probe, reason, text) in [

@@ -5,6 +5,7 @@ mod engine;
 mod events;
 mod functions;
 mod lines;
+mod manual;
 mod plans;
 mod runner;
 mod triggers;
