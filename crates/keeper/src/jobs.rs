@@ -150,8 +150,8 @@ impl Keeper {
 
     fn detach(&mut self, id: SpaceId) {
         let all = self.tasks.iter().filter(|(_, task)| task.space == Some(id));
-        for (tid, state) in all.map(|(tid, task)| (*tid, task.state)).collect::<Vec<_>>() {
-            let comm = procfs::comm(tid);
+        for tid in self.in_release_order(all.map(|(tid, _)| *tid).collect()) {
+            let (state, comm) = (self.tasks[&tid].state, procfs::comm(tid));
             // A task that has exited cannot be detached, and need not be.
             let _ = Tracee(tid).detach(if let State::Parked(signal) = state { signal } else { 0 });
             self.forget(tid, comm);
@@ -182,7 +182,14 @@ impl Keeper {
     }
 
     fn let_all_go(&mut self, id: SpaceId) {
-        self.members(id).into_iter().for_each(|tid| drop(self.let_go(tid)));
+        self.in_release_order(self.members(id)).into_iter().for_each(|tid| drop(self.let_go(tid)));
+    }
+
+    /// Signals are aimed at the parents of processes, and at the main thread. While one of those is
+    /// held, even an ignored signal wakes some other thread, whose `EINTR` may then go unseen.
+    fn in_release_order(&self, mut tids: Vec<u32>) -> Vec<u32> {
+        tids.sort_by_cached_key(|tid| (!procfs::has_children(*tid), self.tasks[tid].pid != *tid));
+        tids
     }
 }
 

@@ -85,6 +85,11 @@ pub fn blocking_call(tid: u32) -> Option<i64> {
     text.split(' ').next()?.parse().ok()
 }
 
+/// Whether a thread has made a process that has not been waited for.
+pub fn has_children(tid: u32) -> bool {
+    fs::read(format!("/proc/{tid}/task/{tid}/children")).is_ok_and(|list| !list.is_empty())
+}
+
 /// One entry of the auxiliary vector.
 pub fn auxiliary(tid: u32, key: u64) -> Option<u64> {
     let bytes = fs::read(format!("/proc/{tid}/auxv")).ok()?;
