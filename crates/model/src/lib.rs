@@ -35,9 +35,9 @@ pub use record::Record;
 pub use refusal::{Reason, Refusal};
 pub use shape::{Arm, FloatFormat, Member, Names, Shape};
 pub use site::{
-    Function, FunctionId, Ids, Layout, Object, ObjectId, Role, Site, SiteId, Space, Symbol,
+    Function, FunctionId, Ids, Layout, MAX_ID, Object, ObjectId, Role, Site, SiteId, Space, Symbol,
 };
-pub use stream::{Consumer, Item, Selection, Thread};
+pub use stream::{Consumer, Item, KERNEL_PID, Selection, Thread};
 pub use target::{Call, Place, Target};
 pub use types::{Aggregate, Encoding, Type, TypeId, TypeMember, TypeSource, VariantPart};
 pub use value::Value;

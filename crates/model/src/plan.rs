@@ -187,4 +187,9 @@ impl Plan {
         });
         self.condition.iter().chain(of_reads.flatten())
     }
+
+    /// Whether it needs the arguments that were kept at the entry.
+    pub fn reads_entry(&self) -> bool {
+        self.expressions().any(|expr| expr.contains(&|part| matches!(part, Expr::Entry(_))))
+    }
 }

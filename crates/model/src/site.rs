@@ -13,10 +13,22 @@ macro_rules! ids {
 }
 ids!(ObjectId, FunctionId, SiteId);
 
+/// Ids index tables, so one that is this large is taken to be damaged.
+pub const MAX_ID: u32 = 1 << 24;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     User,
     Kernel,
+}
+
+impl Space {
+    pub fn word(self) -> &'static str {
+        match self {
+            Space::User => "user",
+            Space::Kernel => "kernel",
+        }
+    }
 }
 
 /// A function symbol, kept so that code addresses can be named without the file.

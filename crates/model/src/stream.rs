@@ -12,6 +12,14 @@ pub struct Thread {
     pub tid: u32,
 }
 
+impl Thread {
+    /// The thread of a loss that could have been anyone's.
+    pub const UNKNOWN: Thread = Thread { pid: 0, tid: 0 };
+}
+
+/// The process in which the kernel's objects are mapped.
+pub const KERNEL_PID: u32 = 0;
+
 /// The options of a trace that apply after the records are written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
@@ -36,8 +44,7 @@ pub enum Item<'a> {
     Object(Arc<Object>),
     Function(FunctionId, Arc<Function>),
     Site(Arc<Site>),
-    /// From here on, these run-time addresses of the process belong to the object. Pid 0 stands
-    /// for the kernel.
+    /// From here on, these run-time addresses of the process belong to the object.
     Mapped {
         pid: u32,
         object: ObjectId,
@@ -67,7 +74,7 @@ pub enum Item<'a> {
         thread: Thread,
         stack_pointer: u64,
     },
-    /// Records are missing here. Thread 0 of process 0 if it is not known whose.
+    /// Records are missing here. [`Thread::UNKNOWN`] if it is not known whose.
     Lost {
         thread: Thread,
         time_ns: u64,

@@ -27,9 +27,9 @@ pub(crate) struct NameMatcher {
 
 impl NameMatcher {
     pub fn new(pattern: &Pattern) -> NameMatcher {
-        let outside_brackets = plain(pattern.as_str());
+        let outside_brackets = plain(pattern.as_str().split('[').next().unwrap_or_default());
         let name = outside_brackets.split("operator").next().unwrap_or_default();
-        let name = name.split(['(', '[', '{']).next().unwrap_or_default();
+        let name = name.split(['(', '{']).next().unwrap_or_default();
         let words = name.split(|c: char| !(c.is_ascii_alphanumeric() || c == '_'));
         let verbatim = words.filter(|word| name.is_ascii() && !IMPLIED_WORDS.contains(word));
         let needle = verbatim.max_by_key(|word| word.len()).unwrap_or_default().to_owned();

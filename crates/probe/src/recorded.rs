@@ -26,7 +26,7 @@ impl Spec {
         if !self.items.is_empty() {
             return Err("nothing more can be captured from a recording");
         }
-        if self.condition.as_ref().is_some_and(|term| contains(term, &needs_program)) {
+        if self.condition.as_ref().is_some_and(|term| term.contains(&needs_program)) {
             return Err("in a recording, a condition can use only the values that were recorded");
         }
         let name = self.function.as_ref().map(NameMatcher::new);
@@ -49,9 +49,8 @@ impl RecordedPlace {
         };
         let is_in =
             |source: &Pattern| function.file.as_ref().is_some_and(|f| source.matches_path(f));
-        let stem = function.object.split(".so").next().unwrap_or_default();
         [Provider::User, provided_by].contains(provider)
-            && object.as_ref().is_none_or(|o| o.matches(&function.object) || o.matches(stem))
+            && object.as_ref().is_none_or(|o| o.matches_file_name(&function.object))
             && source.as_ref().is_none_or(is_in)
             && self.name.as_ref().is_none_or(|name| name.matches_name(&function.name))
     }
@@ -59,24 +58,13 @@ impl RecordedPlace {
 
 impl RecordedCondition {
     pub fn needs_result(&self) -> bool {
-        contains(&self.0, &|term| *term == Term::Result)
+        self.0.needs_result()
     }
 
     /// A condition that uses a value which is absent or unavailable does not hold.
     pub fn holds(&self, args: &[(&str, Value)], result: Option<&Value>, comm: &str) -> bool {
         Call { args, result, comm }.truth(&self.0).unwrap_or(false)
     }
-}
-
-fn contains(term: &Term, test: &dyn Fn(&Term) -> bool) -> bool {
-    test(term)
-        || match term {
-            Term::Member(inner, _) | Term::Prefix(_, inner) => contains(inner, test),
-            Term::Index(left, right) | Term::Infix(_, left, right) => {
-                contains(left, test) || contains(right, test)
-            }
-            _ => false,
-        }
 }
 
 fn needs_program(term: &Term) -> bool {
@@ -95,8 +83,10 @@ enum Operand<'a> {
     Integer(i128),
     Float(f64),
     Text(&'a [u8]),
-    /// An enumerator, a function or flags, or a name in the condition that is no argument's.
+    /// An enumerator, a function or flags.
     Name(&'a str),
+    /// A name in the condition that is no argument's. It can only be compared with a `Name`.
+    Unknown(&'a str),
 }
 
 struct Call<'a> {
@@ -111,7 +101,7 @@ impl<'a> Call<'a> {
             Operand::Integer(number) => Some(number != 0),
             Operand::Float(number) => Some(number != 0.0),
             Operand::Text(_) => Some(true),
-            Operand::Name(_) => None,
+            Operand::Name(_) | Operand::Unknown(_) => None,
         }
     }
 
@@ -124,11 +114,8 @@ impl<'a> Call<'a> {
             Term::Number(number) => Operand::Integer((*number).into()),
             Term::Text(text) => Operand::Text(text),
             Term::Comm => Operand::Text(self.comm.as_bytes()),
-            Term::Name { name, .. } => match name.as_str() {
-                "true" => boolean(true),
-                "false" | "NULL" | "nullptr" | "nil" => boolean(false),
-                _ => Operand::Name(name),
-            },
+            Term::Name { name, .. } if name == "nil" => boolean(false),
+            Term::Name { name, .. } => Operand::Unknown(name),
             Term::Prefix(Prefix::Not, inner) => boolean(!self.truth(inner)?),
             Term::Prefix(prefix, inner) => match (prefix, self.operand(inner)?) {
                 (Prefix::Negate, Operand::Integer(number)) => {
@@ -214,7 +201,7 @@ fn operand_of(value: &Value) -> Option<Operand<'_>> {
 }
 
 fn combine<'a>(infix: Infix, left: Operand<'a>, right: Operand<'a>) -> Option<Operand<'a>> {
-    use Operand::{Float, Integer, Name, Text};
+    use Operand::{Float, Integer, Name, Text, Unknown};
     let text = |operand| match operand {
         Text(bytes) => Some(bytes),
         Name(name) => Some(name.as_bytes()),
@@ -227,6 +214,7 @@ fn combine<'a>(infix: Infix, left: Operand<'a>, right: Operand<'a>) -> Option<Op
             }
             a.cmp(&b)
         }
+        (Name(a), Unknown(b)) | (Unknown(a), Name(b)) => a.cmp(b),
         (Float(a), Float(b)) => a.partial_cmp(&b)?,
         (Float(a), Integer(b)) => a.partial_cmp(&(b as f64))?,
         (Integer(a), Float(b)) => (a as f64).partial_cmp(&b)?,

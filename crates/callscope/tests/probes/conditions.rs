@@ -123,3 +123,34 @@ fn library_functions_and_cpp_types_take_conditions() {
     );
     assert_eq!(passing(&shapes, r#"geo::measure if name == "short""#, "lengths"), json!([[1, 2]]));
 }
+
+#[test]
+fn registers_and_typed_captures_mean_the_same_in_a_condition_as_when_shown() {
+    let scratch = callscope_testkit::Scratch::empty();
+    let events = |kind, probe| {
+        let trace = scratch.trace(&[probe, "--", "/bin/echo", "hi"]);
+        Vec::from_iter(trace.of(kind, "write").into_iter().map(|event| event["args"].clone()))
+    };
+    assert_eq!(events("return", "libc!write%return r=%ax:u32 if r == 3"), [json!({"r": 3})]);
+    assert_eq!(events("return", "libc!write%return r=%ax if r == 4"), [] as [Value; 0]);
+    assert_eq!(events("return", "libc!write%return n=$arg3:u32 if n == 3"), [json!({"n": 3})]);
+    assert_eq!(events("call", "libc!write v=+0(%si):u8 if v == 104")[0]["v"], 104);
+    assert_eq!(events("call", "libc!write s=+0(%si):string if s ~ \"hi*\"").len(), 1);
+    assert_eq!(events("call", "libc!wr[ai]te if 1 + (int *)16 == 20").len(), 1);
+}
+
+#[test]
+fn an_argument_register_is_kept_for_the_return() {
+    let trace = Program::shop("gcc -O2").trace(&["libc!malloc%return n=$arg1:u64"]);
+    let asked = column(trace.of("call", "malloc").into_iter().map(|call| &call["args"]), "bytes");
+    let kept = column(trace.of("return", "malloc").into_iter().map(|end| &end["args"]), "n");
+    assert!(asked != json!([]) && asked == kept, "{asked} {kept}");
+}
+
+#[test]
+fn in_a_recording_a_condition_on_an_absent_value_never_holds() {
+    let Program { scratch, .. } = Program::shop("gcc -O2");
+    scratch.sh("callscope record -- ./prog");
+    let calls = |test| scratch.sh(&format!("callscope replay trace.callscope 'main if {test}'"));
+    assert!(calls("1 == 1").contains("main(") && !calls("nosuch != \"x\"").contains("main("));
+}

@@ -33,7 +33,10 @@ impl Evaluator<'_> {
             Term::Name { .. } => self.evaluate(left),
             _ => Err(error),
         });
-        let (left, right) = (first?, right?);
+        let (mut left, mut right) = (first?, right?);
+        if infix == Infix::Add && self.elements(&right).is_ok() {
+            std::mem::swap(&mut left, &mut right);
+        }
         let ((left_type, a), (right_type, b)) = (self.integer(&left)?, self.integer(&right)?);
         let words = a.and_then(|a| Ok((a, b?)));
         if let (Infix::Add | Infix::Sub, Ok((target, stride, _))) = (infix, self.elements(&left)) {

@@ -66,9 +66,7 @@ pub fn compile_call<'a>(
         let tests = return_tests.into_iter().map(|(own, again)| again.or(own));
         exit.keep_if = logic::any(tests.collect()).map(|test| exit.plan.add(Read::Word(test)));
     }
-    let is_entry_value = |expr: &Expr| matches!(expr, Expr::Entry(_));
-    both.capture.plan.keeps_arguments |=
-        exit.plan.expressions().any(|e| e.contains(&is_entry_value));
+    both.capture.plan.keeps_arguments |= exit.plan.reads_entry();
     (split(both, probe_tests, trigger_tests), errors)
 }
 
@@ -89,7 +87,10 @@ fn tests(
     let must_wait = |part: &&Term| {
         part.needs_result()
             || spec.position == Position::Return
-                && entry.test([*part].into_iter()).is_ok_and(|test| test.iter().any(can_change))
+                && (part.contains(&|term| matches!(term, Term::Register { .. }))
+                    || entry
+                        .test([*part].into_iter())
+                        .is_ok_and(|test| test.iter().any(can_change)))
     };
     let parts = spec.condition.iter().flat_map(Term::conjuncts);
     let (late, early): (Vec<_>, Vec<_>) = parts.partition(must_wait);

@@ -84,6 +84,11 @@ impl<'a> Evaluator<'a> {
             Term::Register { register, size } => {
                 Operand::value(Integer { size: *size, signed: true }.ty(), Ok(Expr::Reg(*register)))
             }
+            Term::Argument(register) => self.as_passed(register_word(*register)),
+            Term::Formatted(term, format) => {
+                let operand = self.evaluate(term)?;
+                self.formatted(operand, *format)?
+            }
             Term::Symbol(name) => self.symbol(name).ok_or_else(|| {
                 let message = format!("this object has no symbol `{name}`");
                 CaptureError::new(message, "correct the name: `nm` lists the symbols")
@@ -103,22 +108,26 @@ impl<'a> Evaluator<'a> {
                 let message = "text and `$stack` cannot be used in arithmetic";
                 return Err(CaptureError::new(message, "compare text with ==, != or ~"));
             }
-            Term::Member(base, name) => self.evaluate(base).and_then(|it| self.member(it, name))?,
+            Term::Member(base, name) => {
+                self.evaluate(base.unformatted()).and_then(|it| self.member(it, name))?
+            }
             Term::Index(base, index) => {
-                let (base, index) = (self.evaluate(base)?, self.evaluate(index)?);
+                let (base, index) = (self.evaluate(base.unformatted())?, self.evaluate(index)?);
                 self.element(&base, &index)?
             }
             Term::Slice { base, start, end } => {
                 let start = self.evaluate(start.as_deref().unwrap_or(&Term::Number(0)))?;
-                let (base, end) = (self.evaluate(base)?, self.evaluate(end)?);
+                let (base, end) = (self.evaluate(base.unformatted())?, self.evaluate(end)?);
                 self.slice(&base, &start, &end)?
             }
             Term::Cast { type_name, pointers, operand } => {
                 let operand = self.evaluate(operand)?;
                 self.cast(operand, type_name, *pointers)?
             }
-            Term::Prefix(Prefix::AddressOf, operand) => self.address_of(operand)?,
+            Term::Prefix(Prefix::AddressOf, operand) => self.address_of(operand.unformatted())?,
             Term::Prefix(prefix, operand) => {
+                let operand =
+                    if *prefix == Prefix::Deref { operand.unformatted() } else { operand };
                 let operand = self.evaluate(operand)?;
                 self.prefix(*prefix, &operand)?
             }

@@ -64,7 +64,7 @@ impl Evaluator<'_> {
         matches!(self.array(ty), Some((element, None | Some(0))) if self.is_character(&element))
     }
 
-    fn formatted(&self, operand: Operand, format: Format) -> Evaluated {
+    pub fn formatted(&self, operand: Operand, format: Format) -> Evaluated {
         match format {
             Format::String => self.string(operand),
             Format::Char => self.resized(operand, Shape::Char { size: 1, signed: false }),

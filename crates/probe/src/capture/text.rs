@@ -72,7 +72,9 @@ impl Evaluator<'_> {
                 })
             }
             Shape::CharArray { .. } | Shape::Array { stride: 1, .. } => {
-                let is_full = self.size(&operand.ty) == Some(length) && length != 0;
+                let is_full = length != 0
+                    && matches!(*shape, Shape::CharArray { size } | Shape::Array { count: Some(size), .. }
+                        if u64::from(size) == length);
                 let test = Wanted { whole: wanted.whole && !is_full, ..wanted }.terminated();
                 operand.address().map(|address| text_at(address, test))
             }

@@ -208,7 +208,7 @@ impl<'a> Gatherer<'a> {
             && claim.spec.source.is_none()
             && claim.spec.subject().starts_with(['*', '?']);
         match standing {
-            Standing::Own | Standing::Fragment => true,
+            Standing::Own => true,
             Standing::Support => !is_open,
             Standing::Unsafe(_) if is_open => false,
             Standing::Unsafe(why) => {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use callscope_dwarf::Body;
 use callscope_elf::{Name, Symbol, SymbolKind};
-use callscope_model::source_name;
 use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 
@@ -55,14 +54,15 @@ impl Callee {
         Callee { entry, name: object.function_name(entry), symbol }
     }
 
-    fn of(symbol: &Symbol, entry: u64) -> Callee {
-        Callee { entry, name: source_name(&symbol.name), symbol: Some(symbol.clone()) }
+    fn of(object: &Object, symbol: &Symbol, entry: u64) -> Callee {
+        Callee { entry, name: object.source_name(&symbol.name), symbol: Some(symbol.clone()) }
     }
 
     /// GCC may split `f` into a head, which keeps the name and is often inlined, and `f.part.0`.
     /// For such a part, this is the symbol of its head.
     pub fn head(&self) -> Option<&str> {
-        self.symbol_name().split_once(".part.").map(|(head, _)| head)
+        let (head, number) = self.symbol_name().split_once(".part.")?;
+        number.starts_with(|c: char| c.is_ascii_digit()).then_some(head)
     }
 
     pub fn symbol_name(&self) -> &str {
@@ -150,7 +150,7 @@ impl Selector {
             .collect();
         let named = best_aliases
             .par_iter()
-            .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
+            .map(|symbol| (symbol.address, Callee::of(object, symbol, symbol.address)));
         let mut callees: BTreeMap<u64, Callee> = named.collect();
         for symbol in ifuncs {
             for entry in ifunc_implementations(elf, symbol.address) {
@@ -158,7 +158,7 @@ impl Selector {
                 let is_version =
                     |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);
                 if callees.get(&entry).is_none_or(is_version) {
-                    callees.insert(entry, Callee::of(symbol, entry));
+                    callees.insert(entry, Callee::of(object, symbol, entry));
                 }
             }
         }

@@ -3,7 +3,7 @@
 use callscope_model::Reg;
 
 use super::cursor::{Cursor, Parsed};
-use super::term::{Infix, Item, Prefix, Term};
+use super::term::{Format, Infix, Item, Prefix, Term};
 use crate::pattern::is_word_char;
 use crate::{did_you_mean, nearest_names};
 
@@ -187,7 +187,13 @@ impl Parser<'_, '_> {
         while !self.cursor.word().is_empty() && self.cursor.eat("::") {}
         let name = self.cursor.since(start);
         let captured = self.captures.iter().find_map(|item| match item {
-            Item::Value { name: own, term, .. } if own == name => Some(term.clone()),
+            Item::Value { name: own, term, format } if own == name => Some(match (term, format) {
+                (Term::Comm | Term::Text(_) | Term::Stack, _)
+                | (_, None | Some(Format::Symbol | Format::Integer { count: Some(_), .. })) => {
+                    term.clone()
+                }
+                (_, Some(format)) => Term::Formatted(term.clone().into(), *format),
+            }),
             _ => None,
         });
         captured.unwrap_or_else(|| match name {
@@ -279,7 +285,7 @@ fn builtin(word: &str) -> Result<Term, String> {
             Term::Fetch { base: register(Reg::Rsp).into(), offset: 8 * i64::from(slot) }
         }
         _ if let Some(position @ 1..=6) = numbered("arg") => {
-            register(Reg::ARGUMENTS[usize::from(position - 1)])
+            Term::Argument(Reg::ARGUMENTS[usize::from(position - 1)])
         }
         _ => {
             let known = ["$retval", "$comm", "$caller", "$stack", "$vars", "$params"];

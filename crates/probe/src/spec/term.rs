@@ -76,6 +76,10 @@ pub(crate) enum Term {
         register: Reg,
         size: u8,
     },
+    /// `$arg1` and so on: what the register held at the entry.
+    Argument(Reg),
+    /// An earlier capture, by its name, with its `:TYPE`.
+    Formatted(Box<Term>, Format),
     /// The address of a symbol. `@SYMBOL` is a [`Term::Fetch`] of it.
     Symbol(String),
     /// perf's `+OFFSET(BASE)`: untyped memory.
@@ -108,18 +112,29 @@ pub(crate) enum Term {
 impl Term {
     /// Whether this can be known only once the function returns.
     pub fn needs_result(&self) -> bool {
-        match self {
-            Term::Result => true,
-            Term::Fetch { base: a, .. }
-            | Term::Member(a, _)
-            | Term::Cast { operand: a, .. }
-            | Term::Prefix(_, a) => a.needs_result(),
-            Term::Index(a, b) | Term::Infix(_, a, b) => a.needs_result() || b.needs_result(),
-            Term::Slice { base, start, end } => {
-                start.iter().chain([base, end]).any(|term| term.needs_result())
+        self.contains(&|term| *term == Term::Result)
+    }
+
+    /// Whether this or any part of it passes a test.
+    pub fn contains(&self, test: &dyn Fn(&Term) -> bool) -> bool {
+        test(self)
+            || match self {
+                Term::Fetch { base: a, .. }
+                | Term::Member(a, _)
+                | Term::Cast { operand: a, .. }
+                | Term::Formatted(a, _)
+                | Term::Prefix(_, a) => a.contains(test),
+                Term::Index(a, b) | Term::Infix(_, a, b) => a.contains(test) || b.contains(test),
+                Term::Slice { base, start, end } => {
+                    start.iter().chain([base, end]).any(|term| term.contains(test))
+                }
+                _ => false,
             }
-            _ => false,
-        }
+    }
+
+    /// What members and elements are sought in: a `:TYPE` would hide them.
+    pub fn unformatted(&self) -> &Term {
+        if let Term::Formatted(term, _) = self { term } else { self }
     }
 
     /// The operands of the outermost run of `&&`.

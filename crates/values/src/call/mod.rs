@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use callscope_dwarf::{Dwarf, Language, Subprogram};
 use callscope_elf::Elf;
 use callscope_model::{
-    Capture, Expr, Field, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
+    Capture, Field, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
 };
 
 pub use self::standing::Standing;
@@ -119,10 +119,7 @@ impl<'a> Conventions<'a> {
         }
         let exit = &mut call.at_exit;
         exit.value = result_field(&mut exit.plan, dwarf, function.result, &result, &self.options);
-        call.at_entry.plan.keeps_arguments = exit
-            .plan
-            .expressions()
-            .any(|expr| expr.contains(&|part| matches!(part, Expr::Entry(_))));
+        call.at_entry.plan.keeps_arguments = exit.plan.reads_entry();
         let result = Parameter { name: "".into(), ty: function.result, location: result };
         call.result = exit.value.is_some().then_some(result);
     }

@@ -15,8 +15,6 @@ pub enum Standing {
     Own,
     /// Part of the language's runtime or standard library: traced only when it is named.
     Support,
-    /// A piece that the compiler split off a function. Entering it is not a call in the source.
-    Fragment,
     /// A probe could break the program, for this reason.
     Unsafe(&'static str),
 }
@@ -36,9 +34,6 @@ impl Conventions<'_> {
     pub fn standing(&self, entry: u64, symbol: &str) -> Standing {
         if let Some(runtime) = self.go_at(entry) {
             return self.go_standing(runtime, entry, symbol);
-        }
-        if symbol.contains(".part.") {
-            return Standing::Fragment;
         }
         if self.is_rust_support(entry, symbol) { Standing::Support } else { Standing::Own }
     }
