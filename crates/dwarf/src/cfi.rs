@@ -13,7 +13,8 @@ use gimli::{
 use crate::expression::{Context, Program, register_value};
 use crate::memo::Memo;
 use crate::operand::Reason;
-use crate::units::{find_range, live, section, sorted};
+use crate::ranges::{find_range, live, sorted};
+use crate::sections::section;
 
 /// The registers that a call leaves as they were, unless the unwind table says where they are.
 const CALLEE_SAVED: [Register; 6] =

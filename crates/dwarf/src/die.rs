@@ -7,7 +7,8 @@ use callscope_elf::Bytes;
 use callscope_model::TypeId;
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, EntriesRaw, UnitOffset};
 
-use crate::units::{Unit, Units, live};
+use crate::ranges::live;
+use crate::units::{Unit, Units};
 
 /// No real chain of abstract origins and specifications is this long; a cycle is.
 const MAX_ORIGINS: usize = 8;

@@ -10,8 +10,9 @@ use rustc_hash::FxBuildHasher;
 
 use crate::Language;
 use crate::die::{Die, DieId, Lineage, Step};
+use crate::ranges::{find_range, sorted};
 use crate::types::is_aggregate;
-use crate::units::{Unit, Units, find_range, sorted};
+use crate::units::{Unit, Units};
 
 /// Names nest no deeper than this.
 const MAX_NESTING: usize = 32;

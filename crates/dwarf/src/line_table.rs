@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use gimli::ColumnType;
 
 use crate::die::text;
-use crate::units::{Unit, Units, sorted};
+use crate::ranges::{find_range, sorted};
+use crate::units::{Unit, Units};
 use crate::{Dwarf, Subprogram};
 
 /// The path of each file that a unit lists, made when it is first wanted.
@@ -80,7 +81,7 @@ impl LineTable {
 
     /// The row that the instruction at an address belongs to.
     pub fn row_at(&self, address: u64) -> Option<&Row> {
-        let rows = crate::units::find_range(&self.0, address)?;
+        let rows = find_range(&self.0, address)?;
         rows[..rows.partition_point(|row| row.address <= address)].last()
     }
 }

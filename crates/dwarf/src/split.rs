@@ -8,7 +8,8 @@ use gimli::{DwarfPackage, DwoId, SectionId};
 
 use crate::Error;
 use crate::die::text;
-use crate::units::{Part, Sections, load_sections, section};
+use crate::sections::{Sections, load_sections, section};
+use crate::units::Part;
 
 pub(crate) struct SplitFiles {
     object: Arc<Elf>,

@@ -22,7 +22,6 @@ const CLONE_SUFFIXES: [&str; 6] =
 pub struct Subprogram {
     /// Qualified, without parameter types.
     pub name: String,
-    pub linkage_name: Option<String>,
     pub language: Language,
     pub compiler: Compiler,
     /// Clang's major version.
@@ -111,7 +110,6 @@ impl Dwarf {
         };
         Some(Subprogram {
             name: function_name(&function)?,
-            linkage_name: function.linkage_name(),
             language,
             compiler: unit.compiler,
             compiler_version: unit.compiler_version,

@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use callscope_model::{Encoding, Type, TypeId, TypeSource, UnaryOp, interpret};
 use gimli::constants as c;
-use gimli::{DwAt, DwAte, DwTag};
+use gimli::{DwAte, DwTag};
 
 use crate::die::{Die, DieId, Lineage};
 use crate::memo::Memo;
 use crate::{Dwarf, Language};
 pub(crate) use aggregate::is_aggregate;
 
-/// The `reflect.Kind` of a Go type.
-const DW_AT_GO_KIND: DwAt = DwAt(0x2900);
 /// No real chain of typedefs and qualifiers is this long; a cycle is.
 const MAX_ALIASES: usize = 32;
 
@@ -57,12 +55,6 @@ impl Dwarf {
     /// As [`TypeSource::find`], but the unit with the code at `address` is asked first.
     pub fn find_near(&self, name: &str, address: u64) -> Option<TypeId> {
         self.find_type(name, self.units.containing(address).map(|unit| unit.index))
-    }
-
-    /// The `reflect.Kind` of a Go type.
-    pub fn go_kind(&self, id: TypeId) -> Option<u8> {
-        let kind = |die: Die| die.number(DW_AT_GO_KIND).filter(|kind| *kind != 0);
-        aliases(self.units.die(id.into())?).find_map(kind)?.try_into().ok()
     }
 
     fn find_type(&self, name: &str, near: Option<u32>) -> Option<TypeId> {

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use callscope_elf::{Bytes, Elf, Storage};
-use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, SectionId, UnitOffset, UnitType};
+use callscope_elf::{Bytes, Elf};
+use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, UnitOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,27 +13,10 @@ use crate::die::{Die, DieId};
 use crate::entry_value::CallSites;
 use crate::index::{NameIndex, Outline};
 use crate::line_table::{Files, LineTable};
+use crate::ranges::{find_range, live, sorted};
+use crate::sections::{Sections, load_sections, section};
 use crate::split::SplitFiles;
 use crate::{Compiler, Error, Language, producer};
-
-pub(crate) type Sections = gimli::Dwarf<Bytes>;
-
-/// The sections that are read. The others are never decompressed.
-const USED_SECTIONS: [SectionId; 13] = [
-    SectionId::DebugInfo,
-    SectionId::DebugLocLists,
-    SectionId::DebugLoc,
-    SectionId::DebugLine,
-    SectionId::DebugStr,
-    SectionId::DebugAbbrev,
-    SectionId::DebugRngLists,
-    SectionId::DebugRanges,
-    SectionId::DebugAddr,
-    SectionId::DebugAranges,
-    SectionId::DebugLineStr,
-    SectionId::DebugStrOffsets,
-    SectionId::DebugTypes,
-];
 
 /// A unit together with the sections that its offsets refer to.
 pub(crate) struct Part {
@@ -313,40 +296,4 @@ impl Units {
         let others = (0..self.own.end as u32).filter(|index| !listed.contains(index));
         others.filter_map(ranges_of).flatten().collect()
     }
-}
-
-/// Loads and decompresses the sections that `name_of` has names for.
-pub(crate) fn load_sections(
-    file: &Elf,
-    name_of: impl Fn(SectionId) -> Option<&'static str>,
-) -> Result<Sections, Error> {
-    let mut sections =
-        Sections::load(|id| section(file, name_of(id).filter(|_| USED_SECTIONS.contains(&id))))?;
-    sections.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-    Ok(sections)
-}
-
-/// A section, which is empty if it is absent. A `.dwo` file may have several of one name.
-pub(crate) fn section(file: &Elf, name: Option<&str>) -> Result<Bytes, Error> {
-    let parts = name.map_or(Ok(Vec::new()), |name| file.shared_sections(name))?;
-    Ok(match parts.as_slice() {
-        [whole] => whole.clone(),
-        _ => Storage::buffer(parts.iter().flat_map(|part| part.bytes()).copied().collect()),
-    })
-}
-
-/// A range, unless it is empty or the linker has discarded its code and left it at 0 or 1.
-pub(crate) fn live(range: gimli::Range) -> Option<Range<u64>> {
-    (range.begin > 1 && range.begin < range.end).then_some(range.begin..range.end)
-}
-
-pub(crate) fn sorted<T>(mut map: Vec<(Range<u64>, T)>) -> Vec<(Range<u64>, T)> {
-    map.sort_by_key(|(range, _)| range.start);
-    map
-}
-
-/// Looks an address up among [`sorted`] ranges.
-pub(crate) fn find_range<T>(map: &[(Range<u64>, T)], address: u64) -> Option<&T> {
-    let (range, value) = map[..map.partition_point(|(range, _)| range.start <= address)].last()?;
-    range.contains(&address).then_some(value)
 }

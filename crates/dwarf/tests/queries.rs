@@ -148,7 +148,6 @@ fn go_functions_have_results_and_register_parameters() {
     assert_eq!(results, ["quotient", "remainder"]);
     let divisor = dwarf.location(&divide.parameters[1], &divide, divide.entry);
     assert_eq!(divisor, Location::Whole(Storage::Value(Expr::Reg(Reg::Rbx))));
-    assert_eq!(dwarf.go_kind(divide.parameters[0].ty), Some(2), "reflect.Int");
 }
 
 #[test]

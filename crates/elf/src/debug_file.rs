@@ -32,7 +32,8 @@ impl DebugSearch {
         [self.dirs.clone(), self.views(Path::new(SYSTEM_DEBUG_DIR))].concat()
     }
 
-    fn by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
+    /// Where the debug file with this build id may be.
+    pub fn by_build_id(&self, id: &[u8]) -> Vec<PathBuf> {
         let Some((first, rest)) = id.split_first() else { return Vec::new() };
         let name = format!(".build-id/{first:02x}/{}.debug", hex(rest));
         self.debug_dirs().iter().map(|dir| dir.join(&name)).collect()

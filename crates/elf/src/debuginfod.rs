@@ -48,8 +48,12 @@ pub(crate) fn find(id: &[u8], name: &str, search: &DebugSearch) -> Option<Elf> {
 
 /// A limit from the environment. As for elfutils, zero means none.
 fn limit(variable: &str, default: u64) -> Option<u64> {
-    let given = env::var(variable).ok().and_then(|value| value.trim().parse::<u32>().ok());
-    Some(given.map_or(default, u64::from)).filter(|limit| *limit != 0)
+    let given = env::var(variable).ok().and_then(|value| value.trim().parse::<u64>().ok());
+    Some(given.unwrap_or(default)).filter(|limit| *limit != 0)
+}
+
+fn time_limit(variable: &str, seconds: u64) -> Option<Duration> {
+    limit(variable, seconds).map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())))
 }
 
 fn cache_folder() -> Option<PathBuf> {
@@ -80,7 +84,7 @@ impl Client {
             let scheme = if url.contains("://") { "" } else { "http://" };
             Server { url: format!("{scheme}{}", url.trim_end_matches('/')), failed: false.into() }
         };
-        let silence = limit("DEBUGINFOD_TIMEOUT", SILENCE_SECONDS).map(Duration::from_secs);
+        let silence = time_limit("DEBUGINFOD_TIMEOUT", SILENCE_SECONDS);
         #[allow(deprecated, reason = "the alternative, aws-lc, is a large C build")]
         let cryptography = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
@@ -91,7 +95,7 @@ impl Client {
             .timeout_resolve(silence)
             .timeout_connect(silence)
             .timeout_per_read(silence)
-            .timeout_global(limit("DEBUGINFOD_MAXTIME", DOWNLOAD_SECONDS).map(Duration::from_secs));
+            .timeout_global(time_limit("DEBUGINFOD_MAXTIME", DOWNLOAD_SECONDS));
         Some(Client {
             // Words such as `ima:enforcing` are options of elfutils, not servers.
             servers: urls
@@ -136,8 +140,9 @@ impl Client {
         };
         let mut file = temporary_beside(path)?;
         let progress = progress_bar(name, body.content_length());
-        let mut contents = progress.wrap_read(body.into_reader()).take(self.max_bytes);
-        if io::copy(&mut contents, &mut file)? == self.max_bytes {
+        let mut contents =
+            progress.wrap_read(body.into_reader()).take(self.max_bytes.saturating_add(1));
+        if io::copy(&mut contents, &mut file)? > self.max_bytes {
             return Err(io::Error::other("the file is larger than DEBUGINFOD_MAXSIZE"));
         }
         if !Elf::open(file.path()).is_ok_and(|sent| sent.build_id() == Some(id)) {

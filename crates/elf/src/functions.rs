@@ -65,7 +65,8 @@ impl Elf {
     fn parent(&self, part: &Symbol) -> Option<u64> {
         let numbered = part.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let whole = numbered.strip_suffix(".cold").or_else(|| numbered.strip_suffix(".warm"))?;
-        let candidates = self.symbols_named(whole);
+        // In Go, `main` is a package, though cgo brings a function of that name.
+        let candidates = self.symbols_named(whole).filter(|_| whole != "main" || !self.is_go());
         let nearest =
             candidates.min_by_key(|symbol| (symbol.source != part.source, !symbol.global));
         Some(nearest?.address)

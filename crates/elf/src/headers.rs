@@ -20,7 +20,6 @@ pub struct Segment {
     pub file_size: u64,
     pub memory_size: u64,
     pub executable: bool,
-    pub writable: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -135,7 +134,6 @@ fn segment(header: &elf::ProgramHeader64<LE>) -> Segment {
         file_size: header.p_filesz(LE).min(header.p_memsz(LE)),
         memory_size: header.p_memsz(LE),
         executable: header.p_flags(LE).contains(elf::PF_X),
-        writable: header.p_flags(LE).contains(elf::PF_W),
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use callscope_dwarf::Dwarf;
-use callscope_elf::{Elf, hex};
+use callscope_elf::Elf;
 use callscope_model::Reason;
 
 use crate::Error;
@@ -27,6 +27,8 @@ impl DebugInfo {
         let mut other_build = None;
         let paths = std::iter::once_with(|| candidates(image, build_id.as_deref())).flatten();
         let files = paths.filter_map(|path| Elf::open_with(&path, image.system.search()).ok());
+        // Two files that both lack a build id need not be of one build.
+        let files = files.filter(|elf| elf.build_id().is_some());
         let placed = files.map(|elf| match elf.build_id() == build_id.as_deref() {
             true => Arc::new(elf.with_section_addresses(|name| image.section_address(name))),
             false => Arc::new(elf),
@@ -82,9 +84,6 @@ fn candidates(image: &Image, build_id: Option<&[u8]>) -> Vec<PathBuf> {
     let (system, release) = (&image.system, image.release());
     let modules = Path::new("lib/modules").join(&release);
     let (mut debug, mut plain) = (Vec::new(), Vec::new());
-    if let Some([first, rest @ ..]) = build_id {
-        debug.push(PathBuf::from(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
-    }
     if image.is_vmlinux() {
         let places = [format!("boot/vmlinux-{release}").into(), modules.join("vmlinux")];
         debug.extend(
@@ -106,7 +105,8 @@ fn candidates(image: &Image, build_id: Option<&[u8]>) -> Vec<PathBuf> {
     let mut folders = system.search().debug_dirs();
     folders.extend((!image.is_vmlinux()).then(|| ".".into()));
     let in_folders = folders.iter().flat_map(|folder| debug.iter().map(|path| folder.join(path)));
-    in_folders.chain(plain.iter().map(|path| system.root().join(path))).collect()
+    let by_id = system.search().by_build_id(build_id.unwrap_or_default()).into_iter();
+    by_id.chain(in_folders).chain(plain.iter().map(|path| system.root().join(path))).collect()
 }
 
 fn absent(image: &Image, other_build: Option<PathBuf>) -> Error {

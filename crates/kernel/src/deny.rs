@@ -25,7 +25,7 @@ const UNSAFE: &[(&str, &[&str])] = &[
         "arch_cpu_idle", "arch_cpu_idle_dead", "default_idle*", "mwait_idle*", "intel_idle*",
         "acpi_idle_*", "acpi_safe_halt", "acpi_processor_ffh_cstate_enter", "poll_idle",
         "cpu_idle_poll", "amd_e400_idle", "native_safe_halt", "native_halt", "native_play_dead",
-        "ct_*",
+        "ct_idle_*", "ct_irq_*", "ct_nmi_*", "ct_kernel_*", "ct_user_*",
     ]),
     ("it is entered and left in different interrupt contexts", &[
         "irq_enter*", "irq_exit*", "irqentry_*", "raw_irqentry_*", "do_softirq", "handle_softirqs",

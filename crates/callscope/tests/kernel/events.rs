@@ -23,6 +23,22 @@ on_both_kernels! {
         assert_eq!(trace.events[absent + 1]["value"], -2);
     }
 
+    fn a_buffer_that_the_call_did_not_fill_is_shown_as_its_address(guest) {
+        let scratch = Scratch::empty();
+        scratch.write("short.c", "#include <sys/socket.h>
+            int main(void) {
+                int pair[2];
+                char text[8] = \"stale\";
+                socketpair(AF_UNIX, SOCK_DGRAM, 0, pair);
+                send(pair[0], \"long\", 4, 0);
+                return recv(pair[1], text, 2, MSG_TRUNC) != 4;
+            }");
+        scratch.sh("gcc short.c -o short");
+        let trace = guest.trace(&scratch, "trace syscall:recvfrom -- ./short");
+        let end = crate::only(&trace, "return", "recvfrom");
+        assert!(end["value"] == 4 && end["args"]["ubuf"].as_str().unwrap().starts_with("0x"), "{end}");
+    }
+
     fn tracepoints_name_work_where_it_is_queued_and_where_it_runs(guest) {
         // The trace has no way to say that it has begun, so the work is queued until it ends.
         let script = format!(

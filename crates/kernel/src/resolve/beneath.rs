@@ -85,8 +85,14 @@ impl<'a> Resolver<'a> {
         let triggers = self.wishes(Provider::Syscall);
         let is_trigger = |name| triggers.iter().any(|wish| names_event(wish.spec, name));
         let names = syscall::ALL.iter().map(|syscall| syscall.name).filter(|name| is_trigger(name));
-        let symbols =
-            names.flat_map(|name| [format!("__x64_sys_{name}"), format!("__x64_sys_new{name}")]);
+        let handler = |name| match name {
+            "umount2" => "umount",
+            "sendfile" => "sendfile64",
+            same => same,
+        };
+        let symbols = names
+            .map(handler)
+            .flat_map(|name| [format!("__x64_sys_{name}"), format!("__x64_sys_new{name}")]);
         let code = symbols.filter_map(|symbol| image.symbols.named(&symbol).next());
         Ok(code.map(|code| Found { image, code }).collect())
     }

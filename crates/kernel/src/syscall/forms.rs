@@ -59,7 +59,7 @@ pub(super) fn show(
         _ => words(plan, name, scalar(parameter.type_name(), form), [value.clone()]),
     });
     if let Some(form) = form.and_then(|form| form.strip_prefix("output")) {
-        exit.args.push(output(&mut exit.plan, name, form, value));
+        exit.args.push(output(&mut exit.plan, name, form, value, length));
     }
 }
 
@@ -76,10 +76,19 @@ pub(super) fn scalar(type_name: &str, form: Option<&str>) -> Shape {
 }
 
 /// What the call wrote behind `pointer`. If it failed it wrote nothing, and the pointer is shown.
-fn output(plan: &mut Plan, name: &str, form: &str, pointer: Expr) -> Field {
-    // `wait4` gives 0 when it has no status to report.
-    let least = Expr::Const(u64::from(form == "_status"));
-    let succeeded = Expr::binary(BinaryOp::LeSigned, least, RESULT);
+fn output(
+    plan: &mut Plan,
+    name: &str,
+    form: &str,
+    pointer: Expr,
+    room: impl Fn() -> Expr,
+) -> Field {
+    let succeeded = match form {
+        // Some calls give the length that they would have needed, and write less or nothing.
+        "" => Expr::binary(BinaryOp::LeUnsigned, RESULT, room()),
+        // `wait4` gives 0 when it has no status to report.
+        _ => Expr::binary(BinaryOp::LeSigned, Expr::Const(u64::from(form == "_status")), RESULT),
+    };
     let address = Expr::select(succeeded.clone(), pointer.clone(), Expr::Const(0));
     let shape = match form {
         "_string" => string(plan, address, PATH_MAX),
