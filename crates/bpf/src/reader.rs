@@ -157,12 +157,12 @@ impl Reader {
         }
         match lost.saturating_sub(self.reported_lost) {
             0 => out.flush(),
-            count => out.item(Item::Lost { thread: Thread { pid: 0, tid: 0 }, time_ns, count }),
+            count => out.item(Item::Lost { thread: Thread::UNKNOWN, time_ns, count }),
         }
     }
 
     fn output<'a>(&mut self, inbox: &'a mut Inbox, consumer: &'a mut dyn Consumer) -> Output<'a> {
-        let (thread, words) = (Thread { pid: 0, tid: 0 }, mem::take(&mut self.batch));
+        let (thread, words) = (Thread::UNKNOWN, mem::take(&mut self.batch));
         Output { rules: self.rules, inbox, consumer, thread, words }
     }
 

@@ -170,7 +170,7 @@ fn the_target_outlives_any_of_callscopes_processes() {
         }
     }
     println!("{interrupted} kills left an EINTR");
-    assert!(interrupted <= 2);
+    assert!(interrupted <= rounds(2, 10));
 }
 
 #[test]

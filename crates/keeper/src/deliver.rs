@@ -23,7 +23,8 @@ const RESTART_UNLESS_HANDLED: i64 = -514;
 
 impl Keeper {
     pub fn on_interrupt(&mut self, tid: u32) -> io::Result<()> {
-        if self.wants_stopped(tid) {
+        // A job that has given way may still be answered by the threads that it asked to stop.
+        if self.wants_stopped(tid) || self.space_of(tid).is_some_and(|space| space.job.is_some()) {
             hide_wake_up(tid, Tracee(tid).registers()?)?;
         }
         self.proceed(tid, Proceed::Plain { listen: false })

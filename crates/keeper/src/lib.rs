@@ -17,6 +17,7 @@ mod inject;
 mod jobs;
 pub mod layout;
 mod lifecycle;
+mod pages;
 mod patching;
 mod pool;
 pub mod protocol;

@@ -4,14 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
-use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::Status;
 use callscope_sys::ptrace::Tracee;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::arena::Arena;
 use crate::layout::block;
+use crate::pages::Pages;
 use crate::protocol::{Applied, Edit, Patch, SpaceId};
 use crate::state::{Keeper, State};
 use crate::step::{Goal, Outcome};
@@ -60,7 +60,7 @@ impl Keeper {
         self.take_out(id, members, &removed)?;
         let memory = &self.space(id)?.memory;
         let (mut changed, mut busy) = (Vec::new(), Vec::new());
-        for arena in &mut added {
+        let written = added.iter_mut().try_for_each(|arena| {
             let mut pages = Pages::new(memory);
             changed.extend(leave_out(arena, |patch| !pages.holds(patch.address, &patch.original)));
             busy.extend(leave_out(arena, |patch| {
@@ -74,9 +74,11 @@ impl Keeper {
             }
             pages.write(
                 arena.plan.patches.iter().map(|patch| (patch.address, &patch.replacement[..])),
-            )?;
-        }
+            )
+        });
+        // Even after a failure, since what was written must be known and undone.
         self.space(id)?.arenas.extend(added.into_iter().map(Rc::new));
+        written?;
         self.unmap(id, members, removed.iter().map(|arena| arena.range()).collect());
         Ok(Attempt::Done(Applied::Done { changed, busy }))
     }
@@ -238,64 +240,4 @@ fn interrupted_addresses(memory: &Memory, members: &[u32]) -> io::Result<Vec<u64
         addresses.extend(frames.map(|words| u64::from_le_bytes(words[0])));
     }
     Ok(addresses)
-}
-
-/// Copies of code pages, so that many patches cost one read and one write.
-struct Pages<'a> {
-    memory: &'a Memory,
-    copies: FxHashMap<u64, Option<Vec<u8>>>,
-}
-
-impl<'a> Pages<'a> {
-    fn new(memory: &'a Memory) -> Pages<'a> {
-        Pages { memory, copies: FxHashMap::default() }
-    }
-
-    /// The copy from this address to the end of its page.
-    fn from(&mut self, address: u64) -> Option<&mut [u8]> {
-        let copy = self.copies.entry(address / PAGE).or_insert_with(|| {
-            let mut page = vec![0; PAGE as usize];
-            self.memory.read(address / PAGE * PAGE, &mut page).ok().map(|()| page)
-        });
-        Some(&mut copy.as_mut()?[(address % PAGE) as usize..])
-    }
-
-    fn holds(&mut self, address: u64, bytes: &[u8]) -> bool {
-        let (here, beyond) = split_at_page(address, bytes);
-        self.from(address).is_some_and(|copy| copy.starts_with(here))
-            && (beyond.is_empty() || self.holds(address + here.len() as u64, beyond))
-    }
-
-    /// Writes in order, and each patch in one call, so that being killed cannot leave half of one.
-    fn write<'b>(&mut self, patches: impl IntoIterator<Item = (u64, &'b [u8])>) -> io::Result<()> {
-        let mut dirty = None;
-        for (address, bytes) in patches {
-            let within_page = split_at_page(address, bytes).1.is_empty();
-            if dirty != Some(address / PAGE) || !within_page {
-                self.store(dirty.take())?;
-            }
-            match self.from(address).filter(|_| within_page) {
-                Some(copy) => {
-                    copy[..bytes.len()].copy_from_slice(bytes);
-                    dirty = Some(address / PAGE);
-                }
-                None => {
-                    self.memory.write(address, bytes)?;
-                    self.copies.retain(|page, _| {
-                        !(address / PAGE..=(address + bytes.len() as u64) / PAGE).contains(page)
-                    });
-                }
-            }
-        }
-        self.store(dirty)
-    }
-
-    fn store(&mut self, page: Option<u64>) -> io::Result<()> {
-        let copy = page.and_then(|page| Some((page, self.copies.get(&page)?.as_ref()?)));
-        copy.map_or(Ok(()), |(page, copy)| self.memory.write(page * PAGE, copy))
-    }
-}
-
-fn split_at_page(address: u64, bytes: &[u8]) -> (&[u8], &[u8]) {
-    bytes.split_at(bytes.len().min((PAGE - address % PAGE) as usize))
 }

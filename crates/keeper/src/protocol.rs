@@ -106,7 +106,7 @@ pub enum Origin {
 pub enum Applied {
     /// All but these patches, by address: the code there had changed, or was in use.
     Done { changed: Vec<u64>, busy: Vec<u64> },
-    /// Nothing was changed, because an arena could not be mapped or written.
+    /// An arena could not be mapped or written. What was patched stays until the detach.
     Failed(String),
 }
 

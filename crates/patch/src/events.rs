@@ -97,7 +97,7 @@ impl Engine {
             self.notices.push(Notice::TookGs);
             self.detach();
         }
-        let thread = Thread { pid: 0, tid: 0 };
+        let thread = Thread::UNKNOWN;
         if count == 0 {
             Ok(())
         } else {

@@ -166,13 +166,6 @@ pub struct Displaced {
     pub points: Range<usize>,
 }
 
-/// A jump in the module that a short jump leads to. A thread at `address` is as at `original`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hop {
-    pub address: u64,
-    pub original: u64,
-}
-
 /// A plan, laid out for one process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Emitted {
@@ -183,7 +176,8 @@ pub struct Emitted {
     pub patches: Vec<Patch>,
     /// In the order of their copies, which is also that of their originals.
     pub displaced: Vec<Displaced>,
-    pub hops: Vec<Hop>,
+    /// The jumps in the module that short jumps lead to.
+    pub hops: Vec<u64>,
 }
 
 impl PatchPlan {
@@ -209,13 +203,8 @@ impl PatchPlan {
         let Writer { code, displaced, .. } = writer;
         let patches = self.edits.iter().map(|edit| edit.patch(bias, &starts)).collect();
         let links = self.edits.iter().flat_map(|edit| &edit.links);
-        let hops = links.filter_map(|(address, link)| {
-            let (Link::Slot { thunk } | Link::Relay { thunk, .. }) = link else { return None };
-            let Thunk { approach, moved, .. } = &self.thunks[*thunk];
-            let has_run = matches!(approach, Approach::AfterPush { .. });
-            let original = if has_run { moved[0].next } else { moved[0].address };
-            Some(Hop { address: address.wrapping_add(bias), original: original.wrapping_add(bias) })
-        });
+        let hops = links.filter(|(_, link)| matches!(link, Link::Slot { .. } | Link::Relay { .. }));
+        let hops = hops.map(|(address, _)| address.wrapping_add(bias));
         Emitted { code, patches, displaced, hops: hops.collect() }
     }
 }

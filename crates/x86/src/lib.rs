@@ -21,12 +21,12 @@ mod relocate;
 mod scan;
 mod uprobe;
 
-pub use emit::{Displaced, Emitted, Hop, Patch, PatchPlan, ProbeSlot};
+pub use emit::{Displaced, Emitted, Patch, PatchPlan, ProbeSlot};
 pub use module::{Bounds, Description, Memory, Module};
 pub use outline::{Destination, Exit, Loop, Outline};
 pub use plan::{Planner, Probe, Tactic, Want};
 pub use references::Candidate;
-pub use scan::{Access, Use, direct_callees, is_instruction_boundary, uses_in};
+pub use scan::{Access, Use, uses_in};
 
 /// Why an instruction cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -53,11 +53,6 @@ fn is_outside(code: &[u8], start: u64, address: u64) -> bool {
     address != 0 && address.wrapping_sub(start) >= code.len() as u64
 }
 
-/// Whether an instruction starts at `address`, decoding `code` from its first byte at `start`.
-pub fn is_instruction_boundary(code: &[u8], start: u64, address: u64) -> bool {
-    instructions(code, start).map(|it| it.ip()).find(|ip| *ip >= address) == Some(address)
-}
-
 /// What `code`, loaded at `start`, names outside itself.
 pub fn uses_in(code: &[u8], start: u64) -> impl Iterator<Item = Use> {
     let uses = instructions(code, start).map(|full| {
@@ -69,33 +64,4 @@ pub fn uses_in(code: &[u8], start: u64) -> impl Iterator<Item = Use> {
         })
     });
     uses.filter(move |it| is_outside(code, start, it.target))
-}
-
-/// Where `code`, loaded at `start`, calls or jumps directly outside itself. Sorted, without repeats.
-pub fn direct_callees(code: &[u8], start: u64) -> Vec<u64> {
-    let targets = instructions(code, start).map(|it| it.near_branch_target());
-    let mut callees: Vec<u64> = targets.filter(|to| is_outside(code, start, *to)).collect();
-    callees.sort_unstable();
-    callees.dedup();
-    callees
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// `mov eax, 7; call 0x2000; je 0x1000; jmp 0x1100`
-    const CODE: [u8; 17] =
-        [0xb8, 7, 0, 0, 0, 0xe8, 0xf6, 0x0f, 0, 0, 0x74, 0xf4, 0xe9, 0xef, 0, 0, 0];
-
-    #[test]
-    fn boundaries_are_where_instructions_start() {
-        let starts = (0xfff..0x1020).filter(|at| is_instruction_boundary(&CODE, 0x1000, *at));
-        assert_eq!(starts.collect::<Vec<_>>(), [0x1000, 0x1005, 0x100a, 0x100c]);
-    }
-
-    #[test]
-    fn callees_leave_out_jumps_within_the_code() {
-        assert_eq!(direct_callees(&CODE, 0x1000), [0x1100, 0x2000]);
-    }
 }

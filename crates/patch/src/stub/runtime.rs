@@ -1,5 +1,5 @@
-//! The routines that stubs share. They make no system call but `futex`, and none at all once the
-//! process has sandboxed itself.
+//! The routines that stubs share. They make no system call but `futex` and, for `$comm`, `prctl`;
+//! and none at all once the process has sandboxed itself.
 
 use callscope_keeper::layout::{GAP_SITE, RESERVE, block, header};
 use callscope_model::SiteId;

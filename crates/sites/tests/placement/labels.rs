@@ -52,7 +52,7 @@ fn check(program: &Path, assembly: &Path, build: &str) {
         emitted.patches.iter().map(|it| it.address + 1..it.address + it.original.len() as u64);
     let mut hidden: Vec<u64> =
         interiors.flat_map(|interior| labels.range(interior)).copied().collect();
-    hidden.extend(emitted.hops.iter().map(|hop| hop.address).filter(|hop| labels.contains(hop)));
+    hidden.extend(emitted.hops.iter().copied().filter(|hop| labels.contains(hop)));
     assert!(hidden.is_empty(), "{build}: labels inside patches: {hidden:x?}");
 }
 

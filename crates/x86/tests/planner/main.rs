@@ -148,7 +148,7 @@ fn nothing_jumps_into_a_window() {
         prop_assert!(patches.is_sorted_by(|a, b| a.end <= b.start));
         for target in &image.targets {
             prop_assert!(!patches.iter().any(|patch| patch.start < *target && *target < patch.end));
-            prop_assert!(emitted.hops.iter().all(|hop| hop.address != *target));
+            prop_assert!(!emitted.hops.contains(target));
             prop_assert!(emitted.displaced.iter().all(|it| it.first || it.original != *target));
         }
         Ok(())
