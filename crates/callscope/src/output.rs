@@ -79,9 +79,8 @@ impl Destination {
         Ok((Writer { file, name, _pager: None }, style))
     }
 
-    /// For what is read from `recording`. At a terminal the output goes through a pager if one is
-    /// wanted, and long lines are then the pager's to deal with.
-    pub fn open_paged(&self, recording: &Path, wanted: bool) -> anyhow::Result<(Writer, Style)> {
+    /// Fails if the output is this recording.
+    pub fn spare(&self, recording: &Path) -> anyhow::Result<()> {
         let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
         if self
             .output
@@ -91,6 +90,13 @@ impl Destination {
         {
             bail!("the output would overwrite the recording {}", recording.display());
         }
+        Ok(())
+    }
+
+    /// For what is read from `recording`. At a terminal the output goes through a pager if one is
+    /// wanted, and long lines are then the pager's to deal with.
+    pub fn open_paged(&self, recording: &Path, wanted: bool) -> anyhow::Result<(Writer, Style)> {
+        self.spare(recording)?;
         let (writer, style) = self.open()?;
         let pages = wanted && style.watched && self.output.is_none();
         Ok(match pages.then(Pager::start).flatten() {

@@ -192,3 +192,11 @@ fn view_browses_in_a_real_terminal_and_restores_it() {
     terminal.press("q '?'", "choose a thread");
     terminal.press("q q", "status 0");
 }
+
+#[test]
+fn a_report_does_not_overwrite_the_recording_that_it_compares_with() {
+    let scratch = Scratch::empty();
+    scratch.sh("callscope record -- true && cp trace.callscope old");
+    assert_eq!(scratch.shell("callscope report --diff old -o old").status, 125);
+    scratch.sh("cmp old trace.callscope");
+}

@@ -2,11 +2,10 @@
 
 use std::io::{self, Write};
 
-use callscope_report::json_string;
+use callscope_report::{json_object, json_string};
 
 use crate::Output;
 use crate::timeline::{Format, Mark, Phase, Track};
-use crate::values::{json_object, space_name};
 
 pub struct Chrome {
     out: Output,
@@ -75,7 +74,7 @@ impl Format for Chrome {
             Phase::End => r#","ph":"E""#,
             Phase::Instant => r#","ph":"i","s":"t""#,
         };
-        let fields = [phase, r#","cat":""#, space_name(mark.function.space), "\""];
+        let fields = [phase, r#","cat":""#, mark.function.space.word(), "\""];
         self.event(track, &mark.function.name, &fields, |line| json_object(line, mark.values()))
     }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 
 use crate::Output;
 use crate::timeline::{Format, Mark, Phase, Track};
-use crate::values::{Scalar, space_name};
+use crate::values::Scalar;
 
 const SEQUENCE: u32 = 1;
 const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
@@ -200,7 +200,7 @@ impl Format for Perfetto {
 
     fn mark(&mut self, track: &Track, mark: &Mark<'_>) -> io::Result<()> {
         let annotations = mark.values().map(|(name, value)| annotation(name, value)).collect();
-        let names = [space_name(mark.function.space), &mark.function.name];
+        let names = [mark.function.space.word(), &mark.function.name];
         self.event(track, mark.phase, names, annotations)
     }
 

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use callscope_model::{EventKind, Space, Value};
-use callscope_report::{json_string, json_value, whole_characters};
+use callscope_model::{EventKind, Value};
+use callscope_report::{json_value, whole_characters};
 
 /// The name under which a result is shown among arguments. No parameter can have it.
 pub const RESULT: &str = "return";
@@ -54,24 +54,4 @@ impl Scalar<'_> {
 
 pub fn result(kind: &EventKind) -> Option<&Value> {
     if let EventKind::Return { value, .. } = kind { value.as_ref() } else { None }
-}
-
-pub fn space_name(space: Space) -> &'static str {
-    match space {
-        Space::User => "user",
-        Space::Kernel => "kernel",
-    }
-}
-
-pub fn json_object<'a>(out: &mut Vec<u8>, members: impl Iterator<Item = (&'a str, &'a Value)>) {
-    out.push(b'{');
-    for (index, (name, value)) in members.enumerate() {
-        if index > 0 {
-            out.push(b',');
-        }
-        json_string(out, name);
-        out.push(b':');
-        json_value(out, value);
-    }
-    out.push(b'}');
 }

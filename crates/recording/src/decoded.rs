@@ -13,6 +13,9 @@ use crate::wire::{Decoder, Malformed, Result};
 
 /// How many blocks are held at once: one in use, one being decoded, and one to even out the pace.
 const BLOCKS_HELD: usize = 3;
+/// Far more than a writer puts in a block, but a bound on what a forged one can expand to.
+const MAX_STEPS: usize = 1 << 22;
+const MAX_WORDS: usize = 1 << 27;
 
 /// The contents of one events block.
 #[derive(Default)]
@@ -46,7 +49,7 @@ impl Decoded {
                 }
                 _ => 0,
             };
-            if count > MAX_STEP_RECORDS {
+            if count > MAX_STEP_RECORDS || self.steps.len() > MAX_STEPS || end > MAX_WORDS {
                 return Err(Malformed);
             }
             let start = end;

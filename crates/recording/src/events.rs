@@ -10,7 +10,7 @@ use crate::section;
 use crate::sites::Sites;
 use crate::wire::{Encoder, Wire, enums, structs};
 
-/// The most records that one step may count off, which bounds what a reader holds at once.
+/// The most records that one step may count off.
 pub const MAX_STEP_RECORDS: usize = 1 << 21;
 
 #[derive(Clone)]

@@ -11,9 +11,6 @@ use crate::decoded::Decoded;
 use crate::definitions::Definition;
 use crate::events::Step;
 
-/// Stands for whichever threads the records of a missing block belonged to.
-const ANY_THREAD: Thread = Thread { pid: 0, tid: 0 };
-
 /// After a gap, the threads and processes whose state the consumer has been told again.
 #[derive(Default)]
 struct Restated {
@@ -104,7 +101,7 @@ impl<'a> Replay<'a> {
         self.damage.records = self.damage.records.saturating_add(count);
         self.expected = (number, records_before);
         self.restated = Some(Restated::default());
-        self.consumer.accept(Item::Lost { thread: ANY_THREAD, time_ns: self.time_ns, count })
+        self.consumer.accept(Item::Lost { thread: Thread::UNKNOWN, time_ns: self.time_ns, count })
     }
 
     fn step(&mut self, step: Step, words: &[u64]) -> io::Result<()> {

@@ -1,14 +1,11 @@
 //! What a block must restate to be read alone: mappings, thread names and open frames.
 
-use callscope_model::{Record, SiteId, Thread};
+use callscope_model::{KERNEL_PID, Record, SiteId, Thread};
 use rustc_hash::FxHashMap;
 
 use crate::events::{Events, Mapping, Step};
 use crate::frames::{self, Frames, Goroutines};
 use crate::sites::Sites;
-
-/// The pid under which the kernel's objects are mapped.
-const KERNEL: u32 = 0;
 
 #[derive(Default)]
 struct ProcessState {
@@ -87,7 +84,7 @@ impl State {
                 let (_, process) = self.mention(thread, events, sites);
                 process.threads -= 1;
                 if process.threads == 0 {
-                    process.ended = thread.pid != KERNEL;
+                    process.ended = thread.pid != KERNEL_PID;
                     process.goroutines = Goroutines::default();
                 }
                 self.threads.remove(&thread);
@@ -160,8 +157,8 @@ impl State {
         let mut quiet: Vec<_> =
             self.threads.iter().filter(|(_, state)| state.block < Some(block)).collect();
         quiet.sort_by_key(|(thread, _)| **thread);
-        if let Some(kernel) = self.processes.get(&KERNEL) {
-            kernel.restate(KERNEL, events);
+        if let Some(kernel) = self.processes.get(&KERNEL_PID) {
+            kernel.restate(KERNEL_PID, events);
         }
         for threads in quiet.chunk_by(|a, b| a.0.pid == b.0.pid) {
             let pid = threads[0].0.pid;
@@ -188,7 +185,7 @@ impl State {
     ) -> (&mut ThreadState, &mut ProcessState) {
         let is_new = self.threads.get(&thread).is_none_or(|state| state.block != Some(self.block));
         if is_new {
-            self.mention_process(KERNEL, events);
+            self.mention_process(KERNEL_PID, events);
             self.mention_process(thread.pid, events);
         }
         let process = self.processes.entry(thread.pid).or_default();

@@ -53,7 +53,9 @@ pub fn json_value(out: &mut Vec<u8>, value: &Value) {
             push_contents(out, &String::from_utf8_lossy(whole_characters(bytes, *cut)));
             out.text(if *cut { "…\"" } else { "\"" });
         }
-        Value::Struct(members) => json_object(out, members),
+        Value::Struct(members) => {
+            json_object(out, members.iter().map(|(name, value)| (&**name, value)))
+        }
         Value::List { items, cut } => {
             out.push(b'[');
             out.joined(items, ",", json_value);
@@ -70,13 +72,15 @@ pub fn json_value(out: &mut Vec<u8>, value: &Value) {
     }
 }
 
-pub(crate) fn json_object(out: &mut Vec<u8>, members: &[(impl AsRef<str>, Value)]) {
+#[inline]
+pub fn json_object<'a>(out: &mut Vec<u8>, members: impl Iterator<Item = (&'a str, &'a Value)>) {
     out.push(b'{');
-    out.joined(members, ",", |out, (name, value)| {
-        json_string(out, name.as_ref());
+    for (index, (name, value)) in members.enumerate() {
+        out.text(if index == 0 { "" } else { "," });
+        json_string(out, name);
         out.push(b':');
         json_value(out, value);
-    });
+    }
     out.push(b'}');
 }
 

@@ -16,7 +16,7 @@ mod text;
 mod units;
 
 pub use escape::escape;
-pub use json::{json_string, json_value, whole_characters};
+pub use json::{json_object, json_string, json_value, whole_characters};
 pub use lanes::Lanes;
 pub use print::{Format, printer};
 pub use style::Style;

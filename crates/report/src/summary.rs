@@ -29,7 +29,10 @@ pub fn summary_text(summary: &Summary) -> String {
             text += &format!("\n    {}: {}", escape(function), escape(message));
         }
         if let more @ 1.. = refusals.len().saturating_sub(EXAMPLES) {
-            text += &format!("\n    and {} more (--format json lists all)", grouped(more as u64));
+            text += &format!(
+                "\n    and {} more (trace and replay list all with --format json)",
+                grouped(more as u64)
+            );
         }
     }
     text

@@ -4,14 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Field, Function, FunctionId, Piece, Plan, Read, ReadMap, Readings, Role, Site, SiteId, Source,
-    Space, record,
+    Field, Function, FunctionId, MAX_ID, Piece, Plan, Read, ReadMap, Readings, Role, Site, SiteId,
+    Source, Space, record,
 };
 
 use crate::filter::{Filter, Verdict};
-
-/// Ids index tables, so a damaged one must not be believed.
-const MAX_ID: u32 = 1 << 22;
 
 pub(crate) struct KnownFunction {
     pub id: FunctionId,

@@ -4,11 +4,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_model::{Object, ObjectId, source_name};
+use callscope_model::{KERNEL_PID, Object, ObjectId, source_name};
 use rustc_hash::FxHashMap;
 
-/// The process that stands for the kernel in `Item::Mapped`.
-const KERNEL: u32 = 0;
 /// A process that has ended may have called exec, or still have calls held back by a filter, so
 /// its mappings are kept until this many more have ended.
 const KEPT_AFTER_END: usize = 1024;
@@ -44,7 +42,7 @@ impl Symbols {
     }
 
     pub fn end_process(&mut self, pid: u32) {
-        if pid != KERNEL {
+        if pid != KERNEL_PID {
             self.ended.push_back(pid);
         }
         if self.ended.len() > KEPT_AFTER_END
@@ -57,7 +55,7 @@ impl Symbols {
     /// The function that holds `address`, and the offset into it.
     pub fn name(&mut self, pid: u32, address: u64) -> Option<(String, u64)> {
         let mut mappings =
-            [pid, KERNEL].into_iter().flat_map(|pid| self.mappings.get(&pid)).flatten();
+            [pid, KERNEL_PID].into_iter().flat_map(|pid| self.mappings.get(&pid)).flatten();
         let mapping = mappings.find(|mapping| mapping.range.contains(&address))?;
         let address = address.wrapping_sub(mapping.bias);
         let symbols = &self.objects.get(&mapping.object)?.symbols;

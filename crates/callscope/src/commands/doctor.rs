@@ -169,7 +169,7 @@ fn bpf() -> Vec<Check> {
             support.has_multi_kprobes(),
             "boot Linux 5.18 or later, built with CONFIG_FPROBE",
         ),
-        ("uprobe-multi", support.has_multi_uprobes(), "boot Linux 6.6 or later"),
+        ("uprobe-multi", support.has_multi_uprobes(), "boot Linux 6.10 or later"),
     ];
     checks.extend(multi_links.map(|(name, present, remedy)| match present {
         true => Check::works(name, "multi links attach thousands of probes at once"),

@@ -27,7 +27,7 @@ pub struct Args {
     options: Options,
 
     /// The recording to write
-    #[arg(short, long, value_name = "FILE", default_value = "trace.callscope")]
+    #[arg(short, long, value_name = "FILE", default_value = crate::reading::DEFAULT_RECORDING)]
     output: PathBuf,
 }
 

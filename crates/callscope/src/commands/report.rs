@@ -67,6 +67,7 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.diff.iter().try_for_each(|earlier| args.destination.spare(earlier))?;
     let (rows, summary) = args.profile(&args.input.file)?;
     let mut table = match &args.diff {
         Some(earlier) => Table::comparing(rows, args.profile(earlier)?.0),

@@ -13,12 +13,12 @@ use callscope_probe::{Inspected, Inspection, LineRow, Row};
 use callscope_sites::{Assessment, Mode, assess};
 use callscope_sys::procfs;
 
+use crate::session::search_path;
+
 /// A bare name that is not in the current folder is sought on the path, as `trace` would.
 pub fn locate(file: &Path) -> PathBuf {
-    let is_bare = file.components().count() == 1 && !file.exists();
-    let folders = std::env::var_os("PATH").filter(|_| is_bare).unwrap_or_default();
-    let mut candidates = std::env::split_paths(&folders).map(|folder| folder.join(file));
-    let found = candidates.find(|path| path.is_file()).unwrap_or_else(|| file.to_owned());
+    let on_path = (!file.exists()).then(|| search_path(file.as_os_str()).ok()).flatten();
+    let found = on_path.unwrap_or_else(|| file.to_owned());
     // A trace knows a program by the file that its links lead to.
     found.canonicalize().ok().filter(|_| found.is_symlink()).unwrap_or(found)
 }

@@ -75,7 +75,7 @@ impl Program {
     }
 }
 
-fn search_path(name: &OsStr) -> Result<PathBuf, CannotRun> {
+pub fn search_path(name: &OsStr) -> Result<PathBuf, CannotRun> {
     if name.as_bytes().contains(&b'/') {
         return Ok(name.into());
     }

@@ -77,7 +77,7 @@ impl<'a> Running<'a> {
         let (mut active_at, mut exited_at) = (Instant::now(), None);
         while !self.is_over(news) {
             // Taken first, so that the dump holds every call that came before the request.
-            let dumps = news.dump.swap(false, Relaxed);
+            let dumps = self.has_started && news.dump.swap(false, Relaxed);
             let pass_ns = clock::now_ns();
             let (fullest, was_active) = self.pump(output.consumer())?;
             if !self.has_started
@@ -131,7 +131,7 @@ impl<'a> Running<'a> {
         }
         let Some(out) = out else { return Ok(()) };
         if let Some(kernel) = self.kernel.take() {
-            probed += kernel.finish(&mut self.inbox, &mut self.ids, out)?;
+            probed += kernel.finish(&mut self.inbox, out)?;
         }
         self.pass_strays(out)?;
         unmatched

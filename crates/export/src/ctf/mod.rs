@@ -7,9 +7,9 @@ mod metadata;
 mod streams;
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use callscope_model::{FunctionId, Value};
@@ -40,7 +40,7 @@ impl Ctf {
         clear(folder)?;
         Ok(Ctf {
             folder: folder.to_owned(),
-            metadata: BufWriter::new(File::create(folder.join(METADATA))?),
+            metadata: BufWriter::new(private().truncate(true).open(folder.join(METADATA))?),
             classes: Classes::default(),
             streams: Streams::new(folder),
             fields: Vec::new(),
@@ -150,6 +150,13 @@ impl Format for Ctf {
         fs::create_dir_all(&folder)?;
         let line = |(id, name): (_, &str)| format!("{:016x} T {}\n", address(id), escape(name));
         let map: String = self.names.iter().map(|(id, name)| line((*id, name))).collect();
-        fs::write(folder.join("functions.txt"), map)
+        private().truncate(true).open(folder.join("functions.txt"))?.write_all(map.as_bytes())
     }
+}
+
+/// How a file is opened for writing. The folder may be one that others can read.
+fn private() -> OpenOptions {
+    let mut options = File::options();
+    options.write(true).create(true).mode(0o600);
+    options
 }

@@ -1,7 +1,6 @@
 //! The stream files of a CTF trace. Within each, time never goes back.
 
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -36,7 +35,7 @@ impl Stream {
         }
         let bits = (HEAD_SIZE + self.events.len()) as u64 * 8;
         let head = [PACKET_MAGIC.into(), self.first_ns, self.last_ns, bits, bits];
-        let mut file = File::options().append(true).create(true).open(&self.path)?;
+        let mut file = super::private().append(true).open(&self.path)?;
         file.write_all(head.map(u64::to_le_bytes).as_flattened())?;
         file.write_all(&self.events)?;
         self.events.clear();

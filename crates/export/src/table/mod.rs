@@ -7,13 +7,13 @@ use std::io;
 use std::rc::Rc;
 
 use callscope_model::{Event, EventKind, Function, FunctionId, Sink, Summary, Thread, Value};
-use callscope_report::json_value;
+use callscope_report::{json_object, json_value};
 use rustc_hash::FxHashMap;
 
 use self::columns::{Cell, Columns};
 use crate::Output;
 use crate::calls::OpenCalls;
-use crate::values::{json_object, result, space_name};
+use crate::values::result;
 
 /// Signed integers and microseconds, since those are what every query engine reads.
 const SCHEMA: &str = "message call {
@@ -131,7 +131,7 @@ impl Table {
             number(call.depth.into()),
             Cell::text(&call.function.name),
             Cell::text(&call.function.object),
-            Cell::text(space_name(call.function.space)),
+            Cell::text(call.function.space.word()),
             number(self.unix_ns.saturating_add(call.time_ns) / 1000),
             number(call.time_ns),
             Cell::Number(duration_ns),

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use callscope_model::{
-    Arm, BinaryOp, Capture, Expr, Field, FloatFormat, Function, FunctionId, Layout, Member, Object,
-    ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection, Shape, Site, SiteId,
-    Source, Space, Symbol, TextTest, Thread, UnaryOp,
+    Arm, BinaryOp, Capture, Expr, Field, FloatFormat, Function, FunctionId, Layout, MAX_ID, Member,
+    Object, ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection, Shape, Site,
+    SiteId, Source, Space, Symbol, TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs};
-
-/// Consumers index tables by id, so a recording must not be able to name a huge one.
-const MAX_ID: u32 = 1 << 24;
 
 structs! {
     Thread { pid, tid }

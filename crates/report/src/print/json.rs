@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Event, EventKind, Function, Sink, Space, Summary, Thread, Value};
+use callscope_model::{Event, EventKind, Function, Sink, Summary, Thread, Value};
 
 use super::{Output, PerFunction, PerThread};
 use crate::errno::errno_name;
@@ -68,7 +68,7 @@ impl Sink for JsonPrinter {
             _ => {}
         }
         out.text(",\"args\":");
-        json_object(out, event.args);
+        json_object(out, event.args.iter().map(|(name, value)| (*name, value)));
         out.text("}\n");
         self.output.write_if_full()
     }
@@ -106,7 +106,7 @@ impl Sink for JsonPrinter {
 fn push_function(out: &mut Vec<u8>, function: &Function) {
     push_string_field(out, "function", &function.name);
     push_string_field(out, "object", &function.object);
-    push_string_field(out, "space", if function.space == Space::User { "user" } else { "kernel" });
+    push_string_field(out, "space", function.space.word());
 }
 
 fn push_result(out: &mut Vec<u8>, value: &Value) {

@@ -13,8 +13,6 @@ use crate::definitions::Definitions;
 use crate::emitter::Owner;
 use crate::selection::Slot;
 
-/// The thread of a loss that could have been anyone's.
-const UNKNOWN: Thread = Thread { pid: 0, tid: 0 };
 /// Each nested signal can announce a few repeats. Older ones than this will never come.
 const MAX_REPEATS: usize = 64;
 
@@ -148,7 +146,7 @@ impl<S: Sink> Nesting<S> {
     }
 
     pub fn lose(&mut self, thread: Thread, time_ns: u64, count: u64) -> io::Result<()> {
-        if thread == UNKNOWN {
+        if thread == Thread::UNKNOWN {
             self.stacks.iter_mut().for_each(Stack::doubt);
             self.threads.values_mut().for_each(|state| state.maybe_gone = true);
             return self.report_lost(&self.selector.owner(thread, ""), time_ns, count);

@@ -24,7 +24,7 @@ impl KernelSide {
         match *self {}
     }
 
-    pub fn finish(self, _: &mut Inbox, _: &mut Ids, _: &mut dyn Consumer) -> Result<u64> {
+    pub fn finish(self, _: &mut Inbox, _: &mut dyn Consumer) -> Result<u64> {
         match self {}
     }
 }

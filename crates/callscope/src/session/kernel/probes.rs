@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use callscope_bpf::{KernelTargets, Support};
 use callscope_elf::DebugSearch;
 use callscope_kernel::{Kernel, Limits};
-use callscope_model::{Consumer, Ids, Item, Object, Reason, Refusal};
+use callscope_model::{Consumer, Ids, Item, KERNEL_PID, Object, Reason, Refusal};
 use callscope_probe::{Provider, Request};
 
 use crate::say;
@@ -26,9 +26,9 @@ pub struct KernelProbes {
 }
 
 impl KernelProbes {
-    pub fn new(support: Support, search: &DebugSearch) -> Result<KernelProbes> {
+    pub fn new(support: Support, search: &DebugSearch) -> KernelProbes {
         let (kernel, refusals, notes) = (Kernel::running(search), HashSet::new(), HashSet::new());
-        Ok(KernelProbes { kernel, support, symbols_sent: false, refusals, notes })
+        KernelProbes { kernel, support, symbols_sent: false, refusals, notes }
     }
 
     /// Fails if a probe matches nothing, unless loading a module may change that.
@@ -88,7 +88,7 @@ impl KernelProbes {
             consumer
                 .accept(Item::Object(Arc::new(Object { id, symbols: self.kernel.symbols() })))?;
             consumer.accept(Item::Mapped {
-                pid: 0,
+                pid: KERNEL_PID,
                 object: id,
                 bias: 0,
                 range: KERNEL_ADDRESSES,

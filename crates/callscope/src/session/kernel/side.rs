@@ -34,7 +34,7 @@ impl KernelSide {
         consumer: &mut dyn Consumer,
     ) -> Result<KernelSide> {
         let (support, request) = (Support::detect()?, setup.request.clone());
-        let mut kernel = KernelProbes::new(support, setup.search)?;
+        let mut kernel = KernelProbes::new(support, setup.search);
         let targets = kernel.resolve(&request, ids, consumer)?;
         let mut uprobes =
             setup.uprobes.then(|| Uprobes::new(setup, support, ids, consumer)).transpose()?;
@@ -103,12 +103,7 @@ impl KernelSide {
     }
 
     /// Stops recording and passes on what is left, losses too. Returns the functions probed.
-    pub fn finish(
-        mut self,
-        inbox: &mut Inbox,
-        _: &mut Ids,
-        consumer: &mut dyn Consumer,
-    ) -> Result<u64> {
+    pub fn finish(mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> Result<u64> {
         for refusal in self.kernel.unmatched() {
             consumer.accept(Item::Skipped(Arc::new(refusal)))?;
         }
