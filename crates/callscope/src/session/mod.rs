@@ -108,10 +108,9 @@ pub fn run<O: Output>(
     let news = watcher.spawn();
     let mut running = Running::new(options, sets, user, kernel, ids, control, pid);
     let traced = running.follow(&mut output, &news);
-    if let Some(child) = child_pid
-        .filter(|_| traced.is_err() && !running.has_started() && news.status.get().is_none())
-    {
-        // It is held before its first instruction, and is not to run.
+    let is_held = running.holds_command() && news.status.get().is_none();
+    if let Some(child) = child_pid.filter(|_| traced.is_err() && is_held) {
+        // It has not reached its own code, and is not to run.
         signals::send(child, libc::SIGKILL);
     }
     let closed = running.close(traced.is_ok().then(|| output.consumer()));

@@ -68,9 +68,10 @@ impl<'a> Running<'a> {
         }
     }
 
-    /// Whether the target has been let run with its probes in place.
-    pub fn has_started(&self) -> bool {
-        self.has_started
+    /// Whether a launched command still waits for its probes to be accepted. Once they are, it may
+    /// be running before the trace is known to have started.
+    pub fn holds_command(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| !user.is_checked())
     }
 
     pub fn follow(&mut self, output: &mut impl Output, news: &News) -> Result<()> {
