@@ -182,7 +182,7 @@ fn a_stopped_callscope_drops_events_and_counts_them_exactly() {
     step(&mut target, 1, 100_000);
     tracer.signal("CONT");
     let trace = leave(tracer, "INT");
-    let shown = trace.of("call", "first").len() + trace.of("return", "first").len();
+    let shown = trace.records_of("first");
     let lost = trace.summary()["lost"].as_u64().unwrap() as usize;
     // The one return that can follow the gap has no call to be shown with.
     assert!(

@@ -139,9 +139,8 @@ fn dropped_events_are_counted_exactly() {
         .map(|e| e["count"].as_u64().unwrap())
         .sum();
     assert!(lost > 0 && in_gaps as usize == lost);
-    // A return whose call was lost is not shown, and there can be one for each level at each gap.
-    let unaccounted =
-        2 * 57_313 - lost - trace.of("call", "fib").len() - trace.of("return", "fib").len();
+    // After a gap, the return of each open level is recorded but cannot be paired with its call.
+    let unaccounted = 2 * 57_313 - lost - trace.records_of("fib");
     assert!(
         unaccounted <= 22 * trace.events.iter().filter(|e| e["event"] == "lost").count(),
         "{unaccounted}"
@@ -219,6 +218,15 @@ fn a_closed_pipe_ends_the_trace_quietly_and_not_the_program() {
         "callscope trace --no-fold -- ./prog a 3000000 | head -n 2 | wc -l; echo ${PIPESTATUS[0]}";
     let run = built("gcc -g -O2 echo.c -o prog").shell(script);
     assert_eq!((run.stdout.as_str(), run.stderr.as_str()), ("2\n7\n", ""));
+}
+
+/// On one processor, the program's first records often come with the news that it is patched.
+#[test]
+fn output_that_fails_at_once_does_not_end_the_program() {
+    let script = "processor=$(taskset -cp $$ | grep -oE '[0-9]+$'); for _ in {1..10}; do
+        taskset -c $processor callscope trace --no-fold -- ./prog a 300000 | true; echo ${PIPESTATUS[0]}
+    done";
+    assert_eq!(built("gcc -g -O2 -static echo.c -o prog").sh(script), "7\n".repeat(10));
 }
 
 #[test]

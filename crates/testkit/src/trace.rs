@@ -23,6 +23,13 @@ impl Trace {
         self.events.iter().filter(|e| e["event"] == kind && e["function"] == function).collect()
     }
 
+    /// How many of a function's records are shown. A return with no value stands in for a lost one.
+    pub fn records_of(&self, function: &str) -> usize {
+        let has_value = |event: &&&Value| event["value"].get("unavailable").is_none();
+        self.of("call", function).len()
+            + self.of("return", function).iter().filter(has_value).count()
+    }
+
     #[track_caller]
     pub fn summary(&self) -> &Value {
         let last = self.events.last().filter(|event| event["event"] == "summary");
