@@ -1,7 +1,7 @@
 //! Puts programs on places, by whatever means the kernel has.
 
-use std::ffi::CString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::{io, thread};
 
@@ -33,7 +33,8 @@ pub enum Spot {
     /// A kernel instruction.
     Instruction(u64),
     Syscall(u32),
-    Tracepoint(u32),
+    /// By its id and its name.
+    Tracepoint(u32, CString),
     /// An instruction at this offset in a file.
     User(Arc<UserFile>, u64),
 }
@@ -44,7 +45,7 @@ impl Spot {
         match self {
             Spot::Function(_) | Spot::Instruction(_) => support.kprobes().map(drop)?,
             Spot::User(..) => support.uprobes().map(drop)?,
-            Spot::Syscall(_) | Spot::Tracepoint(_) => {}
+            Spot::Syscall(_) | Spot::Tracepoint(..) => {}
         }
         Ok(match (self, support.functions) {
             (Spot::Function(_), Functions::Session) => &[Program::Session],
@@ -52,7 +53,7 @@ impl Spot {
             (Spot::Function(_), Functions::Single) => &[Program::Kprobe, Program::LeftKernel],
             (Spot::Instruction(_), _) => &[Program::Kprobe],
             (Spot::Syscall(_), _) => &[Program::SysEnter, Program::SysExit],
-            (Spot::Tracepoint(_), _) => &[Program::Tracepoint],
+            (Spot::Tracepoint(..), _) => &[Program::Tracepoint],
             (Spot::User(..), _) => &[Program::Uprobe],
         })
     }
@@ -68,7 +69,7 @@ impl Spot {
     fn number(&self) -> u64 {
         match *self {
             Spot::Function(number) | Spot::Instruction(number) | Spot::User(_, number) => number,
-            Spot::Syscall(number) | Spot::Tracepoint(number) => number.into(),
+            Spot::Syscall(number) | Spot::Tracepoint(number, _) => number.into(),
         }
     }
 }
@@ -77,15 +78,23 @@ impl Spot {
 pub struct Attachment {
     pub spots: Vec<Spot>,
     pub links: Vec<OwnedFd>,
-    is_session: bool,
 }
 
 impl Attachment {
-    /// The records that the kernel lost because it had no return hook left. A session then skips
-    /// the entry too, so nothing else shows them.
-    pub fn missed(&self) -> u64 {
-        let sessions = self.links.iter().filter(|_| self.is_session);
-        sessions.map(|link| 2 * sys::missed_calls(link.as_fd())).sum()
+    /// The records that the kernel lost without running a program, so that nothing else shows them.
+    pub fn missed(&self, loaded: &Loaded) -> u64 {
+        let of_link = |link: &OwnedFd| match (&self.spots[0], loaded.support.functions) {
+            // With no return hook left, a session skips the entry too.
+            (Spot::Function(_), Functions::Session) => 2 * sys::missed_calls(link.as_fd()),
+            (Spot::Function(_), Functions::Single) | (Spot::Instruction(_), _)
+                if loaded.sees_interrupts() =>
+            {
+                let counter = loaded.program(Program::KprobeSkips);
+                sys::run(counter, link.as_raw_fd() as u64).map_or(0, u64::from)
+            }
+            _ => 0,
+        };
+        self.links.iter().map(of_link).sum()
     }
 }
 
@@ -131,8 +140,6 @@ impl Attacher<'_> {
             (Ok(links), _) => attached.attachments.push(Attachment {
                 spots: batch.iter().map(|(spot, _)| spot.clone()).collect(),
                 links,
-                is_session: matches!(batch[0].0, Spot::Function(_))
-                    && self.loaded.support.functions == Functions::Session,
             }),
             (Err(error), [(spot, _)]) => attached.failures.push((spot.clone(), error)),
             (Err(_), _) => {
@@ -151,10 +158,7 @@ impl Attacher<'_> {
             Spot::Instruction(address) => self.kprobe(*address, false, *cookie),
             // The hooks for all syscalls are in place, and read the cookie from a map.
             Spot::Syscall(_) => return Ok(Vec::new()),
-            Spot::Tracepoint(id) => {
-                let program = self.loaded.program(Program::Tracepoint);
-                sys::perf_link(program, &PerfTarget::Tracepoint { id: *id }, *cookie)
-            }
+            Spot::Tracepoint(id, name) => return self.link_tracepoint(*id, name, *cookie),
             Spot::User(file, offset) => {
                 let program = self.loaded.program(Program::Uprobe);
                 if support.uprobe_multi {
@@ -173,6 +177,19 @@ impl Attacher<'_> {
             }
         };
         Ok(vec![link?])
+    }
+
+    fn link_tracepoint(&self, id: u32, name: &CStr, cookie: u64) -> io::Result<Vec<OwnedFd>> {
+        let program = self.loaded.program(Program::Tracepoint);
+        let mut links = vec![sys::perf_link(program, &PerfTarget::Tracepoint { id }, cookie)?];
+        if self.loaded.sees_interrupts() {
+            match sys::raw_tracepoint(self.loaded.program(Program::TracepointSkips), name) {
+                // Those of single syscalls have no raw form, and never fire in an interrupt.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                link => links.push(link?),
+            }
+        }
+        Ok(links)
     }
 
     /// The probe attached last runs first. That must be the entry, which then sees the return

@@ -77,7 +77,6 @@ pub struct Uprobe {
 
 /// Dropping it removes everything from the kernel.
 pub struct Engine {
-    scope: Scope,
     kernel_sites: KernelSites,
     kernel_probes: ProbeSet,
     uprobes: ProbeSet,
@@ -131,7 +130,6 @@ impl Engine {
         consumer.accept(Item::Site(landing))?;
 
         let mut engine = Engine {
-            scope: options.scope,
             kernel_sites: KernelSites::default(),
             kernel_probes: ProbeSet::default(),
             uprobes: ProbeSet::default(),
@@ -209,8 +207,8 @@ impl Engine {
     pub fn poll(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<bool> {
         self.ring.take(&mut self.messages);
         self.reader.read(&self.messages, inbox, consumer)?;
-        self.kernel_probes.detach_idle(|| self.reader.awaited_returns());
-        self.uprobes.detach_idle(FxHashSet::default);
+        self.kernel_probes.detach_idle(&self.loaded, || self.reader.awaited_returns());
+        self.uprobes.detach_idle(&self.loaded, FxHashSet::default);
         Ok(self.messages.len() >= RING_WORDS / 32)
     }
 
@@ -226,10 +224,8 @@ impl Engine {
 
     /// Ends the trace: passes on what is left, losses too. Dropping the engine then detaches it.
     pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<()> {
-        let mut lost = self.ring.lost() + self.kernel_probes.missed();
-        if self.scope == Scope::All {
-            lost += self.loaded.missed_runs();
-        }
+        let missed = self.kernel_probes.missed(&self.loaded) + self.loaded.missed_runs();
+        let lost = self.ring.lost() + missed;
         self.ring.take(&mut self.messages);
         let time_ns = callscope_sys::clock::now_ns();
         self.reader.read(&self.messages, inbox, consumer)?;

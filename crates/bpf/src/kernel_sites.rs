@@ -1,5 +1,6 @@
 //! Turns the kernel resolver's targets into sites.
 
+use std::ffi::CString;
 use std::io;
 use std::sync::Arc;
 
@@ -21,7 +22,9 @@ pub fn spot_of(place: &Place) -> Option<Spot> {
         Place::Syscall { number } if (number as usize) < MAX_SYSCALLS => {
             Some(Spot::Syscall(number))
         }
-        Place::Tracepoint { id, .. } => Some(Spot::Tracepoint(id)),
+        Place::Tracepoint { id, ref name, .. } => {
+            Some(Spot::Tracepoint(id, CString::new(&**name).ok()?))
+        }
         Place::Syscall { .. } | Place::Landing { .. } | Place::Import { .. } => None,
     }
 }

@@ -7,7 +7,7 @@ use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel, Progr
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use crate::abi::Config;
+use crate::abi::{Adopt, Config};
 use crate::{Error, Support, sys};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.bpf.o"));
@@ -27,9 +27,20 @@ pub enum Program {
     Kprobe,
     Tracepoint,
     Uprobe,
+    KprobeSkips,
+    TracepointSkips,
 }
 
 impl Program {
+    /// The program that counts how often an interrupt passes this one unseen.
+    fn skip_counter(self) -> Option<Program> {
+        match self {
+            Program::Kprobe => Some(Program::KprobeSkips),
+            Program::Tracepoint => Some(Program::TracepointSkips),
+            _ => None,
+        }
+    }
+
     /// What every trace needs.
     const TASKS: [Program; 4] =
         [Program::TaskFreed, Program::TaskExiting, Program::TaskExeced, Program::TaskForked];
@@ -49,6 +60,8 @@ impl Program {
             Program::Kprobe => ("kprobe_single", None),
             Program::Tracepoint => ("trace_event", None),
             Program::Uprobe => ("user_probe", None),
+            Program::KprobeSkips => ("kprobe_skips", None),
+            Program::TracepointSkips => ("tracepoint_skips", None),
         }
     }
 }
@@ -80,8 +93,10 @@ impl Loaded {
 
     /// Loads those of `programs` that are not loaded yet.
     pub fn require(&mut self, programs: impl IntoIterator<Item = Program>) -> Result<(), Error> {
+        let counter = |program: Program| program.skip_counter().filter(|_| self.sees_interrupts());
+        let all = programs.into_iter().flat_map(|program| [Some(program), counter(program)]);
         let mut new: Vec<Program> =
-            programs.into_iter().filter(|program| !self.programs.contains_key(program)).collect();
+            all.flatten().filter(|program| !self.programs.contains_key(program)).collect();
         new.sort_unstable();
         new.dedup();
         if new.is_empty() {
@@ -139,8 +154,16 @@ impl Loaded {
         self.maps.iter().find(|map| map.name() == name).expect("the programs define every map")
     }
 
-    /// How often an interrupt reached a probe while a program was running on its CPU.
+    /// Whether what interrupts do is part of the trace.
+    pub fn sees_interrupts(&self) -> bool {
+        self.config.adopt == Adopt::AllOthers as u16
+    }
+
+    /// How often an interrupt reached a function's or a line's probe while a program was running on
+    /// its CPU. Kernels report that since 6.7.
     pub fn missed_runs(&self) -> u64 {
-        self.programs.values().map(|program| sys::missed_runs(program.as_fd())).sum()
+        let probes = [Program::Session, Program::KprobeMulti, Program::Kprobe];
+        let loaded = probes.iter().filter_map(|program| self.programs.get(program));
+        loaded.filter(|_| self.sees_interrupts()).map(|it| sys::missed_runs(it.as_fd())).sum()
     }
 }

@@ -10,6 +10,7 @@ use crate::Error;
 use crate::abi::Slot;
 use crate::attach::{Attacher, Attachment, Spot, detach};
 use crate::compile::{Setting, Unfit};
+use crate::load::Loaded;
 use crate::tables::{self, Chain, Tables};
 
 /// The sites that are to fire at one spot, in order.
@@ -110,7 +111,11 @@ impl ProbeSet {
     }
 
     /// Detaches what has no site enabled, unless a call still waits for one of its returns.
-    pub fn detach_idle(&mut self, awaited_returns: impl FnOnce() -> FxHashSet<SiteId>) {
+    pub fn detach_idle(
+        &mut self,
+        loaded: &Loaded,
+        awaited_returns: impl FnOnce() -> FxHashSet<SiteId>,
+    ) {
         if !mem::take(&mut self.has_idle) {
             return;
         }
@@ -127,14 +132,14 @@ impl ProbeSet {
         let idle: Vec<Attachment> = idle.collect();
         for attachment in &idle {
             self.mark(attachment, false);
-            self.missed_by_detached += attachment.missed();
+            self.missed_by_detached += attachment.missed(loaded);
         }
         detach(idle);
     }
 
     /// The records that the kernel says it lost.
-    pub fn missed(&self) -> u64 {
-        self.missed_by_detached + self.attachments.iter().map(Attachment::missed).sum::<u64>()
+    pub fn missed(&self, loaded: &Loaded) -> u64 {
+        self.missed_by_detached + self.attachments.iter().map(|it| it.missed(loaded)).sum::<u64>()
     }
 
     pub fn links(&self) -> usize {

@@ -145,6 +145,21 @@ pub fn raw_tracepoint(program: BorrowedFd<'_>, name: &CStr) -> io::Result<OwnedF
     descriptor(unsafe { bpf::bpf_raw_tracepoint_open(name.as_ptr(), program.as_raw_fd()) })
 }
 
+/// Runs a raw tracepoint's program in this thread, with one argument, and gives its result.
+pub fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
+    let mut options = bpf::bpf_test_run_opts {
+        sz: size_of::<bpf::bpf_test_run_opts>() as _,
+        ctx_in: (&raw const argument).cast(),
+        ctx_size_in: size_of_val(&argument) as u32,
+        ..Default::default()
+    };
+    // SAFETY: `argument` outlives the call, and is of the size stated.
+    match unsafe { bpf::bpf_prog_test_run_opts(program.as_raw_fd(), &mut options) } {
+        0 => Ok(options.retval),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Asks about a link or a program. What the kernel does not know stays zero.
 fn info<T: Default>(object: BorrowedFd<'_>) -> T {
     let mut info = T::default();

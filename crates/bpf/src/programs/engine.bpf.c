@@ -1,5 +1,6 @@
 /* The programs that the kernel calls. The loader picks those that a trace needs. */
 #include "runs.h"
+#include "skipped.h"
 
 /* The kernel lets only programs under a GPL-compatible licence read its memory. */
 const char licence[] SEC("license") = "Dual MIT/GPL";
@@ -310,6 +311,6 @@ int task_freed(struct task_event *event)
 		return 0;
 	if (thread->introduced)
 		notify(MESSAGE_GONE, thread->tid, 0, 0);
-	map_delete(&threads, &task);
+	remove_thread(task);
 	return 0;
 }

@@ -107,9 +107,22 @@ struct thread_struct {
 	unsigned long fsbase, gsbase;
 };
 
+struct file {
+	void *private_data;
+};
+
+struct fdtable {
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	void *stack;
+	struct files_struct *files;
 	struct mm_struct *mm;
 	int pid, tgid;
 	struct task_struct *group_leader;

@@ -43,8 +43,19 @@ struct thread {
 	bool entered;
 };
 
-/* By the address of the task, which unlike its id survives exec. */
-MAP(threads, MAP_HASH, u64, struct thread, 32768, 0);
+/* A thread is found by the address of its task, which unlike its id survives exec. The address
+ * chooses a seat, since the kernel reads an array with no call. */
+struct seat {
+	/* 0 if it is free. */
+	u64 task;
+	/* How many threads found it taken, and are in `unseated`. */
+	u64 turned_away;
+	struct thread thread;
+};
+
+#define SEAT_BITS 10
+MAP(seats, MAP_ARRAY, u32, struct seat, 1 << SEAT_BITS, 0);
+MAP(unseated, MAP_HASH, u64, struct thread, 32768, 0);
 
 /* Too large for the stack, and never written. */
 static struct thread new_thread;
@@ -74,16 +85,53 @@ GLOBAL int visible_id(bool of_process)
 	return NOT_VISIBLE;
 }
 
-INLINE struct thread *known_thread(u64 task)
+INLINE struct seat *seat_of(u64 task)
 {
-	return map_lookup(&threads, &task);
+	/* The verifier allows no arithmetic on a pointer, but takes a copy of its half for a number. */
+	u32 low;
+	asm volatile("%0 = %1" : "=w"(low) : "w"((u32)task));
+	u32 index = low * 0x9e3779b1 >> (32 - SEAT_BITS);
+	return map_lookup(&seats, &index);
 }
 
+INLINE struct thread *known_thread(u64 task)
+{
+	struct seat *seat = seat_of(task);
+	if (!seat)
+		return NULL;
+	if (seat->task == task)
+		return &seat->thread;
+	return seat->turned_away ? map_lookup(&unseated, &task) : NULL;
+}
+
+/* An interrupt may have added the task meanwhile. */
 INLINE struct thread *add_thread(u64 task)
 {
-	if (map_update(&threads, &task, &new_thread, UPDATE_ANY))
+	struct seat *seat = seat_of(task);
+	if (!seat)
+		return NULL;
+	u64 sitter = __sync_val_compare_and_swap(&seat->task, 0, task);
+	if (!sitter || sitter == task)
+		return &seat->thread;
+	__sync_fetch_and_add(&seat->turned_away, 1);
+	if (map_update(&unseated, &task, &new_thread, UPDATE_IF_ABSENT))
+		__sync_fetch_and_add(&seat->turned_away, -1);
+	struct thread *thread = map_lookup(&unseated, &task);
+	if (!thread)
 		count_lost(1);
-	return known_thread(task);
+	return thread;
+}
+
+INLINE void remove_thread(u64 task)
+{
+	struct seat *seat = seat_of(task);
+	if (seat && seat->task == task) {
+		seat->thread = new_thread;
+		BARRIER();
+		seat->task = 0;
+	} else if (seat && !map_delete(&unseated, &task)) {
+		__sync_fetch_and_add(&seat->turned_away, -1);
+	}
 }
 
 /* The state of the current task, or NULL if it is not traced. */

@@ -81,6 +81,25 @@ on_both_kernels! {
         assert!(all.events.iter().all(|event| event["comm"] != "callscope"));
     }
 
+    /// Many of the timer's interrupts land in the probe of the syscall, whose condition never holds.
+    fn what_interrupts_do_during_another_probe_is_shown_or_counted(guest) {
+        const EXPIRIES: u64 = 300;
+        let scratch = with_program("interrupted");
+        for (probe, function, records) in [
+            ("kernel:posix_timer_fn", "posix_timer_fn", 2),
+            ("'tracepoint:signal:signal_generate if sig == 12'", "signal:signal_generate", 1),
+        ] {
+            let trace = guest.trace(&scratch, &format!("{AWAIT}
+                taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} \
+                    'kernel:__x64_sys_getpgid if $comm == \"nobody\"' 2> {records}.log & tracer=$!
+                await grep -qs 'every process' {records}.log
+                taskset -c 1 ./interrupted {EXPIRIES}; kill -INT $tracer; wait $tracer"));
+            let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
+            let lost = trace.summary()["lost"].as_u64().unwrap();
+            assert!(lost > 0 && shown + lost == records * EXPIRIES, "{probe}: {shown} + {lost}");
+        }
+    }
+
     /// The command stops callscope, and then makes more calls than the ring can hold.
     fn what_a_full_ring_drops_is_counted_exactly(guest) {
         const CALLS: u64 = 12_000;

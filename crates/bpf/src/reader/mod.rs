@@ -1,20 +1,24 @@
 //! Turns the ring's messages into the items of a trace.
 
+mod output;
+#[cfg(test)]
+mod tests;
+mod thread;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::{io, mem};
 
-use callscope_model::record::{self, Record};
+use callscope_model::record::Record;
 use callscope_model::{Consumer, Inbox, Item, ObjectId, SiteId, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{IntoBytes, TryFromBytes};
 
+use self::output::Output;
+use self::thread::{Moment, ThreadState};
 use crate::abi::{MESSAGE_WORDS, Message, SYSCALL_FRAME};
-use crate::calls::{Calls, OpenCall};
+use crate::calls::OpenCall;
 use crate::ring::message_length;
-
-/// How many records wait for the amendment of a syscall's entry before it is given up.
-const MAX_HELD: usize = 1 << 16;
 
 /// What the reader must know about a site.
 #[derive(Clone, Default)]
@@ -39,18 +43,6 @@ pub struct Rules {
     pub returns_go_missing: bool,
     /// The site whose records end the calls that lost their returns.
     pub landing: SiteId,
-}
-
-struct ThreadState {
-    thread: Thread,
-    /// By context.
-    calls: Vec<(u16, Calls)>,
-    /// A provisional record and those that followed it, each with its position.
-    held: Vec<(u64, Vec<u64>)>,
-    /// Where the objects that its uprobes hit are loaded, as already reported.
-    mapped: Vec<(ObjectId, u64)>,
-    exit_ns: Option<u64>,
-    latest_ns: u64,
 }
 
 pub struct Reader {
@@ -93,10 +85,7 @@ impl Reader {
         while let unread @ &[first_word, ..] = self.read_usual(messages, &mut out)? {
             let (message, rest) = unread.split_at(message_length(first_word));
             messages = rest;
-            let kind = Message::try_read_from_bytes(&first_word.as_bytes()[..2]);
-            let kind = kind.expect("the programs send only the messages of abi.rs");
-            let tid = (first_word >> 32) as u32;
-            self.handle(kind, tid, message[1], &message[MESSAGE_WORDS..], &mut out)?;
+            self.read_any(message, &mut out)?;
         }
         out.flush()?;
         self.batch = out.words;
@@ -166,14 +155,11 @@ impl Reader {
         Output { rules: self.rules, inbox, consumer, thread, words }
     }
 
-    fn handle(
-        &mut self,
-        kind: Message,
-        tid: u32,
-        detail: u64,
-        body: &[u64],
-        out: &mut Output<'_>,
-    ) -> io::Result<()> {
+    fn read_any(&mut self, message: &[u64], out: &mut Output<'_>) -> io::Result<()> {
+        let kind = Message::try_read_from_bytes(&message.as_bytes()[..2]);
+        let kind = kind.expect("the programs send only the messages of abi.rs");
+        let (tid, detail, body) =
+            ((message[0] >> 32) as u32, message[1], &message[MESSAGE_WORDS..]);
         if kind == Message::Named {
             return self.name(Thread { pid: detail as u32, tid }, body.as_bytes(), out);
         }
@@ -225,174 +211,5 @@ impl Reader {
         let end = |byte: &u8| *byte == 0 || (thread.tid == 0 && *byte == b'/');
         let comm = String::from_utf8_lossy(name.split(end).next().unwrap_or_default());
         out.item(Item::Named { thread, comm: &comm })
-    }
-}
-
-/// When, and in which context, something happened to a thread.
-#[derive(Clone, Copy)]
-struct Moment {
-    position: u64,
-    time_ns: u64,
-    context: u16,
-}
-
-impl ThreadState {
-    fn new(thread: Thread) -> ThreadState {
-        let (calls, held, mapped) = Default::default();
-        ThreadState { thread, calls, held, mapped, exit_ns: None, latest_ns: 0 }
-    }
-
-    fn calls(&mut self, context: u16) -> &mut Calls {
-        match self.calls.iter().position(|(known, _)| *known == context) {
-            Some(index) => &mut self.calls[index].1,
-            None => &mut self.calls.push_mut((context, Calls::default())).1,
-        }
-    }
-
-    fn record(
-        &mut self,
-        kind: Message,
-        meaning: &Meaning,
-        position: u64,
-        record: Record<'_>,
-        out: &mut Output<'_>,
-    ) -> io::Result<()> {
-        let (stack_pointer, context) = (record.stack_pointer(), record.context());
-        let now = Moment { position, time_ns: record.time_ns(), context };
-        self.latest_ns = now.time_ns;
-        match *meaning {
-            Meaning::Entry { exit } => {
-                let call = OpenCall { stack_pointer, exit };
-                let repeats = self.calls(context).is_innermost(call);
-                if kind == Message::Amendment && (repeats || !self.held.is_empty()) {
-                    return self.amend(record, out);
-                }
-                // The same function at the same depth is a new call, not a tail call of itself.
-                let is_new_call = repeats && out.rules.returns_go_missing;
-                let live = stack_pointer.saturating_add(is_new_call.into());
-                let missed = self.calls(context).reach(live);
-                self.land(missed, now, live, out)?;
-                self.calls(context).enter(call);
-            }
-            Meaning::Return => {
-                let call = OpenCall { stack_pointer, exit: record.site() };
-                let Some(missed) = self.calls(context).leave(call) else { return Ok(()) };
-                self.land(missed, now, stack_pointer, out)?;
-                if stack_pointer == SYSCALL_FRAME {
-                    self.release(out)?;
-                }
-            }
-            Meaning::Hit => {
-                let missed = self.calls(context).reach(stack_pointer);
-                self.land(missed, now, stack_pointer, out)?;
-            }
-            Meaning::Uprobe(ref object) => {
-                let (object, addresses) = &**object;
-                let bias = position;
-                if !self.mapped.contains(&(*object, bias)) {
-                    self.mapped.retain(|(known, _)| known != object);
-                    self.mapped.push((*object, bias));
-                    let range =
-                        addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias);
-                    out.item(Item::Mapped { pid: self.thread.pid, object: *object, bias, range })?;
-                }
-            }
-        }
-        if kind == Message::Provisional {
-            self.release(out)?;
-            self.held.push((position, record.words().to_vec()));
-            return Ok(());
-        }
-        self.send(position, record.words(), out)
-    }
-
-    /// Reports `missed` returns, and ends their calls, which were below `stack_pointer`.
-    fn land(
-        &mut self,
-        missed: usize,
-        now: Moment,
-        stack_pointer: u64,
-        out: &mut Output<'_>,
-    ) -> io::Result<()> {
-        if missed == 0 {
-            return Ok(());
-        }
-        out.item(Item::Lost { thread: self.thread, time_ns: now.time_ns, count: missed as u64 })?;
-        let header = record::header(out.rules.landing, record::HEADER_WORDS, now.context);
-        self.send(now.position, &[header, now.time_ns, stack_pointer], out)
-    }
-
-    fn send(&mut self, position: u64, record: &[u64], out: &mut Output<'_>) -> io::Result<()> {
-        if self.held.len() >= MAX_HELD {
-            self.release(out)?;
-        }
-        if self.held.is_empty() {
-            return out.record(self.thread, position, record);
-        }
-        self.held.push((position, record.to_vec()));
-        Ok(())
-    }
-
-    /// Gives the provisional record the values of `amendment`, and lets it keep its time.
-    fn amend(&mut self, amendment: Record<'_>, out: &mut Output<'_>) -> io::Result<()> {
-        if let Some((_, provisional)) = self.held.first_mut() {
-            let time_ns = provisional[1];
-            amendment.words().clone_into(provisional);
-            provisional[1] = time_ns;
-        }
-        self.release(out)
-    }
-
-    fn release(&mut self, out: &mut Output<'_>) -> io::Result<()> {
-        let thread = self.thread;
-        self.held.drain(..).try_for_each(|(position, record)| out.record(thread, position, &record))
-    }
-
-    fn end(&mut self, time_ns: u64, out: &mut Output<'_>) -> io::Result<()> {
-        self.release(out)?;
-        if out.rules.patched {
-            return Ok(());
-        }
-        out.item(Item::Ended { thread: self.thread, time_ns: time_ns.max(self.latest_ns) })
-    }
-}
-
-/// Gathers a thread's consecutive records into one item.
-struct Output<'a> {
-    rules: Rules,
-    inbox: &'a mut Inbox,
-    consumer: &'a mut dyn Consumer,
-    thread: Thread,
-    words: Vec<u64>,
-}
-
-impl Output<'_> {
-    #[inline(always)]
-    fn record(&mut self, thread: Thread, position: u64, record: &[u64]) -> io::Result<()> {
-        /// Small enough to stay in the processor's cache until it is consumed.
-        const BATCH_WORDS: usize = 1 << 13;
-        if self.rules.patched {
-            self.inbox.push(thread, position, record);
-            return Ok(());
-        }
-        if thread != self.thread || self.words.len() >= BATCH_WORDS {
-            self.flush()?;
-            self.thread = thread;
-        }
-        self.words.extend_from_slice(record);
-        Ok(())
-    }
-
-    fn item(&mut self, item: Item<'_>) -> io::Result<()> {
-        self.flush()?;
-        self.consumer.accept(item)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        if !self.words.is_empty() {
-            self.consumer.accept(Item::Records { thread: self.thread, words: &self.words })?;
-            self.words.clear();
-        }
-        Ok(())
     }
 }

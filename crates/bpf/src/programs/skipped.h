@@ -1,0 +1,93 @@
+/*
+ * Counts the probes that the kernel skips. It runs one tracing program at a time on each CPU, so an
+ * interrupt that arrives during one passes its probes unseen, and Linux 6.1 does not say so.
+ */
+#pragma once
+
+#include "records.h"
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct list_head {
+	struct list_head *next;
+};
+
+struct bpf_perf_link {
+	struct file *perf_file;
+};
+
+struct trace_event_call {
+	int flags;
+};
+
+struct perf_event {
+	struct trace_event_call *tp_event;
+};
+
+struct trace_probe_event {
+	struct trace_event_call call;
+	struct list_head probes;
+};
+
+struct trace_probe {
+	struct list_head list;
+};
+
+struct kprobe {
+	unsigned long nmissed;
+};
+
+struct kretprobe {
+	struct kprobe kp;
+};
+
+struct trace_kprobe {
+	struct kretprobe rp;
+	struct trace_probe tp;
+};
+
+#pragma clang attribute pop
+
+#define OFFSET(type, member) __builtin_preserve_field_info(((struct type *)0)->member, 0)
+
+/* Not zero while a program runs for a kprobe or a tracepoint on this CPU. */
+extern const int bpf_prog_active OPTIONAL_SYMBOL;
+
+/* Zero if it cannot be read. */
+INLINE u64 word_at(u64 address)
+{
+	u64 word;
+	read_kernel(&word, sizeof(word), address);
+	return word;
+}
+
+/* callscope runs this itself, on its descriptor for the link of one kprobe. */
+SEC("raw_tp")
+int kprobe_skips(u64 *descriptor)
+{
+	u64 file = word_at((u64)current_task()->files->fdt->fd + *descriptor * sizeof(void *));
+	u64 link = word_at(file + OFFSET(file, private_data));
+	u64 event_file = word_at(link + OFFSET(bpf_perf_link, perf_file));
+	u64 event = word_at(event_file + OFFSET(file, private_data));
+	u64 owner = word_at(event + OFFSET(perf_event, tp_event)) - OFFSET(trace_probe_event, call);
+	u64 probe = word_at(owner + OFFSET(trace_probe_event, probes.next));
+	return word_at(probe - OFFSET(trace_kprobe, tp.list) + OFFSET(trace_kprobe, rp.kp.nmissed));
+}
+
+/* Sits beside a tracepoint's probe. The kernel does not hold raw tracepoints to that rule. */
+SEC("raw_tp")
+int tracepoint_skips(void *arguments)
+{
+	if (!&bpf_prog_active || !*(int *)this_cpu(&bpf_prog_active))
+		return 0;
+	struct thread *thread = thread_of(current_task());
+	if (!thread)
+		return 0;
+	volatile u64 stack_pointer = (u64)&stack_pointer;
+	struct hit hit = { .stack_pointer = stack_pointer };
+	hit.context = context_of(thread, hit.stack_pointer, false);
+	/* Outside an interrupt, it was the running program that fired it. */
+	if (hit.context != CONTEXT_TASK && admit(thread, &hit) && hit.open)
+		lose(thread, 1);
+	return 0;
+}

@@ -1,0 +1,155 @@
+//! One thread's records: which calls are open, and which records wait for an amendment.
+
+use std::io;
+
+use callscope_model::record::{self, Record};
+use callscope_model::{Item, ObjectId, Thread};
+
+use super::Meaning;
+use super::output::Output;
+use crate::abi::{Message, SYSCALL_FRAME};
+use crate::calls::{Calls, OpenCall};
+
+/// How many records wait for the amendment of a syscall's entry before it is given up.
+const MAX_HELD: usize = 1 << 16;
+
+pub(super) struct ThreadState {
+    pub thread: Thread,
+    /// By context.
+    pub calls: Vec<(u16, Calls)>,
+    /// A provisional record and those that followed it, each with its position.
+    pub held: Vec<(u64, Vec<u64>)>,
+    /// Where the objects that its uprobes hit are loaded, as already reported.
+    mapped: Vec<(ObjectId, u64)>,
+    pub exit_ns: Option<u64>,
+    pub latest_ns: u64,
+}
+
+/// When, and in which context, something happened to a thread.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub position: u64,
+    pub time_ns: u64,
+    pub context: u16,
+}
+
+impl ThreadState {
+    pub fn new(thread: Thread) -> ThreadState {
+        let (calls, held, mapped) = Default::default();
+        ThreadState { thread, calls, held, mapped, exit_ns: None, latest_ns: 0 }
+    }
+
+    pub fn calls(&mut self, context: u16) -> &mut Calls {
+        match self.calls.iter().position(|(known, _)| *known == context) {
+            Some(index) => &mut self.calls[index].1,
+            None => &mut self.calls.push_mut((context, Calls::default())).1,
+        }
+    }
+
+    pub fn record(
+        &mut self,
+        kind: Message,
+        meaning: &Meaning,
+        position: u64,
+        record: Record<'_>,
+        out: &mut Output<'_>,
+    ) -> io::Result<()> {
+        let (stack_pointer, context) = (record.stack_pointer(), record.context());
+        let now = Moment { position, time_ns: record.time_ns(), context };
+        self.latest_ns = now.time_ns;
+        match *meaning {
+            Meaning::Entry { exit } => {
+                let call = OpenCall { stack_pointer, exit };
+                let repeats = self.calls(context).is_innermost(call);
+                if kind == Message::Amendment && (repeats || !self.held.is_empty()) {
+                    return self.amend(record, out);
+                }
+                // The same function at the same depth is a new call, not a tail call of itself.
+                let is_new_call = repeats && out.rules.returns_go_missing;
+                let live = stack_pointer.saturating_add(is_new_call.into());
+                let missed = self.calls(context).reach(live);
+                self.land(missed, now, live, out)?;
+                self.calls(context).enter(call);
+            }
+            Meaning::Return => {
+                let call = OpenCall { stack_pointer, exit: record.site() };
+                let Some(missed) = self.calls(context).leave(call) else { return Ok(()) };
+                self.land(missed, now, stack_pointer, out)?;
+                if stack_pointer == SYSCALL_FRAME {
+                    self.release(out)?;
+                }
+            }
+            Meaning::Hit => {
+                let missed = self.calls(context).reach(stack_pointer);
+                self.land(missed, now, stack_pointer, out)?;
+            }
+            Meaning::Uprobe(ref object) => {
+                let (object, addresses) = &**object;
+                let bias = position;
+                if !self.mapped.contains(&(*object, bias)) {
+                    self.mapped.retain(|(known, _)| known != object);
+                    self.mapped.push((*object, bias));
+                    let range =
+                        addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias);
+                    out.item(Item::Mapped { pid: self.thread.pid, object: *object, bias, range })?;
+                }
+            }
+        }
+        if kind == Message::Provisional {
+            self.release(out)?;
+            self.held.push((position, record.words().to_vec()));
+            return Ok(());
+        }
+        self.send(position, record.words(), out)
+    }
+
+    /// Reports `missed` returns, and ends their calls, which were below `stack_pointer`.
+    pub fn land(
+        &mut self,
+        missed: usize,
+        now: Moment,
+        stack_pointer: u64,
+        out: &mut Output<'_>,
+    ) -> io::Result<()> {
+        if missed == 0 {
+            return Ok(());
+        }
+        out.item(Item::Lost { thread: self.thread, time_ns: now.time_ns, count: missed as u64 })?;
+        let header = record::header(out.rules.landing, record::HEADER_WORDS, now.context);
+        self.send(now.position, &[header, now.time_ns, stack_pointer], out)
+    }
+
+    fn send(&mut self, position: u64, record: &[u64], out: &mut Output<'_>) -> io::Result<()> {
+        if self.held.len() >= MAX_HELD {
+            self.release(out)?;
+        }
+        if self.held.is_empty() {
+            return out.record(self.thread, position, record);
+        }
+        self.held.push((position, record.to_vec()));
+        Ok(())
+    }
+
+    /// Gives the provisional record the values of `amendment`, and lets it keep its time.
+    fn amend(&mut self, amendment: Record<'_>, out: &mut Output<'_>) -> io::Result<()> {
+        if let Some((_, provisional)) = self.held.first_mut() {
+            let time_ns = provisional[1];
+            amendment.words().clone_into(provisional);
+            provisional[1] = time_ns;
+        }
+        self.release(out)
+    }
+
+    fn release(&mut self, out: &mut Output<'_>) -> io::Result<()> {
+        let thread = self.thread;
+        self.held.drain(..).try_for_each(|(position, record)| out.record(thread, position, &record))
+    }
+
+    pub fn end(&mut self, time_ns: u64, out: &mut Output<'_>) -> io::Result<()> {
+        self.release(out)?;
+        if out.rules.patched {
+            return Ok(());
+        }
+        out.item(Item::Ended { thread: self.thread, time_ns: time_ns.max(self.latest_ns) })
+    }
+}
