@@ -66,6 +66,8 @@ on_both_kernels! {
         let args = &trace.of("call", "service_operation")[0]["args"];
         assert_eq!((&args["op_name"], &args["flags"]), (&json!("orangefs_mount"), &json!(0)));
         assert_eq!(trace.of("return", "service_operation")[0]["value"], -110);
+        let late = trace.summary()["skipped"].as_array().unwrap().last().unwrap();
+        assert_eq!([&late["object"], &late["reason"]], ["orangefs", "calls-may-be-missed"]);
     }
 
     fn every_blocked_call_returns_or_is_counted_as_lost(guest) {

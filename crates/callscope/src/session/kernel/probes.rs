@@ -21,14 +21,17 @@ pub struct KernelProbes {
     support: Support,
     /// The consumer has the symbols of the modules that are loaded now.
     symbols_sent: bool,
+    /// The modules that had targets in the last resolution.
+    probed_objects: HashSet<Arc<str>>,
     refusals: HashSet<Refusal>,
     notes: HashSet<String>,
 }
 
 impl KernelProbes {
     pub fn new(support: Support, search: &DebugSearch) -> KernelProbes {
-        let (kernel, refusals, notes) = (Kernel::running(search), HashSet::new(), HashSet::new());
-        KernelProbes { kernel, support, symbols_sent: false, refusals, notes }
+        let (kernel, (probed_objects, refusals, notes)) =
+            (Kernel::running(search), Default::default());
+        KernelProbes { kernel, support, symbols_sent: false, probed_objects, refusals, notes }
     }
 
     /// Fails if a probe matches nothing, unless loading a module may change that.
@@ -60,7 +63,11 @@ impl KernelProbes {
             return Ok(None);
         }
         self.symbols_sent = false;
-        self.resolve_leniently(request, ids, consumer).map(Some)
+        let before = std::mem::take(&mut self.probed_objects);
+        let targets = self.resolve_leniently(request, ids, consumer)?;
+        let late: Vec<_> = self.probed_objects.difference(&before).map(probed_late).collect();
+        self.refuse(late, consumer)?;
+        Ok(Some(targets))
     }
 
     /// Why probes still have no target.
@@ -77,11 +84,9 @@ impl KernelProbes {
         let limits = Limits { multi: self.support.has_multi_kprobes() };
         let resolution = self.kernel.resolve(request, &limits)?;
         resolution.notes.into_iter().for_each(|note| self.note(note));
-        for refusal in resolution.refusals {
-            if self.refusals.insert(refusal.clone()) {
-                consumer.accept(Item::Skipped(Arc::new(refusal)))?;
-            }
-        }
+        self.refuse(resolution.refusals, consumer)?;
+        let objects = resolution.targets.iter().map(|target| Arc::clone(&target.function.object));
+        self.probed_objects = objects.collect();
         if resolution.names_code && !self.symbols_sent {
             self.symbols_sent = true;
             let id = ids.object();
@@ -100,11 +105,30 @@ impl KernelProbes {
         Ok(KernelTargets { targets: resolution.targets, pooled_return_hooks })
     }
 
+    fn refuse(&mut self, refusals: Vec<Refusal>, consumer: &mut dyn Consumer) -> Result<()> {
+        for refusal in refusals {
+            if self.refusals.insert(refusal.clone()) {
+                consumer.accept(Item::Skipped(Arc::new(refusal)))?;
+            }
+        }
+        Ok(())
+    }
+
     fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             say(&note);
             self.notes.insert(note);
         }
+    }
+}
+
+fn probed_late(module: &Arc<str>) -> Refusal {
+    Refusal {
+        function: "*".to_owned(),
+        object: module.to_string(),
+        reason: Reason::CallsMayBeMissed,
+        message: format!("{module} was probed only after it was loaded"),
+        remedy: format!("to see its first calls too, run `modprobe {module}` beforehand"),
     }
 }
 
