@@ -1,12 +1,11 @@
 //! Indexes of one unit, and the lookups by name that they serve.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 
+use callscope_model::NameIndex;
 use gimli::UnitOffset;
 use gimli::constants as c;
 use rayon::prelude::*;
-use rustc_hash::FxBuildHasher;
 
 use crate::Language;
 use crate::die::{Die, DieId, Lineage, Step};
@@ -132,20 +131,12 @@ impl<'a> Lineage<'a> {
     }
 }
 
-/// The types and variables that a unit has outside its functions: each one's offset, sorted by a
-/// hash of its unqualified name.
-#[derive(Default)]
-pub(crate) struct NameIndex(Vec<(u32, u32)>);
-
-fn hash(name: &str) -> u32 {
-    FxBuildHasher.hash_one(name) as u32
-}
-
-impl NameIndex {
-    pub fn build(units: &Units, unit: &Unit) -> NameIndex {
+impl Unit {
+    /// The offsets of the types and variables that it has outside its functions, by unqualified name.
+    pub fn index_names(&self, units: &Units) -> NameIndex {
         let mut entries = Vec::new();
         let mut function_depth = None;
-        for step in unit.root(units).iter().flat_map(Die::walk) {
+        for step in self.root(units).iter().flat_map(Die::walk) {
             function_depth = function_depth.filter(|depth| *depth < step.depth);
             let wanted = match step.tag() {
                 _ if function_depth.is_some() => false,
@@ -160,22 +151,14 @@ impl NameIndex {
                 _ => false,
             };
             if wanted
-                && let Some(die) = Die::read(units, unit, step.offset)
+                && let Some(die) = Die::read(units, self, step.offset)
                 && let Some(name) =
                     die.text(c::DW_AT_name).or_else(|| die.lineage().text(c::DW_AT_name))
             {
-                entries.push((hash(&name), step.offset.0 as u32));
+                entries.push((step.offset.0, name));
             }
         }
-        entries.sort_unstable();
-        entries.shrink_to_fit();
-        NameIndex(entries)
-    }
-
-    fn candidates(&self, name: &str) -> impl Iterator<Item = UnitOffset> {
-        let wanted = hash(name);
-        let rest = &self.0[self.0.partition_point(|entry| entry.0 < wanted)..];
-        rest.iter().take_while(move |entry| entry.0 == wanted).map(|e| UnitOffset(e.1 as usize))
+        entries.into_iter().collect()
     }
 }
 
@@ -197,7 +180,7 @@ pub(crate) fn unqualified(name: &str) -> &str {
 impl Units {
     /// The entries of one unit that have this unqualified name.
     pub fn named_in(&self, unit: u32, name: &str) -> impl Iterator<Item = Lineage<'_>> {
-        let ids = self.names(unit).candidates(name).map(move |offset| DieId::new(unit, offset));
+        let ids = self.names(unit).candidates(name).map(move |at| DieId::new(unit, UnitOffset(at)));
         let entries = ids.filter_map(|id| Some(self.die(id)?.lineage()));
         entries.filter(move |entry| entry.text(c::DW_AT_name).as_deref() == Some(name))
     }

@@ -65,6 +65,12 @@ pub(crate) fn clang_version(producer: &str) -> Option<u32> {
     producer.split_once("clang version ")?.1.split('.').next()?.parse().ok()
 }
 
+/// Whether location lists say where a variable was before a statement that has no instruction.
+pub(crate) fn has_views(producer: &str) -> bool {
+    let drops_them = |flag| matches!(flag, "-gstrict-dwarf" | "-gno-variable-location-views");
+    Compiler::from_producer(producer) == Compiler::Gcc && !producer.split(' ').any(drops_them)
+}
+
 /// Whether the flags that a producer string records ask for optimisation. `None` if it has none.
 pub(crate) fn optimises(producer: &str) -> Option<bool> {
     let mut flags = producer.split(' ').filter(|word| word.starts_with('-'));

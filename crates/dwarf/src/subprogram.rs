@@ -45,6 +45,8 @@ pub struct Subprogram {
     /// It is not called as the ABI would call its source signature.
     pub is_clone_or_rewritten: bool,
     pub optimised: bool,
+    /// Its debug info tells what a parameter was passed from what is assigned to it at once.
+    pub has_views: bool,
     pub(crate) die: DieId,
     pub(crate) origin: DieId,
 }
@@ -127,6 +129,7 @@ impl Dwarf {
             is_clone_or_rewritten: is_clone
                 || convention.is_some_and(|code| code != u64::from(c::DW_CC_normal.0)),
             optimised: is_optimised(own),
+            has_views: unit.has_views,
             die: own.id(),
             origin: function.root().id(),
         })

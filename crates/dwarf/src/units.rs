@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{Bytes, Elf};
+use callscope_model::NameIndex;
 use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, UnitOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::die::{Die, DieId};
 use crate::entry_value::CallSites;
-use crate::index::{NameIndex, Outline};
+use crate::index::Outline;
 use crate::line_table::{Files, LineTable};
 use crate::ranges::{find_range, live, sorted};
 use crate::sections::{Sections, load_sections, section};
@@ -41,6 +42,7 @@ pub(crate) struct Unit {
     pub compiler_version: Option<u32>,
     /// `None` if the compiler did not record its flags.
     pub optimised: Option<bool>,
+    pub has_views: bool,
     pub outline: OnceLock<Outline>,
     pub files: OnceLock<Files>,
     pub lines: OnceLock<LineTable>,
@@ -191,9 +193,9 @@ impl Units {
     }
 
     pub fn names(&self, index: u32) -> &NameIndex {
-        self.slots[index as usize].names.get_or_init(|| {
-            self.visit(index, |unit| NameIndex::build(self, unit)).unwrap_or_default()
-        })
+        self.slots[index as usize]
+            .names
+            .get_or_init(|| self.visit(index, |unit| unit.index_names(self)).unwrap_or_default())
     }
 
     fn parse_part(&self, index: u32) -> Option<Part> {
@@ -217,6 +219,7 @@ impl Units {
             compiler: Compiler::default(),
             compiler_version: None,
             optimised: None,
+            has_views: false,
             outline: OnceLock::new(),
             files: OnceLock::new(),
             lines: OnceLock::new(),
@@ -234,6 +237,7 @@ impl Units {
             compiler,
             compiler_version: producer::clang_version(&producer),
             optimised: producer::optimises(&producer),
+            has_views: producer::has_views(&producer),
             ..unit
         })
     }

@@ -1,6 +1,6 @@
 //! Decompression with a bound on the output: whole files, and single sections.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use object::LittleEndian as LE;
 use object::elf::{CompressionHeader64, ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD};
@@ -44,13 +44,13 @@ pub(crate) fn unpack_gnu_section(data: &[u8]) -> io::Result<Vec<u8>> {
     unpack(Format::Zlib, data.get(12..).unwrap_or_default())
 }
 
-fn unpack(format: Format, mut data: &[u8]) -> io::Result<Vec<u8>> {
+fn unpack(format: Format, data: &[u8]) -> io::Result<Vec<u8>> {
     let limit = data.len().saturating_mul(MAX_RATIO).min(MAX_SIZE);
     let mut output = Bounded { bytes: Vec::new(), limit };
     let result = match format {
         Format::Gzip => output.fill(flate2::bufread::GzDecoder::new(data)),
         Format::Zlib => output.fill(flate2::bufread::ZlibDecoder::new(data)),
-        Format::Xz => lzma_rs::xz_decompress(&mut data, &mut output).map_err(io::Error::other),
+        Format::Xz => output.fill(lzma_rust2::XzReader::new(data, true)),
         Format::Zstd => output.fill_from_zstd_frames(data),
     };
     result.map_err(|error| io::Error::other(format!("cannot decompress: {error}")))?;
@@ -63,8 +63,12 @@ struct Bounded {
 }
 
 impl Bounded {
-    fn fill(&mut self, mut reader: impl Read) -> io::Result<()> {
-        io::copy(&mut reader, self).map(drop)
+    fn fill(&mut self, reader: impl Read) -> io::Result<()> {
+        let room = self.limit - self.bytes.len();
+        if reader.take(room as u64 + 1).read_to_end(&mut self.bytes)? > room {
+            return Err(io::Error::other("the contents are implausibly large"));
+        }
+        Ok(())
     }
 
     /// Linkers compress a section in parallel, as several frames.
@@ -73,19 +77,6 @@ impl Bounded {
             let frame = ruzstd::decoding::StreamingDecoder::new(&mut data);
             self.fill(frame.map_err(io::Error::other)?)?;
         }
-        Ok(())
-    }
-}
-
-impl Write for Bounded {
-    fn write(&mut self, more: &[u8]) -> io::Result<usize> {
-        if self.bytes.len() + more.len() > self.limit {
-            return Err(io::Error::other("the contents are implausibly large"));
-        }
-        self.bytes.write(more)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

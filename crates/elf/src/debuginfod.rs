@@ -13,7 +13,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::NamedTempFile;
 use ureq::tls::TlsConfig;
 
-use crate::{DebugSearch, Elf, hex};
+use crate::debug_file::hex;
+use crate::{DebugSearch, Elf};
 
 /// How long a server may be silent, unless `DEBUGINFOD_TIMEOUT` says otherwise.
 const SILENCE_SECONDS: u64 = 10;

@@ -21,7 +21,7 @@ mod relocations;
 mod symbols;
 
 pub use bytes::{Bytes, Name, Storage};
-pub use debug_file::{DebugSearch, hex};
+pub use debug_file::DebugSearch;
 pub use error::{Error, Problem};
 pub use file::{Elf, Section};
 pub use functions::Code;

@@ -1,11 +1,10 @@
 //! The symbols that a file defines, from every table that describes it.
 
-use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
+use callscope_model::NameIndex;
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, Pod, elf};
-use rustc_hash::FxBuildHasher;
 
 use crate::{Bytes, Elf, GoTable, Name};
 
@@ -74,8 +73,7 @@ impl Symbol {
 #[derive(Default)]
 pub(crate) struct SymbolTables {
     by_address: OnceLock<Vec<Symbol>>,
-    /// Each name's hash and the symbol's index, sorted.
-    by_name: OnceLock<Vec<(u32, u32)>>,
+    by_name: OnceLock<NameIndex>,
 }
 
 impl Elf {
@@ -107,17 +105,9 @@ impl Elf {
     /// In order of address.
     pub fn symbols_named(&self, name: &str) -> impl Iterator<Item = &Symbol> + use<'_> {
         let symbols = self.symbols();
-        let hash = |name: &str| FxBuildHasher.hash_one(name) as u32;
-        let index = self.cache.symbols.by_name.get_or_init(|| {
-            let mut index: Vec<_> = symbols.iter().map(|s| hash(&s.name)).zip(0..).collect();
-            index.sort_unstable();
-            index
-        });
-        let wanted = hash(name);
-        let candidates = index[index.partition_point(|entry| entry.0 < wanted)..]
-            .iter()
-            .take_while(|entry| entry.0 == wanted)
-            .map(|entry| &symbols[entry.1 as usize]);
+        let names = || symbols.iter().map(|symbol| symbol.name.as_str()).enumerate().collect();
+        let index = self.cache.symbols.by_name.get_or_init(names);
+        let candidates = index.candidates(name).map(|at| &symbols[at]);
         candidates.filter(|symbol| symbol.name == name).collect::<Vec<_>>().into_iter()
     }
 

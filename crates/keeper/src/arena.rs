@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use callscope_model::Displaced;
 use callscope_sys::PAGE;
 
-use crate::protocol::{ArenaPlan, Displaced};
+use crate::protocol::ArenaPlan;
 
 pub struct Arena {
     pub plan: Rc<ArenaPlan>,
@@ -52,11 +53,5 @@ impl Arena {
 
     pub fn fixup(&self, pc: u64) -> Option<u64> {
         self.plan.fixups.iter().find(|(load, _)| *load == pc).map(|(_, then)| *then)
-    }
-}
-
-impl crate::protocol::Patch {
-    pub(crate) fn range(&self) -> Range<u64> {
-        self.address..self.address + self.replacement.len() as u64
     }
 }

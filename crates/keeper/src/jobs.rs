@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
 
-use crate::deliver::fails_if_woken;
 use crate::patching::Attempt;
 use crate::protocol::{Applied, Edit, Event, SpaceId};
+use crate::sleepers::{fails_if_woken, interrupt_sleeper};
 use crate::state::{Keeper, State};
 
 /// A thread that takes this long to stop may have exited, leaving no word of it.
@@ -30,8 +30,6 @@ pub struct Job {
     /// Since when the threads have been asked to stop, or have been let run before another attempt.
     since: Instant,
     stopping: bool,
-    /// Threads in a call that a wake-up makes fail, which are asked to stop last.
-    sleepers: Vec<u32>,
     attempts: u32,
 }
 
@@ -45,8 +43,7 @@ impl Keeper {
     pub fn start_job(&mut self, id: SpaceId, work: Work) {
         let Ok(space) = self.space(id) else { return };
         if !matches!(space.job, Some(Job { work: Work::Detach, .. })) {
-            let (since, sleepers) = (Instant::now(), Vec::new());
-            space.job = Some(Job { work, since, stopping: true, sleepers, attempts: 0 });
+            space.job = Some(Job { work, since: Instant::now(), stopping: true, attempts: 0 });
             space.awaiting = None;
             self.ask_to_stop(id);
         }
@@ -89,7 +86,7 @@ impl Keeper {
             }
             return Ok(());
         }
-        let mut running = Vec::new();
+        let mut running = false;
         for tid in self.members(id) {
             let task = self.task(tid)?;
             if task.state == State::Running
@@ -98,10 +95,8 @@ impl Keeper {
             {
                 task.state = State::Zombie;
             }
-            running.extend((task.state == State::Running).then_some(tid));
+            running |= task.state == State::Running;
         }
-        self.wake_sleepers(id, &running)?;
-        let running = !running.is_empty();
         let Some(mut job) = self.space(id)?.job.take_if(|_| !running || waited > GIVE_WAY_AFTER)
         else {
             return Ok(());
@@ -161,24 +156,10 @@ impl Keeper {
     fn ask_to_stop(&mut self, id: SpaceId) {
         let mut running = self.members(id);
         running.retain(|tid| self.tasks[tid].state == State::Running && self.wants_stopped(*tid));
-        let (mut sleepers, others): (Vec<u32>, Vec<u32>) =
-            running.into_iter().partition(|tid| fails_if_woken(*tid));
-        others.into_iter().for_each(interrupt);
-        sleepers.sort_unstable();
-        if let Some(job) = self.spaces.get_mut(&id).and_then(|space| space.job.as_mut()) {
-            job.sleepers = sleepers;
+        for (tid, sleeps) in running.into_iter().map(|tid| (tid, fails_if_woken(tid))) {
+            // If it has died, that is the next thing to be heard of it.
+            let _ = if sleeps { interrupt_sleeper(tid) } else { Tracee(tid).interrupt() };
         }
-    }
-
-    /// Only the keeper can hide a sleeper's `EINTR`, so it must not die between the wake-up and
-    /// the stop. That time is shortest once no other thread competes for a processor.
-    fn wake_sleepers(&mut self, id: SpaceId, running: &[u32]) -> io::Result<()> {
-        let Some(Job { sleepers, .. }) = &mut self.space(id)?.job else { return Ok(()) };
-        if running.iter().all(|tid| sleepers.binary_search(tid).is_ok()) {
-            sleepers.clear();
-            running.iter().copied().for_each(interrupt);
-        }
-        Ok(())
     }
 
     fn let_all_go(&mut self, id: SpaceId) {
@@ -191,9 +172,4 @@ impl Keeper {
         tids.sort_by_cached_key(|tid| (!procfs::has_children(*tid), self.tasks[tid].pid != *tid));
         tids
     }
-}
-
-fn interrupt(tid: u32) {
-    // If it has died, that is the next thing to be heard of it.
-    let _ = Tracee(tid).interrupt();
 }

@@ -22,6 +22,7 @@ mod patching;
 mod pool;
 pub mod protocol;
 mod serve;
+mod sleepers;
 mod slots;
 mod state;
 mod step;

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 
+use callscope_model::Patch;
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::Status;
 use callscope_sys::ptrace::Tracee;
@@ -12,7 +13,7 @@ use rustc_hash::FxHashSet;
 use crate::arena::Arena;
 use crate::layout::block;
 use crate::pages::Pages;
-use crate::protocol::{Applied, Edit, Patch, SpaceId};
+use crate::protocol::{Applied, Edit, SpaceId};
 use crate::state::{Keeper, State};
 use crate::step::{Goal, Outcome};
 

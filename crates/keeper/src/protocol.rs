@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use callscope_model::{Displaced, Patch};
 use serde::{Deserialize, Serialize};
 
 /// An address space: the threads of a process, and its vfork children.
@@ -26,34 +27,6 @@ pub struct Slot {
     pub index: u32,
 }
 
-/// Bytes of the program's code to replace.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Patch {
-    pub address: u64,
-    #[serde(with = "serde_bytes")]
-    pub original: Vec<u8>,
-    #[serde(with = "serde_bytes")]
-    pub replacement: Vec<u8>,
-    /// Patches with one number work only together.
-    pub window: usize,
-}
-
-/// An instruction that runs in a thunk. At both thunk addresses the thread is in exactly the state
-/// that it would have at the original one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Displaced {
-    pub original: u64,
-    pub probes: u64,
-    pub instruction: u64,
-    /// It starts its window, so a thread may be resumed at the original address.
-    pub first: bool,
-    /// A thread resumed at the original address comes back to the thunk. Not so where the window
-    /// is reached only by redirected branches, and its bytes are intact.
-    pub reenters: bool,
-    /// The sites that fire between `probes` and `instruction`.
-    pub sites: Vec<u32>,
-}
-
 /// The generated code for one object, and the patches that lead to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArenaPlan {
@@ -68,6 +41,8 @@ pub struct ArenaPlan {
     pub patches: Vec<Patch>,
     /// In the order of their copies, which is also that of their originals.
     pub displaced: Vec<Displaced>,
+    /// The site of each point.
+    pub sites: Vec<u32>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -22,8 +22,10 @@ pub fn not_loaded(what: &str, module: &str) -> Error {
 /// Since Linux 6.10 each allocator is a macro that accounts for its call site.
 pub fn is_allocator_macro(image: &Image, name: &str) -> bool {
     let function = format!("{name}_noprof");
+    // A string can be stored as the tail of another, but `kmalloc_noprof` makes no `malloc`.
+    let spellings = ["\0", "\0_", "\0__"].map(|start| format!("{start}{function}"));
     image.symbols.named(&function).next().is_some()
-        || image.debug().is_ok_and(|debug| debug.names(&function))
+        || image.debug().is_ok_and(|debug| spellings.iter().any(|it| debug.names(it)))
 }
 
 impl Kernel {

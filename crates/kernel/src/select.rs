@@ -77,7 +77,7 @@ impl<'a> Found<'a> {
     /// As the model describes it, with nothing read at its exit.
     pub fn function(&self) -> Function {
         Function {
-            name: source_name(&self.code.name).into(),
+            name: source_name(self.name()).into(),
             object: self.image.name.clone(),
             space: Space::Kernel,
             file: None,

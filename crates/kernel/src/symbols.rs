@@ -1,11 +1,11 @@
 //! The symbols of the kernel or of one module.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use callscope_elf::{Elf, SymbolKind};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use callscope_model::NameIndex;
+use rustc_hash::FxHashMap;
 
 pub const VMLINUX: &str = "vmlinux";
 
@@ -47,8 +47,8 @@ pub struct Symbols {
     code: Vec<Code>,
     /// Data, and the labels that mark sections.
     others: Vec<(Box<str>, u64)>,
-    /// The hash of each name in `code` with its index there, sorted.
-    by_name: OnceLock<Vec<(u32, u32)>>,
+    /// Of `code`.
+    by_name: OnceLock<NameIndex>,
 }
 
 impl Symbols {
@@ -111,17 +111,9 @@ impl Symbols {
 
     /// The code with exactly this symbol.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Code> {
-        let hash = |name: &str| FxBuildHasher.hash_one(name) as u32;
-        let index = self.by_name.get_or_init(|| {
-            let mut index: Vec<_> =
-                self.code.iter().map(|code| hash(&code.name)).zip(0..).collect();
-            index.sort_unstable();
-            index
-        });
-        let wanted = hash(name);
-        let run = index[index.partition_point(|(hash, _)| *hash < wanted)..].iter();
-        let run = run.take_while(move |(hash, _)| *hash == wanted);
-        run.map(|(_, at)| &self.code[*at as usize]).filter(move |code| *code.name == *name)
+        let names = || self.code.iter().map(|code| &code.name).enumerate().collect();
+        let candidates = self.by_name.get_or_init(names).candidates(name).map(|at| &self.code[at]);
+        candidates.filter(move |code| *code.name == *name)
     }
 
     /// The names of the code that holds `address`. Empty if there is none.

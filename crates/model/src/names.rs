@@ -3,15 +3,19 @@
 use std::ops::Range;
 
 /// The name that a user knows a symbol by: demangled and qualified, without parameter types, hash
-/// or clone suffix.
+/// or clone suffix. A bare `walk.cold` stays as it is, since it could be a function of Go's.
 pub fn source_name(symbol: &str) -> String {
     // A mangled Rust name has dots of its own, so its suffix is removed afterwards.
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return plain_rust(without_clone_suffix(&format!("{rust:#}")));
     }
     let bare = without_clone_suffix(symbol);
+    if !bare.starts_with("_Z") {
+        let may_be_whole = matches!(&symbol[bare.len()..], ".cold" | ".warm");
+        return if may_be_whole { symbol } else { bare }.to_owned();
+    }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let cpp = bare.starts_with("_Z").then(|| cpp_demangle::Symbol::new(bare).ok()).flatten();
+    let cpp = cpp_demangle::Symbol::new(bare).ok();
     match cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()) {
         Some(name) => plain_cpp(name),
         None => bare.to_owned(),
@@ -97,9 +101,10 @@ mod tests {
     fn symbols_read_as_in_the_source() {
         for (symbol, name) in [
             ("walk.part.0.constprop.0", "walk"),
-            ("walk.cold", "walk"),
+            ("walk.cold.1", "walk"),
+            ("_Z4walkv.cold", "walk"),
             ("walk.llvm.12.warm", "walk"),
-            ("walk.warm", "walk"),
+            ("main.warm", "main.warm"),
             ("inner.0", "inner"),
             ("_ZN2ns6Parser5parseEi.isra.0", "ns::Parser::parse"),
             ("_Z5greetB5cxx11v", "greet"),

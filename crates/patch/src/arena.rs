@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use callscope_keeper::protocol::{ArenaPlan, Displaced, Patch};
+use callscope_keeper::protocol::ArenaPlan;
 use callscope_sites::ObjectSites;
 use callscope_sys::PAGE;
 use callscope_sys::procfs::Mapping;
@@ -65,20 +65,6 @@ pub fn lay_out(
     let emitted = sites.plan.emit(setting.bias, base + thunks_at as u64, &mut |slot, code| {
         stubs.emit_probe(slot.point, slot.address, base, code);
     });
-    let patches = emitted.patches.into_iter().map(|patch| Patch {
-        address: patch.address,
-        original: patch.original,
-        replacement: patch.replacement,
-        window: patch.window,
-    });
-    let displaced = emitted.displaced.into_iter().map(|at| Displaced {
-        original: at.original,
-        probes: at.probes,
-        instruction: at.instruction,
-        first: at.first,
-        reenters: at.reenters,
-        sites: sites.points[at.points].iter().map(|point| point.site.id.0).collect(),
-    });
     let Stubs { mut code, fixups, .. } = stubs;
     code.resize(thunks_at, 0xcc);
     code.extend(emitted.code);
@@ -87,8 +73,9 @@ pub fn lay_out(
         code,
         stubs: base..base + thunks_at as u64,
         fixups: fixups.into_iter().map(|(load, then)| (base + load, base + then)).collect(),
-        patches: patches.collect(),
-        displaced: displaced.collect(),
+        patches: emitted.patches,
+        displaced: emitted.displaced,
+        sites: sites.points.iter().map(|point| point.site.id.0).collect(),
     })
 }
 

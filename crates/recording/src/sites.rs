@@ -23,8 +23,6 @@ pub enum Effect {
 #[derive(Clone, Default)]
 pub struct SiteFacts {
     pub effect: Effect,
-    /// Its records are user records, on the stack that their stack pointer names.
-    pub is_on_user_stack: bool,
     pub is_kernel: bool,
     pub has_padding: bool,
     site: Option<Arc<Site>>,
@@ -78,6 +76,7 @@ impl SiteFacts {
 #[derive(Clone, Copy, Default)]
 pub struct Brief {
     pub begins_call: bool,
+    /// Its records are user records, on the stack that their stack pointer names.
     pub is_on_user_stack: bool,
 }
 
@@ -112,13 +111,7 @@ impl Sites {
         }
         let begins_call = matches!(effect, Effect::Entry | Effect::LibraryCall);
         self.brief[index] = Brief { begins_call, is_on_user_stack };
-        self.by_id[index] = SiteFacts {
-            effect,
-            is_on_user_stack,
-            is_kernel,
-            has_padding,
-            site: Some(site.clone()),
-        };
+        self.by_id[index] = SiteFacts { effect, is_kernel, has_padding, site: Some(site.clone()) };
     }
 
     #[inline(always)]

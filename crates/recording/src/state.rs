@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::events::{Events, Mapping, Step};
 use crate::frames::{self, Frames, Goroutines};
-use crate::sites::Sites;
+use crate::sites::{Effect, Sites};
 
 #[derive(Default)]
 struct ProcessState {
@@ -124,29 +124,7 @@ impl State {
                 record(index).map(|record| (record, sites.of(record).effect))
             });
         } else {
-            let mut rest = &words[..run.end.words];
-            while let Some((record, after)) = Record::split(rest) {
-                let (facts, context) = (sites.of(record), record.context());
-                rest = after;
-                if facts.is_on_user_stack {
-                    frames.observe_user(record, facts.effect);
-                } else if facts.is_kernel {
-                    let more = std::iter::from_fn(|| {
-                        let (next, after) = Record::split(rest)?;
-                        let facts = sites.of(next);
-                        (facts.is_kernel && next.context() == context).then(|| {
-                            rest = after;
-                            (next, facts.effect)
-                        })
-                    });
-                    frames.observe_kernel(
-                        context,
-                        std::iter::once((record, facts.effect)).chain(more),
-                    );
-                } else if let Some(place) = facts.goroutine_place(record) {
-                    process.goroutines.observe(thread.tid, place, record, facts.effect);
-                }
-            }
+            observe_each(&words[..run.end.words], thread, frames, &mut process.goroutines, sites);
         }
         self.calls += calls;
         run.end.words
@@ -200,4 +178,44 @@ impl State {
         }
         (state, process)
     }
+}
+
+/// Follows the open frames through records of any kind.
+fn observe_each(
+    mut words: &[u64],
+    thread: Thread,
+    frames: &mut Frames,
+    goroutines: &mut Goroutines,
+    sites: &Sites,
+) {
+    while let Some((record, after)) = Record::split(words) {
+        let facts = sites.of(record);
+        if facts.is_kernel {
+            frames
+                .observe_kernel(record.context(), kernel_run(&mut words, record.context(), sites));
+            continue;
+        }
+        words = after;
+        if sites.brief(record.site()).is_on_user_stack {
+            frames.observe_user(record, facts.effect);
+        } else if let Some(place) = facts.goroutine_place(record) {
+            goroutines.observe(thread.tid, place, record, facts.effect);
+        }
+    }
+}
+
+/// Takes records from the start of `words` for as long as they are the kernel's, in this context.
+fn kernel_run<'a>(
+    words: &mut &'a [u64],
+    context: u16,
+    sites: &Sites,
+) -> impl Iterator<Item = (Record<'a>, Effect)> {
+    std::iter::from_fn(move || {
+        let (record, after) = Record::split(words)?;
+        let facts = sites.of(record);
+        (facts.is_kernel && record.context() == context).then(|| {
+            *words = after;
+            (record, facts.effect)
+        })
+    })
 }

@@ -20,6 +20,7 @@ pub(crate) struct Analysis {
     outlines: Mutex<FxHashMap<u64, Outlined>>,
     slot_mentions: OnceLock<Vec<Candidate>>,
     address_taken: OnceLock<Vec<u64>>,
+    ifunc_choices: OnceLock<Vec<u64>>,
 }
 
 impl Analysis {
@@ -30,6 +31,7 @@ impl Analysis {
             outlines: Mutex::default(),
             slot_mentions: OnceLock::new(),
             address_taken: OnceLock::new(),
+            ifunc_choices: OnceLock::new(),
         }
     }
 
@@ -82,14 +84,16 @@ impl Analysis {
     }
 
     /// All that its IFUNC resolvers can return. Sorted.
-    pub fn ifunc_choices(&self) -> Vec<u64> {
-        let named = self.elf.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Ifunc);
-        let unnamed = self.elf.irelative().iter().map(|(_, resolver)| *resolver);
-        let resolvers: FxHashSet<u64> = named.map(|it| it.address).chain(unnamed).collect();
-        let choices = resolvers.into_iter().flat_map(|it| ifunc_implementations(&self.elf, it));
-        let mut choices: Vec<u64> = choices.collect();
-        choices.sort_unstable();
-        choices
+    pub fn ifunc_choices(&self) -> &[u64] {
+        self.ifunc_choices.get_or_init(|| {
+            let named = self.elf.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Ifunc);
+            let unnamed = self.elf.irelative().iter().map(|(_, resolver)| *resolver);
+            let resolvers: FxHashSet<u64> = named.map(|it| it.address).chain(unnamed).collect();
+            let choices = resolvers.into_iter().flat_map(|it| ifunc_implementations(&self.elf, it));
+            let mut choices: Vec<u64> = choices.collect();
+            choices.sort_unstable();
+            choices
+        })
     }
 
     pub fn is_in_got(&self, address: u64) -> bool {

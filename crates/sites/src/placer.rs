@@ -74,14 +74,16 @@ impl Placer {
     pub fn place(&mut self, process: &[Loaded], ids: &mut Ids) -> Placement {
         let files: Vec<usize> = process.iter().map(|loaded| self.file_of(&loaded.elf)).collect();
         let demands = self.demands(process, &files);
-        let all = || files.iter().copied().zip(&demands);
-        let known: Vec<_> = all().map(|(file, demand)| self.files[file].recall(demand)).collect();
-        let new = all().zip(&known).filter_map(|(object, known)| known.is_none().then_some(object));
-        let mut built = self.build(&Vec::from_iter(new), ids).into_iter();
-        let settle = |((file, demand), known): ((usize, _), Option<_>)| {
-            known.or_else(|| Some(self.files[file].remember(demand, built.next()?)))
-        };
-        let objects = files.into_iter().zip(demands).zip(known).filter_map(settle).collect();
+        let recall = |(file, demand): (&usize, _)| self.files[*file].recall(demand);
+        let known: Vec<_> = files.iter().zip(&demands).map(recall).collect();
+        let new = (0..files.len()).filter(|object| known[*object].is_none());
+        let new: Vec<_> = new.map(|object| (files[object], &demands[object])).collect();
+        let mut built = self.build(&new, ids).into_iter();
+        let mut objects = Vec::new();
+        for ((file, demand), known) in files.into_iter().zip(demands).zip(known) {
+            objects
+                .extend(known.or_else(|| Some(self.files[file].remember(demand, built.next()?))));
+        }
         Placement { objects, ..self.registry.take_news() }
     }
 

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use callscope_model::{Displaced, Patch};
+
 use crate::plan::{JUMP, SHORT_JUMP};
 use crate::relocate::Copy;
 
@@ -137,33 +139,6 @@ pub struct ProbeSlot {
     pub point: usize,
     /// Where the probe's code goes.
     pub address: u64,
-}
-
-/// Bytes to replace in the module, at a run-time address. No thread may be stopped within them.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Patch {
-    pub address: u64,
-    pub original: Vec<u8>,
-    pub replacement: Vec<u8>,
-    /// Patches with the same number make sense only together.
-    pub window: usize,
-}
-
-/// An instruction that runs in a thunk. Addresses are run-time addresses.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Displaced {
-    pub original: u64,
-    /// Where its probes start, or its copy if it has none.
-    pub probes: u64,
-    /// Where its copy starts.
-    pub instruction: u64,
-    /// It is the first of its window, so `original` is still a place to resume at.
-    pub first: bool,
-    /// A thread that resumes at `original` comes back to `probes`. If it is `first` and this is
-    /// false, the program still runs correctly, but probes may be missed or repeated.
-    pub reenters: bool,
-    /// The points that fire before it.
-    pub points: Range<usize>,
 }
 
 /// A plan, laid out for one process.

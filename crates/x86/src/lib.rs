@@ -21,7 +21,7 @@ mod relocate;
 mod scan;
 mod uprobe;
 
-pub use emit::{Displaced, Emitted, Patch, PatchPlan, ProbeSlot};
+pub use emit::{Emitted, PatchPlan, ProbeSlot};
 pub use module::{Bounds, Description, Memory, Module};
 pub use outline::{Destination, Exit, Loop, Outline};
 pub use plan::{Planner, Probe, Tactic, Want};

@@ -80,6 +80,7 @@ fn a_file_of_the_kernel_is_explained_with_its_debug_info() {
         ("kernel:exc_int3", "blacklisted", "blacklist"),
         ("kernel:sched_clock", "notrace", "notrace"),
         ("kernel:kzalloc", "not-found", "macro for kzalloc_noprof"),
+        ("kernel:malloc", "not-found", "no function in vmlinux matches malloc"),
         ("vfs_wirte", "not-found", "vfs_wirte"),
     ] {
         let (status, rows) = explain(probe);

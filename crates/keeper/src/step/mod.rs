@@ -9,13 +9,13 @@ mod execute;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
+use callscope_model::Displaced;
 use callscope_model::SiteId;
 use callscope_model::record::{self, HEADER_WORDS};
 use callscope_sys::clock;
 use callscope_sys::ptrace::{Registers, Tracee};
 
 use crate::layout::{REPEAT_SITE, block};
-use crate::protocol::Displaced;
 use crate::state::{Keeper, gone};
 use access::Thread;
 use execute::{Executor, Step};
@@ -89,11 +89,13 @@ impl Keeper {
         at: &Displaced,
     ) -> io::Result<()> {
         let own = self.task(tid)?.block.and_then(|(slot, _)| self.pools.block(slot));
+        let arena = self.space_of(tid).and_then(|space| space.arena_holding(at.instruction));
+        let sites = arena.map_or(&[][..], |arena| &arena.plan.sites[at.points.clone()]);
         if let Some(own) =
-            own.filter(|own| at.reenters && !at.sites.is_empty() && own.get(block::OPEN) != 0)
+            own.filter(|own| at.reenters && !sites.is_empty() && own.get(block::OPEN) != 0)
         {
-            let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + at.sites.len(), 0);
-            let sites = at.sites.iter().map(|site| u64::from(*site));
+            let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + sites.len(), 0);
+            let sites = sites.iter().map(|site| u64::from(*site));
             let words: Vec<u64> =
                 [header, clock::ticks(), registers.rsp].into_iter().chain(sites).collect();
             let head = own.get(block::HEAD);

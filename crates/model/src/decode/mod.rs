@@ -26,31 +26,20 @@ const TOO_COMPLEX: Why = "too complex to show";
 /// The value of `field` in one record.
 #[inline(always)]
 pub fn decode(field: &Field, readings: &Readings<'_>, name_code: &mut NameCode<'_>) -> Value {
-    // Most values are an integer or a pointer in one register.
-    if let Source::Pieces(pieces) = &field.source
-        && let [Piece::Read { read, offset: 0, size: known }] = pieces[..]
-        && let Some(word) = readings.word(read)
-    {
-        match field.shape {
-            Shape::Int { size: size @ 1..=8, signed } if u32::from(size) <= known => {
-                return scalar::integer_in(word, size, signed);
-            }
-            Shape::Pointer if known >= 8 => return scalar::pointer(word),
-            _ => {}
-        }
-    }
-    decode_any(field, readings, name_code)
-}
-
-fn decode_any(field: &Field, readings: &Readings<'_>, name_code: &mut NameCode<'_>) -> Value {
+    // Most values are one number in one register.
     if let Source::Pieces(pieces) = &field.source
         && let [Piece::Read { read, offset: 0, size }] = pieces[..]
-        && scalar::size(&field.shape).is_some_and(|needed| u32::from(needed) <= size.min(8))
         && let Some(word) = readings.word(read)
+        && scalar::size(&field.shape).is_some_and(|needed| u32::from(needed) <= size.min(8))
         && let Some(value) = scalar::decode(&field.shape, word.into())
     {
         return value;
     }
+    decode_any(field, readings, name_code)
+}
+
+#[inline(never)]
+fn decode_any(field: &Field, readings: &Readings<'_>, name_code: &mut NameCode<'_>) -> Value {
     Decoder { readings, name_code, fuel: FUEL, depth: 0 }.field(field)
 }
 

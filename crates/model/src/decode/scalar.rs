@@ -6,7 +6,7 @@ use super::float;
 use crate::{Names, Shape, Value};
 
 /// The value of a shape that needs nothing but its own bits. `None` for any other shape.
-#[inline]
+#[inline(always)]
 pub(super) fn decode(shape: &Shape, bits: u128) -> Option<Value> {
     let unsigned = |size: u8| extend(bits, 8 * u32::from(size), false);
     let number = |size: u8, signed| extend(bits, 8 * u32::from(size), signed);
@@ -33,16 +33,6 @@ pub(super) fn decode(shape: &Shape, bits: u128) -> Option<Value> {
         }
         _ => return None,
     })
-}
-
-/// The integer in the low `size` bytes of a word, of which there are from 1 to 8.
-#[inline(always)]
-pub(super) fn integer_in(word: u64, size: u8, signed: bool) -> Value {
-    let spare = 64 - 8 * size;
-    match word << spare {
-        high if signed => Value::Signed((high.cast_signed() >> spare).into()),
-        high => Value::Unsigned((high >> spare).into()),
-    }
 }
 
 /// The size of a shape that [`decode`] takes.

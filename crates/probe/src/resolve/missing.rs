@@ -120,7 +120,10 @@ fn not_a_function<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'
         Some((object, symbol)) if symbol.is_code() => (
             object,
             format!("{name} is a part of another function, and is not called"),
-            format!("probe `{}`, which covers it", source_name(name)),
+            format!(
+                "probe `{}`, which covers it",
+                object.function_name(object.entry_of(symbol.address)?)
+            ),
         ),
         Some((object, _)) => (
             object,

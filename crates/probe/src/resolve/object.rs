@@ -84,15 +84,9 @@ impl Object {
         Some(code.cold_of.map_or(code, |parent| &self.elf.functions()[parent]).range.start)
     }
 
-    /// Go splits no function, so there `main.warm` is a whole name.
-    pub fn source_name(&self, symbol: &str) -> String {
-        let is_whole = (symbol.ends_with(".cold") || symbol.ends_with(".warm")) && self.elf.is_go();
-        if is_whole { symbol.to_owned() } else { source_name(symbol) }
-    }
-
     pub fn function_name(&self, entry: u64) -> String {
         match self.elf.symbols_at(entry).iter().find(|symbol| symbol.is_code()) {
-            Some(symbol) => self.source_name(&symbol.name),
+            Some(symbol) => source_name(&symbol.name),
             None => self
                 .subprogram(entry)
                 .map_or_else(|| format!("{}+{entry:#x}", self.name()), |function| function.name),

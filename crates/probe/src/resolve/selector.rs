@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::Body;
 use callscope_elf::{Name, Symbol, SymbolKind};
+use callscope_model::source_name;
 use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 
@@ -54,8 +55,8 @@ impl Callee {
         Callee { entry, name: object.function_name(entry), symbol }
     }
 
-    fn of(object: &Object, symbol: &Symbol, entry: u64) -> Callee {
-        Callee { entry, name: object.source_name(&symbol.name), symbol: Some(symbol.clone()) }
+    fn of(symbol: &Symbol, entry: u64) -> Callee {
+        Callee { entry, name: source_name(&symbol.name), symbol: Some(symbol.clone()) }
     }
 
     /// GCC may split `f` into a head, which keeps the name and is often inlined, and `f.part.0`.
@@ -150,7 +151,7 @@ impl Selector {
             .collect();
         let named = best_aliases
             .par_iter()
-            .map(|symbol| (symbol.address, Callee::of(object, symbol, symbol.address)));
+            .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
         let mut callees: BTreeMap<u64, Callee> = named.collect();
         for symbol in ifuncs {
             for entry in ifunc_implementations(elf, symbol.address) {
@@ -158,7 +159,7 @@ impl Selector {
                 let is_version =
                     |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);
                 if callees.get(&entry).is_none_or(is_version) {
-                    callees.insert(entry, Callee::of(object, symbol, entry));
+                    callees.insert(entry, Callee::of(symbol, entry));
                 }
             }
         }
