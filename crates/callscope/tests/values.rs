@@ -67,15 +67,18 @@ fn library_calls_have_the_parameters_of_their_manual_pages() {
 
 #[test]
 fn what_the_optimiser_dropped_is_unavailable() {
-    for compiler in ["gcc", "clang-19"] {
+    for compiler in ["gcc", "gcc -gdwarf-4 -gstrict-dwarf", "clang-19"] {
         let scratch = built(&format!("{compiler} -g -O2 unknown.c -o prog"));
-        let trace = trace(&scratch, &["ignores", "unwanted", "overwrites"], &["./prog"]);
+        let trace = trace(&scratch, &[], &["./prog"]);
         let right_or_absent = |value: &Value, right: i32| {
             assert!(*value == right || is_unavailable(value), "{compiler}: {value}")
         };
         assert_eq!(arguments(&trace, "ignores")["used"], 3);
         right_or_absent(&arguments(&trace, "ignores")["unused"], 13);
         right_or_absent(&arguments(&trace, "overwrites")["first"], 23);
+        right_or_absent(&arguments(&trace, "resets")["stale"], 13);
+        right_or_absent(&arguments(&trace, "adjusts")["mode"], 7);
+        assert_eq!(arguments(&trace, "scales")["factor"], 9);
         assert_eq!(arguments(&trace, "unwanted")["n"], 3);
         assert!(is_unavailable(result(&trace, "unwanted")), "{compiler}");
     }
@@ -153,6 +156,14 @@ fn a_go_server_under_load_is_followed_by_goroutine() {
         fetches.iter().map(|call| call["goroutine"].as_u64().unwrap()).collect();
     assert_eq!((goroutines.len(), trace.of("return", "main.fetch").len()), (4, 40));
     assert!(fetches.iter().all(|call| call["depth"] == fetches[0]["depth"]));
+}
+
+/// In C such a name would be that of a part of `main`.
+#[test]
+fn a_go_function_may_be_named_cold() {
+    let trace = trace(&built("go build cold.go"), &["main.*"], &["./cold"]);
+    assert_eq!(arguments(&trace, "main.apply")["step"], "main.cold");
+    assert_eq!(result(&trace, "main.cold"), 4);
 }
 
 #[test]

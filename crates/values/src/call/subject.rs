@@ -11,7 +11,7 @@ use crate::abi::sysv::UNCERTAIN;
 use crate::abi::{Locations, retain, storages, unavailable};
 use crate::code::prologue::Prologue;
 use crate::code::{Body, Callers, Carrier};
-use crate::types::size_of;
+use crate::types::{is_const, size_of};
 
 /// As the source of a value, the stack pointer stands for the arguments on the stack.
 pub(super) const STACK: Carrier = Carrier::General(Reg::Rsp);
@@ -80,13 +80,15 @@ impl<'a> Subject<'a> {
     }
 
     /// Leaves out what describes the parameter after an assignment that took no instruction, such
-    /// as the `n - 1` of a loop. Only a rewritten function has parameters that are constant.
+    /// as the `n - 1` of a loop. Only a rewritten function has parameters that are constant,
+    /// and without views such a constant may be one that the function assigned.
     fn as_passed(&self, parameter: &Variable, location: &Location) -> Option<Location> {
         let whole_size =
             size_of(self.dwarf, parameter.ty).filter(|_| matches!(location, Location::Whole(_)));
         retain(location, |storage| match storage {
             Storage::Const(_) | Storage::Value(Expr::Const(_) | Expr::Address(_)) => {
                 self.function.is_clone_or_rewritten
+                    && (self.function.has_views || is_const(self.dwarf, parameter.ty))
             }
             Storage::Value(expr) => picks_bits(expr, whole_size),
             _ => true,

@@ -29,6 +29,11 @@ pub(crate) fn peek(types: &dyn TypeSource, ty: TypeId) -> Arc<Type> {
     types.peek(unaliased(types, ty))
 }
 
+/// Whether a variable of this type cannot be assigned to.
+pub(crate) fn is_const(types: &dyn TypeSource, ty: TypeId) -> bool {
+    matches!(&*types.peek(ty), Type::Qualified { qualifier, .. } if &**qualifier == "const")
+}
+
 fn unaliased(types: &dyn TypeSource, mut ty: TypeId) -> TypeId {
     for _ in 0..MAX_DEPTH {
         let (Type::Typedef { target, .. } | Type::Qualified { target, .. }) = *types.peek(ty)
