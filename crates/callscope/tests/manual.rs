@@ -1,14 +1,16 @@
-//! The commands in the tutorial and the recipes, and `doctor`, to which they send the reader.
+//! The examples in the manual, and `doctor`, to which it sends the reader.
 
-use callscope_testkit::{Scratch, commands_in};
+use callscope_testkit::{Scratch, commands_in, transcripts_in};
 use serde_json::Value;
 
 #[test]
 fn the_examples_run() {
     let scratch = Scratch::empty();
-    scratch.sh("ln -s $ROOT/examples .");
-    let commands = [commands_in("tutorial.md"), commands_in("recipes.md")].concat();
-    assert!(commands.len() > 30);
+    scratch.sh("ln -s $ROOT/examples . && mkdir -p build/debug");
+    let pages =
+        ["tutorial", "analysis", "export", "recording-format", "probes", "debug-info", "recipes"];
+    let commands = pages.map(|page| commands_in(&format!("{page}.md"))).concat();
+    assert!(commands.len() > 40);
     // Those that trace the kernel are run in a guest, by the kernel's tests.
     for command in commands.into_iter().filter(|command| !command.starts_with("sudo ")) {
         let run = scratch.shell(&command);
@@ -16,6 +18,19 @@ fn the_examples_run() {
         assert!(!run.stderr.contains("matches no"), "{command}: {}", run.stderr);
         let is_silent = command.contains(" -o ") || command.contains(" record ");
         assert!(is_silent || run.stdout.lines().count() > 1, "{command} shows nothing");
+    }
+}
+
+#[test]
+fn the_queries_print_what_the_manual_shows() {
+    let scratch = Scratch::empty();
+    scratch.sh(
+        "mkdir examples && cp $ROOT/examples/shop.c examples && gcc -g examples/shop.c -o shop",
+    );
+    let (transcripts, folder) = (transcripts_in("probes.md"), scratch.sh("pwd -P"));
+    assert_eq!(transcripts.len(), 4);
+    for (command, shown) in transcripts {
+        assert_eq!(scratch.shell(&command).stdout.replace(folder.trim(), "/src").trim_end(), shown);
     }
 }
 

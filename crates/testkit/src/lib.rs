@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use cache::{cache_dir, cached, current_go, sqlite};
 pub use guest::Guest;
-pub use manual::commands_in;
+pub use manual::{commands_in, transcripts_in};
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;
 pub use script::Script;
