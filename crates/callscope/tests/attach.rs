@@ -134,7 +134,6 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 #[test]
 fn the_target_outlives_any_of_callscopes_processes() {
     let scratch = built("busy");
-    let mut interrupted = 0;
     for round in 0..rounds(18, 200) {
         let mut target = start_ready(&scratch, "./busy");
         let mut tracer = start(
@@ -161,16 +160,8 @@ fn the_target_outlives_any_of_callscopes_processes() {
         tracer.wait();
         wait_until("the keeper to leave", || target.has_ended() || tracer_of(target.pid()) == 0);
         std::thread::sleep(Duration::from_millis(30));
-        let run = target.wait();
-        // A stated limit: a keeper that is killed just as it wakes a thread cannot hide that.
-        if round % 3 != 0 && run.stdout.contains("failed: epoll_wait") {
-            interrupted += 1;
-        } else {
-            assert_eq!(run.ok(), "ready\nok\n", "round {round}");
-        }
+        assert_eq!(target.wait().ok(), "ready\nok\n", "round {round}");
     }
-    println!("{interrupted} kills left an EINTR");
-    assert!(interrupted <= rounds(2, 10));
 }
 
 #[test]

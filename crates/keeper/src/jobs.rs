@@ -8,7 +8,7 @@ use callscope_sys::ptrace::Tracee;
 
 use crate::patching::Attempt;
 use crate::protocol::{Applied, Edit, Event, SpaceId};
-use crate::sleepers::{fails_if_woken, interrupt_sleeper};
+use crate::sleepers::interrupt_all;
 use crate::state::{Keeper, State};
 
 /// A thread that takes this long to stop may have exited, leaving no word of it.
@@ -155,10 +155,13 @@ impl Keeper {
 
     fn ask_to_stop(&mut self, id: SpaceId) {
         let mut running = self.members(id);
-        running.retain(|tid| self.tasks[tid].state == State::Running && self.wants_stopped(*tid));
-        for (tid, sleeps) in running.into_iter().map(|tid| (tid, fails_if_woken(tid))) {
-            // If it has died, that is the next thing to be heard of it.
-            let _ = if sleeps { interrupt_sleeper(tid) } else { Tracee(tid).interrupt() };
+        running.retain(|tid| self.tasks[tid].state == State::Running);
+        let (wanted, others): (Vec<u32>, Vec<u32>) =
+            running.into_iter().partition(|tid| self.wants_stopped(*tid));
+        let mut wanted = self.in_release_order(wanted);
+        wanted.reverse();
+        if let Some(space) = self.spaces.get(&id) {
+            interrupt_all(&wanted, others.is_empty(), &space.memory);
         }
     }
 
@@ -167,7 +170,8 @@ impl Keeper {
     }
 
     /// Signals are aimed at the parents of processes, and at the main thread. While one of those is
-    /// held, even an ignored signal wakes some other thread, whose `EINTR` may then go unseen.
+    /// held, even an ignored signal wakes some other thread, whose `EINTR` may then go unseen. So they
+    /// are stopped last and released first.
     fn in_release_order(&self, mut tids: Vec<u32>) -> Vec<u32> {
         tids.sort_by_cached_key(|tid| (!procfs::has_children(*tid), self.tasks[tid].pid != *tid));
         tids

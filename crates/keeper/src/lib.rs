@@ -21,6 +21,7 @@ mod pages;
 mod patching;
 mod pool;
 pub mod protocol;
+mod retry;
 mod serve;
 mod sleepers;
 mod slots;

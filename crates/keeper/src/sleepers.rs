@@ -3,8 +3,12 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use callscope_sys::memory::Memory;
 use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::{procfs, wait};
+
+use crate::retry::Retries;
+use crate::state::gone;
 
 /// The calls that fail with `EINTR` on any wake-up, even if no handler runs, and that can be made
 /// again. The reads and writes do so on a socket that has a timeout.
@@ -18,12 +22,69 @@ const RESTARTABLE: [i64; 21] = [
 ];
 /// Has the kernel restart the call if no handler runs, and fail it with `EINTR` if one does.
 const RESTART_UNLESS_HANDLED: i64 = -514;
-/// A sleeper that has not stopped by then is left to the main loop.
-const WATCHED_FOR: Duration = Duration::from_millis(1);
+/// A thread that has not stopped by then is left to the main loop, with all that come after it.
+const WATCHED_FOR: Duration = Duration::from_millis(250);
+const SPUN_FOR: Duration = Duration::from_micros(200);
 
-/// Whether the thread is asleep in one of the [`RESTARTABLE`] calls.
-pub fn fails_if_woken(tid: u32) -> bool {
-    procfs::blocking_call(tid).is_some_and(|call| RESTARTABLE.contains(&call))
+/// Asks threads to stop, in this order. The kernel cannot stop one without waking it, so each whose
+/// call would then fail is covered against the keeper's death until that has been hidden.
+/// `are_all` says that no other thread runs in this memory.
+pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) {
+    let (mut retries, mut may_cover, mut unwatched) = (None, are_all, Vec::new());
+    // Where a request fails the thread has died, which is the next thing to be heard of it.
+    for &tid in tids {
+        let call = procfs::blocked_call(tid).filter(|call| RESTARTABLE.contains(&call.number));
+        if may_cover && call.is_some() && retries.is_none() {
+            retries = procfs::mappings(tid).ok().and_then(|all| Retries::new(memory, all));
+            may_cover = retries.is_some();
+        }
+        if let Some((call, retries)) = call.filter(|_| may_cover).zip(retries.as_mut()) {
+            let _ = retries.cover(&call);
+            let settled = Tracee(tid).interrupt().and_then(|()| settle(tid, retries));
+            may_cover = retries.uncover().and(settled).unwrap_or(true);
+        } else if Tracee(tid).interrupt().is_ok() && retries.is_some() {
+            unwatched.push(tid);
+        }
+    }
+    if let Some(retries) = retries {
+        // One that is held up in the kernel will stop before it runs on.
+        let is_out = |tid: &u32| {
+            procfs::blocked_call(*tid).is_some_and(|call| retries.way_out(call.pc) == call.pc)
+                || settle(*tid, &retries).unwrap_or(true)
+        };
+        let is_vacant = may_cover && unwatched.iter().all(is_out);
+        let _ = retries.remove(is_vacant);
+    }
+}
+
+/// Waits for a thread to stop, and leaves it in the program's code with no `EINTR` to see. Returns
+/// whether it stopped in time. The stop is left for the main loop to take.
+fn settle(tid: u32, retries: &Retries<'_>) -> io::Result<bool> {
+    if !await_stop(tid)? {
+        return Ok(false);
+    }
+    let mut registers = Tracee(tid).registers()?;
+    registers.rip = retries.way_out(registers.rip);
+    Tracee(tid).set_registers(&registers)?;
+    hide_wake_up(tid, registers).map(|()| true)
+}
+
+fn await_stop(tid: u32) -> io::Result<bool> {
+    let since = Instant::now();
+    while wait::peek_at(tid)?.is_none() {
+        if since.elapsed() > WATCHED_FOR {
+            return Ok(false);
+        }
+        if since.elapsed() < SPUN_FOR {
+            std::thread::yield_now();
+        } else if procfs::Status::of(tid)?.is_zombie() {
+            // A main thread that exits before the others is not reported.
+            return Err(gone());
+        } else {
+            std::thread::sleep(SPUN_FOR);
+        }
+    }
+    Ok(true)
 }
 
 pub fn hide_wake_up(tid: u32, mut registers: Registers) -> io::Result<()> {
@@ -34,15 +95,4 @@ pub fn hide_wake_up(tid: u32, mut registers: Registers) -> io::Result<()> {
         Tracee(tid).set_registers(&registers)?;
     }
     Ok(())
-}
-
-/// The kernel cannot stop a thread without waking it, and only the keeper can hide the `EINTR`. So
-/// the keeper does nothing else meanwhile, which leaves the least time in which to be killed.
-pub fn interrupt_sleeper(tid: u32) -> io::Result<()> {
-    let since = Instant::now();
-    Tracee(tid).interrupt()?;
-    while wait::peek_at(tid)?.is_none() && since.elapsed() < WATCHED_FOR {
-        std::thread::yield_now();
-    }
-    hide_wake_up(tid, Tracee(tid).registers()?)
 }

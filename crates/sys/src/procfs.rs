@@ -79,10 +79,23 @@ pub fn comm(tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned())
 }
 
-/// The system call in which a thread is asleep, if it is. Only its tracer may ask.
-pub fn blocking_call(tid: u32) -> Option<i64> {
+/// A system call in which a thread is asleep.
+#[derive(Clone, Copy)]
+pub struct BlockedCall {
+    pub number: i64,
+    pub stack_pointer: u64,
+    /// Just after the `syscall` instruction.
+    pub pc: u64,
+}
+
+/// Only a process that may trace the thread can ask.
+pub fn blocked_call(tid: u32) -> Option<BlockedCall> {
     let text = fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?;
-    text.split(' ').next()?.parse().ok()
+    let mut fields = text.split_whitespace();
+    let number = fields.next()?.parse().ok()?;
+    let mut last = || u64::from_str_radix(fields.next_back()?.strip_prefix("0x")?, 16).ok();
+    let (pc, stack_pointer) = (last()?, last()?);
+    Some(BlockedCall { number, stack_pointer, pc })
 }
 
 /// Whether a thread has made a process that has not been waited for.
