@@ -8,7 +8,7 @@ use callscope_sys::ptrace::Tracee;
 
 use crate::patching::Attempt;
 use crate::protocol::{Applied, Edit, Event, SpaceId};
-use crate::sleepers::interrupt_all;
+use crate::sleepers::{Waking, interrupt_all};
 use crate::state::{Keeper, State};
 
 /// A thread that takes this long to stop may have exited, leaving no word of it.
@@ -145,7 +145,8 @@ impl Keeper {
 
     fn detach(&mut self, id: SpaceId) {
         let all = self.tasks.iter().filter(|(_, task)| task.space == Some(id));
-        for tid in self.in_release_order(all.map(|(tid, _)| *tid).collect()) {
+        let (first, last) = self.by_signals(all.map(|(tid, _)| *tid).collect());
+        for tid in first.into_iter().chain(last) {
             let (state, comm) = (self.tasks[&tid].state, procfs::comm(tid));
             // A task that has exited cannot be detached, and need not be.
             let _ = Tracee(tid).detach(if let State::Parked(signal) = state { signal } else { 0 });
@@ -158,22 +159,26 @@ impl Keeper {
         running.retain(|tid| self.tasks[tid].state == State::Running);
         let (wanted, others): (Vec<u32>, Vec<u32>) =
             running.into_iter().partition(|tid| self.wants_stopped(*tid));
-        let mut wanted = self.in_release_order(wanted);
-        wanted.reverse();
+        let (last, first) = self.by_signals(wanted);
         if let Some(space) = self.spaces.get(&id) {
-            interrupt_all(&wanted, others.is_empty(), &space.memory);
+            interrupt_all(&[first, last].concat(), others.is_empty(), &space.memory);
         }
     }
 
     fn let_all_go(&mut self, id: SpaceId) {
-        self.in_release_order(self.members(id)).into_iter().for_each(|tid| drop(self.let_go(tid)));
+        let (aimed_at, others) = self.by_signals(self.members(id));
+        let is_held = |tid: &u32| self.tasks[tid].state == State::Held { listen: false };
+        let watched = aimed_at.iter().copied().filter(|tid| !others.is_empty() && is_held(tid));
+        let waking = Waking::note(watched);
+        aimed_at.into_iter().for_each(|tid| drop(self.let_go(tid)));
+        waking.wait();
+        others.into_iter().for_each(|tid| drop(self.let_go(tid)));
     }
 
-    /// Signals are aimed at the parents of processes, and at the main thread. While one of those is
-    /// held, even an ignored signal wakes some other thread, whose `EINTR` may then go unseen. So they
-    /// are stopped last and released first.
-    fn in_release_order(&self, mut tids: Vec<u32>) -> Vec<u32> {
-        tids.sort_by_cached_key(|tid| (!procfs::has_children(*tid), self.tasks[tid].pid != *tid));
-        tids
+    /// The threads that signals are aimed at, which are parents and the main one, and the others.
+    /// From being asked to stop until it runs again, a thread passes even an ignored signal on to
+    /// another, whose `EINTR` may go unseen. So the former stop last, and run first.
+    fn by_signals(&self, tids: Vec<u32>) -> (Vec<u32>, Vec<u32>) {
+        tids.into_iter().partition(|tid| self.tasks[tid].pid == *tid || procfs::has_children(*tid))
     }
 }

@@ -24,6 +24,7 @@ const RESTARTABLE: [i64; 21] = [
 const RESTART_UNLESS_HANDLED: i64 = -514;
 /// A thread that has not stopped by then is left to the main loop, with all that come after it.
 const WATCHED_FOR: Duration = Duration::from_millis(250);
+const RUNS_WITHIN: Duration = Duration::from_millis(20);
 const SPUN_FOR: Duration = Duration::from_micros(200);
 
 /// Asks threads to stop, in this order. The kernel cannot stop one without waking it, so each whose
@@ -70,21 +71,41 @@ fn settle(tid: u32, retries: &Retries<'_>) -> io::Result<bool> {
 }
 
 fn await_stop(tid: u32) -> io::Result<bool> {
+    watch(WATCHED_FOR, |is_late| match wait::peek_at(tid)? {
+        // A main thread that exits before the others is not reported.
+        None if is_late && procfs::Status::of(tid)?.is_zombie() => Err(gone()),
+        change => Ok(change.is_some()),
+    })
+}
+
+/// Threads that are about to be resumed, each with how often it has run.
+pub struct Waking(Vec<(u32, u64)>);
+
+impl Waking {
+    pub fn note(tids: impl Iterator<Item = u32>) -> Waking {
+        Waking(tids.filter_map(|tid| Some((tid, procfs::times_run(tid)?))).collect())
+    }
+
+    /// Waits, though not for long, until each has had a processor.
+    pub fn wait(mut self) {
+        let _ = watch(RUNS_WITHIN, |_| {
+            self.0.retain(|(tid, before)| procfs::times_run(*tid) == Some(*before));
+            Ok(self.0.is_empty())
+        });
+    }
+}
+
+/// Returns whether `is_done` came to hold in time. It is told when the wait is no longer short.
+fn watch(limit: Duration, mut is_done: impl FnMut(bool) -> io::Result<bool>) -> io::Result<bool> {
     let since = Instant::now();
-    while wait::peek_at(tid)?.is_none() {
-        if since.elapsed() > WATCHED_FOR {
-            return Ok(false);
-        }
-        if since.elapsed() < SPUN_FOR {
-            std::thread::yield_now();
-        } else if procfs::Status::of(tid)?.is_zombie() {
-            // A main thread that exits before the others is not reported.
-            return Err(gone());
-        } else {
-            std::thread::sleep(SPUN_FOR);
+    loop {
+        let waited = since.elapsed();
+        match is_done(waited > SPUN_FOR)? {
+            false if waited <= SPUN_FOR => std::thread::yield_now(),
+            false if waited <= limit => std::thread::sleep(SPUN_FOR),
+            done => return Ok(done),
         }
     }
-    Ok(true)
 }
 
 pub fn hide_wake_up(tid: u32, mut registers: Registers) -> io::Result<()> {

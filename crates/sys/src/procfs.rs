@@ -98,6 +98,12 @@ pub fn blocked_call(tid: u32) -> Option<BlockedCall> {
     Some(BlockedCall { number, stack_pointer, pc })
 }
 
+/// How often a thread has been given a processor, if the kernel counts that.
+pub fn times_run(tid: u32) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{tid}/task/{tid}/schedstat")).ok()?;
+    text.split_whitespace().nth(2)?.parse().ok().filter(|count| *count > 0)
+}
+
 /// Whether a thread has made a process that has not been waited for.
 pub fn has_children(tid: u32) -> bool {
     fs::read(format!("/proc/{tid}/task/{tid}/children")).is_ok_and(|list| !list.is_empty())
