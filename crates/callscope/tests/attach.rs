@@ -116,7 +116,7 @@ fn only_calls_made_while_attached_are_shown() {
 #[test]
 fn repeated_attaches_leave_a_busy_process_as_it_was() {
     let scratch = built("busy");
-    let mut target = start_ready(&scratch, "./busy");
+    let mut target = start_ready(&scratch, "./busy check-code");
     let before = code_of(target.pid());
     for round in 0..rounds(12, 500) {
         let probes = if round % 4 == 3 { "-t pick" } else { "" };

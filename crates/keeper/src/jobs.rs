@@ -8,8 +8,9 @@ use callscope_sys::ptrace::Tracee;
 
 use crate::patching::Attempt;
 use crate::protocol::{Applied, Edit, Event, SpaceId};
+use crate::retry::Undo;
 use crate::sleepers::{Waking, interrupt_all};
-use crate::state::{Keeper, State};
+use crate::state::{Keeper, Space, State};
 
 /// A thread that takes this long to stop may have exited, leaving no word of it.
 const SUSPECT_AFTER: Duration = Duration::from_millis(2);
@@ -31,6 +32,8 @@ pub struct Job {
     since: Instant,
     stopping: bool,
     attempts: u32,
+    /// For the children that are forked as the threads are being stopped.
+    pub undo_cover: Undo,
 }
 
 impl Job {
@@ -43,7 +46,8 @@ impl Keeper {
     pub fn start_job(&mut self, id: SpaceId, work: Work) {
         let Ok(space) = self.space(id) else { return };
         if !matches!(space.job, Some(Job { work: Work::Detach, .. })) {
-            space.job = Some(Job { work, since: Instant::now(), stopping: true, attempts: 0 });
+            let (since, undo_cover) = (Instant::now(), Undo::default());
+            space.job = Some(Job { work, since, stopping: true, attempts: 0, undo_cover });
             space.awaiting = None;
             self.ask_to_stop(id);
         }
@@ -60,8 +64,7 @@ impl Keeper {
     /// Does what can be done now. Returns whether anything is waiting for time to pass.
     pub fn advance_jobs(&mut self) -> bool {
         let is_busy = |keeper: &Keeper, id: &SpaceId| {
-            let times_out =
-                |space: &crate::state::Space| space.awaiting.is_some() && keeper.config.drops;
+            let times_out = |space: &Space| space.awaiting.is_some() && keeper.config.drops;
             keeper.spaces.get(id).is_some_and(|space| space.job.is_some() || times_out(space))
         };
         let busy: Vec<_> = self.spaces.keys().copied().filter(|id| is_busy(self, id)).collect();
@@ -160,8 +163,8 @@ impl Keeper {
         let (wanted, others): (Vec<u32>, Vec<u32>) =
             running.into_iter().partition(|tid| self.wants_stopped(*tid));
         let (last, first) = self.by_signals(wanted);
-        if let Some(space) = self.spaces.get(&id) {
-            interrupt_all(&[first, last].concat(), others.is_empty(), &space.memory);
+        if let Some(Space { memory, job: Some(job), .. }) = self.spaces.get_mut(&id) {
+            job.undo_cover = interrupt_all(&[first, last].concat(), others.is_empty(), memory);
         }
     }
 

@@ -50,6 +50,10 @@ impl Keeper {
         let space = match space {
             Some(id) if !has(libc::CLONE_VM) => {
                 let copy = self.space(id)?.fork(child);
+                if let Some(job) = &self.space(id)?.job {
+                    // If this fails, what stays is harmless.
+                    let _ = job.undo_cover.apply(&copy.memory);
+                }
                 Some(self.add_forked_space(id, copy))
             }
             shared => shared,

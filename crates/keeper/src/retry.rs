@@ -45,6 +45,16 @@ struct Detour {
     code: u64,
 }
 
+/// Bytes to write, in order. A child that was forked meanwhile needs them too.
+#[derive(Default)]
+pub struct Undo(Vec<(u64, Vec<u8>)>);
+
+impl Undo {
+    pub fn apply(&self, memory: &Memory) -> io::Result<()> {
+        self.0.iter().try_for_each(|(address, bytes)| memory.write(*address, bytes))
+    }
+}
+
 pub struct Retries<'a> {
     memory: &'a Memory,
     mappings: Vec<Mapping>,
@@ -86,17 +96,15 @@ impl<'a> Retries<'a> {
         }
     }
 
-    /// Restores the program's instructions. The added code stays if a thread may be inside it.
-    pub fn remove(self, is_vacant: bool) -> io::Result<()> {
-        for Detour { site, original, code } in &self.detours {
-            for part in [0..1, 2..4, 4..5] {
-                self.memory.write(site + part.start as u64, &original[part])?;
-            }
-            if is_vacant {
-                self.memory.write(*code, &[0; CODE_BYTES])?;
-            }
+    /// What takes it all out again. The added code stays if a thread may be inside it.
+    pub fn undo(self, is_vacant: bool) -> Undo {
+        let mut writes = vec![(self.ticket, vec![0; 8])];
+        for Detour { site, original, code } in self.detours {
+            let parts = [0..1, 2..4, 4..5];
+            writes.extend(parts.map(|part| (site + part.start as u64, original[part].to_vec())));
+            writes.extend(is_vacant.then(|| (code, vec![0; CODE_BYTES])));
         }
-        Ok(())
+        Undo(writes)
     }
 
     fn add(&mut self, site: u64) -> io::Result<bool> {
@@ -195,7 +203,7 @@ mod tests {
         assert_eq!(wake(), "EINTR\n");
         retries.cover(&BlockedCall { stack_pointer: call.stack_pointer + 8, ..call }).unwrap();
         assert_eq!(wake(), "EINTR\nEINTR\n");
-        retries.uncover().and_then(|()| retries.remove(true)).unwrap();
+        retries.undo(true).apply(&memory).unwrap();
         assert!(code() == before);
     }
 }

@@ -7,7 +7,7 @@ use callscope_sys::memory::Memory;
 use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::{procfs, wait};
 
-use crate::retry::Retries;
+use crate::retry::{Retries, Undo};
 use crate::state::gone;
 
 /// The calls that fail with `EINTR` on any wake-up, even if no handler runs, and that can be made
@@ -29,8 +29,8 @@ const SPUN_FOR: Duration = Duration::from_micros(200);
 
 /// Asks threads to stop, in this order. The kernel cannot stop one without waking it, so each whose
 /// call would then fail is covered against the keeper's death until that has been hidden.
-/// `are_all` says that no other thread runs in this memory.
-pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) {
+/// `are_all` says that no other thread runs in this memory. Returns what took the cover out.
+pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) -> Undo {
     let (mut retries, mut may_cover, mut unwatched) = (None, are_all, Vec::new());
     // Where a request fails the thread has died, which is the next thing to be heard of it.
     for &tid in tids {
@@ -47,15 +47,16 @@ pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) {
             unwatched.push(tid);
         }
     }
-    if let Some(retries) = retries {
-        // One that is held up in the kernel will stop before it runs on.
-        let is_out = |tid: &u32| {
-            procfs::blocked_call(*tid).is_some_and(|call| retries.way_out(call.pc) == call.pc)
-                || settle(*tid, &retries).unwrap_or(true)
-        };
-        let is_vacant = may_cover && unwatched.iter().all(is_out);
-        let _ = retries.remove(is_vacant);
-    }
+    let Some(retries) = retries else { return Undo::default() };
+    // One that is held up in the kernel will stop before it runs on.
+    let is_out = |tid: &u32| {
+        procfs::blocked_call(*tid).is_some_and(|call| retries.way_out(call.pc) == call.pc)
+            || settle(*tid, &retries).unwrap_or(true)
+    };
+    let is_vacant = may_cover && unwatched.iter().all(is_out);
+    let undo = retries.undo(is_vacant);
+    let _ = undo.apply(memory);
+    undo
 }
 
 /// Waits for a thread to stop, and leaves it in the program's code with no `EINTR` to see. Returns
