@@ -20,6 +20,7 @@ fn find_clang() -> Option<String> {
 
 fn main() -> ExitCode {
     println!("cargo::rerun-if-env-changed=CLANG");
+    println!("cargo::rerun-if-env-changed=CPATH");
     let clang = find_clang();
     let compiler = clang.as_deref().unwrap_or("cc");
     let mut missing = Vec::from_iter(clang.is_none().then(|| "`clang`".to_owned()));
