@@ -7,6 +7,8 @@ mod files;
 #[cfg(feature = "bpf")]
 mod probes;
 #[cfg(feature = "bpf")]
+mod refusals;
+#[cfg(feature = "bpf")]
 mod side;
 #[cfg(feature = "bpf")]
 mod stacks;

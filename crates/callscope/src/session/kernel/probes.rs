@@ -10,6 +10,7 @@ use callscope_kernel::{Kernel, Limits};
 use callscope_model::{Consumer, Ids, Item, KERNEL_PID, Object, Reason, Refusal};
 use callscope_probe::{Provider, Request};
 
+use super::refusals::{Refusals, probed_late};
 use crate::say;
 use crate::session::user::describe;
 
@@ -23,7 +24,7 @@ pub struct KernelProbes {
     symbols_sent: bool,
     /// The modules that had targets in the last resolution.
     probed_objects: HashSet<Arc<str>>,
-    refusals: HashSet<Refusal>,
+    refusals: Refusals,
     notes: HashSet<String>,
 }
 
@@ -65,8 +66,11 @@ impl KernelProbes {
         self.symbols_sent = false;
         let before = std::mem::take(&mut self.probed_objects);
         let targets = self.resolve_leniently(request, ids, consumer)?;
-        let late: Vec<_> = self.probed_objects.difference(&before).map(probed_late).collect();
-        self.refuse(late, consumer)?;
+        let late = self.probed_objects.difference(&before).map(|module| {
+            let remedy = format!("to see its first calls too, run `modprobe {module}` beforehand");
+            probed_late(module, remedy)
+        });
+        self.refusals.report(late.collect(), consumer)?;
         Ok(Some(targets))
     }
 
@@ -84,7 +88,7 @@ impl KernelProbes {
         let limits = Limits { multi: self.support.has_multi_kprobes() };
         let resolution = self.kernel.resolve(request, &limits)?;
         resolution.notes.into_iter().for_each(|note| self.note(note));
-        self.refuse(resolution.refusals, consumer)?;
+        self.refusals.report(resolution.refusals, consumer)?;
         let objects = resolution.targets.iter().map(|target| Arc::clone(&target.function.object));
         self.probed_objects = objects.collect();
         if resolution.names_code && !self.symbols_sent {
@@ -105,30 +109,11 @@ impl KernelProbes {
         Ok(KernelTargets { targets: resolution.targets, pooled_return_hooks })
     }
 
-    fn refuse(&mut self, refusals: Vec<Refusal>, consumer: &mut dyn Consumer) -> Result<()> {
-        for refusal in refusals {
-            if self.refusals.insert(refusal.clone()) {
-                consumer.accept(Item::Skipped(Arc::new(refusal)))?;
-            }
-        }
-        Ok(())
-    }
-
     fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             say(&note);
             self.notes.insert(note);
         }
-    }
-}
-
-fn probed_late(module: &Arc<str>) -> Refusal {
-    Refusal {
-        function: "*".to_owned(),
-        object: module.to_string(),
-        reason: Reason::CallsMayBeMissed,
-        message: format!("{module} was probed only after it was loaded"),
-        remedy: format!("to see its first calls too, run `modprobe {module}` beforehand"),
     }
 }
 

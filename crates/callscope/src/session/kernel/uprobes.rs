@@ -1,6 +1,6 @@
 //! Resolves the user-space share of a request, and turns it into uprobes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use callscope_probe::{Request, Resolver};
 use callscope_sites::{Loaded, Mode, Placer, Point};
 
 use super::files::{OpenObject, Watch, may_fork, named_paths, with_libraries};
+use super::refusals::{Refusals, probed_late};
 use super::stacks::Stacks;
 use super::{Scope, Setup};
 use crate::session::user::describe;
@@ -43,7 +44,7 @@ pub struct Uprobes {
     /// The target, if no other process needs breakpoints.
     only_process: Option<u32>,
     functions: HashMap<FunctionId, Arc<Function>>,
-    refusals: HashSet<Refusal>,
+    refusals: Refusals,
 }
 
 impl Uprobes {
@@ -65,7 +66,7 @@ impl Uprobes {
             watch: None,
             only_process: None,
             functions: HashMap::new(),
-            refusals: HashSet::new(),
+            refusals: Refusals::default(),
         };
         match setup.scope {
             Scope::Command { pid, program } => {
@@ -117,7 +118,7 @@ impl Uprobes {
         self.resolver = resolver;
         for (index, resolution) in resolutions.into_iter().enumerate() {
             self.objects[index].targets = Some(resolution.targets.into());
-            self.refuse(resolution.refusals, consumer)?;
+            self.refusals.report(resolution.refusals, consumer)?;
         }
         Ok(())
     }
@@ -137,17 +138,12 @@ impl Uprobes {
             refusals.extend(resolution.refusals);
             if !resolution.targets.is_empty() {
                 has_targets = true;
-                refusals.push(Refusal {
-                    function: "*".to_owned(),
-                    object: elf.name().to_string(),
-                    reason: Reason::CallsMayBeMissed,
-                    message: format!("{} was probed only after it was loaded", elf.name()),
-                    remedy: format!("name it beforehand, as in '{}!*'", elf.path().display()),
-                });
+                let remedy = format!("name it beforehand, as in '{}!*'", elf.path().display());
+                refusals.push(probed_late(elf.name(), remedy));
             }
             known.targets = Some(resolution.targets.into());
         }
-        self.refuse(refusals, consumer)?;
+        self.refusals.report(refusals, consumer)?;
         if has_targets { self.place(engine, ids, consumer) } else { Ok(()) }
     }
 
@@ -172,7 +168,7 @@ impl Uprobes {
             self.stacks.add_site(&site);
             consumer.accept(Item::Site(site))?;
         }
-        self.refuse(placement.refusals, consumer)?;
+        self.refusals.report(placement.refusals, consumer)?;
         if process.iter().flat_map(|loaded| &*loaded.targets).any(Target::names_code) {
             self.send_symbols(consumer)?;
         }
@@ -189,7 +185,8 @@ impl Uprobes {
         );
         let unplaced = engine.set_uprobes(objects)?;
         let refusals = unplaced.into_iter().filter_map(|(site, why)| self.unplaced(&site, why));
-        self.refuse(refusals.collect(), consumer)
+        let refusals = refusals.collect();
+        self.refusals.report(refusals, consumer)
     }
 
     fn add(
@@ -261,14 +258,6 @@ impl Uprobes {
             message,
             remedy: "use --engine patch".to_owned(),
         })
-    }
-
-    fn refuse(&mut self, refusals: Vec<Refusal>, consumer: &mut dyn Consumer) -> Result<()> {
-        for refusal in refusals.into_iter().filter(|refusal| self.refusals.insert(refusal.clone()))
-        {
-            consumer.accept(Item::Skipped(Arc::new(refusal)))?;
-        }
-        Ok(())
     }
 }
 
