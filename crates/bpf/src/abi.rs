@@ -41,6 +41,10 @@ shared! {
     /// Its plan only copies argument registers or the result, which needs no machine.
     const SITE_PLAIN: u8 = 8;
 
+    /// In a reading of a kprobe's skips: the CPU was outside the probe, so the count is exact.
+    const SKIPS_SETTLED: u32 = 1;
+    const SKIPS_UNIT: u32 = 2;
+
     /// The stack pointer of a syscall's records, above that of any kernel function.
     const SYSCALL_FRAME: u64 = u64::MAX;
 

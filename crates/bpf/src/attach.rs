@@ -1,13 +1,14 @@
 //! Puts programs on places, by whatever means the kernel has.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::{io, thread};
 
 use libbpf_rs::libbpf_sys as bpf;
 
 use crate::load::{Loaded, Program};
+use crate::skips::Skips;
 use crate::support::Functions;
 use crate::sys::{self, PerfTarget};
 use crate::{Missing, Support};
@@ -78,23 +79,31 @@ impl Spot {
 pub struct Attachment {
     pub spots: Vec<Spot>,
     pub links: Vec<OwnedFd>,
+    /// The reading from which skipped hits count, if these are single kprobes that interrupts reach.
+    skips_at_start: Option<Skips>,
 }
 
 impl Attachment {
+    /// Starts to count what the kernel skips. Until its sites are enabled, that is no loss.
+    pub fn start_counting(&mut self, loaded: &Loaded) {
+        let is_single = matches!(
+            (&self.spots[0], loaded.support.functions),
+            (Spot::Function(_), Functions::Single) | (Spot::Instruction(_), _)
+        );
+        self.skips_at_start =
+            (is_single && loaded.sees_interrupts()).then(|| Skips::read(loaded, &self.links));
+    }
+
     /// The records that the kernel lost without running a program, so that nothing else shows them.
     pub fn missed(&self, loaded: &Loaded) -> u64 {
-        let of_link = |link: &OwnedFd| match (&self.spots[0], loaded.support.functions) {
+        match (self.skips_at_start, &self.spots[0], loaded.support.functions) {
+            (Some(start), ..) => Skips::read(loaded, &self.links).since(start),
             // With no return hook left, a session skips the entry too.
-            (Spot::Function(_), Functions::Session) => 2 * sys::missed_calls(link.as_fd()),
-            (Spot::Function(_), Functions::Single) | (Spot::Instruction(_), _)
-                if loaded.sees_interrupts() =>
-            {
-                let counter = loaded.program(Program::KprobeSkips);
-                sys::run(counter, link.as_raw_fd() as u64).map_or(0, u64::from)
+            (_, Spot::Function(_), Functions::Session) => {
+                self.links.iter().map(|link| 2 * sys::missed_calls(link.as_fd())).sum()
             }
             _ => 0,
-        };
-        self.links.iter().map(of_link).sum()
+        }
     }
 }
 
@@ -140,6 +149,7 @@ impl Attacher<'_> {
             (Ok(links), _) => attached.attachments.push(Attachment {
                 spots: batch.iter().map(|(spot, _)| spot.clone()).collect(),
                 links,
+                skips_at_start: None,
             }),
             (Err(error), [(spot, _)]) => attached.failures.push((spot.clone(), error)),
             (Err(_), _) => {
@@ -230,7 +240,7 @@ impl Attacher<'_> {
         if !self.pooled_return_hooks {
             return 0;
         }
-        RETURN_HOOKS / (2 * libbpf_rs::num_possible_cpus().unwrap_or(1))
+        RETURN_HOOKS / (2 * sys::cpus())
     }
 
     fn kprobe(&self, address: u64, at_return: bool, cookie: u64) -> io::Result<OwnedFd> {

@@ -253,7 +253,7 @@ fn config(options: &Options) -> Config {
         Scope::All => (Adopt::AllOthers, std::process::id()),
     };
     let namespace = fs::metadata("/proc/self/ns/pid").ok().map(|metadata| metadata.ino());
-    let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1);
+    let cpus = crate::sys::cpus();
     Config {
         pid_namespace: namespace.filter(|inode| *inode != INITIAL_PID_NAMESPACE).unwrap_or(0)
             as u32,

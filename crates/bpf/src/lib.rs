@@ -48,6 +48,7 @@ mod load;
 mod probes;
 mod reader;
 mod ring;
+mod skips;
 mod support;
 mod sys;
 mod tables;

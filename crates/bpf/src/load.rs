@@ -138,6 +138,8 @@ impl Loaded {
                 map.reuse_fd(existing.as_fd())?;
             } else if map.name() == "runs" {
                 map.set_max_entries(self.config.runs)?;
+            } else if map.name() == "kprobe_runs" && !self.sees_interrupts() {
+                map.set_max_entries(1)?;
             } else if map.name() == ".rodata.config" {
                 map.set_initial_value(self.config.as_bytes())?;
             }
@@ -159,10 +161,10 @@ impl Loaded {
         self.config.adopt == Adopt::AllOthers as u16
     }
 
-    /// How often an interrupt reached a function's or a line's probe while a program was running on
-    /// its CPU. Kernels report that since 6.7.
+    /// How often an interrupt reached a probe in a multi link while a program was running on its
+    /// CPU. Kernels report that since 6.7.
     pub fn missed_runs(&self) -> u64 {
-        let probes = [Program::Session, Program::KprobeMulti, Program::Kprobe];
+        let probes = [Program::Session, Program::KprobeMulti];
         let loaded = probes.iter().filter_map(|program| self.programs.get(program));
         loaded.filter(|_| self.sees_interrupts()).map(|it| sys::missed_runs(it.as_fd())).sum()
     }

@@ -88,7 +88,8 @@ impl ProbeSet {
             unattached.iter().filter_map(syscall).unzip();
         tables::update(attacher.loaded, "syscalls", &numbers, &cookies)?;
         let attached = attacher.attach(unattached);
-        for attachment in attached.attachments {
+        for mut attachment in attached.attachments {
+            attachment.start_counting(attacher.loaded);
             self.mark(&attachment, true);
             self.attachments.push(attachment);
         }

@@ -160,6 +160,11 @@ pub fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
     }
 }
 
+/// How many CPUs the machine can have.
+pub fn cpus() -> usize {
+    libbpf_rs::num_possible_cpus().unwrap_or(1)
+}
+
 /// Asks about a link or a program. What the kernel does not know stays zero.
 fn info<T: Default>(object: BorrowedFd<'_>) -> T {
     let mut info = T::default();

@@ -118,6 +118,8 @@ INLINE int on_kprobe(struct pt_regs *registers)
 SEC("kprobe")
 int kprobe_single(struct pt_regs *registers)
 {
+	if (config.adopt == ADOPT_ALL_OTHERS)
+		count_kprobe_run(registers);
 	return on_kprobe(registers);
 }
 

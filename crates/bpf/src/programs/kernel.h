@@ -22,8 +22,8 @@ enum { false, true };
 #define OPAQUE(variable) asm volatile("" : "+r"(variable))
 #define BARRIER() asm volatile("" ::: "memory")
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_LRU_HASH = 9 };
-enum { MAP_MMAPABLE = 1 << 10 };
+enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_HASH = 5, MAP_LRU_HASH = 9 };
+enum { MAP_NO_PREALLOC = 1, MAP_MMAPABLE = 1 << 10 };
 enum { UPDATE_ANY, UPDATE_IF_ABSENT };
 
 /* libbpf reads a map's attributes from the types of these members. */
@@ -48,11 +48,13 @@ static long (*const read_kernel)(void *to, u32 size, u64 from) = (void *)113;
 static long (*const read_user_text)(void *to, u32 size, u64 from) = (void *)114;
 static long (*const read_kernel_text)(void *to, u32 size, u64 from) = (void *)115;
 static long (*const read_user_sleeping)(void *to, u32 size, u64 from) = (void *)148;
+static void *(*const on_cpu)(const void *variable, u32 cpu) = (void *)153;
 static void *(*const this_cpu)(const void *variable) = (void *)154;
 static struct task_struct *(*const current_task)(void) = (void *)158;
 static u64 (*const attach_cookie)(void *context) = (void *)174;
 static struct pt_regs *(*const user_registers)(struct task_struct *task) = (void *)175;
 static long (*const loop)(u32 times, void *body, void *argument, u64 flags) = (void *)181;
+static void *(*const map_lookup_on_cpu)(void *map, const void *key, u32 cpu) = (void *)195;
 
 /* Linux 7.0 gave the session functions a parameter. libbpf ignores the suffix of a name, and
  * binds whichever prototype matches. */

@@ -22,6 +22,7 @@ struct trace_event_call {
 
 struct perf_event {
 	struct trace_event_call *tp_event;
+	u64 bpf_cookie;
 };
 
 struct trace_probe_event {
@@ -35,6 +36,7 @@ struct trace_probe {
 
 struct kprobe {
 	unsigned long nmissed;
+	void *addr;
 };
 
 struct kretprobe {
@@ -42,6 +44,7 @@ struct kretprobe {
 };
 
 struct trace_kprobe {
+	unsigned long *nhit;
 	struct kretprobe rp;
 	struct trace_probe tp;
 };
@@ -52,6 +55,8 @@ struct trace_kprobe {
 
 /* Not zero while a program runs for a kprobe or a tracepoint on this CPU. */
 extern const int bpf_prog_active OPTIONAL_SYMBOL;
+/* The kprobe whose handlers are running on this CPU, if any. */
+extern const struct kprobe *const current_kprobe OPTIONAL_SYMBOL;
 
 /* Zero if it cannot be read. */
 INLINE u64 word_at(u64 address)
@@ -61,17 +66,55 @@ INLINE u64 word_at(u64 address)
 	return word;
 }
 
-/* callscope runs this itself, on its descriptor for the link of one kprobe. */
-SEC("raw_tp")
-int kprobe_skips(u64 *descriptor)
+/* How often the program has run for each kprobe, by its cookie. */
+MAP(kprobe_runs, MAP_PERCPU_HASH, u64, u64, MAX_SITES, MAP_NO_PREALLOC);
+
+INLINE void count_kprobe_run(struct pt_regs *registers)
 {
-	u64 file = word_at((u64)current_task()->files->fdt->fd + *descriptor * sizeof(void *));
+	u64 cookie = attach_cookie(registers);
+	u64 *runs = map_lookup(&kprobe_runs, &cookie);
+	if (runs)
+		++*runs;
+}
+
+/*
+ * callscope runs this itself, on its descriptor for the link of one kprobe, and on one CPU's number.
+ * The kernel counts a hit during another kprobe as missed. It counts one during a tracepoint's
+ * program like any other, and then leaves our program out. Only the growth of the result from the
+ * first reading on has a meaning.
+ */
+SEC("raw_tp")
+int kprobe_skips(u64 *argument)
+{
+	u32 descriptor = *argument, cpu = *argument >> 32;
+	u64 file = word_at((u64)current_task()->files->fdt->fd + descriptor * sizeof(void *));
 	u64 link = word_at(file + OFFSET(file, private_data));
 	u64 event_file = word_at(link + OFFSET(bpf_perf_link, perf_file));
 	u64 event = word_at(event_file + OFFSET(file, private_data));
 	u64 owner = word_at(event + OFFSET(perf_event, tp_event)) - OFFSET(trace_probe_event, call);
-	u64 probe = word_at(owner + OFFSET(trace_probe_event, probes.next));
-	return word_at(probe - OFFSET(trace_kprobe, tp.list) + OFFSET(trace_kprobe, rp.kp.nmissed));
+	u64 probe = word_at(owner + OFFSET(trace_probe_event, probes.next)) -
+		    OFFSET(trace_kprobe, tp.list);
+
+	/* A probe without a cookie has no site, and so nothing to lose. */
+	u64 cookie = word_at(event + OFFSET(perf_event, bpf_cookie)), none = 0;
+	if (!cookie || !&current_kprobe)
+		return SKIPS_SETTLED;
+	map_update(&kprobe_runs, &cookie, &none, UPDATE_IF_ABSENT);
+	volatile u64 *runs = map_lookup_on_cpu(&kprobe_runs, &cookie, cpu);
+	void *current = on_cpu(&current_kprobe, cpu);
+	if (!runs || !current)
+		return 0;
+
+	u64 cpu_offset = (u64)current - (u64)&current_kprobe;
+	u64 hits_at = word_at(probe + OFFSET(trace_kprobe, nhit)) + cpu_offset;
+	u64 hits = word_at(hits_at);
+	bool inside = word_at(word_at((u64)current) + OFFSET(kprobe, addr)) ==
+		      word_at(probe + OFFSET(trace_kprobe, rp.kp.addr));
+	u64 skips = hits - *runs;
+	bool settled = !inside && word_at(hits_at) == hits;
+	if (cpu == 0)
+		skips += word_at(probe + OFFSET(trace_kprobe, rp.kp.nmissed));
+	return skips * SKIPS_UNIT + (settled ? SKIPS_SETTLED : 0);
 }
 
 /* Sits beside a tracepoint's probe. The kernel does not hold raw tracepoints to that rule. */

@@ -85,18 +85,25 @@ on_both_kernels! {
     fn what_interrupts_do_during_another_probe_is_shown_or_counted(guest) {
         const EXPIRIES: u64 = 300;
         let scratch = with_program("interrupted");
+        let busy_probes = [
+            "kernel:__x64_sys_getpgid if $comm == \"nobody\"",
+            "tracepoint:raw_syscalls:sys_enter if id == 9999",
+        ];
         for (probe, function, records) in [
             ("kernel:posix_timer_fn", "posix_timer_fn", 2),
             ("'tracepoint:signal:signal_generate if sig == 12'", "signal:signal_generate", 1),
         ] {
-            let trace = guest.trace(&scratch, &format!("{AWAIT}
-                taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} \
-                    'kernel:__x64_sys_getpgid if $comm == \"nobody\"' 2> {records}.log & tracer=$!
-                await grep -qs 'every process' {records}.log
-                taskset -c 1 ./interrupted {EXPIRIES}; kill -INT $tracer; wait $tracer"));
-            let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
-            let lost = trace.summary()["lost"].as_u64().unwrap();
-            assert!(lost > 0 && shown + lost == records * EXPIRIES, "{probe}: {shown} + {lost}");
+            for busy in busy_probes {
+                let trace = guest.trace(&scratch, &format!("{AWAIT}; rm -f log
+                    taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} '{busy}' \
+                        2> log & tracer=$!
+                    await grep -qs 'every process' log
+                    taskset -c 1 ./interrupted {EXPIRIES}; kill -INT $tracer; wait $tracer"));
+                let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
+                let lost = trace.summary()["lost"].as_u64().unwrap();
+                let is_exact = lost > 0 && shown + lost == records * EXPIRIES;
+                assert!(is_exact, "{probe} during {busy}: {shown} + {lost}");
+            }
         }
     }
 
