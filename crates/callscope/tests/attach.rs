@@ -19,6 +19,15 @@ fn built(program: &str) -> Scratch {
     scratch
 }
 
+const BUSY: [&str; 3] = ["./busy", "./busy-musl", "./busy-musl-static"];
+
+fn built_with_each_library() -> Scratch {
+    let scratch = built("busy");
+    scratch.sh("musl-gcc -g -O2 busy.c -o busy-musl");
+    scratch.sh("musl-gcc -g -O2 -static busy.c -o busy-musl-static");
+    scratch
+}
+
 fn start(scratch: &Scratch, command: &str) -> Background {
     Background::start(scratch.command("bash").args(["-c", &format!("exec {command}")]))
 }
@@ -133,9 +142,9 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 
 #[test]
 fn the_target_outlives_any_of_callscopes_processes() {
-    let scratch = built("busy");
-    for round in 0..rounds(18, 200) {
-        let mut target = start_ready(&scratch, "./busy");
+    let scratch = built_with_each_library();
+    for round in 0..rounds(27, 200) {
+        let mut target = start_ready(&scratch, BUSY[round as usize / 3 % BUSY.len()]);
         let mut tracer = start(
             &scratch,
             &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),

@@ -3,21 +3,21 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use callscope_model::Displaced;
+use callscope_model::{Displaced, Patch};
 use callscope_sys::PAGE;
 
 use crate::protocol::ArenaPlan;
 
 pub struct Arena {
     pub plan: Rc<ArenaPlan>,
-    /// Sorted.
-    patched: Vec<Range<u64>>,
+    /// Sorted, each with its index among the plan's patches.
+    patched: Vec<(Range<u64>, usize)>,
 }
 
 impl Arena {
     pub fn new(plan: Rc<ArenaPlan>) -> Arena {
-        let mut patched: Vec<_> = plan.patches.iter().map(|patch| patch.range()).collect();
-        patched.sort_unstable_by_key(|range| range.start);
+        let mut patched: Vec<_> = plan.patches.iter().map(Patch::range).zip(0..).collect();
+        patched.sort_unstable_by_key(|(range, _)| range.start);
         Arena { plan, patched }
     }
 
@@ -26,10 +26,17 @@ impl Arena {
         self.plan.base..self.plan.base + (self.plan.code.len() as u64).next_multiple_of(PAGE)
     }
 
-    /// The patched bytes that hold this address.
-    pub fn patch_at(&self, address: u64) -> Option<&Range<u64>> {
-        let index = self.patched.partition_point(|range| range.end <= address);
-        self.patched.get(index).filter(|range| range.contains(&address))
+    /// The patch that holds this address.
+    pub fn patch_at(&self, address: u64) -> Option<&Patch> {
+        let index = self.patched.partition_point(|(range, _)| range.end <= address);
+        let (_, index) = self.patched.get(index).filter(|(range, _)| range.contains(&address))?;
+        Some(&self.plan.patches[*index])
+    }
+
+    /// What a patch has replaced at this address.
+    pub fn original_byte(&self, address: u64) -> Option<u8> {
+        let patch = self.patch_at(address)?;
+        patch.original.get((address - patch.address) as usize).copied()
     }
 
     /// Whether a thread here is running code of ours, which a signal handler must not see.

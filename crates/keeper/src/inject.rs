@@ -14,8 +14,8 @@ use callscope_sys::signals::Signals;
 use callscope_sys::wait::{self, Change};
 
 use crate::state::{Keeper, State, gone};
+use crate::{RED_ZONE, padding};
 
-const RED_ZONE: u64 = 128;
 /// Below the red zone: the signal mask, and the name for a new memfd.
 const DATA_BYTES: u64 = 24;
 #[rustfmt::skip]
@@ -211,19 +211,9 @@ fn write_frame(memory: &Memory, saved: &Registers, mask: u64) -> io::Result<u64>
     memory.write(stack, &bytes).map(|()| stack)
 }
 
-/// Finds unused executable bytes: the zeros that pad the vDSO, or any other code, to a whole page.
 fn spare_code_bytes(tid: u32, memory: &Memory) -> io::Result<u64> {
-    const MARGIN: usize = 16;
-    let mut mappings = procfs::mappings(tid)?;
-    mappings.retain(|mapping| {
-        mapping.executable && mapping.private && !mapping.path.as_os_str().is_empty()
+    let spare = padding::code_ends(&procfs::mappings(tid)?).into_iter().find_map(|end| {
+        Some(end - CODE.len() as u64).filter(|start| padding::before(end, memory).contains(start))
     });
-    mappings.sort_by_key(|mapping| mapping.path.as_os_str() != "[vdso]");
-    let spare =
-        mappings.iter().map(|mapping| mapping.range.end - CODE.len() as u64).find(|address| {
-            let mut bytes = [0xff; MARGIN + CODE.len()];
-            let readable = memory.read(address - MARGIN as u64, &mut bytes).is_ok();
-            readable && bytes.iter().all(|byte| *byte == 0) && memory.write(*address, &[0]).is_ok()
-        });
     spare.ok_or_else(|| io::Error::other("its code cannot be written through /proc/PID/mem"))
 }

@@ -163,8 +163,11 @@ impl Keeper {
         let (wanted, others): (Vec<u32>, Vec<u32>) =
             running.into_iter().partition(|tid| self.wants_stopped(*tid));
         let (last, first) = self.by_signals(wanted);
-        if let Some(Space { memory, job: Some(job), .. }) = self.spaces.get_mut(&id) {
-            job.undo_cover = interrupt_all(&[first, last].concat(), others.is_empty(), memory);
+        if let Some(Space { memory, arenas, pinned, job: Some(job), .. }) = self.spaces.get_mut(&id)
+        {
+            job.undo_cover =
+                interrupt_all(&[first, last].concat(), others.is_empty(), memory, arenas);
+            *pinned |= job.undo_cover.needs_arenas;
         }
     }
 

@@ -17,6 +17,7 @@ mod inject;
 mod jobs;
 pub mod layout;
 mod lifecycle;
+mod padding;
 mod pages;
 mod patching;
 mod pool;
@@ -31,3 +32,6 @@ mod step;
 pub use client::{Client, KEEPER_ARGUMENT};
 pub use pool::{Block, Pool};
 pub use serve::serve;
+
+/// The bytes below the stack pointer that a function may use.
+const RED_ZONE: u64 = 128;

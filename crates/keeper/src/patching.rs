@@ -48,7 +48,7 @@ impl Keeper {
         for tid in members {
             let pc = Tracee(*tid).registers()?.rip;
             let is_stranded = |arena: &Arena| {
-                arena.patch_at(pc).is_some_and(|patch| patch.start != pc)
+                arena.patch_at(pc).is_some_and(|patch| patch.address != pc)
                     && arena.original(pc).is_none()
             };
             in_use.extend(added.iter().any(is_stranded).then_some(pc));

@@ -1,12 +1,14 @@
 //! Threads in system calls that a stop makes fail, and hiding that from them.
 
 use std::io;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use callscope_sys::memory::Memory;
 use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::{procfs, wait};
 
+use crate::arena::Arena;
 use crate::retry::{Retries, Undo};
 use crate::state::gone;
 
@@ -30,17 +32,20 @@ const SPUN_FOR: Duration = Duration::from_micros(200);
 /// Asks threads to stop, in this order. The kernel cannot stop one without waking it, so each whose
 /// call would then fail is covered against the keeper's death until that has been hidden.
 /// `are_all` says that no other thread runs in this memory. Returns what took the cover out.
-pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) -> Undo {
+pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory, arenas: &[Rc<Arena>]) -> Undo {
     let (mut retries, mut may_cover, mut unwatched) = (None, are_all, Vec::new());
     // Where a request fails the thread has died, which is the next thing to be heard of it.
     for &tid in tids {
         let call = procfs::blocked_call(tid).filter(|call| RESTARTABLE.contains(&call.number));
         if may_cover && call.is_some() && retries.is_none() {
-            retries = procfs::mappings(tid).ok().and_then(|all| Retries::new(memory, all));
+            retries = procfs::mappings(tid).ok().and_then(|all| Retries::new(memory, arenas, &all));
             may_cover = retries.is_some();
         }
         if let Some((call, retries)) = call.filter(|_| may_cover).zip(retries.as_mut()) {
-            let _ = retries.cover(&call);
+            // If it has gone on to another call meanwhile, that must not be taken for this one.
+            if retries.cover(&call).unwrap_or(true) && procfs::blocked_call(tid) != Some(call) {
+                let _ = retries.uncover();
+            }
             let settled = Tracee(tid).interrupt().and_then(|()| settle(tid, retries));
             may_cover = retries.uncover().and(settled).unwrap_or(true);
         } else if Tracee(tid).interrupt().is_ok() && retries.is_some() {
@@ -50,7 +55,7 @@ pub fn interrupt_all(tids: &[u32], are_all: bool, memory: &Memory) -> Undo {
     let Some(retries) = retries else { return Undo::default() };
     // One that is held up in the kernel will stop before it runs on.
     let is_out = |tid: &u32| {
-        procfs::blocked_call(*tid).is_some_and(|call| retries.way_out(call.pc) == call.pc)
+        procfs::blocked_call(*tid).is_some_and(|call| !retries.holds(call.pc))
             || settle(*tid, &retries).unwrap_or(true)
     };
     let is_vacant = may_cover && unwatched.iter().all(is_out);
@@ -66,7 +71,7 @@ fn settle(tid: u32, retries: &Retries<'_>) -> io::Result<bool> {
         return Ok(false);
     }
     let mut registers = Tracee(tid).registers()?;
-    registers.rip = retries.way_out(registers.rip);
+    retries.leave(&mut registers)?;
     Tracee(tid).set_registers(&registers)?;
     hide_wake_up(tid, registers).map(|()| true)
 }

@@ -80,9 +80,11 @@ pub fn comm(tid: u32) -> Option<String> {
 }
 
 /// A system call in which a thread is asleep.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct BlockedCall {
     pub number: i64,
+    /// Zeros if the thread is held up outside a call, for which the number is -1.
+    pub arguments: [u64; 6],
     pub stack_pointer: u64,
     /// Just after the `syscall` instruction.
     pub pc: u64,
@@ -93,9 +95,10 @@ pub fn blocked_call(tid: u32) -> Option<BlockedCall> {
     let text = fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?;
     let mut fields = text.split_whitespace();
     let number = fields.next()?.parse().ok()?;
-    let mut last = || u64::from_str_radix(fields.next_back()?.strip_prefix("0x")?, 16).ok();
-    let (pc, stack_pointer) = (last()?, last()?);
-    Some(BlockedCall { number, stack_pointer, pc })
+    let mut words = fields.map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok());
+    let (pc, stack_pointer) = (words.next_back()??, words.next_back()??);
+    let arguments = std::array::from_fn(|_| words.next().flatten().unwrap_or(0));
+    Some(BlockedCall { number, arguments, stack_pointer, pc })
 }
 
 /// How often a thread has been given a processor, if the kernel counts that.

@@ -9,6 +9,16 @@ use crate::native::VectorState;
 
 pub type Registers = libc::user_regs_struct;
 
+/// The general registers in the order of their numbers, and then the flags.
+#[rustfmt::skip]
+pub fn register_fields(r: &mut Registers) -> [&mut u64; 17] {
+    [
+        &mut r.rax, &mut r.rcx, &mut r.rdx, &mut r.rbx, &mut r.rsp, &mut r.rbp, &mut r.rsi, &mut r.rdi,
+        &mut r.r8, &mut r.r9, &mut r.r10, &mut r.r11, &mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15,
+        &mut r.eflags,
+    ]
+}
+
 /// Follow every new task and every exec, and tell syscall stops from real traps.
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEFORK

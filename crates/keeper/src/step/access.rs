@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use callscope_sys::memory::Memory;
 use callscope_sys::native::{General, VectorState};
-use callscope_sys::ptrace::{Registers, Tracee};
+use callscope_sys::ptrace::{Registers, Tracee, register_fields};
 use iced_x86::Register;
 
 use crate::pool::Pool;
@@ -40,7 +40,7 @@ impl<'a> Thread<'a> {
     ) -> Self {
         // If a stub's system call was interrupted, the stub itself decides whether to repeat it.
         original.orig_rax = u64::MAX;
-        let general = fields(&mut original).map(|field| *field);
+        let general = register_fields(&mut original).map(|field| *field);
         Thread { tracee, general, pc: original.rip, original, vectors: None, memory, pools }
     }
 
@@ -51,7 +51,7 @@ impl<'a> Thread<'a> {
             *changed = false;
         }
         let mut registers = Registers { rip: self.pc, ..self.original };
-        fields(&mut registers)
+        register_fields(&mut registers)
             .into_iter()
             .zip(self.general)
             .for_each(|(field, value)| *field = value);
@@ -129,13 +129,4 @@ impl<'a> Thread<'a> {
             ))
         })
     }
-}
-
-#[rustfmt::skip]
-fn fields(r: &mut Registers) -> [&mut u64; 17] {
-    [
-        &mut r.rax, &mut r.rcx, &mut r.rdx, &mut r.rbx, &mut r.rsp, &mut r.rbp, &mut r.rsi, &mut r.rdi,
-        &mut r.r8, &mut r.r9, &mut r.r10, &mut r.r11, &mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15,
-        &mut r.eflags,
-    ]
 }
