@@ -1,12 +1,12 @@
 //! Attaching to a running process, leaving it, and being killed meanwhile.
 //!
-//! `CALLSCOPE_SOAK=1` runs the two stress tests at full length.
+//! `CALLSCOPE_SOAK=1` runs the stress tests at full length.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use callscope_testkit::{Background, Scratch, Trace, wait_until};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -19,12 +19,13 @@ fn built(program: &str) -> Scratch {
     scratch
 }
 
-const BUSY: [&str; 3] = ["./busy", "./busy-musl", "./busy-musl-static"];
+const BUILDS: [&str; 3] = ["./glibc", "./musl", "./static-musl"];
 
-fn built_with_each_library() -> Scratch {
-    let scratch = built("busy");
-    scratch.sh("musl-gcc -g -O2 busy.c -o busy-musl");
-    scratch.sh("musl-gcc -g -O2 -static busy.c -o busy-musl-static");
+fn built_with_each_library(program: &str) -> Scratch {
+    let scratch = Scratch::with_fixtures("attach");
+    for (compiler, name) in ["gcc", "musl-gcc", "musl-gcc -static"].iter().zip(BUILDS) {
+        scratch.sh(&format!("{compiler} -g -O2 -pthread {program}.c -o {name}"));
+    }
     scratch
 }
 
@@ -93,6 +94,17 @@ fn handle_of(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
 }
 
+fn keeper_of(target: &Background, tracer: &mut Background) -> Option<OwnedFd> {
+    let mut keeper = None;
+    while keeper.is_none() && !tracer.has_ended() {
+        let pid = tracer_of(target.pid());
+        // For an instant during an attach, the kernel gives the real parent as the tracer.
+        let is_keeper = || pid != std::process::id() && tracer_of(target.pid()) == pid;
+        keeper = handle_of(pid).filter(|_| is_keeper());
+    }
+    keeper
+}
+
 fn rounds(short: u64, whole: u64) -> u64 {
     if std::env::var_os("CALLSCOPE_SOAK").is_some() { whole } else { short }
 }
@@ -142,20 +154,14 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 
 #[test]
 fn the_target_outlives_any_of_callscopes_processes() {
-    let scratch = built_with_each_library();
+    let scratch = built_with_each_library("busy");
     for round in 0..rounds(27, 200) {
-        let mut target = start_ready(&scratch, BUSY[round as usize / 3 % BUSY.len()]);
+        let mut target = start_ready(&scratch, BUILDS[round as usize / 3 % BUILDS.len()]);
         let mut tracer = start(
             &scratch,
             &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),
         );
-        let (front_end, mut keeper) = (handle_of(tracer.pid()), None);
-        while keeper.is_none() && !tracer.has_ended() {
-            let pid = tracer_of(target.pid());
-            // For an instant during an attach, the kernel gives the real parent as the tracer.
-            let is_keeper = || pid != std::process::id() && tracer_of(target.pid()) == pid;
-            keeper = handle_of(pid).filter(|_| is_keeper());
-        }
+        let (front_end, keeper) = (handle_of(tracer.pid()), keeper_of(&target, &mut tracer));
         std::thread::sleep(Duration::from_micros(draw(round, 60_000)));
         let victims = match round % 3 {
             0 => [front_end, None],
@@ -170,6 +176,37 @@ fn the_target_outlives_any_of_callscopes_processes() {
         wait_until("the keeper to leave", || target.has_ended() || tracer_of(target.pid()) == 0);
         std::thread::sleep(Duration::from_millis(30));
         assert_eq!(target.wait().ok(), "ready\nok\n", "round {round}");
+    }
+}
+
+/// Both before there are patches and, with the C library's own code displaced, at the detach.
+#[test]
+fn no_wait_fails_when_the_keeper_is_killed_as_it_stops_the_threads() {
+    let scratch = built_with_each_library("sleepers");
+    for round in 0..rounds(24, 300) {
+        let target = start_ready(&scratch, BUILDS[round as usize / 2 % BUILDS.len()]);
+        let threads = fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
+        let files: Vec<_> = threads.map(|thread| thread.unwrap().path().join("stat")).collect();
+        let is_in = |file, state| fs::read_to_string(file).unwrap().contains(state);
+        let are_asleep = || files.iter().all(|file| is_in(file, ") S "));
+        wait_until("the waits", are_asleep);
+        let arguments = format!("record --buffer 128K -p {} '*!*'", target.pid());
+        let mut tracer = match round % 2 {
+            0 => start(&scratch, &format!("callscope {arguments}")),
+            _ => attach(&scratch, &arguments),
+        };
+        let keeper = keeper_of(&target, &mut tracer).unwrap();
+        if round % 2 == 1 {
+            wait_until("the waits", are_asleep);
+            pidfd_send_signal(handle_of(tracer.pid()).unwrap(), Signal::INT).unwrap();
+        }
+        let watched = &files[1 + draw(round, 50) as usize];
+        let since = Instant::now();
+        while !is_in(watched, ") t ") && since.elapsed() < Duration::from_millis(200) {}
+        let _ = pidfd_send_signal(keeper, Signal::KILL);
+        tracer.wait();
+        wait_until("the waits", are_asleep);
+        assert_eq!(target.wait().ok(), "ready\n0 failed\n", "round {round}");
     }
 }
 
