@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use callscope_testkit::{Scratch, Trace, cached, sqlite};
+use serde_json::{Value, json};
 
 fn hits_by_line(trace: &Trace) -> BTreeMap<u64, u64> {
     let mut hits = BTreeMap::new();
@@ -30,6 +31,62 @@ fn a_line_probe_fires_as_often_as_its_line_runs() {
                 hits.iter().map(|(line, count)| format!("{line} {count}\n")).collect();
             assert_eq!(hits.len(), probes.len(), "{compiler} {level}: {}", trace.run.stderr);
             assert_eq!(counts, trace.run.stdout, "{compiler} {level}");
+        }
+    }
+}
+
+/// The hits at the line of `merged.c` that has this comment, and the summary.
+fn merged_hits(scratch: &Scratch, comment: &str, captures: &str) -> (Vec<Value>, Value) {
+    let source = scratch.read("merged.c");
+    let line = source.lines().position(|text| text.ends_with(&format!("/* {comment} */"))).unwrap();
+    let trace = scratch.trace(&[&format!("merged.c:{} {captures}", line + 1), "--", "./merged"]);
+    let hits = trace.events.iter().filter(|event| event["event"] == "hit");
+    (hits.map(|hit| hit["args"].clone()).collect(), trace.summary().clone())
+}
+
+#[test]
+fn each_turn_of_an_unrolled_loop_is_a_hit_with_its_own_counter() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    for compiler in ["gcc -O2", "gcc -O3 -funroll-loops", "clang-19 -O2"] {
+        scratch.sh(&format!("{compiler} -g merged.c -o merged"));
+        for turns in [1000, 999, 4] {
+            let (hits, summary) = merged_hits(&scratch, &format!("{turns} turns"), "i");
+            assert_eq!((hits.len(), &summary["skipped"]), (turns, &json!([])), "{compiler}");
+            let known = hits.iter().enumerate().filter(|(_, args)| args["i"].is_number());
+            assert!(known.clone().all(|(turn, args)| args["i"] == turn), "{compiler} {turns}");
+            assert!(compiler.starts_with("gcc") || known.count() * 100 >= turns * 99);
+        }
+    }
+}
+
+#[test]
+fn a_line_in_a_vectorised_loop_comes_with_a_warning() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    for compiler in ["gcc", "clang-19"] {
+        scratch.sh(&format!("{compiler} -g -O3 merged.c -o merged"));
+        let (_, summary) = merged_hits(&scratch, "vectorised", "");
+        assert_eq!(summary["skipped"][0]["reason"], "calls-may-be-missed", "{compiler}");
+        scratch.sh(&format!("{compiler} -g -O3 -fno-tree-vectorize merged.c -o merged"));
+        let (hits, summary) = merged_hits(&scratch, "vectorised", "");
+        assert_eq!((hits.len(), &summary["skipped"]), (1000, &json!([])), "{compiler}");
+    }
+}
+
+#[test]
+fn a_line_just_before_a_label_does_not_fire_for_the_other_ways_there() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    for level in ["-O0", "-O1", "-O2", "-O3"] {
+        scratch.sh(&format!("gcc -g {level} merged.c -o merged"));
+        let (hits, _) =
+            merged_hits(&scratch, "every tenth", "round code=job->code state=job->state");
+        assert_eq!(hits.len(), 10, "{level}");
+        for (args, round) in hits.iter().zip((0..).step_by(10)) {
+            let right = json!({"round": round, "code": round, "state": "failed"});
+            for (name, value) in right.as_object().unwrap() {
+                let may_lack = level != "-O0" && (level, &**name) != ("-O1", "round");
+                let is_lacking = may_lack && args[name].get("unavailable").is_some();
+                assert!(is_lacking || args[name] == *value, "{level} {args}");
+            }
         }
     }
 }
@@ -66,7 +123,7 @@ fn probes_on_every_line_of_sqlite_agree_with_gcov() {
     }
 
     for (program, least_percent) in
-        [(folder.join("queries"), 99), (sqlite("gcc"), 93), (sqlite("clang-19"), 91)]
+        [(folder.join("queries"), 99), (sqlite("gcc"), 97), (sqlite("clang-19"), 96)]
     {
         let program = program.to_str().unwrap();
         let hits = hits_by_line(&Scratch::empty().trace(&["sqlite3.c:*", "--", program, "1"]));

@@ -153,6 +153,16 @@ impl Dwarf {
         calls
     }
 
+    /// The lines of the labels that `goto` can name in a source function.
+    pub(crate) fn label_lines(&self, body: &Body) -> impl Iterator<Item = u32> {
+        let labels = |die: Die<'_>| {
+            let steps = die.walk().filter(|step| step.tag() == c::DW_TAG_label);
+            let dies = steps.filter_map(|step| Die::read(die.units, die.unit, step.offset));
+            Vec::from_iter(dies.filter_map(|label| label.line(c::DW_AT_decl_line)))
+        };
+        self.units.die(body.origin).into_iter().flat_map(labels)
+    }
+
     /// A function's own body, then each call inlined into it, outer ones before those within them.
     pub(crate) fn bodies(&self, function: &Arc<Subprogram>) -> Vec<Arc<Body>> {
         let mut bodies = vec![Body::of(Arc::clone(function))];

@@ -20,7 +20,7 @@ pub(crate) enum Arrival {
 
 pub(crate) struct Step {
     pub address: u64,
-    pub mnemonic: Mnemonic,
+    pub instruction: Instruction,
     /// It only puts a value in a register.
     pub is_setup: bool,
     /// It always goes on to the next instruction, and calls nothing.
@@ -68,6 +68,27 @@ impl Flow {
     pub fn is_label(&self, node: Node) -> bool {
         let step = &self.steps[node];
         step.arrival.is_some() || !matches!(step.predecessors[..], [only] if only + 1 == node)
+    }
+
+    /// Whether an instruction runs just when the one before it does.
+    pub fn runs_on(&self, node: Node) -> bool {
+        !self.is_label(node) && self.steps[node - 1].successors == [node]
+    }
+
+    /// The instructions from this one up to the next branch or label.
+    pub fn straight(&self, start: Node) -> impl Iterator<Item = Node> {
+        (start..self.steps.len()).take_while(move |node| *node == start || self.runs_on(*node))
+    }
+
+    /// Whether an instruction is in a loop of no more than this many straight stretches.
+    pub fn is_in_loop(&self, node: Node, stretches: usize) -> bool {
+        let first = (0..=node).rfind(|node| !self.runs_on(*node)).unwrap_or(0);
+        let mut reached = vec![first];
+        (0..stretches).any(|_| {
+            let ends = reached.iter().filter_map(|start| self.straight(*start).last());
+            reached = ends.flat_map(|end| self.steps[end].successors.clone()).collect();
+            reached.contains(&first)
+        })
     }
 
     fn link(&mut self, from: Node, to: Node) {
@@ -161,7 +182,7 @@ fn step(instruction: &Instruction) -> Step {
     use Mnemonic::{Lea, Mov, Movaps, Movsxd, Movzx, Xor};
     Step {
         address: instruction.ip(),
-        mnemonic: instruction.mnemonic(),
+        instruction: *instruction,
         is_setup: matches!(instruction.mnemonic(), Mov | Movzx | Movsxd | Movaps | Lea | Xor)
             && instruction.op0_kind() == OpKind::Register,
         is_plain: instruction.flow_control() == FlowControl::Next,

@@ -9,6 +9,7 @@
 mod body;
 mod cfi;
 mod die;
+mod effects;
 mod entry_value;
 mod error;
 mod expression;
@@ -41,8 +42,9 @@ use crate::memo::Memo;
 
 pub use body::Body;
 pub use cfi::Cfi;
+pub use effects::Effects;
 pub use error::Error;
-pub use points::{NoCode, Point};
+pub use points::{Early, NoCode, Point};
 pub use producer::{Compiler, Language};
 pub use scope::{Global, Variable};
 pub use subprogram::Subprogram;

@@ -49,6 +49,10 @@ impl LocationList {
         }
     }
 
+    pub fn starts(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|entry| entry.code.start)
+    }
+
     /// The expression on entry to a function. Its range is empty if the variable changes before
     /// the first instruction.
     pub fn on_entry(&self, entry: u64) -> Result<Expression<Bytes>, Reason> {

@@ -12,8 +12,16 @@ use crate::flow::{Arrival, Flow, Node};
 #[derive(Clone, Copy)]
 pub(crate) struct Start {
     pub node: Node,
+    /// It certainly begins a run.
+    pub is_fresh: bool,
     /// Equal for two starts that look like copies of the same code.
     pub likeness: Option<u64>,
+}
+
+impl Start {
+    fn is_like(&self, other: &Start) -> bool {
+        self.likeness.is_some() && self.likeness == other.likeness
+    }
 }
 
 pub(crate) struct Chooser<'a> {
@@ -22,7 +30,7 @@ pub(crate) struct Chooser<'a> {
     pub ends_run: &'a dyn Fn(Node) -> bool,
 }
 
-type Chosen = FxHashMap<Node, Option<u64>>;
+type Chosen = FxHashMap<Node, Start>;
 
 impl Chooser<'_> {
     /// In order of address.
@@ -30,8 +38,8 @@ impl Chooser<'_> {
         starts.sort_by_key(|start| self.flow.order[start.node]);
         let mut chosen = Chosen::default();
         for start in &starts {
-            if chosen.is_empty() || self.can_begin_run(start, &chosen) {
-                chosen.insert(start.node, start.likeness);
+            if chosen.is_empty() || start.is_fresh || self.can_begin_run(start, &chosen) {
+                chosen.insert(start.node, *start);
             }
         }
         for start in &starts {
@@ -58,9 +66,7 @@ impl Chooser<'_> {
                     return true;
                 }
                 match chosen.get(&previous) {
-                    Some(likeness) if likeness.is_some() && *likeness == start.likeness => {
-                        return true;
-                    }
+                    Some(other) if other.is_like(start) => return true,
                     None if seen.insert(previous) => pending.push(previous),
                     _ => {}
                 }
@@ -81,9 +87,7 @@ impl Chooser<'_> {
             for &next in &self.flow.steps[node].successors {
                 match chosen.get(&next) {
                     Some(_) if next == start.node => return false,
-                    Some(likeness) if likeness.is_some() && *likeness == start.likeness => {
-                        return false;
-                    }
+                    Some(other) if other.is_fresh || other.is_like(start) => return false,
                     None if seen.insert(next) => pending.push(next),
                     _ => {}
                 }

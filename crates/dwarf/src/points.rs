@@ -1,6 +1,9 @@
 //! The instructions at which lines can be probed.
 
+mod joins;
 mod layout;
+mod owners;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::die::Lineage;
 use crate::units::Unit;
-use crate::{Body, Dwarf, Matcher, Subprogram};
+use crate::{Body, Dwarf, Effects, Matcher, Subprogram};
 use layout::Layout;
 
 /// How many lines on each side of a refused one are tried, and how many of them are offered.
@@ -31,9 +34,26 @@ pub struct Point {
     /// Statements that need no code share the next instruction's address. This says how many of the
     /// rows there come before the point's own.
     pub(crate) view: Option<u32>,
+    pub early: Option<Early>,
+    /// It is in a loop that works on several elements at once, and so may do several turns as one.
+    pub is_vectorised: bool,
+}
+
+/// A statement that has no code, just before other paths join its own, is probed on the instruction
+/// that comes before it.
+#[derive(Clone, Debug)]
+pub struct Early {
+    /// The statement's own address.
+    pub address: u64,
+    pub effects: Effects,
 }
 
 impl Point {
+    /// The address for which the debug info describes this point's variables.
+    pub fn described_at(&self) -> u64 {
+        self.early.as_ref().map_or(self.address, |early| early.address)
+    }
+
     /// Where a body starts. For an inlined call, the file and the line are those of the call.
     pub fn entry(body: &Arc<Body>) -> Point {
         let (file, line) = match body.inlined {
@@ -48,12 +68,17 @@ impl Point {
             later: Vec::new(),
             begins_line: true,
             view: body.entry_view,
+            early: None,
+            is_vectorised: false,
         }
     }
 
     /// Whether a local variable's declaration is still to run.
     pub(crate) fn precedes(&self, variable: &Lineage) -> bool {
-        if self.begins_line && self.address == self.body.entry && self.line == self.body.call_line {
+        if self.begins_line
+            && self.described_at() == self.body.entry
+            && self.line == self.body.call_line
+        {
             return true;
         }
         let Some((here, declared)) = self.line.zip(variable.declared_line()) else { return false };
@@ -96,20 +121,18 @@ impl Dwarf {
             later: Vec::new(),
             begins_line: false,
             view: None,
+            early: None,
+            is_vectorised: false,
         })
     }
 
     /// As [`Point::entry`], but for an inlined call every place where it really begins.
     pub fn entry_points(&self, body: &Arc<Body>) -> Vec<Point> {
         let entry = Point::entry(body);
-        let Some(layout) = body.inlined.then(|| self.layout(&body.function)).flatten() else {
-            return vec![entry];
-        };
-        layout
-            .entries(body)
-            .into_iter()
-            .map(|(address, view)| Point { address, view, ..entry.clone() })
-            .collect()
+        match body.inlined.then(|| self.layout(&body.function)).flatten() {
+            Some(layout) => layout.entries(entry),
+            None => vec![entry],
+        }
     }
 
     /// Where to probe each line of one copy of a function so that it fires once each time the line

@@ -75,7 +75,7 @@ impl Dwarf {
             let is_premature = variable.unset && set.contains(&variable.name);
             !variable.name.is_empty() && !is_premature && seen.insert(variable.name.clone())
         });
-        let view = point.view.map(|view| (point.address, view));
+        let view = point.view.map(|view| (point.described_at(), view));
         variables.into_iter().map(|variable| Variable { view, ..variable }).collect()
     }
 

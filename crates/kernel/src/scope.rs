@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use callscope_dwarf::Effects;
 use callscope_model::{Expr, Reg, TypeSource};
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
@@ -79,6 +80,13 @@ impl Scope for KernelScope<'_> {
         match &self.known {
             Known::Dwarf(scope) => scope.address(),
             Known::Plain(plain) => plain.address.map(Expr::Const),
+        }
+    }
+
+    fn pending(&self) -> Option<&Effects> {
+        match &self.known {
+            Known::Dwarf(scope) => scope.pending(),
+            Known::Plain(_) => None,
         }
     }
 

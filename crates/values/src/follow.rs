@@ -183,7 +183,7 @@ fn is_chosen(arm: &Arm, arms: &[Arm], tag: Expr) -> Expr {
     }
 }
 
-fn has_pointers(shape: &Shape) -> bool {
+pub fn has_pointers(shape: &Shape) -> bool {
     match shape {
         Shape::CString | Shape::Str { .. } | Shape::Slice { .. } | Shape::Deref { .. } => true,
         Shape::OrErrno { otherwise: inner, .. }

@@ -16,6 +16,7 @@ mod library;
 mod shape;
 mod types;
 
+pub use crate::follow::has_pointers;
 pub use abi::{Locations, sysv};
 pub use call::{CallValues, Conventions, Parameter, Standing};
 pub use field::{add_read, field, result_field, shaped_field, word_at};

@@ -4,39 +4,49 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHasher;
 
-use super::Point;
+use super::joins::Joins;
+use super::owners::Owners;
+use super::turns::{self, Turns};
+use super::{Early, Point};
 use crate::flow::{Arrival, Flow, Node};
 use crate::line_table::Row;
 use crate::once_per_run::{Chooser, Start};
-use crate::{Body, Compiler, Dwarf, Language, Subprogram};
+use crate::{Body, Compiler, Dwarf, Effects, Language, Subprogram};
 
 /// How many alternatives a point offers.
 const MAX_LATER: usize = 8;
+/// A vectorised loop has no branches of its own, but one that is unrolled too may leave midway.
+const VECTOR_LOOP_STRETCHES: usize = 2;
 
 /// A line of one copy of a source function.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Line {
-    number: u32,
+pub(super) struct Line {
+    pub number: u32,
     /// An index into [`Layout::bodies`].
-    body: usize,
+    pub body: usize,
     file: Arc<str>,
 }
 
 pub(super) struct Layout {
     bodies: Vec<Arc<Body>>,
-    flow: Flow,
-    /// For each instruction, the rows at which lines can start there, in order.
-    starts: Vec<Vec<(Line, Row)>>,
-    lines: BTreeMap<Line, Vec<Node>>,
+    pub flow: Flow,
+    /// For each instruction, the rows at which lines can start there, in order. The last may be
+    /// those of the next address that come before its label.
+    pub starts: Vec<Vec<(Line, Row)>>,
+    /// For each instruction, the file and the line that it was made for.
+    pub code_lines: Vec<(u32, u32)>,
+    /// Where the turns of unrolled loops begin, if the rows do not say.
+    turns: Turns,
+    pub lines: BTreeMap<Line, Vec<Node>>,
     /// Where the function's first lines are probed instead of at its entry.
     after_prologue: Option<Node>,
 }
 
 /// When it optimises, GCC writes a statement row just where each statement begins, and copies the
 /// row with the statement. Other line tables only say which line each instruction is for.
-fn marks_statements(function: &Subprogram) -> bool {
+pub(super) fn marks_statements(function: &Subprogram) -> bool {
     function.compiler == Compiler::Gcc && function.optimised
 }
 
@@ -47,12 +57,16 @@ impl Layout {
         let flow = Flow::read(&dwarf.elf, function)?;
         let bodies = dwarf.bodies(function);
         let owners = Owners::new(&bodies, &flow);
+        let turns = match function.optimised && function.compiler.is_llvm() {
+            true => turns::unrolled(dwarf, function, &flow, table),
+            false => Turns::default(),
+        };
         let mut starts = vec![Vec::new(); flow.steps.len()];
         for (node, step) in flow.steps.iter().enumerate() {
             let mut rows: Vec<&Row> = table.rows_in(step.address..step.address + 1).collect();
             if function.compiler.is_llvm() {
                 // LLVM marks a statement only where the line changes, whatever jumps there.
-                let is_start = !rows.is_empty() || flow.is_label(node);
+                let is_start = !rows.is_empty() || flow.is_label(node) || turns.contains_key(&node);
                 rows = table.row_at(step.address).filter(|_| is_start).into_iter().collect();
             } else {
                 rows.retain(|row| row.is_statement);
@@ -71,8 +85,22 @@ impl Layout {
         let skips_prologue = !function.optimised || function.language == Language::Go;
         let prologue_end = dwarf.prologue_end(function).filter(|_| skips_prologue);
         let after_prologue = prologue_end.and_then(|address| flow.node(address));
-        let mut layout = Layout { bodies, flow, starts, lines: BTreeMap::new(), after_prologue };
+        let rows = flow.steps.iter().map(|step| table.row_at(step.address));
+        let code_lines = rows.map(|row| row.map_or((0, 0), |row| (row.file, row.line))).collect();
+        let mut layout = Layout {
+            bodies,
+            flow,
+            starts,
+            code_lines,
+            turns,
+            lines: BTreeMap::new(),
+            after_prologue,
+        };
         layout.lines = layout.group_by_line();
+        if marks_statements(function) {
+            layout.move_rows_off_labels(dwarf);
+            layout.lines = layout.group_by_line();
+        }
         layout.settle_opening_lines();
         Some(layout)
     }
@@ -84,53 +112,45 @@ impl Layout {
     fn group_by_line(&self) -> BTreeMap<Line, Vec<Node>> {
         let mut lines = BTreeMap::<Line, Vec<Node>>::new();
         for (node, starts) in self.starts.iter().enumerate() {
-            for (line, _) in &starts[self.before_loop(node)..] {
+            for (line, _) in starts {
                 lines.entry(line.clone()).or_default().push(node);
             }
         }
         lines
     }
 
-    /// How many of an instruction's rows come before the label of a loop that starts there.
-    ///
-    /// A statement that needs no code, such as the `i = 0` before a loop, shares its address with
-    /// the loop's first statement, and a probe there would fire on every turn. The line table does
-    /// not show the label, but the loop's statements are indented further.
-    fn before_loop(&self, node: Node) -> usize {
-        let (rows, predecessors) = (&self.starts[node], &self.flow.steps[node].predecessors);
-        let is_loop =
-            predecessors.iter().any(|from| self.flow.order[*from] >= self.flow.order[node])
-                && predecessors.iter().any(|from| from + 1 == node);
-        if !is_loop || !marks_statements(self.function()) {
-            return 0;
-        }
-        let is_followed_by_inner = |index: &usize| {
-            let line = &rows[*index].0;
-            let columns = rows.iter().filter(|(other, _)| other == line).map(|(_, row)| row.column);
-            let next = rows[index + 1..].iter().find(|(other, _)| other.body == line.body);
-            next.is_some_and(|(next, row)| {
-                next.number > line.number && Some(row.column) > columns.min()
-            })
+    /// Gives the rows before a label to the instruction that falls into it. They have no place if
+    /// that is a branch.
+    fn move_rows_off_labels(&mut self, dwarf: &Dwarf) {
+        let has_label = |body: usize, first, last| {
+            dwarf.label_lines(&self.bodies[body]).any(|line| (first..=last).contains(&line))
         };
-        (0..rows.len()).rfind(is_followed_by_inner).map_or(0, |index| index + 1)
+        let joins = Joins { layout: self, has_label: &has_label };
+        let counts: Vec<_> = (0..self.starts.len()).map(|node| joins.rows_before(node)).collect();
+        for (node, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+            let rows: Vec<_> = self.starts[node].drain(..count).collect();
+            if self.flow.steps[node - 1].successors == [node] {
+                self.starts[node - 1].extend(rows);
+            }
+        }
     }
 
-    /// The instructions at which an inlined call begins, one for each time that it is made,
-    /// with their views.
-    pub fn entries(&self, call: &Body) -> Vec<(u64, Option<u32>)> {
-        let address = |node: Node| self.flow.steps[node].address;
+    /// Where an inlined call begins: one point for each time that it is made.
+    pub fn entries(&self, entry: Point) -> Vec<Point> {
+        let call = &*entry.body;
         if !marks_statements(self.function()) {
             // The lowest address may be that of a block that was laid out early.
             let nodes = call.ranges.iter().filter_map(|range| self.flow.node(range.start));
             let first = nodes.min_by_key(|node| self.flow.order[*node]);
-            return vec![(first.map_or(call.entry, address), None)];
+            let address = first.map_or(call.entry, |node| self.flow.steps[node].address);
+            return vec![Point { address, view: None, ..entry }];
         }
         // GCC marks each copy of the call's start with a row for the function's name, though the
         // call's entry has room for only one address.
         let marked = self.points(|copy, _, line| copy.die == call.die && Some(line) == call.line);
-        let marked = marked.iter().map(|point| (point.address, point.view));
-        let marked: Vec<_> = marked.collect();
-        if marked.is_empty() { vec![(call.entry, call.entry_view)] } else { marked }
+        let as_entry =
+            |Point { address, view, early, .. }| Point { address, view, early, ..entry.clone() };
+        if marked.is_empty() { vec![entry] } else { marked.into_iter().map(as_entry).collect() }
     }
 
     /// The line with the function's name and the one with its opening brace run once for each call.
@@ -158,29 +178,56 @@ impl Layout {
         let ends_run = |node: Node| {
             let last = self.starts[node].iter().rfind(|(other, _)| other.body == line.body);
             is_marked && last.is_some_and(|(other, _)| other != line)
+                || self.turns.get(&(node + 1)).is_some_and(|from| {
+                    self.code_lines[*from..=node].iter().any(|(_, it)| *it == line.number)
+                })
         };
         let may_be_unrolled = self.function().optimised && !is_marked;
         let start = |&node: &Node| Start {
             node,
+            is_fresh: is_marked && self.follows_other_line(line, node),
             likeness: may_be_unrolled.then(|| self.likeness(line, node)).flatten(),
         };
         let first = nodes.iter().min_by_key(|node| self.flow.order[**node]).copied();
         let chooser = Chooser { flow: &self.flow, ends_run: &ends_run };
-        let point = |node: Node| Point {
-            address: self.flow.steps[node].address,
+        let point =
+            |node: Node| Point { begins_line: Some(node) == first, ..self.point(line, node) };
+        chooser.choose(nodes.iter().map(start).collect()).into_iter().map(point).collect()
+    }
+
+    /// Whether a statement of another line has begun at an instruction before this line does.
+    fn follows_other_line(&self, line: &Line, node: Node) -> bool {
+        let mut before = self.starts[node].iter().take_while(|(other, _)| other != line);
+        before.any(|(other, _)| other.body == line.body)
+    }
+
+    fn point(&self, line: &Line, node: Node) -> Point {
+        let step = &self.flow.steps[node];
+        let row = self.starts[node].iter().find(|(other, _)| other == line).map(|(_, row)| row);
+        let early = row.filter(|row| row.address > step.address).map(|row| {
+            let mut effects = Effects::of(&step.instruction);
+            // What the statement stores itself is not meant to have happened.
+            effects.memory &= self.code_lines[node] != (row.file, row.line);
+            Early { address: row.address, effects }
+        });
+        let later = self.run(line, node).skip(1).take(MAX_LATER);
+        Point {
+            address: step.address,
             file: Some(Arc::clone(&line.file)),
             line: Some(line.number),
             body: Arc::clone(&self.bodies[line.body]),
-            later: (self.run(line, node).skip(1).take(MAX_LATER))
-                .map(|later| self.flow.steps[later].address)
-                .collect(),
-            begins_line: Some(node) == first,
-            view: self.starts[node]
-                .iter()
-                .find(|(other, _)| other == line)
-                .map(|(_, row)| row.view),
-        };
-        chooser.choose(nodes.iter().map(start).collect()).into_iter().map(point).collect()
+            later: later.map(|later| self.flow.steps[later].address).collect(),
+            begins_line: true,
+            view: row.map(|row| row.view),
+            early,
+            is_vectorised: self.is_vectorised(line, node),
+        }
+    }
+
+    fn is_vectorised(&self, line: &Line, start: Node) -> bool {
+        let mut own = self.flow.straight(start).filter(|it| self.code_lines[*it].1 == line.number);
+        own.any(|node| self.flow.steps[node].instruction.memory_size().is_packed())
+            && self.flow.is_in_loop(start, VECTOR_LOOP_STRETCHES)
     }
 
     /// The straight code of a line from one instruction on.
@@ -189,7 +236,8 @@ impl Layout {
             let next = node + 1;
             let goes_on = self.flow.steps[node].is_plain
                 && self.starts.get(next)?.iter().all(|(other, _)| other == line)
-                && !self.flow.is_label(next);
+                && !self.flow.is_label(next)
+                && !self.turns.contains_key(&next);
             goes_on.then_some(next)
         })
     }
@@ -207,62 +255,10 @@ impl Layout {
         for node in self.run(line, start).filter(|_| !is_continued) {
             column = self.starts[node].last().map_or(column, |(_, row)| row.column);
             if !self.flow.steps[node].is_setup {
-                (column, self.flow.steps[node].mnemonic).hash(&mut hasher);
+                (column, self.flow.steps[node].instruction.mnemonic()).hash(&mut hasher);
                 is_empty = false;
             }
         }
         (!is_empty).then(|| hasher.finish())
-    }
-}
-
-/// Tells which copy of which source function a row is about.
-struct Owners<'a> {
-    bodies: &'a [Arc<Body>],
-    /// For each instruction, the innermost body whose ranges hold it.
-    innermost: Vec<usize>,
-    /// For each file, the bodies defined in it, sorted by line.
-    by_file: FxHashMap<Arc<str>, Vec<usize>>,
-}
-
-impl<'a> Owners<'a> {
-    fn new(bodies: &'a [Arc<Body>], flow: &Flow) -> Owners<'a> {
-        let mut innermost = vec![0; flow.steps.len()];
-        let mut by_file = FxHashMap::<_, Vec<usize>>::default();
-        let node = |address| flow.steps.partition_point(|step| step.address < address);
-        for (index, body) in bodies.iter().enumerate() {
-            for range in &body.ranges {
-                innermost[node(range.start)..node(range.end)].fill(index);
-            }
-            if let Some(file) = &body.file {
-                by_file.entry(Arc::clone(file)).or_default().push(index);
-            }
-        }
-        by_file.values_mut().for_each(|list| list.sort_by_key(|index| bodies[*index].line));
-        Owners { bodies, innermost, by_file }
-    }
-
-    /// A statement's row can stand at an instruction of another function, so for GCC the line
-    /// decides the function, and the address only which copy.
-    fn of(&self, node: Node, row: &Row, file: &str) -> usize {
-        let holder = self.innermost[node];
-        let in_file = self.by_file.get(file).filter(|_| marks_statements(&self.bodies[0].function));
-        let Some(in_file) = in_file else { return holder };
-        let body = |index: &usize| &*self.bodies[*index];
-        let above = &in_file[..in_file.partition_point(|index| body(index).line <= Some(row.line))];
-        let is_here = |body: &Body| body.entry == row.address || body.contains(row.address);
-        // The lines after a lambda are those of the function around it.
-        let nearest =
-            above.iter().map(body).rfind(|b| is_here(b) || !b.name.contains("operator()"));
-        let Some(nearest) = nearest else { return holder };
-        let copies = above.iter().rev().filter(|index| body(index).origin == nearest.origin);
-        let rank = |index: &&usize| {
-            let copy = body(index);
-            let begins = copy.entry == row.address && copy.entry_view <= Some(row.view);
-            let edges = copy.ranges.iter().flat_map(|range| [range.start, range.end]);
-            let distance = edges.chain([copy.entry]).map(|edge| edge.abs_diff(row.address)).min();
-            let latest = std::cmp::Reverse(copy.entry_view.filter(|_| begins));
-            (!begins, latest, distance.filter(|_| !copy.contains(row.address)))
-        };
-        copies.min_by_key(rank).copied().unwrap_or(holder)
     }
 }

@@ -50,7 +50,11 @@ impl<'a> Evaluator<'a> {
         let mut tests = Vec::new();
         for term in terms {
             let operand = self.evaluate(term)?;
-            tests.push(self.integer(&operand)?.1.map_err(|why| {
+            let test = self.integer(&operand)?.1.and_then(|test| match self.scope.pending() {
+                Some(effects) if effects.reach(&test) => Err(super::scope::PENDING.into()),
+                _ => Ok(test),
+            });
+            tests.push(test.map_err(|why| {
                 let message =
                     format!("the condition needs a value that cannot be read here: {why}");
                 CaptureError::new(message, "`callscope vars` shows what can be read at this place")

@@ -20,6 +20,7 @@ pub use self::call::{check_call, compile_call};
 pub use self::error::CaptureError;
 use self::evaluate::Evaluator;
 pub(crate) use self::operand::is_integer_name;
+use self::scope::withhold_if_pending;
 pub use self::scope::{Scope, Variable, var_rows};
 use crate::spec::term::Item;
 use crate::{Spec, VarKind};
@@ -33,6 +34,7 @@ pub fn compile(spec: &Spec, scope: &dyn Scope, capture: &mut Capture) -> Result<
     for item in &spec.items {
         evaluator.add(item, capture);
     }
+    capture.args.iter_mut().for_each(|field| withhold_if_pending(field, &capture.plan, scope));
     Ok(())
 }
 

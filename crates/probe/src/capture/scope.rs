@@ -1,7 +1,8 @@
 //! What the names in a capture stand for at one place.
 
-use callscope_model::{Expr, Location, Plan, Source, TypeId, TypeSource};
-use callscope_values::{Options, field, type_name};
+use callscope_dwarf::Effects;
+use callscope_model::{Expr, Field, Location, Piece, Plan, Source, TypeId, TypeSource};
+use callscope_values::{Options, field, has_pointers, type_name};
 
 use crate::{VarKind, VarRow};
 
@@ -36,6 +37,11 @@ pub trait Scope {
     /// The address of the instruction.
     fn address(&self) -> Option<Expr>;
 
+    /// What may still change between the probe and the place that it stands for.
+    fn pending(&self) -> Option<&Effects> {
+        None
+    }
+
     fn options(&self) -> Options;
 
     /// Whether the argument registers still hold the arguments at the return, as for a syscall.
@@ -44,11 +50,31 @@ pub trait Scope {
     }
 }
 
+pub(super) const PENDING: &str =
+    "the line has no code of its own, and the instruction before it may change this";
+
+pub(super) fn withhold_if_pending(field: &mut Field, plan: &Plan, scope: &dyn Scope) {
+    let Some(effects) = scope.pending() else { return };
+    let is_reached = |read: &usize| effects.reach_read(&plan.reads[*read]);
+    let is_pending = match &field.source {
+        Source::Pieces(pieces) => {
+            pieces.iter().any(|piece| matches!(piece, Piece::Read { read, .. } if is_reached(read)))
+        }
+        Source::Whole(read) => is_reached(read),
+        Source::Unavailable(_) => return,
+    };
+    if is_pending || effects.memory && has_pointers(&field.shape) {
+        field.source = Source::Unavailable(PENDING.into());
+    }
+}
+
 /// What `vars` shows for a scope. With `at_return`, that includes the result.
 pub fn var_rows(scope: &dyn Scope, at_return: bool) -> Vec<VarRow> {
     let Some(types) = scope.types() else { return Vec::new() };
     let row = |variable: &Variable, location: &Location| {
-        let field = field(&mut Plan::default(), types, "", variable.ty, location, &scope.options());
+        let mut plan = Plan::default();
+        let mut field = field(&mut plan, types, "", variable.ty, location, &scope.options());
+        withhold_if_pending(&mut field, &plan, scope);
         VarRow {
             name: variable.name.to_string(),
             type_name: type_name(types, variable.ty),

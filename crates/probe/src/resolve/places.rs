@@ -1,6 +1,7 @@
 //! The calls and the instructions of an object that a spec selects.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use callscope_dwarf::{Body, Point};
@@ -85,7 +86,7 @@ impl<'a> Finder<'a> {
                 return self.at_address(selector, address);
             }
             let dwarf = object.dwarf().ok_or_else(|| object.no_debug_info(spec.subject()))?;
-            return source::source_lines(spec, dwarf).map(lines);
+            return source::source_lines(spec, dwarf).map(|points| lines(object, points));
         };
         let mut calls = selector.callees(object);
         if spec.source.is_some() && !calls.is_empty() && object.dwarf().is_none() {
@@ -191,7 +192,8 @@ impl<'a> Finder<'a> {
         bodies.sort_by_key(|body| body.function.entry);
         match (object.dwarf(), calls.first()) {
             (Some(dwarf), _) if !bodies.is_empty() => {
-                source::function_lines(&selector.spec, dwarf, &bodies).map(lines)
+                source::function_lines(&selector.spec, dwarf, &bodies)
+                    .map(|points| lines(object, points))
             }
             (_, Some(callee)) => Err(object.no_debug_info(&callee.name)),
             (_, None) => Ok(Places::default()),
@@ -282,6 +284,17 @@ fn wants_inlined(selector: &Selector) -> bool {
     selector.is_named() || !selector.spec.is_call()
 }
 
-fn lines(points: Vec<Point>) -> Places {
-    Places { spots: points.into_iter().map(Spot::Described).collect(), ..Places::default() }
+fn lines(object: &Object, points: Vec<Point>) -> Places {
+    let vectorised = points.iter().filter(|point| point.is_vectorised);
+    let lines: BTreeSet<_> = vectorised.filter_map(|it| Some((&it.body.name, it.line?))).collect();
+    let warning = |(function, line): (&String, u32)| {
+        let message = format!(
+            "line {line} is in a loop of vector instructions, where one hit may \
+             stand for several turns"
+        );
+        let remedy = "build with -fno-tree-vectorize to see each turn";
+        object.refuse(function, Reason::CallsMayBeMissed, message, remedy)
+    };
+    let warnings = lines.into_iter().map(warning).collect();
+    Places { calls: Vec::new(), spots: points.into_iter().map(Spot::Described).collect(), warnings }
 }

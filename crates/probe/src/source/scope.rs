@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use callscope_dwarf::{Cfi, Dwarf, Point};
+use callscope_dwarf::{Cfi, Dwarf, Effects, Point};
 use callscope_elf::{Elf, ImportKind, SymbolKind};
 use callscope_model::{Expr, Type, TypeId, TypeSource};
 use callscope_values::Options;
@@ -18,6 +18,7 @@ pub struct DwarfScope<'a> {
     address: u64,
     options: Options,
     described: Option<Described<'a>>,
+    pending: Option<Effects>,
     variables: OnceCell<Vec<Variable>>,
     /// At the entry of a call: the parameters and the result, as the calling convention has them.
     call: Option<(Vec<Variable>, Option<Variable>)>,
@@ -35,14 +36,24 @@ impl<'a> DwarfScope<'a> {
             point.body.function.typed.then(|| Described { dwarf, point: point.clone() });
         DwarfScope {
             described,
-            ..DwarfScope::bare(dwarf.elf(), dwarf.cfi(), point.address, options)
+            pending: point.early.as_ref().map(|early| early.effects.clone()),
+            ..DwarfScope::bare(dwarf.elf(), dwarf.cfi(), point.described_at(), options)
         }
     }
 
     /// Where there is no debug info: only symbols are known.
     pub fn bare(elf: &'a Elf, cfi: &'a Cfi, address: u64, options: Options) -> DwarfScope<'a> {
         let variables = OnceCell::new();
-        DwarfScope { elf, cfi, address, options, described: None, variables, call: None }
+        DwarfScope {
+            elf,
+            cfi,
+            address,
+            options,
+            described: None,
+            pending: None,
+            variables,
+            call: None,
+        }
     }
 
     /// Makes this the scope of a call that is entered here.
@@ -63,7 +74,7 @@ impl<'a> DwarfScope<'a> {
         variables.extend(found.iter().map(|own| Variable {
             name: own.name.clone(),
             ty: own.ty,
-            location: dwarf.location(own, &point.body.function, point.address),
+            location: dwarf.location(own, &point.body.function, self.address),
             kind: if own.is_parameter { VarKind::Parameter } else { VarKind::Local },
         }));
         variables
@@ -129,6 +140,10 @@ impl Scope for DwarfScope<'_> {
 
     fn address(&self) -> Option<Expr> {
         Some(Expr::Address(self.address))
+    }
+
+    fn pending(&self) -> Option<&Effects> {
+        self.pending.as_ref()
     }
 
     fn options(&self) -> Options {

@@ -1,0 +1,57 @@
+//! What one instruction may change.
+
+use callscope_model::{Expr, Read, Reg};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, OpAccess};
+
+/// A probe that stands on an instruction, for a statement that comes just after it, cannot read these.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    registers: Vec<Reg>,
+    /// Any vector or x87 register.
+    vectors: bool,
+    pub memory: bool,
+}
+
+impl Effects {
+    pub(crate) fn of(instruction: &Instruction) -> Effects {
+        use Reg::{Flags, R10, R11, Rax};
+        if instruction.flow_control() != FlowControl::Next {
+            let registers = [&Reg::ARGUMENTS[..], &[Rax, R10, R11, Flags]].concat();
+            return Effects { registers, vectors: true, memory: true };
+        }
+        let writes =
+            |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        let mut factory = InstructionInfoFactory::new();
+        let info = factory.info(instruction);
+        let written = info.used_registers().iter().filter(|it| writes(it.access()));
+        let (general, others): (Vec<_>, Vec<_>) =
+            written.map(|it| it.register().full_register()).partition(|it| it.is_gpr64());
+        let flags = (instruction.rflags_modified() != 0).then_some(Flags);
+        Effects {
+            registers: general.iter().map(|it| Reg::GENERAL[it.number()]).chain(flags).collect(),
+            vectors: !others.is_empty() || instruction.fpu_stack_increment_info().writes_top(),
+            memory: info.used_memory().iter().any(|it| writes(it.access())),
+        }
+    }
+
+    pub fn reach(&self, expr: &Expr) -> bool {
+        expr.contains(&|part| match part {
+            Expr::Reg(register) => self.registers.contains(register),
+            Expr::Xmm(_) => self.vectors,
+            Expr::Load(..) | Expr::TextIs(..) => self.memory,
+            _ => false,
+        })
+    }
+
+    pub fn reach_read(&self, read: &Read) -> bool {
+        match read {
+            Read::Word(expr) => self.reach(expr),
+            Read::Vector { .. } | Read::X87(_) => self.vectors,
+            Read::Bytes { address, length, .. } => {
+                self.memory || self.reach(address) || self.reach(length)
+            }
+            Read::Text { address, .. } => self.memory || self.reach(address),
+            Read::Comm | Read::Stack => false,
+        }
+    }
+}
