@@ -136,18 +136,21 @@ fn only_calls_made_while_attached_are_shown() {
 
 #[test]
 fn repeated_attaches_leave_a_busy_process_as_it_was() {
-    let scratch = built("busy");
-    let mut target = start_ready(&scratch, "./busy check-code");
+    let scratch = built_with_each_library("busy");
+    BUILDS.iter().for_each(|build| attach_repeatedly(&scratch, build));
+}
+
+fn attach_repeatedly(scratch: &Scratch, build: &str) {
+    let mut target = start_ready(scratch, &format!("{build} check-code"));
     let before = code_of(target.pid());
     for round in 0..rounds(12, 500) {
         let probes = if round % 4 == 3 { "-t pick" } else { "" };
-        let tracer =
-            attach(&scratch, &format!("record --buffer 128K -p {} {probes}", target.pid()));
+        let tracer = attach(scratch, &format!("record --buffer 128K -p {} {probes}", target.pid()));
         std::thread::sleep(Duration::from_micros(draw(round, 20_000)));
         tracer.signal("INT");
         tracer.wait().ok();
-        assert!(!target.has_ended(), "round {round}: {}", target.stdout());
-        assert!(code_of(target.pid()) == before, "round {round}");
+        assert!(!target.has_ended(), "{build}, round {round}: {}", target.stdout());
+        assert!(code_of(target.pid()) == before, "{build}, round {round}");
     }
     assert_eq!(target.wait().ok(), "ready\nok\n");
 }

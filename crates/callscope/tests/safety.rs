@@ -73,6 +73,14 @@ fn an_ignored_signal_interrupts_nothing() {
     unharmed_and_complete("ignored");
 }
 
+/// musl blocks signals during a fork, so the child must not get ahead of its parent.
+#[test]
+fn a_child_that_ends_at_once_interrupts_no_other_thread() {
+    let scratch = Scratch::with_fixtures("safety");
+    scratch.sh("musl-gcc -g -O2 forks.c -o forks");
+    assert_eq!(scratch.callscope(&["record", "--", "./forks"]).ok(), "0 failed\n");
+}
+
 #[test]
 fn a_stack_of_512_bytes() {
     unharmed_and_complete("tiny");

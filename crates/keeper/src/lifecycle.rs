@@ -13,6 +13,7 @@ use callscope_sys::{clock, memory::Memory};
 use crate::inject::{next_stop, stop_before_user_code};
 use crate::jobs::Work;
 use crate::protocol::{Event, Origin, SpaceId};
+use crate::sleepers::Waking;
 use crate::state::{Keeper, Proceed, Space, State, Task};
 
 /// After this long, a new task's parent is taken to have been killed before it could report it.
@@ -39,9 +40,22 @@ impl Keeper {
             None => next_stop(child, &self.signals),
         };
         // A child that has been killed already must not keep its parent stopped.
-        let _ = first_stop
+        let adopted = first_stop
             .and_then(|stop| self.adopt(parent, child, flags, matches!(stop, Change::Stopped(_))));
-        self.proceed(parent, Proceed::Finish { signal: 0 })
+        let waking = Waking::note(self.must_run_first(parent, flags).then_some(parent).into_iter());
+        let proceeded = self.proceed(parent, Proceed::Finish { signal: 0 });
+        waking.wait();
+        let _ = adopted.and_then(|()| self.let_go(child));
+        proceeded
+    }
+
+    /// musl blocks signals for the moment of a fork. If the child could end within that moment, its
+    /// SIGCHLD would go to another thread, and make a blocked call fail there.
+    fn must_run_first(&self, parent: u32, flags: u64) -> bool {
+        let pid = self.tasks.get(&parent).map(|task| task.pid);
+        flags & (libc::CLONE_THREAD | libc::CLONE_VFORK) as u64 == 0
+            && self.tasks.iter().any(|(tid, task)| *tid != parent && Some(task.pid) == pid)
+            && Tracee(parent).signal_mask().is_ok_and(|mask| mask & 1 << (libc::SIGCHLD - 1) != 0)
     }
 
     fn adopt(&mut self, parent: u32, child: u32, flags: u64, listen: bool) -> io::Result<()> {
@@ -70,7 +84,7 @@ impl Keeper {
         {
             self.give_block(child, (!has(libc::CLONE_THREAD)).then_some(slot))?;
         }
-        self.let_go(child)
+        Ok(())
     }
 
     fn add_forked_space(&mut self, parent: SpaceId, space: Space) -> SpaceId {

@@ -75,7 +75,8 @@ pub struct Space {
     pub job: Option<Job>,
     /// Since when its thread has been held after exec, for the first patches.
     pub awaiting: Option<Instant>,
-    /// A signal frame may lead back into an arena, so they and GS must stay for good.
+    /// A signal frame, or a cover for a blocked call, may lead back into an arena.
+    /// So they and GS must stay for good.
     pub pinned: bool,
 }
 
