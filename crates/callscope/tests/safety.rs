@@ -82,6 +82,13 @@ fn a_child_that_ends_at_once_interrupts_no_other_thread() {
 }
 
 #[test]
+fn a_child_that_ends_during_the_next_fork_interrupts_no_other_thread() {
+    let scratch = Scratch::with_fixtures("safety");
+    scratch.sh("gcc -g -O2 -pthread forks.c -o forks");
+    assert_eq!(scratch.callscope(&["record", "--", "./forks", "overlap"]).ok(), "0 failed\n");
+}
+
+#[test]
 fn a_stack_of_512_bytes() {
     unharmed_and_complete("tiny");
 }

@@ -19,6 +19,7 @@ pub mod layout;
 mod lifecycle;
 mod padding;
 mod pages;
+mod parents;
 mod patching;
 mod pool;
 pub mod protocol;

@@ -12,8 +12,8 @@ use callscope_sys::{clock, memory::Memory};
 
 use crate::inject::{next_stop, stop_before_user_code};
 use crate::jobs::Work;
+use crate::parents::blocks_sigchld;
 use crate::protocol::{Event, Origin, SpaceId};
-use crate::sleepers::Waking;
 use crate::state::{Keeper, Proceed, Space, State, Task};
 
 /// After this long, a new task's parent is taken to have been killed before it could report it.
@@ -42,20 +42,17 @@ impl Keeper {
         // A child that has been killed already must not keep its parent stopped.
         let adopted = first_stop
             .and_then(|stop| self.adopt(parent, child, flags, matches!(stop, Change::Stopped(_))));
-        let waking = Waking::note(self.must_run_first(parent, flags).then_some(parent).into_iter());
+        let is_fork = flags & (libc::CLONE_THREAD | libc::CLONE_VFORK) as u64 == 0;
+        if flags & libc::CLONE_THREAD as u64 == 0 {
+            self.note_child(parent, child);
+        }
+        let must_run_first = is_fork && blocks_sigchld(parent);
         let proceeded = self.proceed(parent, Proceed::Finish { signal: 0 });
-        waking.wait();
+        if must_run_first {
+            self.await_parent(parent);
+        }
         let _ = adopted.and_then(|()| self.let_go(child));
         proceeded
-    }
-
-    /// musl blocks signals for the moment of a fork. If the child could end within that moment, its
-    /// SIGCHLD would go to another thread, and make a blocked call fail there.
-    fn must_run_first(&self, parent: u32, flags: u64) -> bool {
-        let pid = self.tasks.get(&parent).map(|task| task.pid);
-        flags & (libc::CLONE_THREAD | libc::CLONE_VFORK) as u64 == 0
-            && self.tasks.iter().any(|(tid, task)| *tid != parent && Some(task.pid) == pid)
-            && Tracee(parent).signal_mask().is_ok_and(|mask| mask & 1 << (libc::SIGCHLD - 1) != 0)
     }
 
     fn adopt(&mut self, parent: u32, child: u32, flags: u64, listen: bool) -> io::Result<()> {
@@ -155,7 +152,7 @@ impl Keeper {
 
     pub fn on_exit(&mut self, tid: u32, change: Change) -> io::Result<()> {
         let comm = procfs::comm(tid);
-        wait::take(tid)?;
+        self.reap(tid)?;
         self.unclaimed.retain(|(unclaimed, _)| *unclaimed != tid);
         let base = self.tasks.get(&tid).and_then(|task| task.block).map(|(_, base)| base);
         if let (Change::Killed(_), Some(base), Some(space)) = (change, base, self.space_of(tid)) {

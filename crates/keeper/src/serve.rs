@@ -111,7 +111,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn on_change(&mut self, tid: u32, change: Change) {
+    pub fn on_change(&mut self, tid: u32, change: Change) {
         if !matches!(change, Change::Signal(_) | Change::Exited(_) | Change::Killed(_)) {
             wait::take_stop(tid);
         }

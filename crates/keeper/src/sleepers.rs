@@ -26,7 +26,7 @@ const RESTARTABLE: [i64; 21] = [
 const RESTART_UNLESS_HANDLED: i64 = -514;
 /// A thread that has not stopped by then is left to the main loop, with all that come after it.
 const WATCHED_FOR: Duration = Duration::from_millis(250);
-const RUNS_WITHIN: Duration = Duration::from_millis(20);
+pub const RUNS_WITHIN: Duration = Duration::from_millis(20);
 const SPUN_FOR: Duration = Duration::from_micros(200);
 
 /// Asks threads to stop, in this order. The kernel cannot stop one without waking it, so each whose
@@ -85,6 +85,7 @@ fn await_stop(tid: u32) -> io::Result<bool> {
 }
 
 /// Threads that are about to be resumed, each with how often it has run.
+#[derive(Default)]
 pub struct Waking(Vec<(u32, u64)>);
 
 impl Waking {
@@ -102,7 +103,10 @@ impl Waking {
 }
 
 /// Returns whether `is_done` came to hold in time. It is told when the wait is no longer short.
-fn watch(limit: Duration, mut is_done: impl FnMut(bool) -> io::Result<bool>) -> io::Result<bool> {
+pub fn watch(
+    limit: Duration,
+    mut is_done: impl FnMut(bool) -> io::Result<bool>,
+) -> io::Result<bool> {
     let since = Instant::now();
     loop {
         let waited = since.elapsed();
