@@ -12,7 +12,6 @@ use callscope_sys::{clock, memory::Memory};
 
 use crate::inject::{next_stop, stop_before_user_code};
 use crate::jobs::Work;
-use crate::parents::blocks_sigchld;
 use crate::protocol::{Event, Origin, SpaceId};
 use crate::state::{Keeper, Proceed, Space, State, Task};
 
@@ -42,15 +41,12 @@ impl Keeper {
         // A child that has been killed already must not keep its parent stopped.
         let adopted = first_stop
             .and_then(|stop| self.adopt(parent, child, flags, matches!(stop, Change::Stopped(_))));
-        let is_fork = flags & (libc::CLONE_THREAD | libc::CLONE_VFORK) as u64 == 0;
         if flags & libc::CLONE_THREAD as u64 == 0 {
             self.note_child(parent, child);
         }
-        let must_run_first = is_fork && blocks_sigchld(parent);
+        let head_start = self.head_start(child);
         let proceeded = self.proceed(parent, Proceed::Finish { signal: 0 });
-        if must_run_first {
-            self.await_parent(parent);
-        }
+        head_start.wait();
         let _ = adopted.and_then(|()| self.let_go(child));
         proceeded
     }

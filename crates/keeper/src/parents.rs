@@ -2,7 +2,7 @@
 //!
 //! Under ptrace an ignored signal is still sent. If its thread is stopped, or blocks it, the kernel
 //! wakes another. Should the first then take it after all, the other's call fails with `EINTR`, and
-//! the keeper never hears of it. So a parent is seen to be running before its child begins or ends.
+//! the keeper never hears of it. So a parent is let run before its child begins or ends.
 
 use std::io;
 
@@ -21,19 +21,17 @@ impl Keeper {
     pub fn note_child(&mut self, parent: u32, child: u32) {
         let pid = self.tasks.get(&parent).map(|task| task.pid);
         let has_others = self.tasks.iter().any(|(tid, it)| *tid != parent && Some(it.pid) == pid);
-        if let [Some(parent_task), Some(child_task)] =
-            self.tasks.get_disjoint_mut([&parent, &child])
-            && has_others
-        {
-            child_task.parent = Some(parent);
-            parent_task.waking.get_or_insert_default();
+        if let Some(task) = self.tasks.get_mut(&child).filter(|_| has_others) {
+            task.parent = Some(parent);
         }
     }
 
-    /// Waits for a thread that has been resumed to get a processor, if it has children.
-    pub fn await_parent(&mut self, parent: u32) {
-        let waking = self.tasks.get_mut(&parent).and_then(|task| task.waking.as_mut());
-        waking.map(std::mem::take).into_iter().for_each(Waking::wait);
+    /// What waits for a new process's parent to run, if the child must not get ahead of it. musl
+    /// blocks signals for the moment of a fork, and the child could end within that moment.
+    pub fn head_start(&self, child: u32) -> Waking {
+        let task = self.tasks.get(&child).filter(|task| task.lender.is_none());
+        let blocks_it = |tid: &u32| Tracee(*tid).signal_mask().is_ok_and(has_sigchld);
+        Waking::note(task.and_then(|task| task.parent).filter(blocks_it).into_iter())
     }
 
     /// Takes a task's exit, which is when the kernel sends the SIGCHLD.
@@ -45,11 +43,9 @@ impl Keeper {
             let change = wait::peek_at(parent).ok().flatten();
             change.filter(|change| matches!(change, Change::Signal(_) | Change::Cloned))
         };
-        self.await_parent(parent);
         for _ in 0..MOST_STOPS {
             let Some(stop) = stop() else { break };
             self.on_change(parent, stop);
-            self.await_parent(parent);
         }
         wait::take(child)?;
         // If it has stopped just now, the thread that was woken instead must get the signal first.
@@ -65,9 +61,4 @@ impl Keeper {
 
 fn has_sigchld(set: u64) -> bool {
     set & 1 << (libc::SIGCHLD - 1) != 0
-}
-
-/// musl blocks signals for the moment of a fork, and the child must not end within that moment.
-pub fn blocks_sigchld(tid: u32) -> bool {
-    Tracee(tid).signal_mask().is_ok_and(has_sigchld)
 }

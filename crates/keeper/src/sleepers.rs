@@ -85,7 +85,6 @@ fn await_stop(tid: u32) -> io::Result<bool> {
 }
 
 /// Threads that are about to be resumed, each with how often it has run.
-#[derive(Default)]
 pub struct Waking(Vec<(u32, u64)>);
 
 impl Waking {

@@ -15,7 +15,6 @@ use rustc_hash::FxHashMap;
 use crate::arena::Arena;
 use crate::jobs::Job;
 use crate::protocol::{self, Config, Event, PoolId, Slot, SpaceId};
-use crate::sleepers::Waking;
 use crate::slots::Pools;
 
 pub struct Keeper {
@@ -62,13 +61,11 @@ pub struct Task {
     pub lender: Option<u32>,
     /// For a process: the thread that made it, if that is one of several.
     pub parent: Option<u32>,
-    /// For such a thread: what tells whether it has run since it was last resumed.
-    pub waking: Option<Waking>,
 }
 
 impl Task {
     pub fn new(pid: u32, space: Option<SpaceId>, state: State) -> Task {
-        Task { pid, space, block: None, state, lender: None, parent: None, waking: None }
+        Task { pid, space, block: None, state, lender: None, parent: None }
     }
 }
 
@@ -151,10 +148,6 @@ impl Keeper {
         let wanted = self.wants_stopped(tid);
         let (task, tracee) = (self.task(tid)?, Tracee(tid));
         task.state = State::Running;
-        if let Some(waking) = &mut task.waking {
-            let runs = !wanted && !matches!(how, Proceed::Plain { listen: true });
-            *waking = Waking::note(runs.then_some(tid).into_iter());
-        }
         match how {
             Proceed::Plain { listen } if wanted => task.state = State::Held { listen },
             Proceed::Plain { listen: true } => tracee.listen()?,
