@@ -34,6 +34,20 @@ impl Effects {
         }
     }
 
+    /// What either may change.
+    pub(crate) fn and(mut self, other: Effects) -> Effects {
+        for register in other.registers {
+            if !self.registers.contains(&register) {
+                self.registers.push(register);
+            }
+        }
+        Effects {
+            vectors: self.vectors || other.vectors,
+            memory: self.memory || other.memory,
+            ..self
+        }
+    }
+
     pub fn reach(&self, expr: &Expr) -> bool {
         expr.contains(&|part| match part {
             Expr::Reg(register) => self.registers.contains(register),

@@ -18,7 +18,9 @@ mod index;
 mod line_table;
 mod location;
 mod location_list;
+mod loops;
 mod memo;
+mod misdescribed;
 mod once_per_run;
 mod operand;
 mod points;
@@ -64,6 +66,10 @@ pub struct Dwarf {
     callers: Memo<DieId, Option<Arc<Subprogram>>>,
     /// By entry address: whether no chain of tail calls leads from a function back to it.
     never_reentered: Memo<u64, bool>,
+    /// By function.
+    loops: Memo<DieId, Arc<loops::Loops>>,
+    /// By a loop's head: whether any variable gets a new location inside the loop.
+    described_loops: Memo<u64, bool>,
 }
 
 impl Dwarf {
@@ -81,6 +87,8 @@ impl Dwarf {
             last_layout: points::LastLayout::default(),
             callers: Memo::default(),
             never_reentered: Memo::default(),
+            loops: Memo::default(),
+            described_loops: Memo::default(),
         }))
     }
 

@@ -11,6 +11,7 @@ use crate::cfi::{self, Registers};
 use crate::die::{Die, Lineage};
 use crate::expression::{Context, DAMAGED, OPTIMISED_OUT, Program, register_value};
 use crate::location_list::LocationList;
+use crate::misdescribed::Check;
 use crate::operand::{self, Kind, Reason, bounded};
 use crate::{Dwarf, Subprogram, Variable, types};
 
@@ -23,6 +24,24 @@ impl Dwarf {
     /// Where a variable is just before the instruction at `address` runs. `function` is the one
     /// that holds the instruction.
     pub fn location(&self, variable: &Variable, function: &Subprogram, address: u64) -> Location {
+        let location = self.described_location(variable, function, address);
+        let is_checked = function.optimised
+            && address != function.entry
+            && !matches!(location, Location::Unavailable(_) | Location::Whole(Storage::Memory(_)));
+        let Some(die) = &self.units.die(variable.die).filter(|_| is_checked) else {
+            return location;
+        };
+        let checked = Check { dwarf: self, variable, die, function, address }.apply(location);
+        checked.unwrap_or_else(|reason| Location::Unavailable(reason.into()))
+    }
+
+    /// As [`Dwarf::location`], but taking the compiler's word for it.
+    pub fn described_location(
+        &self,
+        variable: &Variable,
+        function: &Subprogram,
+        address: u64,
+    ) -> Location {
         let view = variable.view.filter(|(at, _)| *at == address).map(|(_, view)| view);
         let site = Site { function, address, unset: variable.unset, view };
         let die = self.units.die(variable.die).ok_or(DAMAGED);

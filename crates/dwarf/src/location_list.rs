@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use callscope_elf::Bytes;
+use gimli::constants as c;
 use gimli::{AttributeValue, Expression, RawLocListEntry, Reader};
 
 use crate::die::Die;
@@ -67,6 +68,22 @@ impl Entry {
             ((self.code.start, first)..(self.code.end, end)).contains(&(address, view.into()))
         })
     }
+}
+
+/// The variables of a function and of the calls inlined in it that have a list, each with its own.
+pub(crate) fn of_variables<'a>(
+    function: &Die<'a>,
+) -> impl Iterator<Item = (Die<'a>, LocationList)> + use<'a> {
+    let (units, unit) = (function.units, function.unit);
+    let variables = function.walk().filter(|step| {
+        matches!(step.tag(), c::DW_TAG_variable | c::DW_TAG_formal_parameter)
+            && step.has(c::DW_AT_location)
+    });
+    variables.filter_map(move |step| {
+        let die = Die::read(units, unit, step.offset)?;
+        let list = LocationList::read(&die, die.value(c::DW_AT_location)?).ok()?;
+        Some((die, list))
+    })
 }
 
 /// The entries of a location list, with the empty ones that gimli would leave out.

@@ -22,6 +22,8 @@ pub struct Variable {
     /// The compiler made it up, as it does `this`.
     pub artificial: bool,
     pub(crate) die: DieId,
+    /// The block or the inlined call that it was found in.
+    pub(crate) scope: Option<DieId>,
     /// At the point that it was found for, its declaration has not run yet.
     pub(crate) unset: bool,
     /// The address and the view of that point.
@@ -36,6 +38,7 @@ impl Variable {
             is_parameter: entry.own().tag() == c::DW_TAG_formal_parameter,
             artificial: entry.flag(c::DW_AT_artificial),
             die: entry.own().id(),
+            scope: None,
             unset: false,
             view: None,
         }
@@ -60,11 +63,13 @@ impl Dwarf {
         let mut variables = Vec::new();
         for scope in scopes.into_iter().rev() {
             let scope = scope.lineage();
+            let own =
+                |entry: &_| Variable { scope: Some(scope.own().id()), ..Variable::new(entry) };
             if scope.own().id() == body.id() {
                 let (parameters, _) = signature(&scope, point.body.function.language);
-                variables.extend(parameters.iter().map(Variable::new));
+                variables.extend(parameters.iter().map(own));
             }
-            let local = |entry| Variable { unset: point.precedes(&entry), ..Variable::new(&entry) };
+            let local = |entry| Variable { unset: point.precedes(&entry), ..own(&entry) };
             variables.extend(locals(&scope).into_iter().map(local));
         }
         // A variable shadows another only from its declaration on.

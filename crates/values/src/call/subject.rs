@@ -104,7 +104,9 @@ impl<'a> Subject<'a> {
         });
         let (address, location) = prologue
             .addresses_after_end()
-            .map(|address| (address, self.dwarf.location(parameter, self.function, address)))
+            .map(|address| {
+                (address, self.dwarf.described_location(parameter, self.function, address))
+            })
             .find(|(_, location)| storages(location).next().is_some())?;
         let on_entry = prologue.on_entry(address, &location, size)?;
         // In optimised code, a register that a parameter enters only in the body may hold what was
