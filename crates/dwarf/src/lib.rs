@@ -46,7 +46,7 @@ pub use body::Body;
 pub use cfi::Cfi;
 pub use effects::Effects;
 pub use error::Error;
-pub use points::{Early, NoCode, Point};
+pub use points::{Early, MergedTurns, NoCode, Point};
 pub use producer::{Compiler, Language};
 pub use scope::{Global, Variable};
 pub use subprogram::Subprogram;

@@ -48,6 +48,10 @@ impl Loops {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Loop> {
+        self.all.iter()
+    }
+
     pub fn innermost(&self, address: u64) -> Option<&Loop> {
         self.all.iter().filter(|it| it.contains(address)).min_by_key(|it| it.instructions)
     }

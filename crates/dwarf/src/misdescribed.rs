@@ -12,7 +12,7 @@ use crate::die::Die;
 use crate::flow::Flow;
 use crate::location_list::{self, LocationList};
 use crate::loops::{Loop, Loops};
-use crate::operand::{Reason, sample};
+use crate::operand::{Reason, divides, sample};
 use crate::{Compiler, Dwarf, Subprogram, Variable};
 
 const LOST_IN_VECTORS: Reason = "the compiler does not follow it through a vectorised loop";
@@ -83,7 +83,7 @@ impl Check<'_> {
         let Location::Whole(Storage::Value(value)) = location else { return Ok(location) };
         let unrollable =
             loops.innermost(self.address).filter(|it| it.instructions <= LARGEST_UNROLLED);
-        if unrollable.is_some_and(|it| self.is_stale_turn(&value, it)) {
+        if !divides(&value) && unrollable.is_some_and(|it| self.has_stale_turns(it)) {
             return Err(CONTRADICTORY);
         }
         // LLVM masks a 32-bit register and then divides it, as if that were never negative.
@@ -126,8 +126,9 @@ impl Check<'_> {
     }
 
     /// When LLVM replaces the counter of an unrolled loop by a cheaper one, it corrects the location
-    /// for the first turn only. So the step to the second turn is not like the other steps.
-    fn is_stale_turn(&self, value: &Expr, looped: &Loop) -> bool {
+    /// for the first turn at most. So the step to the second turn is not like the other steps. Only
+    /// a location that divides has certainly been corrected.
+    fn has_stale_turns(&self, looped: &Loop) -> bool {
         let list = self.die.value(c::DW_AT_location);
         let Some(list) = list.and_then(|it| LocationList::read(self.die, it).ok()) else {
             return false;
@@ -137,9 +138,7 @@ impl Check<'_> {
             let Location::Whole(Storage::Value(value)) = self.described(at) else { return None };
             Some((only_register(&value)?.clone(), value))
         });
-        let Some((register, first)) = values.next().filter(|(_, first)| first != value) else {
-            return false;
-        };
+        let Some((register, first)) = values.next() else { return false };
         let later = values.filter(|(own, value)| *own == register && *value != first);
         let later = later.map(|(_, value)| value).take(3);
         let turns: Vec<Expr> = std::iter::once(first.clone()).chain(later).collect();

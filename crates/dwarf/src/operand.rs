@@ -126,6 +126,10 @@ pub(crate) fn sample(value: &Expr, round: u64) -> Option<u64> {
     interpret::Machine { registers, ..interpret::Machine::default() }.evaluate(value)
 }
 
+pub(crate) fn divides(value: &Expr) -> bool {
+    value.contains(&|part| matches!(part, Expr::Binary(BinaryOp::DivSigned, ..)))
+}
+
 pub(crate) fn bounded(expr: Expr) -> Result<Expr, Reason> {
     fn nodes(expr: &Expr) -> usize {
         1 + expr.operands().map(nodes).sum::<usize>()

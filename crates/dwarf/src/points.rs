@@ -2,6 +2,7 @@
 
 mod joins;
 mod layout;
+mod merged;
 mod owners;
 mod turns;
 
@@ -35,8 +36,15 @@ pub struct Point {
     /// rows there come before the point's own.
     pub(crate) view: Option<u32>,
     pub early: Option<Early>,
-    /// It is in a loop that works on several elements at once, and so may do several turns as one.
-    pub is_vectorised: bool,
+    pub merged_turns: Option<MergedTurns>,
+}
+
+/// Why a point in a loop may be passed once for several of the source's turns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MergedTurns {
+    Vectorised,
+    /// The loop is unrolled, and the line has no place of its own in some of the turns.
+    Unrolled,
 }
 
 /// A statement that has no code, just before other paths join its own, is probed on the instruction
@@ -69,7 +77,7 @@ impl Point {
             begins_line: true,
             view: body.entry_view,
             early: None,
-            is_vectorised: false,
+            merged_turns: None,
         }
     }
 
@@ -122,7 +130,7 @@ impl Dwarf {
             begins_line: false,
             view: None,
             early: None,
-            is_vectorised: false,
+            merged_turns: None,
         })
     }
 

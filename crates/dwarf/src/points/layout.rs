@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHasher;
 
 use super::joins::Joins;
+use super::merged::MergedLoops;
 use super::owners::Owners;
 use super::turns::{self, Turns};
 use super::{Early, Point};
@@ -17,8 +18,6 @@ use crate::{Body, Compiler, Dwarf, Effects, Language, Subprogram};
 
 /// How many alternatives a point offers.
 const MAX_LATER: usize = 8;
-/// A vectorised loop has no branches of its own, but one that is unrolled too may leave midway.
-const VECTOR_LOOP_STRETCHES: usize = 2;
 
 /// A line of one copy of a source function.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +38,7 @@ pub(super) struct Layout {
     pub code_lines: Vec<(u32, u32)>,
     /// Where the turns of unrolled loops begin, if the rows do not say.
     turns: Turns,
+    merged: MergedLoops,
     pub lines: BTreeMap<Line, Vec<Node>>,
     /// Where the function's first lines are probed instead of at its entry.
     after_prologue: Option<Node>,
@@ -87,12 +87,14 @@ impl Layout {
         let after_prologue = prologue_end.and_then(|address| flow.node(address));
         let rows = flow.steps.iter().map(|step| table.row_at(step.address));
         let code_lines = rows.map(|row| row.map_or((0, 0), |row| (row.file, row.line))).collect();
+        let merged = MergedLoops::find(function, &flow, table, &turns);
         let mut layout = Layout {
             bodies,
             flow,
             starts,
             code_lines,
             turns,
+            merged,
             lines: BTreeMap::new(),
             after_prologue,
         };
@@ -190,9 +192,13 @@ impl Layout {
         };
         let first = nodes.iter().min_by_key(|node| self.flow.order[**node]).copied();
         let chooser = Chooser { flow: &self.flow, ends_run: &ends_run };
-        let point =
-            |node: Node| Point { begins_line: Some(node) == first, ..self.point(line, node) };
-        chooser.choose(nodes.iter().map(start).collect()).into_iter().map(point).collect()
+        let chosen = chooser.choose(nodes.iter().map(start).collect());
+        let point = |&node: &Node| Point {
+            begins_line: Some(node) == first,
+            merged_turns: self.merged.at(&self.flow, node, &chosen),
+            ..self.point(line, node)
+        };
+        chosen.iter().map(point).collect()
     }
 
     /// Whether a statement of another line has begun at an instruction before this line does.
@@ -220,14 +226,8 @@ impl Layout {
             begins_line: true,
             view: row.map(|row| row.view),
             early,
-            is_vectorised: self.is_vectorised(line, node),
+            merged_turns: None,
         }
-    }
-
-    fn is_vectorised(&self, line: &Line, start: Node) -> bool {
-        let mut own = self.flow.straight(start).filter(|it| self.code_lines[*it].1 == line.number);
-        own.any(|node| self.flow.steps[node].instruction.memory_size().is_packed())
-            && self.flow.is_in_loop(start, VECTOR_LOOP_STRETCHES)
     }
 
     /// The straight code of a line from one instruction on.

@@ -3,13 +3,13 @@
 //! The loop's counter gives them away: it gets a new location for each turn, which is the last one
 //! plus a constant, and each time the code is back at the same line and column.
 
-use callscope_model::{BinaryOp, Expr, Location, Storage};
+use callscope_model::{Expr, Location, Storage};
 use rustc_hash::FxHashMap;
 
 use crate::flow::{Flow, Node};
 use crate::line_table::LineTable;
 use crate::location_list;
-use crate::operand::sample;
+use crate::operand::{divides, sample};
 use crate::{Dwarf, Effects, Subprogram, Variable};
 
 /// The most that a counter is taken to grow or shrink by in one turn.
@@ -66,7 +66,6 @@ fn is_step(before: &Expr, after: &Expr) -> bool {
 /// Whether the first is how LLVM computes a counter from one that has replaced it, and the second is
 /// what it leaves for the next turn.
 fn is_first_step(before: &Expr, after: &Expr) -> bool {
-    let divides = |part: &Expr| matches!(part, Expr::Binary(BinaryOp::DivSigned, ..));
     let is_shared = |part: &Expr| matches!(part, Expr::Reg(_)) && after.contains(&|it| it == part);
-    before.contains(&divides) && !after.contains(&divides) && before.contains(&is_shared)
+    divides(before) && !divides(after) && before.contains(&is_shared)
 }

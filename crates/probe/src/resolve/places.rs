@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, Point};
+use callscope_dwarf::{Body, MergedTurns, Point};
 use callscope_model::{Reason, Refusal};
 use iced_x86::{Decoder, DecoderOptions};
 
@@ -285,14 +285,16 @@ fn wants_inlined(selector: &Selector) -> bool {
 }
 
 fn lines(object: &Object, points: Vec<Point>) -> Places {
-    let vectorised = points.iter().filter(|point| point.is_vectorised);
-    let lines: BTreeSet<_> = vectorised.filter_map(|it| Some((&it.body.name, it.line?))).collect();
-    let warning = |(function, line): (&String, u32)| {
-        let message = format!(
-            "line {line} is in a loop of vector instructions, where one hit may \
-             stand for several turns"
-        );
-        let remedy = "build with -fno-tree-vectorize to see each turn";
+    let merged = points.iter().filter_map(|it| Some((&it.body.name, it.line?, it.merged_turns?)));
+    let lines: BTreeSet<_> = merged.collect();
+    let warning = |(function, line, merged): (&String, u32, MergedTurns)| {
+        let (kind, flag) = match merged {
+            MergedTurns::Vectorised => ("a loop of vector instructions", "-fno-tree-vectorize"),
+            MergedTurns::Unrolled => ("a loop that looks unrolled", "-fno-unroll-loops"),
+        };
+        let message =
+            format!("line {line} is in {kind}, where one hit may stand for several turns");
+        let remedy = format!("build with {flag} to see each turn");
         object.refuse(function, Reason::CallsMayBeMissed, message, remedy)
     };
     let warnings = lines.into_iter().map(warning).collect();
