@@ -8,6 +8,7 @@
 
 mod body;
 mod cfi;
+mod counters;
 mod die;
 mod effects;
 mod entry_value;

@@ -26,6 +26,7 @@ pub(crate) struct Loop {
     code: Vec<Range<u64>>,
     pub instructions: usize,
     pub is_vectorised: bool,
+    /// What it may change, if it is vectorised.
     pub effects: Effects,
     /// The constants that it subtracts from registers.
     pub decrements: Vec<u64>,
@@ -84,6 +85,8 @@ impl Loop {
                 None => code.push(instruction.ip()..instruction.next_ip()),
             }
         }
+        let is_branch = |it: &&Instruction| it.is_jcc_short_or_near() || it.is_jmp_short_or_near();
+        let effects = instructions().filter(|it| !is_branch(it)).map(Effects::of);
         let is_vectorised =
             flow.is_in_loop(head, VECTOR_LOOP_STRETCHES) && instructions().any(works_on_vectors);
         Loop {
@@ -93,7 +96,7 @@ impl Loop {
             instructions: nodes.len(),
             is_vectorised,
             effects: match is_vectorised {
-                true => instructions().map(Effects::of).fold(Effects::default(), Effects::and),
+                true => effects.fold(Effects::default(), Effects::and),
                 false => Effects::default(),
             },
             decrements: instructions().filter_map(decrement).collect(),

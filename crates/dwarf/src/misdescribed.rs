@@ -3,24 +3,28 @@
 //! A debugger shows these wrong values. Here they are put right where the meaning is plain, and are
 //! otherwise unavailable.
 
+use std::iter::once;
 use std::sync::Arc;
 
 use callscope_model::{BinaryOp, Expr, Location, Storage, UnaryOp};
 use gimli::constants as c;
 
+use crate::counters::{begins_unevenly, divides, scales, stepped_register};
 use crate::die::Die;
 use crate::flow::Flow;
 use crate::location_list::{self, LocationList};
 use crate::loops::{Loop, Loops};
-use crate::operand::{Reason, divides, sample};
+use crate::operand::Reason;
 use crate::{Compiler, Dwarf, Subprogram, Variable};
 
 const LOST_IN_VECTORS: Reason = "the compiler does not follow it through a vectorised loop";
 const FIRST_VALUE_ONLY: Reason = "the compiler gives only its value from before a loop";
-const CONTRADICTORY: Reason = "the compiler's places for it in an unrolled loop disagree";
+const CONTRADICTORY: Reason = "the compiler's places for it in this loop disagree";
 
 /// LLVM unrolls no loop to more instructions than this.
 const LARGEST_UNROLLED: usize = 1024;
+/// A counter's list is no longer than this.
+const MAX_ENTRIES: usize = 64;
 /// A type is named through no more typedefs and qualifiers than this.
 const MAX_ALIASES: usize = 16;
 
@@ -83,7 +87,7 @@ impl Check<'_> {
         let Location::Whole(Storage::Value(value)) = location else { return Ok(location) };
         let unrollable =
             loops.innermost(self.address).filter(|it| it.instructions <= LARGEST_UNROLLED);
-        if !divides(&value) && unrollable.is_some_and(|it| self.has_stale_turns(it)) {
+        if unrollable.is_some_and(|it| self.is_stale(&value, it)) {
             return Err(CONTRADICTORY);
         }
         // LLVM masks a 32-bit register and then divides it, as if that were never negative.
@@ -125,36 +129,27 @@ impl Check<'_> {
         })
     }
 
-    /// When LLVM replaces the counter of an unrolled loop by a cheaper one, it corrects the location
-    /// for the first turn at most. So the step to the second turn is not like the other steps. Only
-    /// a location that divides has certainly been corrected.
-    fn has_stale_turns(&self, looped: &Loop) -> bool {
+    /// When LLVM replaces a counter by a cheaper one, it corrects the counter's location at the
+    /// loop's head at most. Later locations then add their steps to the wrong register.
+    fn is_stale(&self, value: &Expr, looped: &Loop) -> bool {
         let list = self.die.value(c::DW_AT_location);
         let Some(list) = list.and_then(|it| LocationList::read(self.die, it).ok()) else {
             return false;
         };
-        let changes = list.starts().filter(|at| looped.contains(*at));
-        let mut values = std::iter::once(looped.head).chain(changes).filter_map(|at| {
-            let Location::Whole(Storage::Value(value)) = self.described(at) else { return None };
-            Some((only_register(&value)?.clone(), value))
-        });
-        let Some((register, first)) = values.next() else { return false };
-        let later = values.filter(|(own, value)| *own == register && *value != first);
-        let later = later.map(|(_, value)| value).take(3);
-        let turns: Vec<Expr> = std::iter::once(first.clone()).chain(later).collect();
-        let step = |[from, to]: &[Expr; 2]| {
-            [1, 2].map(|n| Some(sample(to, n)?.wrapping_sub(sample(from, n)?) as u32))
+        let value_at = |address| match self.described(address) {
+            Location::Whole(Storage::Value(value)) => Some(value),
+            _ => None,
         };
-        let steps: Vec<_> = turns.array_windows().map(step).collect();
-        let is_plain = sample(&first, 1) == sample(&register, 1);
-        match steps[..] {
-            [first, second, third] if second == third => first != second,
-            // A pointer that is kept in a register may well go on by uneven steps.
-            _ if is_plain => false,
-            [first, second, ..] => first != second,
-            [[here, there]] => here != there,
-            _ => false,
-        }
+        let changes = list.starts().filter(|at| looped.contains(*at));
+        let turns: Vec<Expr> = once(looped.head).chain(changes).filter_map(value_at).collect();
+        let is_uncorrected = stepped_register(value).is_some_and(|register| {
+            match value_at(looped.head) {
+                Some(first) => scales(&first) && first.contains(&|part| part == register),
+                // Another copy of the loop shows that the counter was replaced.
+                None => list.starts().take(MAX_ENTRIES).filter_map(value_at).any(|it| divides(&it)),
+            }
+        });
+        is_uncorrected || !divides(value) && begins_unevenly(&turns)
     }
 
     fn may_change_in(&self, looped: &Loop) -> bool {
@@ -176,16 +171,6 @@ impl Check<'_> {
     fn described(&self, address: u64) -> Location {
         self.dwarf.described_location(self.variable, self.function, address)
     }
-}
-
-/// The register that a value is computed from, if it needs nothing else.
-fn only_register(value: &Expr) -> Option<&Expr> {
-    fn first(value: &Expr) -> Option<&Expr> {
-        matches!(value, Expr::Reg(_)).then_some(value).or_else(|| value.operands().find_map(first))
-    }
-    let register = first(value)?;
-    let is_other = |part: &Expr| matches!(part, Expr::Reg(_) | Expr::Load(..)) && part != register;
-    (!value.contains(&is_other)).then_some(register)
 }
 
 /// The low half of a register, perhaps plus a constant.

@@ -118,18 +118,6 @@ pub(crate) fn fold(op: BinaryOp, left: Expr, right: Expr) -> Result<Expr, Reason
     })
 }
 
-/// What a value would be if each register held its own multiple of a number that every likely step
-/// of a loop divides. Each `round` has other multiples.
-pub(crate) fn sample(value: &Expr, round: u64) -> Option<u64> {
-    const ROUND_NUMBER: u64 = 256 * 9 * 5 * 7 * 11 * 13;
-    let registers = std::array::from_fn(|number| (number as u64 + 1) * round * ROUND_NUMBER);
-    interpret::Machine { registers, ..interpret::Machine::default() }.evaluate(value)
-}
-
-pub(crate) fn divides(value: &Expr) -> bool {
-    value.contains(&|part| matches!(part, Expr::Binary(BinaryOp::DivSigned, ..)))
-}
-
 pub(crate) fn bounded(expr: Expr) -> Result<Expr, Reason> {
     fn nodes(expr: &Expr) -> usize {
         1 + expr.operands().map(nodes).sum::<usize>()

@@ -6,14 +6,11 @@
 use callscope_model::{Expr, Location, Storage};
 use rustc_hash::FxHashMap;
 
+use crate::counters::{is_first_step, is_step};
 use crate::flow::{Flow, Node};
 use crate::line_table::LineTable;
 use crate::location_list;
-use crate::operand::{divides, sample};
 use crate::{Dwarf, Effects, Subprogram, Variable};
-
-/// The most that a counter is taken to grow or shrink by in one turn.
-const LARGEST_STEP: u32 = 256;
 
 /// For each turn that follows another with no branch between them, its first instruction and the
 /// other's.
@@ -54,18 +51,4 @@ pub(super) fn unrolled(
         }
     }
     turns
-}
-
-/// Whether two values differ by a little when the registers hold round numbers that are far apart.
-fn is_step(before: &Expr, after: &Expr) -> bool {
-    sample(before, 1).zip(sample(after, 1)).is_some_and(|(before, after)| {
-        (1..=LARGEST_STEP).contains(&(after.wrapping_sub(before) as i32).unsigned_abs())
-    })
-}
-
-/// Whether the first is how LLVM computes a counter from one that has replaced it, and the second is
-/// what it leaves for the next turn.
-fn is_first_step(before: &Expr, after: &Expr) -> bool {
-    let is_shared = |part: &Expr| matches!(part, Expr::Reg(_)) && after.contains(&|it| it == part);
-    divides(before) && !divides(after) && before.contains(&is_shared)
 }
