@@ -10,7 +10,7 @@ use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, Uni
 use crate::cfi::{self, Registers};
 use crate::die::{Die, Lineage};
 use crate::expression::{Context, DAMAGED, OPTIMISED_OUT, Program, register_value};
-use crate::location_list::LocationList;
+use crate::location_list::{LocationList, View};
 use crate::misdescribed::Check;
 use crate::operand::{self, Kind, Reason, bounded};
 use crate::{Dwarf, Subprogram, Variable, types};
@@ -99,7 +99,7 @@ pub(crate) struct Site<'a> {
     address: u64,
     /// The variable's declaration has not run yet.
     unset: bool,
-    view: Option<u32>,
+    view: Option<View>,
 }
 
 fn constant(die: &Die) -> Result<Box<[u8]>, Reason> {

@@ -13,6 +13,15 @@ use crate::die::Die;
 use crate::expression::{DAMAGED, OPTIMISED_OUT};
 use crate::operand::Reason;
 
+/// One of the statements at an address.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct View {
+    /// How many of the rows there come before its own.
+    pub number: u32,
+    /// Jumps lead there too. The view may be one of the code before, which they do not pass.
+    pub is_at_join: bool,
+}
+
 pub(crate) struct LocationList(Vec<Entry>);
 
 struct Entry {
@@ -39,13 +48,15 @@ impl LocationList {
     /// A debugger goes by the address alone, which gives the state after the last statement there.
     /// Where the view gives a different place, the variable is changed by a statement that has no
     /// instruction, and it is left unavailable so as not to contradict either.
-    pub fn at(&self, address: u64, view: Option<u32>) -> Result<Expression<Bytes>, Reason> {
+    pub fn at(&self, address: u64, view: Option<View>) -> Result<Expression<Bytes>, Reason> {
         let by_address = self.0.iter().find(|entry| entry.code.contains(&address));
-        let by_view = view.and_then(|view| self.0.iter().find(|entry| entry.covers(address, view)));
+        let by_view =
+            view.and_then(|view| self.0.iter().find(|entry| entry.covers(address, view.number)));
         match (by_address, by_view) {
             (Some(a), Some(b)) if a.expression != b.expression => {
                 Err("a statement that has no instruction of its own changes it here")
             }
+            (None, _) if view.is_some_and(|view| view.is_at_join) => Err(OPTIMISED_OUT),
             _ => Ok(by_view.or(by_address).ok_or(OPTIMISED_OUT)?.expression.clone()),
         }
     }

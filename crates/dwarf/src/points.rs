@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rayon::prelude::*;
 
 use crate::die::Lineage;
+use crate::location_list::View;
 use crate::units::Unit;
 use crate::{Body, Dwarf, Effects, Matcher, Subprogram};
 use layout::Layout;
@@ -32,9 +33,8 @@ pub struct Point {
     pub later: Vec<u64>,
     /// None of the line's code can have run yet.
     begins_line: bool,
-    /// Statements that need no code share the next instruction's address. This says how many of the
-    /// rows there come before the point's own.
-    pub(crate) view: Option<u32>,
+    /// Statements that need no code share the next instruction's address.
+    pub(crate) view: Option<View>,
     pub early: Option<Early>,
     pub merged_turns: Option<MergedTurns>,
 }
@@ -75,7 +75,7 @@ impl Point {
             body: Arc::clone(body),
             later: Vec::new(),
             begins_line: true,
-            view: body.entry_view,
+            view: body.entry_view.map(|number| View { number, is_at_join: false }),
             early: None,
             merged_turns: None,
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use crate::die::{Die, DieId, Lineage};
 use crate::index::unqualified;
+use crate::location_list::View;
 use crate::subprogram::signature;
 use crate::{Dwarf, Point};
 
@@ -27,7 +28,7 @@ pub struct Variable {
     /// At the point that it was found for, its declaration has not run yet.
     pub(crate) unset: bool,
     /// The address and the view of that point.
-    pub(crate) view: Option<(u64, u32)>,
+    pub(crate) view: Option<(u64, View)>,
 }
 
 impl Variable {

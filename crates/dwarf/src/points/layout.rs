@@ -13,6 +13,7 @@ use super::turns::{self, Turns};
 use super::{Early, Point};
 use crate::flow::{Arrival, Flow, Node};
 use crate::line_table::Row;
+use crate::location_list::View;
 use crate::once_per_run::{Chooser, Start};
 use crate::{Body, Compiler, Dwarf, Effects, Language, Subprogram};
 
@@ -216,6 +217,7 @@ impl Layout {
             effects.memory &= self.code_lines[node] != (row.file, row.line);
             Early { address: row.address, effects }
         });
+        let is_at_join = early.is_none() && step.predecessors.len() > 1;
         let later = self.run(line, node).skip(1).take(MAX_LATER);
         Point {
             address: step.address,
@@ -224,7 +226,7 @@ impl Layout {
             body: Arc::clone(&self.bodies[line.body]),
             later: later.map(|later| self.flow.steps[later].address).collect(),
             begins_line: true,
-            view: row.map(|row| row.view),
+            view: row.map(|row| View { number: row.view, is_at_join }),
             early,
             merged_turns: None,
         }
