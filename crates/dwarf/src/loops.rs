@@ -87,8 +87,10 @@ impl Loop {
         }
         let is_branch = |it: &&Instruction| it.is_jcc_short_or_near() || it.is_jmp_short_or_near();
         let effects = instructions().filter(|it| !is_branch(it)).map(Effects::of);
-        let is_vectorised =
-            flow.is_in_loop(head, VECTOR_LOOP_STRETCHES) && instructions().any(works_on_vectors);
+        let stretches = nodes.iter().filter(|node| !flow.runs_on(**node)).count();
+        let is_vectorised = stretches <= VECTOR_LOOP_STRETCHES
+            && instructions().any(works_on_vectors)
+            && instructions().any(counts);
         Loop {
             head: flow.steps[head].address,
             latch: flow.steps[latches[0]].address,
@@ -120,6 +122,12 @@ fn works_on_vectors(instruction: &Instruction) -> bool {
         _ => false,
     };
     instruction.memory_size().is_packed() && !is_shared
+}
+
+fn counts(instruction: &Instruction) -> bool {
+    use Mnemonic::{Add, Dec, Inc, Sub};
+    matches!(instruction.mnemonic(), Add | Sub | Inc | Dec)
+        && instruction.op0_kind() == OpKind::Register
 }
 
 fn decrement(instruction: &Instruction) -> Option<u64> {
