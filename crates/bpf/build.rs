@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
 
+use callscope_arch::x86_64;
 use callscope_bpf_tools::CLANG;
 use callscope_model::record::{self, Status};
-use callscope_model::{BinaryOp, Reg, block};
+use callscope_model::{BinaryOp, block};
 
 /// Turns the declarations of `src/abi.rs` into C. The library turns them into Rust.
 macro_rules! shared {
@@ -82,8 +83,9 @@ fn declare_model(header: &mut Header) {
     for status in [Whole, Cut, Fault, NoAddress, RawStack] {
         header.define_variant("STATUS", status, status as u64);
     }
-    for register in Reg::GENERAL.into_iter().chain([Reg::Flags]) {
-        header.define_variant("REG", register, register as u64);
+    let names = "RAX RCX RDX RBX RSP RBP RSI RDI R8 R9 R10 R11 R12 R13 R14 R15".split(' ');
+    for (name, register) in names.zip(x86_64::GENERAL) {
+        header.define(&format!("REG_{name}"), register.0.into());
     }
     let arithmetic = [Add, Sub, Mul, DivSigned, DivUnsigned, RemSigned, RemUnsigned];
     let bitwise = [And, Or, Xor, Shl, Shr, Sar];

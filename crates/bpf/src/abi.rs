@@ -24,7 +24,9 @@ shared! {
     /// How many registers a plain site can record.
     const MAX_PLAIN_READS: usize = 6;
 
-    /// Registers beyond those of `Reg` and the instruction pointer: the two words of the thread's
+    /// The general registers have their DWARF numbers. The flags and the instruction pointer follow.
+    const REG_FLAGS: u8 = 16;
+    /// The other registers of the machine: the two words of the thread's
     /// name, the FS base, and the load bias of a uprobe's object.
     const REG_COMM: u8 = 18;
     const REG_FS_BASE: u8 = 20;

@@ -1,10 +1,11 @@
 //! Compiles a plan to the steps that `machine.h` runs.
 
+use callscope_arch::x86_64;
 use callscope_model::record::{self, MAX_WORDS};
-use callscope_model::{BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
+use callscope_model::{BinaryOp, Expr, Plan, Read, UnaryOp};
 
 use crate::abi::{
-    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FS_BASE, REG_ZERO, Step,
+    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FLAGS, REG_FS_BASE, REG_ZERO, Step,
 };
 
 /// What a plan's meaning depends on, besides the plan.
@@ -33,8 +34,10 @@ pub fn plain_reads(plan: &Plan) -> Option<Vec<u8>> {
         return None;
     }
     let number = |read: &Read| {
-        let mut registers = Reg::ARGUMENTS.into_iter().chain([Reg::Rax]);
-        registers.position(|register| *read == Read::Word(Expr::Reg(register))).map(|at| at as u8)
+        let mut registers = x86_64::ARGUMENTS.into_iter().chain([x86_64::RAX]);
+        let Read::Word(expr) = read else { return None };
+        let wanted = x86_64::REGISTERS.register_of(expr)?;
+        registers.position(|register| register == wanted).map(|at| at as u8)
     };
     plan.reads.iter().map(number).collect()
 }
@@ -69,7 +72,7 @@ impl Compiler {
                 self.expression(expr, 0)?;
                 self.emit(if expr.can_fault() { Op::CheckedWord } else { Op::Word });
             }
-            Read::Vector { .. } | Read::X87(_) => return Err(Unfit::VectorRegister),
+            Read::Vector { .. } | Read::FloatStack(_) => return Err(Unfit::VectorRegister),
             Read::Bytes { address, length, limit } => {
                 self.expression(address, 0)?;
                 self.expression(length, 1)?;
@@ -101,24 +104,25 @@ impl Compiler {
         }
         match expr {
             Expr::Const(value) => self.push(REG_ZERO, *value),
-            Expr::Reg(register) => {
-                self.register(*register as u8);
-                if *register == Reg::Flags {
-                    self.with_constant(BinaryOp::And, Reg::FLAGS_MASK);
-                }
+            Expr::Reg(x86_64::FLAGS) => {
+                self.register(REG_FLAGS);
+                self.with_constant(BinaryOp::And, x86_64::FLAGS_MASK);
             }
-            Expr::Xmm(_) => return Err(Unfit::VectorRegister),
+            Expr::Reg(_) | Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer | Expr::Context => {
+                self.register(general_register(expr).unwrap_or(REG_ZERO));
+            }
+            Expr::ReturnAddress => self.expression(&Expr::StackPointer.load(8), pending)?,
+            Expr::Vector(_) => return Err(Unfit::VectorRegister),
             Expr::Address(address) if self.setting == Setting::User => {
                 self.push(REG_BIAS, *address)
             }
             Expr::Address(address) => self.push(REG_ZERO, *address),
             // The word at fs:0 is the base itself.
             Expr::ThreadPointer => self.register(REG_FS_BASE),
-            Expr::Entry(register) => match Reg::ARGUMENTS.iter().position(|r| r == register) {
-                Some(_) if self.setting == Setting::Syscall => self.register(*register as u8),
-                Some(index) => self.emit(Op::Entry).small = index as u8,
-                None => self.expression(&Expr::Const(0).load(1), pending)?,
-            },
+            Expr::Entry(index) if self.setting == Setting::Syscall => {
+                self.expression(&Expr::Argument(*index), pending)?;
+            }
+            Expr::Entry(index) => self.emit(Op::Entry).small = *index,
             Expr::Load(address, size) => {
                 self.expression(address, pending)?;
                 self.emit(Op::Load).small = *size;
@@ -134,10 +138,10 @@ impl Compiler {
                 self.with_constant(shift_back, spare_bits);
             }
             Expr::Binary(BinaryOp::Add, left, right)
-                if let (Expr::Reg(base), Expr::Const(offset)) = (&**left, &**right)
-                    && *base != Reg::Flags =>
+                if let Some(base) = general_register(left)
+                    && let Expr::Const(offset) = &**right =>
             {
-                self.push(*base as u8, *offset);
+                self.push(base, *offset);
             }
             Expr::Binary(op, left, right) => {
                 self.expression(left, pending)?;
@@ -222,6 +226,13 @@ impl Compiler {
         self.landing = self.steps.len();
         self.steps[from].count = (self.landing - from - 1) as u32;
     }
+}
+
+/// The machine's register that `expr` reads, if it does nothing else.
+fn general_register(expr: &Expr) -> Option<u8> {
+    let expr = if *expr == Expr::Context { &Expr::Argument(0) } else { expr };
+    let register = x86_64::REGISTERS.register_of(expr)?;
+    (register != x86_64::FLAGS).then_some(register.0 as u8)
 }
 
 fn bare(op: Op) -> Step {

@@ -10,6 +10,9 @@ use crate::commands;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Say what callscope is doing and why, on standard error
+    #[arg(short, long, global = true, display_order = 900)]
+    pub verbose: bool,
 }
 
 macro_rules! commands {

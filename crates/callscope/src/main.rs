@@ -10,8 +10,9 @@ mod reading;
 mod session;
 mod units;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -23,21 +24,35 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([callscope_keeper::KEEPER_ARGUMENT]) {
         return callscope_keeper::serve().map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
     }
-    let command = match cli::Cli::try_parse() {
-        Ok(cli) => cli.command,
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
         Err(usage) => {
             // If the message cannot be written there is nobody to tell.
             let _ = usage.print();
             return if usage.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };
-    command.run().unwrap_or_else(|error| {
+    if cli.verbose {
+        log_to_stderr();
+    }
+    cli.command.run().unwrap_or_else(|error| {
         if is_broken_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         say(format_args!("{error:#}"));
         error.downcast_ref::<session::CannotRun>().map_or(FAILURE, |cannot| cannot.status).into()
     })
+}
+
+/// Shows the log of callscope's own crates, each line with the time since the start.
+fn log_to_stderr() {
+    let start = Instant::now();
+    env_logger::Builder::new()
+        .filter_module("callscope", log::LevelFilter::Debug)
+        .format(move |out, record| {
+            writeln!(out, "callscope: [{:.3}] {}", start.elapsed().as_secs_f64(), record.args())
+        })
+        .init();
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
@@ -47,5 +62,5 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
 
 /// Tells the user something on standard error, which may be closed.
 fn say(message: impl std::fmt::Display) {
-    let _ = io::Write::write_all(&mut io::stderr(), format!("callscope: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("callscope: {message}\n").as_bytes());
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use callscope_arch::x86_64;
 use callscope_elf::{Bytes, Elf};
 use callscope_model::{Expr, Reg};
 use gimli::{
@@ -43,7 +44,7 @@ pub(crate) struct Frame {
 impl Frame {
     /// What the caller will find in a register when the call returns.
     pub fn callers(&self, register: Reg) -> Option<&Expr> {
-        if register == Reg::Rsp {
+        if register == x86_64::RSP {
             return Some(&self.address);
         }
         let is_it = |saved: &Register| register_value(*saved) == Ok(Expr::Reg(register));

@@ -1,5 +1,6 @@
 //! What one instruction may change.
 
+use callscope_arch::x86_64;
 use callscope_model::{Expr, Read, Reg};
 use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, OpAccess};
 
@@ -14,9 +15,8 @@ pub struct Effects {
 
 impl Effects {
     pub(crate) fn of(instruction: &Instruction) -> Effects {
-        use Reg::{Flags, R10, R11, Rax};
         if instruction.flow_control() != FlowControl::Next {
-            let registers = [&Reg::ARGUMENTS[..], &[Rax, R10, R11, Flags]].concat();
+            let registers = x86_64::REGISTERS.caller_saved.to_vec();
             return Effects { registers, vectors: true, memory: true };
         }
         let writes =
@@ -26,9 +26,9 @@ impl Effects {
         let written = info.used_registers().iter().filter(|it| writes(it.access()));
         let (general, others): (Vec<_>, Vec<_>) =
             written.map(|it| it.register().full_register()).partition(|it| it.is_gpr64());
-        let flags = (instruction.rflags_modified() != 0).then_some(Flags);
+        let flags = (instruction.rflags_modified() != 0).then_some(x86_64::FLAGS);
         Effects {
-            registers: general.iter().map(|it| Reg::GENERAL[it.number()]).chain(flags).collect(),
+            registers: general.iter().map(|it| x86_64::GENERAL[it.number()]).chain(flags).collect(),
             vectors: !others.is_empty() || instruction.fpu_stack_increment_info().writes_top(),
             memory: info.used_memory().iter().any(|it| writes(it.access())),
         }
@@ -51,7 +51,9 @@ impl Effects {
     pub fn reach(&self, expr: &Expr) -> bool {
         expr.contains(&|part| match part {
             Expr::Reg(register) => self.registers.contains(register),
-            Expr::Xmm(_) => self.vectors,
+            Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer => x86_64::REGISTERS.register_of(part).is_some_and(|it| self.registers.contains(&it)),
+            Expr::ReturnAddress => self.memory || self.registers.contains(&x86_64::RSP),
+            Expr::Vector(_) => self.vectors,
             Expr::Load(..) | Expr::TextIs(..) => self.memory,
             _ => false,
         })
@@ -60,7 +62,7 @@ impl Effects {
     pub fn reach_read(&self, read: &Read) -> bool {
         match read {
             Read::Word(expr) => self.reach(expr),
-            Read::Vector { .. } | Read::X87(_) => self.vectors,
+            Read::Vector { .. } | Read::FloatStack(_) => self.vectors,
             Read::Bytes { address, length, .. } => {
                 self.memory || self.reach(address) || self.reach(length)
             }

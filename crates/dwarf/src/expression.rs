@@ -1,5 +1,6 @@
 //! Compiles DWARF expressions to plan expressions, by running them on symbolic values.
 
+use callscope_arch::x86_64;
 use callscope_elf::Bytes;
 use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
 use gimli::{DebugAddrIndex, Encoding, Expression, Operation, Reader, Register, UnitOffset};
@@ -17,8 +18,8 @@ const MAX_STEPS: usize = 512;
 /// The general registers, in DWARF's order.
 #[rustfmt::skip]
 const REGISTERS: [Reg; 16] = [
-    Reg::Rax, Reg::Rdx, Reg::Rcx, Reg::Rbx, Reg::Rsi, Reg::Rdi, Reg::Rbp, Reg::Rsp,
-    Reg::R8, Reg::R9, Reg::R10, Reg::R11, Reg::R12, Reg::R13, Reg::R14, Reg::R15,
+    x86_64::RAX, x86_64::RDX, x86_64::RCX, x86_64::RBX, x86_64::RSI, x86_64::RDI, x86_64::RBP, x86_64::RSP,
+    x86_64::R8, x86_64::R9, x86_64::R10, x86_64::R11, x86_64::R12, x86_64::R13, x86_64::R14, x86_64::R15,
 ];
 
 /// What a register holds, as the place of a value.
@@ -26,7 +27,7 @@ pub(crate) fn register_storage(register: Register) -> Result<Storage, Reason> {
     match register.0 {
         number @ 0..=15 => Ok(Storage::Value(Expr::Reg(REGISTERS[usize::from(number)]))),
         number @ 17..=32 => Ok(Storage::Vector(number as u8 - 17)),
-        number @ 33..=40 => Ok(Storage::X87(number as u8 - 33)),
+        number @ 33..=40 => Ok(Storage::FloatStack(number as u8 - 33)),
         _ => Err(UNREADABLE_REGISTER),
     }
 }
@@ -35,7 +36,7 @@ pub(crate) fn register_storage(register: Register) -> Result<Storage, Reason> {
 pub(crate) fn register_value(register: Register) -> Result<Expr, Reason> {
     match register_storage(register)? {
         Storage::Value(expr) => Ok(expr),
-        Storage::Vector(number) => Ok(Expr::Xmm(number)),
+        Storage::Vector(number) => Ok(Expr::Vector(number)),
         _ => Err(UNREADABLE_REGISTER),
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use callscope_arch::x86_64;
 use callscope_elf::Bytes;
-use callscope_model::{Encoding, Expr, Location, Reg, Storage};
+use callscope_model::{Encoding, Expr, Location, Storage};
 use gimli::constants as c;
 use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, UnitOffset, X86_64};
 
@@ -170,7 +171,7 @@ impl Frame<'_> {
     /// LLVM names a register as the frame base, which holds only in the body of the function.
     fn settled_register(&self, register: Register) -> Result<Expr, Reason> {
         let (value, rules) = (register_value(register)?, self.rules()?);
-        let from_rsp = rules.address.contains(&|part| *part == Expr::Reg(Reg::Rsp));
+        let from_rsp = rules.address.contains(&|part| *part == Expr::Reg(x86_64::RSP));
         let at_depth = |depth| rules.address == value.clone().offset(depth);
         if from_rsp && !self.dwarf.cfi.settled_depth(self.site()?.address).is_some_and(at_depth) {
             return Err(NO_FRAME);
@@ -204,7 +205,7 @@ impl Context for Frame<'_> {
     fn call_frame_address(&self) -> Result<Expr, Reason> {
         let Site { function, address, .. } = self.site()?;
         if address == function.entry {
-            return Ok(Expr::Reg(Reg::Rsp).offset(8));
+            return Ok(Expr::Reg(x86_64::RSP).offset(8));
         }
         self.for_probe(&self.rules()?.address)
     }

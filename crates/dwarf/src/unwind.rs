@@ -1,8 +1,9 @@
 //! Turns a copy of a thread's stack into return addresses.
 
+use callscope_arch::x86_64;
 use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
-use callscope_model::{Expr, Plan, Record, Reg};
+use callscope_model::{Expr, Plan, Record};
 
 use crate::Cfi;
 
@@ -32,17 +33,17 @@ pub fn unwind<'a>(
         let (cfi, bias) = object_at(pc)?;
         let frame = cfi.frame(pc.wrapping_sub(bias))?;
         machine.bias = bias;
-        machine.registers[Reg::Rsp as usize] = rsp;
-        machine.registers[Reg::Rbp as usize] = rbp.unwrap_or(0);
+        machine.registers.insert(x86_64::RSP, rsp);
+        machine.registers.insert(x86_64::RBP, rbp.unwrap_or(0));
         let has_rbp = rbp.is_some();
         let is_unknown = |expr: &Expr| match expr {
-            Expr::Reg(register) => *register != Reg::Rsp && (*register != Reg::Rbp || !has_rbp),
+            Expr::Reg(register) => *register != x86_64::RSP && (*register != x86_64::RBP || !has_rbp),
             _ => false,
         };
         let evaluate = |expr: &Expr| machine.evaluate(expr).filter(|_| !expr.contains(&is_unknown));
         let return_address = evaluate(frame.return_address.as_ref()?).filter(|at| *at != 0)?;
         let frame_address = evaluate(&frame.address).filter(|address| *address > rsp)?;
-        rbp = frame.callers(Reg::Rbp).and_then(|saved| match saved {
+        rbp = frame.callers(x86_64::RBP).and_then(|saved| match saved {
             // An epilogue's rules still name the slot after the register has been popped from it.
             Expr::Load(slot, _) if evaluate(slot).is_some_and(|slot| slot < rsp) => rbp,
             _ => evaluate(saved),

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use callscope_arch::x86_64;
 use callscope_dwarf::{Body, Cfi, Dwarf, Language, Snapshot, Subprogram, unwind};
 use callscope_elf::Elf;
-use callscope_model::{Aggregate, Expr, Location, Reg, Storage, Type, TypeId, TypeSource};
+use callscope_model::{Aggregate, Expr, Location, Storage, Type, TypeId, TypeSource};
 use callscope_testkit::Scratch;
 
 /// The ways in which a compiler can spell the same program.
@@ -147,7 +148,7 @@ fn go_functions_have_results_and_register_parameters() {
     let results: Vec<&str> = divide.results.iter().map(|result| &*result.name).collect();
     assert_eq!(results, ["quotient", "remainder"]);
     let divisor = dwarf.location(&divide.parameters[1], &divide, divide.entry);
-    assert_eq!(divisor, Location::Whole(Storage::Value(Expr::Reg(Reg::Rbx))));
+    assert_eq!(divisor, Location::Whole(Storage::Value(Expr::Reg(x86_64::RBX))));
 }
 
 #[test]

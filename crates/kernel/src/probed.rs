@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::{Body, Point};
 use callscope_model::{
-    BinaryOp, Call, Capture, Expr, Layout, Place, Reg, Space, Target, Type, TypeId, TypeSource,
+    BinaryOp, Call, Capture, Expr, Layout, Place, Space, Target, Type, TypeId, TypeSource,
 };
 use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
@@ -173,7 +173,7 @@ fn bare_target(found: Found<'_>, place: Place) -> Target {
 /// seen the others. If the head jumps to it, that probe has already replaced the return address.
 fn not_from_head(part: Found<'_>) -> Option<Expr> {
     let head = &part.head()?.range;
-    let caller = || Expr::Reg(Reg::Rsp).load(8);
+    let caller = || Expr::ReturnAddress;
     let offset = Expr::binary(BinaryOp::Sub, caller(), Expr::Const(head.start));
     let elsewhere = Expr::binary(BinaryOp::LtUnsigned, Expr::Const(head.end - head.start), offset);
     let Some(trampoline) = part.image.return_trampoline() else { return Some(elsewhere) };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callscope_dwarf::Effects;
-use callscope_model::{Expr, Reg, TypeSource};
+use callscope_model::{Expr, TypeSource};
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
@@ -72,7 +72,7 @@ impl Scope for KernelScope<'_> {
     fn caller(&self) -> Option<Expr> {
         match &self.known {
             Known::Dwarf(scope) => scope.caller(),
-            Known::Plain(plain) => plain.is_entry.then(|| Expr::Reg(Reg::Rsp).load(8)),
+            Known::Plain(plain) => plain.is_entry.then(|| Expr::ReturnAddress),
         }
     }
 

@@ -1,18 +1,18 @@
 //! Runs captures in the reference interpreter, for this crate's tests.
 
+use callscope_arch::x86_64;
 use callscope_model::interpret::Machine;
-use callscope_model::{Capture, Readings, Reg, Value, decode};
+use callscope_model::{Capture, Readings, Value, decode};
 
 /// The only code address that has a name, which is `handler`.
 pub const HANDLER: u64 = 0xffff_ffff_8100_0000;
 
 pub fn machine(arguments: &[u64], memory: &[(u64, &[u8])]) -> Machine {
     let memory = memory.iter().map(|(at, bytes)| (*at, bytes.to_vec())).collect();
-    let mut machine = Machine { memory, ..Machine::default() };
-    for (register, value) in Reg::ARGUMENTS.iter().zip(arguments) {
-        machine.registers[*register as usize] = *value;
-    }
-    machine
+    let mut all = arguments.to_vec();
+    all.resize(6, 0);
+    let registers = x86_64::ARGUMENTS.into_iter().zip(all.clone()).collect();
+    Machine { memory, registers, context: all[0], arguments: all, results: vec![0], ..Machine::default() }
 }
 
 /// The values of the arguments, and then of the result.

@@ -1,17 +1,31 @@
 //! The reference interpreter for plans. Both engines are tested against it.
 
+use rustc_hash::FxHashMap;
+
 use crate::record::{Status, push_bytes, push_memory};
 use crate::{BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
 
 /// A thread stopped at a site.
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
-    /// Indexed by [`Reg`].
-    pub registers: [u64; 17],
-    pub vectors: [[u8; 32]; 16],
-    pub x87: [[u8; 16]; 8],
-    /// [`Reg::ARGUMENTS`] as they were on entry, if known.
-    pub entry: Option<[u64; 6]>,
+    /// The registers that are known. Reading any other faults.
+    pub registers: FxHashMap<Reg, u64>,
+    /// The low 32 bytes of each vector register.
+    pub vectors: [[u8; 32]; 32],
+    /// The floating-point stack, from its top.
+    pub float_stack: [[u8; 16]; 8],
+    /// What [`Expr::Argument`] gives.
+    pub arguments: Vec<u64>,
+    /// What [`Expr::Result`] gives.
+    pub results: Vec<u64>,
+    /// What [`Expr::ReturnAddress`] gives, if it can be read.
+    pub return_address: Option<u64>,
+    /// What [`Expr::StackPointer`] gives.
+    pub stack_pointer: u64,
+    /// What [`Expr::Context`] gives.
+    pub context: u64,
+    /// The arguments as they were on entry, as far as they are known.
+    pub entry: Vec<u64>,
     pub bias: u64,
     pub thread_pointer: u64,
     pub comm: [u8; 16],
@@ -36,16 +50,18 @@ impl Machine {
     pub fn evaluate(&self, expr: &Expr) -> Option<u64> {
         Some(match expr {
             Expr::Const(value) => *value,
-            Expr::Reg(Reg::Flags) => self.registers[Reg::Flags as usize] & Reg::FLAGS_MASK,
-            Expr::Reg(register) => self.registers[*register as usize],
-            Expr::Xmm(register) => {
+            Expr::Reg(register) => *self.registers.get(register)?,
+            Expr::Argument(index) => *self.arguments.get(usize::from(*index))?,
+            Expr::Result(index) => *self.results.get(usize::from(*index))?,
+            Expr::ReturnAddress => self.return_address?,
+            Expr::StackPointer => self.stack_pointer,
+            Expr::Context => self.context,
+            Expr::Vector(register) => {
                 u64::from_le_bytes(*self.vectors.get(usize::from(*register))?.first_chunk()?)
             }
             Expr::Address(address) => address.wrapping_add(self.bias),
             Expr::ThreadPointer => self.thread_pointer,
-            Expr::Entry(register) => {
-                self.entry?[Reg::ARGUMENTS.iter().position(|r| r == register)?]
-            }
+            Expr::Entry(index) => *self.entry.get(usize::from(*index))?,
             Expr::Load(address, size) => {
                 let address = self.evaluate(address)?;
                 (0..u64::from(*size)).try_fold(0, |value, index| {
@@ -84,7 +100,7 @@ impl Machine {
             Read::Vector { register, size } => {
                 push_bytes(words, &self.vectors[usize::from(*register)][..usize::from(*size)]);
             }
-            Read::X87(register) => push_bytes(words, &self.x87[usize::from(*register)]),
+            Read::FloatStack(register) => push_bytes(words, &self.float_stack[usize::from(*register)]),
             Read::Bytes { address, length, limit } => {
                 let Some((address, length)) = self.evaluate(address).zip(self.evaluate(length))
                 else {

@@ -24,6 +24,7 @@ mod site;
 mod stream;
 mod target;
 mod types;
+mod units;
 mod value;
 
 pub use capture::{Capture, Field, Piece, Source};
@@ -44,4 +45,5 @@ pub use site::{
 pub use stream::{Consumer, Item, KERNEL_PID, Selection, Thread};
 pub use target::{Call, Place, Target};
 pub use types::{Aggregate, Encoding, Type, TypeId, TypeMember, TypeSource, VariantPart};
+pub use units::{Address, Bias, FileAddress, Nanos, Ticks};
 pub use value::Value;

@@ -10,8 +10,8 @@ pub enum Storage {
     Value(Expr),
     /// In the low bytes of a vector register.
     Vector(u8),
-    /// In an x87 stack register.
-    X87(u8),
+    /// In a register of the floating-point stack, counting from its top.
+    FloatStack(u8),
     Const(Box<[u8]>),
     /// Optimised out.
     Missing,

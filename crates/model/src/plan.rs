@@ -2,23 +2,10 @@
 //!
 //! [`crate::interpret`] is the reference for what a plan means.
 
-/// A general register, or the flags. Numbered as in x86 machine code.
+/// A register, by the number that DWARF gives it on the traced code's processor. The `arch` crate
+/// has their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[rustfmt::skip]
-pub enum Reg { Rax, Rcx, Rdx, Rbx, Rsp, Rbp, Rsi, Rdi, R8, R9, R10, R11, R12, R13, R14, R15, Flags }
-
-impl Reg {
-    /// The general registers, in machine order.
-    #[rustfmt::skip]
-    pub const GENERAL: [Reg; 16] = [
-        Reg::Rax, Reg::Rcx, Reg::Rdx, Reg::Rbx, Reg::Rsp, Reg::Rbp, Reg::Rsi, Reg::Rdi,
-        Reg::R8, Reg::R9, Reg::R10, Reg::R11, Reg::R12, Reg::R13, Reg::R14, Reg::R15,
-    ];
-    /// The integer argument registers of the SysV ABI, in order.
-    pub const ARGUMENTS: [Reg; 6] = [Reg::Rdi, Reg::Rsi, Reg::Rdx, Reg::Rcx, Reg::R8, Reg::R9];
-    /// The bits of [`Reg::Flags`] that a plan sees: CF, PF, AF, ZF, SF and OF.
-    pub const FLAGS_MASK: u64 = 0x8d5;
-}
+pub struct Reg(pub u16);
 
 /// Arithmetic wraps. A shift uses the low six bits of its count. Comparisons give 0 or 1.
 /// Division by zero faults.
@@ -48,18 +35,31 @@ pub struct TextTest {
 /// A 64-bit computation at a site. It either gives a value or faults.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
+    /// A constant.
     Const(u64),
-    /// A register just before the site's instruction runs.
+    /// A general register or the condition flags, just before the site's instruction runs. Only
+    /// code that knows the processor names one: the rest uses the roles below.
     Reg(Reg),
-    /// The low 64 bits of an XMM register.
-    Xmm(u8),
+    /// The low 64 bits of a vector register.
+    Vector(u8),
+    /// An integer argument, counting from 0: a function's at its entry, or a syscall's at its entry
+    /// and its return.
+    Argument(u8),
+    /// At a return: a word of the integer result, counting from 0.
+    Result(u8),
+    /// At a function's entry or exit: where the call returns to. Faults if that cannot be read.
+    ReturnAddress,
+    /// The stack pointer.
+    StackPointer,
+    /// At a tracepoint: the address of the event's fields.
+    Context,
     /// A file address of the site's object, plus that object's load bias.
     Address(u64),
-    /// The base of thread-local storage (the word at `fs:0`).
+    /// The base of thread-local storage.
     ThreadPointer,
-    /// At a return: what one of [`Reg::ARGUMENTS`] held on entry. The entry's plan must set
+    /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
     /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.
-    Entry(Reg),
+    Entry(u8),
     /// Loads 1, 2, 4 or 8 bytes, zero-extended.
     Load(Box<Expr>, u8),
     Unary(UnaryOp, Box<Expr>),
@@ -123,6 +123,7 @@ impl Expr {
             matches!(
                 expr,
                 Expr::Load(..)
+                    | Expr::ReturnAddress
                     | Expr::Entry(_)
                     | Expr::TextIs(..)
                     | Expr::Binary(DivSigned | DivUnsigned | RemSigned | RemUnsigned, ..)
@@ -140,8 +141,8 @@ pub enum Read {
         register: u8,
         size: u8,
     },
-    /// An x87 stack register, as 10 bytes in 16.
-    X87(u8),
+    /// A register of the floating-point stack, counting from its top, padded to 16 bytes.
+    FloatStack(u8),
     /// `length` bytes, but no more than `limit`.
     Bytes {
         address: Expr,

@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `Word` that cannot fault | the value |
 //! | `Word` that can fault | a [`Status`], then the value (zero after a fault) |
-//! | `Vector`, `X87`, `Comm` | the bytes |
+//! | `Vector`, `FloatStack`, `Comm` | the bytes |
 //! | `Bytes`, `Text`, `Stack` | the address; a byte count (bits 0-31) and a [`Status`] (32-63); the bytes, padded to a word |
 //!
 //! `Text` leaves out its NUL. Padding has no defined value.
@@ -36,7 +36,7 @@ pub enum Status {
     /// The address or the length could not be computed.
     NoAddress = 3,
     /// A user stack that is still to be unwound. The address is the stack pointer, and the bytes
-    /// are the site's run-time address, `rbp`, and the memory from the stack pointer up.
+    /// are the site's run-time address, the frame pointer, and the memory from the stack pointer up.
     RawStack = 4,
 }
 
@@ -57,7 +57,7 @@ pub fn words_of(read: &Read) -> (usize, usize) {
     match read {
         Read::Word(expr) => (1 + usize::from(expr.can_fault()), 0),
         Read::Vector { size, .. } => (usize::from(*size).div_ceil(8), 0),
-        Read::X87(_) | Read::Comm => (2, 0),
+        Read::FloatStack(_) | Read::Comm => (2, 0),
         Read::Bytes { limit, .. } | Read::Text { limit, .. } => (2, limit.div_ceil(8) as usize),
         Read::Stack => (2, STACK_LIMIT as usize / 8),
     }

@@ -37,12 +37,11 @@ pub enum Place {
     Import {
         symbol: Box<str>,
     },
-    /// In its plans the arguments are [`crate::Reg::ARGUMENTS`], at the return as well, where the
-    /// result is `Rax`.
+    /// Its plans use [`crate::Expr::Argument`], at the return as well, and [`crate::Expr::Result`].
     Syscall {
         number: u32,
     },
-    /// In its plan `Rdi` points to the event's fields, as tracefs lays them out.
+    /// In its plan [`crate::Expr::Context`] points to the event's fields, as tracefs lays them out.
     Tracepoint {
         category: Box<str>,
         name: Box<str>,

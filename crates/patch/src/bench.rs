@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use callscope_arch::x86_64;
 use callscope_keeper::Pool;
 use callscope_keeper::layout::block;
-use callscope_model::{Capture, Expr, Layout, Plan, Read, Reg, Role, Site, SiteId, Space};
+use callscope_model::{Capture, Expr, Layout, Plan, Read, Role, Site, SiteId, Space};
 use callscope_sites::Point;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
@@ -118,8 +119,8 @@ pub fn call_cost_ns() -> io::Result<u32> {
     let reading =
         |register| Plan { reads: vec![Read::Word(Expr::Reg(register))], ..Plan::default() };
     let points = [
-        point(1, Role::Entry, reading(Reg::Rdi), true),
-        point(2, Role::Return, reading(Reg::Rax), true),
+        point(1, Role::Entry, reading(x86_64::RDI), true),
+        point(2, Role::Return, reading(x86_64::RAX), true),
     ];
     let bench = Bench::new(&points, 0, &[], &[])?;
     let round = |_| {

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use callscope_model::{Capture, Expr, Read, Reg};
+use callscope_arch::x86_64;
+use callscope_model::{Capture, Expr, Read};
 use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -203,7 +204,7 @@ fn merge(known: &mut Vec<Read>, reads: &[Read]) -> bool {
 pub(crate) fn touches_memory(read: &Read) -> bool {
     match read {
         Read::Word(expr) => expr.can_fault(),
-        Read::Vector { .. } | Read::X87(_) => false,
+        Read::Vector { .. } | Read::FloatStack(_) => false,
         Read::Bytes { .. } | Read::Text { .. } | Read::Comm | Read::Stack => true,
     }
 }
@@ -212,7 +213,8 @@ pub(crate) fn touches_memory(read: &Read) -> bool {
 /// function that returns it.
 fn result_reads(exit: &Capture) -> Vec<Read> {
     let is_foreign = |part: &Expr| match part {
-        Expr::Reg(register) => !matches!(register, Reg::Rax | Reg::Rdx),
+        Expr::Reg(register) => !matches!(register, x86_64::RAX | x86_64::RDX),
+        Expr::Argument(_) | Expr::StackPointer | Expr::ReturnAddress => true,
         Expr::Address(_) | Expr::Entry(_) | Expr::ThreadPointer | Expr::CommIs(_) => true,
         _ => false,
     };
@@ -221,7 +223,7 @@ fn result_reads(exit: &Capture) -> Vec<Read> {
         Read::Bytes { address, length, .. } => {
             !address.contains(&is_foreign) && !length.contains(&is_foreign)
         }
-        Read::Vector { .. } | Read::X87(_) => true,
+        Read::Vector { .. } | Read::FloatStack(_) => true,
         Read::Comm | Read::Stack => false,
     };
     exit.plan.reads.iter().filter(is_portable).cloned().collect()

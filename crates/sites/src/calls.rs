@@ -1,6 +1,6 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
-use callscope_model::{BinaryOp, Call, Expr, Layout, Place, Plan, Reg, Role, Target};
+use callscope_model::{BinaryOp, Call, Expr, Layout, Place, Plan, Role, Target};
 use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
 
@@ -78,7 +78,7 @@ impl<'a> Claimant<'a> {
         let outline = outline.map_err(|obstacle| Denial::Obstacle(obstacle, call.entry))?;
         let address = self.analysis.module().past_endbr(call.entry);
         let entry = Draft { at_boundary: call.compiled, ..Draft::of(target, address, Role::Entry) };
-        let mut drafts = vec![entry.with_return_address(Expr::Reg(Reg::Rsp).load(8))];
+        let mut drafts = vec![entry.with_return_address(Expr::ReturnAddress)];
         for back in &outline.loops {
             match self.mode {
                 Mode::Patch => drafts[0].want.loops.push(back.address),

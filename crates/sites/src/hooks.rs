@@ -44,14 +44,14 @@ pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
 
 /// The calls after which the patch engine's stubs may no longer make a system call, or read a page.
 pub(crate) fn guards(analysis: &Analysis) -> Vec<Draft> {
-    let int = |register| Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Reg(register)));
+    let int = |index| Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Argument(index)));
     let sets_filter = |option| equals(int(option), PR_SET_SECCOMP);
     let by_prctl =
-        Expr::binary(BinaryOp::And, equals(int(Reg::Rdi), SYS_PRCTL), sets_filter(Reg::Rsi));
-    let by_syscall = Expr::binary(BinaryOp::Or, equals(int(Reg::Rdi), SYS_SECCOMP), by_prctl);
-    let replaces = Expr::binary(BinaryOp::And, Expr::Reg(Reg::Rcx), Expr::Const(MAP_FIXED));
+        Expr::binary(BinaryOp::And, equals(int(0), SYS_PRCTL), sets_filter(1));
+    let by_syscall = Expr::binary(BinaryOp::Or, equals(int(0), SYS_SECCOMP), by_prctl);
+    let replaces = Expr::binary(BinaryOp::And, Expr::Argument(3), Expr::Const(MAP_FIXED));
     let guards = [
-        ("prctl", Role::Sandbox, Some(sets_filter(Reg::Rdi))),
+        ("prctl", Role::Sandbox, Some(sets_filter(0))),
         ("syscall", Role::Sandbox, Some(by_syscall)),
         ("mmap", Role::Unmap, Some(replaces)),
         ("munmap", Role::Unmap, None),

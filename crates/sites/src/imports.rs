@@ -1,7 +1,7 @@
 //! Library calls: seen where they are made, or in the callee if they go through a pointer.
 
 use callscope_elf::{Import, ImportKind, SymbolKind};
-use callscope_model::{Expr, Place, Reg, Role, Target};
+use callscope_model::{Expr, Place, Role, Target};
 use callscope_x86::{Access, Use};
 use rustc_hash::FxHashMap;
 
@@ -140,7 +140,7 @@ pub(crate) fn duties(process: &Process, calls: Vec<LibraryCall>) -> Vec<Vec<Duty
 
 impl Duty {
     pub fn claim(&self, analysis: &Analysis) -> Claim<'_> {
-        let on_stack = || Expr::Reg(Reg::Rsp).load(8);
+        let on_stack = || Expr::ReturnAddress;
         let calls = self.uses.iter().map(|made| {
             let draft = Draft::of(&self.target, made.address, Role::LibraryCall);
             let is_call = matches!(made.access, Access::Call { .. });

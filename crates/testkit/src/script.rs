@@ -222,9 +222,9 @@ fn space(name: &str) -> Space {
 
 /// Five words: the number, whether it is negative, the return address, a goroutine and its frame.
 fn capture() -> Capture {
-    let negative = Expr::binary(BinaryOp::LtSigned, Expr::Reg(Reg::Rax), Expr::Const(0));
+    let negative = Expr::binary(BinaryOp::LtSigned, Expr::Result(0), Expr::Const(0));
     let [n, return_address, goroutine, frame] =
-        [Reg::Rax, Reg::Rbx, Reg::R14, Reg::Rsp].map(Expr::Reg);
+        [Expr::Result(0), Expr::Reg(Reg(3)), Expr::Reg(Reg(14)), Expr::StackPointer];
     let mut capture = Capture::default();
     capture.plan.reads = [n, negative, return_address, goroutine, frame].map(Read::Word).into();
     capture

@@ -190,8 +190,8 @@ impl<S: Sink> Emitter<S> {
 /// Whether a read means the same at the exit of a tail-called function as at the caller's own.
 fn uses_only_result(plan: &Plan, read: usize) -> bool {
     let is_callers_own = |expr: &Expr| match expr {
-        Expr::Reg(register) => !matches!(register, Reg::Rax | Reg::Rdx),
-        other => matches!(other, Expr::Entry(_) | Expr::Address(_)),
+        Expr::Reg(register) => !matches!(register, Reg(0 | 1)),
+        other => matches!(other, Expr::Entry(_) | Expr::Address(_) | Expr::Argument(_) | Expr::StackPointer | Expr::ReturnAddress),
     };
     let alone = Plan { reads: Vec::from_iter(plan.reads.get(read).cloned()), ..Plan::default() };
     !alone.expressions().any(|expr| expr.contains(&is_callers_own))

@@ -97,12 +97,12 @@ pub fn word_at(location: &Location, offset: u64, size: u8) -> Option<Expr> {
     match storage {
         Storage::Memory(address) => Some(address.clone().offset(offset as i64).load(size)),
         Storage::Value(word) => shifted(word.clone()),
-        Storage::Vector(register) => shifted(Expr::Xmm(*register)),
+        Storage::Vector(register) => shifted(Expr::Vector(*register)),
         Storage::Const(bytes) => {
             let bytes = bytes.get(usize::try_from(offset).ok()?..)?.get(..size.into())?;
             Some(Expr::Const(bytes.iter().rfold(0, |word, byte| word << 8 | u64::from(*byte))))
         }
-        Storage::X87(_) | Storage::Missing => None,
+        Storage::FloatStack(_) | Storage::Missing => None,
     }
 }
 
@@ -181,11 +181,11 @@ fn piece(
             let length = Expr::Const(limit.into());
             (Read::Bytes { address: address.clone(), length, limit }, limit)
         }
-        Storage::Vector(16..) | Storage::X87(8..) => return Err("in a register that is not read"),
-        Storage::Vector(register) if size <= 8 => (Read::Word(Expr::Xmm(register)), 8),
+        Storage::Vector(16..) | Storage::FloatStack(8..) => return Err("in a register that is not read"),
+        Storage::Vector(register) if size <= 8 => (Read::Word(Expr::Vector(register)), 8),
         Storage::Vector(register) if size <= 16 => (Read::Vector { register, size: 16 }, 16),
         Storage::Vector(register) => (Read::Vector { register, size: 32 }, 32),
-        Storage::X87(register) => (Read::X87(register), 16),
+        Storage::FloatStack(register) => (Read::FloatStack(register), 16),
     };
     if !options.vector_registers && needs_vector_registers(&read) {
         return Err("this engine cannot read floating-point registers");
@@ -195,11 +195,11 @@ fn piece(
 }
 
 pub(crate) fn needs_vector_registers(read: &Read) -> bool {
-    let uses_one = |expr: &Expr| expr.contains(&|part| matches!(part, Expr::Xmm(_)));
+    let uses_one = |expr: &Expr| expr.contains(&|part| matches!(part, Expr::Vector(_)));
     match read {
         Read::Word(expr) | Read::Text { address: expr, .. } => uses_one(expr),
         Read::Bytes { address, length, .. } => uses_one(address) || uses_one(length),
-        Read::Vector { .. } | Read::X87(_) => true,
+        Read::Vector { .. } | Read::FloatStack(_) => true,
         Read::Comm | Read::Stack => false,
     }
 }

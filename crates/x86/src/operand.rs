@@ -1,6 +1,7 @@
 //! What a jump is about to do, as expressions that a probe can evaluate just before it.
 
-use callscope_model::{BinaryOp, Expr, Reg};
+use callscope_arch::x86_64;
+use callscope_model::{BinaryOp, Expr};
 use iced_x86::{ConditionCode, Instruction, OpKind, Register};
 
 const CARRY: u64 = 1 << 0;
@@ -16,7 +17,7 @@ pub(crate) fn goes(branch: &Instruction, taken: bool) -> Option<Expr> {
     if !branch.is_jcc_short_or_near() {
         return None;
     }
-    let any = |mask| Expr::binary(BinaryOp::And, Expr::Reg(Reg::Flags), Expr::Const(mask));
+    let any = |mask| Expr::binary(BinaryOp::And, Expr::Reg(x86_64::FLAGS), Expr::Const(mask));
     let less = || {
         let shift = Expr::Const((OVERFLOW.ilog2() - SIGN.ilog2()).into());
         Expr::binary(BinaryOp::Xor, any(SIGN), Expr::binary(BinaryOp::Shr, any(OVERFLOW), shift))
@@ -64,5 +65,5 @@ pub(crate) fn destination(jump: &Instruction) -> Option<Expr> {
 }
 
 fn general(register: Register) -> Option<Expr> {
-    register.is_gpr64().then(|| Expr::Reg(Reg::GENERAL[register.number()]))
+    register.is_gpr64().then(|| Expr::Reg(x86_64::GENERAL[register.number()]))
 }

@@ -46,15 +46,13 @@ fn in_a_guest() {
     let mut runner =
         TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&(plan(), prop::array::uniform6(word())), |(plan, arguments)| {
-        let mut machine = Machine {
-            entry: Some(arguments),
+        let machine = Machine {
+            arguments: arguments.to_vec(),
+            entry: arguments.to_vec(),
             comm: *THREAD_NAME,
             memory: vec![(PAGE, page.clone())],
             ..Machine::default()
         };
-        for (register, value) in Reg::ARGUMENTS.into_iter().zip(arguments) {
-            machine.registers[register as usize] = value;
-        }
         let (wanted, got) = (machine.run(&plan), tracer.borrow_mut().run(&plan, arguments));
         let read = |payload| readings(&plan, payload);
         prop_assert_eq!(got.as_deref().map(read), wanted.as_deref().map(read));
@@ -106,7 +104,7 @@ fn word() -> impl Strategy<Value = u64> {
 
 fn expression() -> impl Strategy<Value = Expr> {
     use BinaryOp::*;
-    let register = || select(&Reg::ARGUMENTS[..]);
+    let argument = || 0..6u8;
     let text = prop::collection::vec(select(&b"ab\0"[..]), 0..4);
     let name = (0..=16usize, any::<bool>()).prop_map(|(length, differs)| {
         let mut prefix = THREAD_NAME[..length].to_vec();
@@ -116,8 +114,8 @@ fn expression() -> impl Strategy<Value = Expr> {
     let leaf = prop_oneof![
         4 => word().prop_map(Expr::Const),
         1 => word().prop_map(Expr::Address),
-        4 => register().prop_map(Expr::Reg),
-        1 => register().prop_map(Expr::Entry),
+        4 => argument().prop_map(Expr::Argument),
+        1 => argument().prop_map(Expr::Entry),
         1 => name,
     ];
     #[rustfmt::skip]

@@ -1,5 +1,6 @@
 //! Checks compiled expressions against gimli's evaluator, which runs them on concrete values.
 
+use callscope_arch::x86_64;
 use callscope_model::interpret;
 use gimli::constants as c;
 use gimli::{DwOp, EvaluationResult, Value};
@@ -87,7 +88,7 @@ fn a_missing_piece_costs_only_itself() {
     let piece = c::DW_OP_piece.0;
     let bytes = [c::DW_OP_reg5.0, piece, 4, piece, 2, c::DW_OP_reg17.0, piece, 8];
     let expected = vec![
-        (Storage::Value(Expr::Reg(Reg::Rdi)), 4),
+        (Storage::Value(Expr::Reg(x86_64::RDI)), 4),
         (Storage::Missing, 2),
         (Storage::Vector(0), 8),
     ];

@@ -19,7 +19,7 @@ const IOVEC_SIZE: u32 = 16;
 const IOVEC: Shape = Shape::Str { pointer: 0, length: 8 };
 const INT: Shape = Shape::Int { size: 4, signed: true };
 const LONG: Shape = Shape::Int { size: 8, signed: true };
-const RESULT: Expr = Expr::Reg(Reg::Rax);
+const RESULT: Expr = Expr::Result(0);
 
 /// Adds the parameter at `index` to the entry, and also to the exit if the call fills it in.
 pub(super) fn show(
@@ -29,13 +29,13 @@ pub(super) fn show(
     exit: &mut Capture,
 ) {
     let parameter = &parameters[index];
-    let (name, value) = (parameter.name(), Expr::Reg(Reg::ARGUMENTS[index]));
+    let (name, value) = (parameter.name(), Expr::Argument(index as u8));
     // Every length follows the pointer that it belongs to.
     let length = || match integer(parameters[index + 1].type_name()) {
         Some((4, _)) => {
-            Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Reg(Reg::ARGUMENTS[index + 1])))
+            Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Argument(index as u8 + 1)))
         }
-        _ => Expr::Reg(Reg::ARGUMENTS[index + 1]),
+        _ => Expr::Argument(index as u8 + 1),
     };
     let form = parameter.form.or((parameter.type_name() == "const char *").then_some("string"));
     let plan = &mut entry.plan;

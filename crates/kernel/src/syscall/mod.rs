@@ -91,20 +91,20 @@ impl Event for Syscall {
         }
         let result = forms::scalar("long", self.result_form);
         let shape = Shape::OrErrno { size: 8, otherwise: Arc::new(result) };
-        exit.value = Some(fields::words(&mut exit.plan, "return", shape, [Expr::Reg(Reg::Rax)]));
+        exit.value = Some(fields::words(&mut exit.plan, "return", shape, [Expr::Result(0)]));
         (entry, exit)
     }
 
     fn variables(&self, types: &mut Declared) -> Vec<Variable> {
-        let parameters = self.parameters.iter().zip(Reg::ARGUMENTS);
+        let parameters = self.parameters.iter().zip((0..).map(Expr::Argument));
         let parameters =
             parameters.map(|(p, at)| (p.name(), p.type_name(), at, VarKind::Parameter));
-        let variable = |(name, type_name, register, kind): (&str, _, _, _)| Variable {
+        let variable = |(name, type_name, value, kind): (&str, _, _, _)| Variable {
             name: name.into(),
             ty: types.declare(type_name),
-            location: Location::Whole(Storage::Value(Expr::Reg(register))),
+            location: Location::Whole(Storage::Value(value)),
             kind,
         };
-        parameters.chain([("$retval", "long", Reg::Rax, VarKind::Result)]).map(variable).collect()
+        parameters.chain([("$retval", "long", Expr::Result(0), VarKind::Result)]).map(variable).collect()
     }
 }

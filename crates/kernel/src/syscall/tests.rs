@@ -11,7 +11,7 @@ fn captures(name: &str) -> (Capture, Capture) {
 }
 
 fn returning(result: i64, mut machine: Machine) -> Machine {
-    machine.registers[Reg::Rax as usize] = result as u64;
+    machine.results = vec![result as u64];
     machine
 }
 

@@ -147,11 +147,11 @@ impl Member {
     }
 
     fn address(&self) -> Expr {
-        Expr::Reg(Reg::Rdi).offset(self.offset.into())
+        Expr::Context.offset(self.offset.into())
     }
 
     fn dynamic_data(&self, origin: u32) -> Expr {
-        let start = Expr::Reg(Reg::Rdi).offset(origin.into());
+        let start = Expr::Context.offset(origin.into());
         Expr::binary(BinaryOp::Add, start, self.address().load(2))
     }
 

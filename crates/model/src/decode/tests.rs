@@ -16,8 +16,8 @@ fn name_code(address: u64) -> Option<(String, u64)> {
 /// Decodes a value that is in `rdi`, where address 0x1000 holds `abcdef` and the memory ends.
 fn in_register(shape: Shape, word: u64, more: &[Read]) -> Value {
     let mut machine = Machine { memory: vec![(0x1000, b"abcdef".into())], ..Machine::default() };
-    machine.registers[Reg::Rdi as usize] = word;
-    let reads = [&[Read::Word(Expr::Reg(Reg::Rdi))], more].concat();
+    machine.arguments = vec![word];
+    let reads = [&[Read::Word(Expr::Argument(0))], more].concat();
     let plan = Plan { reads, ..Plan::default() };
     let source = Source::Pieces(vec![Piece::Read { read: 0, offset: 0, size: 8 }]);
     let payload = machine.run(&plan).unwrap();
@@ -46,12 +46,12 @@ fn the_unused_bits_of_a_register_are_ignored() {
 
 #[test]
 fn a_string_is_text_only_as_far_as_it_was_read() {
-    let read = |limit| [Read::Text { address: Expr::Reg(Reg::Rdi), limit }];
+    let read = |limit| [Read::Text { address: Expr::Argument(0), limit }];
     assert_eq!(in_register(Shape::CString, 0x1000, &read(3)), text("abc", true));
     assert_eq!(in_register(Shape::CString, 0x1004, &read(9)), text("ef", true));
     assert_eq!(in_register(Shape::CString, 0, &read(9)), Value::Null);
     assert_eq!(in_register(Shape::CString, 16, &read(9)), unavailable("unreadable memory at 0x10"));
-    let other = Read::Bytes { address: Expr::Reg(Reg::Rdi), length: Expr::Const(2), limit: 2 };
+    let other = Read::Bytes { address: Expr::Argument(0), length: Expr::Const(2), limit: 2 };
     assert_eq!(in_register(Shape::CString, 0x1000, &[other]), Value::Pointer(0x1000));
 }
 
@@ -89,8 +89,8 @@ fn a_field_is_found_in_the_record_of_another_plan() {
         reads: all.iter().map(|&one| Read::Word(Expr::Reg(one))).collect(),
         ..Plan::default()
     };
-    let written = plan(&[Reg::Rdx, Reg::Rax]);
-    let map = ReadMap::new(&plan(&[Reg::Rax, Reg::Rcx]), &written);
+    let written = plan(&[Reg(1), Reg(0)]);
+    let map = ReadMap::new(&plan(&[Reg(0), Reg(2)]), &written);
     let readings = Readings::new(&written, &[1, 2]).mapped(&map);
     assert_eq!([readings.word(0), readings.word(1)], [Some(2), None]);
 }
@@ -183,7 +183,7 @@ proptest! {
     ) {
         let address = Expr::Const(0);
         let bytes = Read::Bytes { address: address.clone(), length: Expr::Const(0), limit: 0 };
-        let plan = Plan { reads: vec![bytes, Read::X87(0), Read::Text { address, limit: 0 }], ..Plan::default() };
+        let plan = Plan { reads: vec![bytes, Read::FloatStack(0), Read::Text { address, limit: 0 }], ..Plan::default() };
         let pieces = vec![Piece::Read { read, offset, size }, Piece::Missing { size }];
         for source in [Source::Pieces(pieces), Source::Whole(read)] {
             let field = Field { name: "".into(), shape: shape.clone(), source };

@@ -1,5 +1,6 @@
 //! Generated stubs against the reference interpreter.
 
+use callscope_arch::x86_64;
 use callscope_model::interpret::Machine;
 use callscope_model::record::Reading;
 use callscope_model::{BinaryOp, Record, TextTest, UnaryOp};
@@ -52,13 +53,13 @@ fn address(start: u64) -> BoxedStrategy<Expr> {
 fn expr(start: u64) -> BoxedStrategy<Expr> {
     use BinaryOp::*;
     let registers =
-        Reg::GENERAL.into_iter().filter(|register| *register != Reg::Rsp).chain([Reg::Flags]);
+        x86_64::GENERAL.into_iter().filter(|register| *register != x86_64::RSP).chain([x86_64::FLAGS]);
     let text = "[abc\0]{0,3}".prop_map(|text: String| TextTest { prefix: text.into() });
     let leaf = prop_oneof![
         number().prop_map(Expr::Const),
         number().prop_map(Expr::Address),
         prop::sample::select(registers.collect::<Vec<_>>()).prop_map(Expr::Reg),
-        Just(Expr::Xmm(3)),
+        Just(Expr::Vector(3)),
         (address(start), 0..4u8).prop_map(|(address, log)| address.load(1 << log)),
         (address(start), text).prop_map(|(address, test)| Expr::TextIs(Box::new(address), test)),
     ];
@@ -127,11 +128,11 @@ fn stubs_record_what_the_interpreter_does_and_change_no_register() {
         ..Config::default()
     };
     let check = |(plan, mut values, at_boundary): (Plan, [u64; 16], bool)| {
-        values[15] &= Reg::FLAGS_MASK;
+        values[15] &= x86_64::FLAGS_MASK;
         let mut machine =
             Machine { bias: BIAS, memory: vec![(start, bytes.clone())], ..Machine::default() };
-        machine.registers[..4].copy_from_slice(&values[..4]);
-        machine.registers[5..].copy_from_slice(&values[4..]);
+        let set = x86_64::GENERAL.into_iter().filter(|it| *it != x86_64::RSP).chain([x86_64::FLAGS]);
+        machine.registers.extend(set.zip(values));
         machine.vectors[3][..8].copy_from_slice(&values[0].to_le_bytes());
 
         let [before, after] = harness(&values).unwrap();
@@ -142,7 +143,7 @@ fn stubs_record_what_the_interpreter_does_and_change_no_register() {
         // SAFETY: the harness restores the registers that it must, and stores 16 words.
         unsafe { bench.call(left.as_mut_ptr()) };
         prop_assert_eq!(&left[..15], &values[..15]);
-        prop_assert!(at_boundary || left[15] & Reg::FLAGS_MASK == values[15]);
+        prop_assert!(at_boundary || left[15] & x86_64::FLAGS_MASK == values[15]);
 
         let own = bench.pool.block(0);
         let written: Vec<_> = own.ring_at(0)[..own.get(block::HEAD) as usize / 8]

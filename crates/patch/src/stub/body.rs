@@ -3,6 +3,7 @@
 //! On entry the stack holds the return address into the thunk, the site's id and, away from a
 //! function's boundary, the red zone that was skipped.
 
+use callscope_arch::x86_64;
 use callscope_keeper::layout::{block, header};
 use callscope_model::{Expr, Read, Reg};
 use iced_x86::code_asm::*;
@@ -11,11 +12,12 @@ use super::runtime::{Runtime, open_count, trigger};
 use super::{Awaiting, Emit, Gate, Hook, RED_ZONE, Recipe, Writer, own};
 
 /// All that a body needs if it only copies registers.
-const SAVED_ALWAYS: [Reg; 3] = [Reg::Rax, Reg::Rdx, Reg::Rdi];
+const SAVED_ALWAYS: [Reg; 3] = [x86_64::RAX, x86_64::RDX, x86_64::RDI];
 const SAVED_TO_COMPUTE: [Reg; 7] =
-    [Reg::Rcx, Reg::Rsi, Reg::R8, Reg::R9, Reg::R10, Reg::R11, Reg::Rbp];
+    [x86_64::RCX, x86_64::RSI, x86_64::R8, x86_64::R9, x86_64::R10, x86_64::R11, x86_64::RBP];
+/// In DWARF's order.
 pub const GENERAL: [AsmRegister64; 16] =
-    [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15];
+    [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15];
 /// In the awaited table: two stack pointers have met in this entry, so it matches any.
 const ANY: i32 = -1;
 
@@ -34,7 +36,7 @@ pub fn emit(w: &mut Writer, runtime: &Runtime, recipe: Recipe<'_>) -> Emit<CodeL
     let computes = recipe.plan.condition.is_some() || !recipe.plan.reads.iter().all(is_plain);
     let mut saved = SAVED_ALWAYS.to_vec();
     if !recipe.at_boundary {
-        saved.insert(1, Reg::Flags);
+        saved.insert(1, x86_64::FLAGS);
     }
     saved.extend(SAVED_TO_COMPUTE.iter().filter(|_| computes));
     Body { w, runtime, recipe, saved, frame: if computes { rbp } else { rsp } }.emit()
@@ -45,7 +47,8 @@ fn is_plain(read: &Read) -> bool {
     match read {
         Read::Word(expr) => {
             is_return_address(expr)
-                || matches!(expr, Expr::Reg(_) | Expr::Const(_) | Expr::Address(_))
+                || x86_64::REGISTERS.register_of(expr).is_some()
+|| matches!(expr, Expr::Const(_) | Expr::Address(_))
         }
         Read::Vector { .. } => true,
         _ => false,
@@ -53,7 +56,7 @@ fn is_plain(read: &Read) -> bool {
 }
 
 pub fn is_return_address(expr: &Expr) -> bool {
-    matches!(expr, Expr::Load(address, 8) if **address == Expr::Reg(Reg::Rsp))
+    *expr == Expr::ReturnAddress || matches!(expr, Expr::Load(address, 8) if **address == Expr::Reg(x86_64::RSP))
 }
 
 impl Body<'_> {
@@ -119,19 +122,19 @@ impl Body<'_> {
     /// The flags go by way of `lahf` and `seto`, which take a tenth of the time of `pushf`.
     fn save(&mut self) -> Emit {
         for register in &self.saved {
-            if *register == Reg::Flags {
+            if *register == x86_64::FLAGS {
                 self.w.code.lahf()?;
                 self.w.code.seto(al)?;
             }
-            self.w.code.push(*GENERAL.get(*register as usize).unwrap_or(&rax))?;
+            self.w.code.push(*GENERAL.get(usize::from(register.0)).unwrap_or(&rax))?;
         }
         if self.frame == rbp { self.w.code.mov(rbp, rsp) } else { Ok(()) }
     }
 
     fn restore(&mut self) -> Emit {
         for register in self.saved.iter().rev() {
-            self.w.code.pop(*GENERAL.get(*register as usize).unwrap_or(&rax))?;
-            if *register == Reg::Flags {
+            self.w.code.pop(*GENERAL.get(usize::from(register.0)).unwrap_or(&rax))?;
+            if *register == x86_64::FLAGS {
                 self.w.code.add(al, 127)?;
                 self.w.code.sahf()?;
             }
@@ -214,7 +217,7 @@ impl Body<'_> {
             self.hash_stack_pointer(block::KEPT_ENTRIES)?;
             self.w.code.shl(edx, 6)?;
             self.w.code.mov(qword_ptr(rdx + block::KEPT).gs(), rax)?;
-            for (index, register) in (1..).zip(Reg::ARGUMENTS) {
+            for (index, register) in (1..).zip(x86_64::ARGUMENTS) {
                 let value = self.register(register)?;
                 self.w.code.mov(qword_ptr(rdx + block::KEPT + 8 * index).gs(), value)?;
             }

@@ -1,5 +1,6 @@
 //! Compiles a plan's expressions. Each leaves its value in `rax`, and keeps `rdi` and `r9`.
 
+use callscope_arch::x86_64;
 use callscope_keeper::layout::block;
 use callscope_model::{BinaryOp, Expr, Reg, TextTest, UnaryOp};
 use iced_x86::code_asm::*;
@@ -12,16 +13,16 @@ impl Body<'_> {
     /// A register that holds what the program had in `register`. It may be `rax`.
     pub fn register(&mut self, register: Reg) -> Emit<AsmRegister64> {
         match (register, self.slot(register)) {
-            (Reg::Rsp, _) => self.w.code.lea(rax, self.stack_top())?,
+            (x86_64::RSP, _) => self.w.code.lea(rax, self.stack_top())?,
             // The slot has the overflow flag in its first byte, and the others in its second.
-            (Reg::Flags, Some(slot)) => {
+            (x86_64::FLAGS, Some(slot)) => {
                 self.w.code.movzx(eax, word_ptr(slot))?;
                 self.w.code.shl(al, 3)?;
                 self.w.code.rol(ax, 8)?;
-                self.w.code.and(eax, Reg::FLAGS_MASK as u32)?;
+                self.w.code.and(eax, x86_64::FLAGS_MASK as u32)?;
             }
             (_, Some(slot)) => self.w.code.mov(rax, qword_ptr(slot))?,
-            (_, None) => return Ok(GENERAL[register as usize]),
+            (_, None) => return Ok(GENERAL[usize::from(register.0)]),
         }
         Ok(rax)
     }
@@ -33,13 +34,16 @@ impl Body<'_> {
             Expr::Address(address) => {
                 self.w.code.mov(rax, address.wrapping_add(self.w.setting.bias))
             }
-            Expr::Reg(register) => match self.register(*register)? {
+            _ if let Some(register) = x86_64::REGISTERS.register_of(expr) => match self.register(register)? {
                 value if value == rax => Ok(()),
                 value => self.w.code.mov(rax, value),
             },
-            Expr::Xmm(register) => self.w.code.movq(rax, XMM[usize::from(*register) % XMM.len()]),
+            // No function has these.
+            Expr::Reg(_) | Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer | Expr::Context => self.w.code.jmp(fault),
+            Expr::ReturnAddress => self.w.code.mov(rax, self.stack_top()),
+            Expr::Vector(register) => self.w.code.movq(rax, XMM[usize::from(*register) % XMM.len()]),
             Expr::ThreadPointer => self.thread_pointer(),
-            Expr::Entry(register) => self.kept_argument(*register, fault),
+            Expr::Entry(index) => self.kept_argument(*index, fault),
             _ if is_return_address(expr) => self.w.code.mov(rax, self.stack_top()),
             Expr::Load(address, size) => {
                 self.evaluate(address, fault)?;
@@ -98,10 +102,10 @@ impl Body<'_> {
         self.w.place(&mut done)
     }
 
-    fn kept_argument(&mut self, register: Reg, fault: CodeLabel) -> Emit {
-        let Some(index) = Reg::ARGUMENTS.iter().position(|argument| *argument == register) else {
+    fn kept_argument(&mut self, index: u8, fault: CodeLabel) -> Emit {
+        if usize::from(index) >= x86_64::ARGUMENTS.len() {
             return self.w.code.jmp(fault);
-        };
+        }
         self.hash_stack_pointer(block::KEPT_ENTRIES)?;
         self.w.code.shl(edx, 6)?;
         self.w.code.cmp(qword_ptr(rdx + block::KEPT).gs(), rax)?;

@@ -12,8 +12,9 @@ mod expr;
 mod reads;
 mod runtime;
 
+use callscope_arch::x86_64;
 use callscope_keeper::layout::block;
-use callscope_model::{Expr, FunctionId, Plan, Read, Reg, Role};
+use callscope_model::{Expr, FunctionId, Plan, Read, Role};
 use callscope_sites::Point;
 use iced_x86::code_asm::{AsmMemoryOperand, CodeAssembler, CodeLabel, qword_ptr};
 use iced_x86::{BlockEncoderOptions, IcedError};
@@ -102,7 +103,7 @@ impl<'a> Recipe<'a> {
             _ => Awaiting::No,
         };
         let reads_flags =
-            plan.expressions().any(|expr| expr.contains(&|part| *part == Expr::Reg(Reg::Flags)));
+            plan.expressions().any(|expr| expr.contains(&|part| *part == Expr::Reg(x86_64::FLAGS)));
         let (at_boundary, as_callee) = (point.at_boundary && !reads_flags, point.as_callee);
         let address = plan.reads.contains(&Read::Stack).then_some(point.address);
         Recipe { plan, hook, gate, awaiting, at_boundary, as_callee, address }

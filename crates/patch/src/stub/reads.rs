@@ -1,8 +1,9 @@
 //! Writes a record: its header, then each read, then the store of the head that commits it.
 
+use callscope_arch::x86_64;
 use callscope_keeper::layout::block;
 use callscope_model::record::{self, HEADER_WORDS, STACK_LIMIT, Status};
-use callscope_model::{Expr, Read, Reg};
+use callscope_model::{Expr, Read};
 use iced_x86::code_asm::*;
 
 use super::body::{Body, is_return_address};
@@ -76,8 +77,8 @@ impl Body<'_> {
 
     fn write_read(&mut self, read: &Read, at: u64) -> Emit {
         match read {
-            Read::Word(Expr::Reg(register)) => {
-                let value = self.register(*register)?;
+            Read::Word(expr) if let Some(register) = x86_64::REGISTERS.register_of(expr) => {
+                let value = self.register(register)?;
                 self.w.code.mov(qword_ptr(ring(at)), value)
             }
             Read::Word(expr) => self.write_word(expr, at),
@@ -90,7 +91,7 @@ impl Body<'_> {
                 }
             }
             // Loading an empty x87 register would raise an exception flag, which `fxsave` never does.
-            Read::X87(register) => {
+            Read::FloatStack(register) => {
                 self.w.code.fxsave64(ptr(block::SCRATCH).gs())?;
                 self.copy_pair(block::SCRATCH + 32 + 16 * u64::from(register % 8), at)
             }
@@ -170,7 +171,7 @@ impl Body<'_> {
         let pc = self.recipe.address.unwrap_or_default().wrapping_add(self.w.setting.bias);
         self.w.code.mov(rax, pc)?;
         self.w.code.mov(qword_ptr(ring(at + 16)), rax)?;
-        let frame_pointer = self.register(Reg::Rbp)?;
+        let frame_pointer = self.register(x86_64::RBP)?;
         self.w.code.mov(qword_ptr(ring(at + 24)), frame_pointer)?;
         // Before a call instruction, the stack is unwound from the caller, whatever the plan sees.
         self.w.code.lea(rsi, self.stack_top() + if self.recipe.as_callee { 8 } else { 0 })?;

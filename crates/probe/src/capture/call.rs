@@ -1,7 +1,8 @@
 //! Probes of whole calls: what is read at the entry and what at the return, and what becomes of
 //! several probes and triggers on one function.
 
-use callscope_model::{Expr, Location, Read, Reg, Storage, Target};
+use callscope_arch::x86_64;
+use callscope_model::{Expr, Location, Read, Storage, Target};
 
 use super::evaluate::{Evaluated, Evaluator};
 use super::{CaptureError, Scope, check_items, logic};
@@ -105,7 +106,7 @@ fn tests(
 fn can_change(expr: &Expr) -> bool {
     let is_in_memory = |part: &Expr| matches!(part, Expr::Load(..));
     let is_on_stack = |address: &Expr| {
-        address.contains(&|part| *part == Expr::Reg(Reg::Rsp)) && !address.contains(&is_in_memory)
+        address.contains(&|part| *part == Expr::Reg(x86_64::RSP)) && !address.contains(&is_in_memory)
     };
     expr.contains(&|part| match part {
         Expr::Load(address, _) => !is_on_stack(address),
@@ -138,7 +139,7 @@ pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Locati
     let storage = |storage: &Storage| match storage {
         Storage::Memory(address) => from_kept_registers(address).map(Storage::Memory),
         Storage::Value(word) => from_kept_registers(word).map(Storage::Value),
-        Storage::Vector(_) | Storage::X87(_) => None,
+        Storage::Vector(_) | Storage::FloatStack(_) => None,
         Storage::Const(_) | Storage::Missing => Some(storage.clone()),
     };
     let seen = match location {
@@ -156,10 +157,9 @@ pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Locati
 fn from_kept_registers(expr: &Expr) -> Option<Expr> {
     let inner = |expr: &Expr| from_kept_registers(expr).map(Box::new);
     Some(match expr {
-        Expr::Reg(register) => {
-            Reg::ARGUMENTS.contains(register).then_some(Expr::Entry(*register))?
-        }
-        Expr::Xmm(_) => return None,
+        Expr::Reg(register) => Expr::Entry(x86_64::REGISTERS.argument_index(*register)?),
+        Expr::Argument(index) => Expr::Entry(*index),
+        Expr::Vector(_) | Expr::Result(_) | Expr::StackPointer | Expr::ReturnAddress => return None,
         Expr::Load(address, size) => Expr::Load(inner(address)?, *size),
         Expr::Unary(op, operand) => Expr::Unary(*op, inner(operand)?),
         Expr::Binary(op, left, right) => Expr::Binary(*op, inner(left)?, inner(right)?),

@@ -84,11 +84,11 @@ impl<'a> Evaluator<'a> {
         Ok(match term {
             Term::Number(value) => number(*value),
             Term::Name { name, source } => self.name(name, source.as_deref())?,
-            Term::Register { register, size: 8 } => register_word(*register),
+            Term::Register { register, size: 8 } => word(Expr::Reg(*register)),
             Term::Register { register, size } => {
                 Operand::value(Integer { size: *size, signed: true }.ty(), Ok(Expr::Reg(*register)))
             }
-            Term::Argument(register) => self.as_passed(register_word(*register)),
+            Term::Argument(index) => self.as_passed(word(Expr::Argument(*index))),
             Term::Formatted(term, format) => {
                 let operand = self.evaluate(term)?;
                 self.formatted(operand, *format)?
@@ -214,7 +214,7 @@ impl<'a> Evaluator<'a> {
         }
         match exit.value.as_ref().and_then(|value| Operand::of_field(value, exit)) {
             Some(result) => Ok(result),
-            None if self.scope.types().is_none() => Ok(register_word(Reg::Rax)),
+            None if self.scope.types().is_none() => Ok(word(Expr::Result(0))),
             None => Err(CaptureError::new("the function returns nothing", "leave out `$retval`")),
         }
     }
@@ -332,8 +332,8 @@ fn number(value: u64) -> Operand {
     )
 }
 
-fn register_word(register: Reg) -> Operand {
-    Operand::value(Ty::Untyped, Ok(Expr::Reg(register)))
+fn word(value: Expr) -> Operand {
+    Operand::value(Ty::Untyped, Ok(value))
 }
 
 /// The nodes in a location's expressions.

@@ -210,7 +210,7 @@ fn skip(storage: &Storage, bytes: u64) -> Storage {
         _ if bytes == 0 => storage.clone(),
         Storage::Memory(address) => Storage::Memory(address.clone().offset(bytes as i64)),
         Storage::Value(word) if bytes < 8 => shifted(word.clone()),
-        Storage::Vector(register) if bytes < 8 => shifted(Expr::Xmm(*register)),
+        Storage::Vector(register) if bytes < 8 => shifted(Expr::Vector(*register)),
         Storage::Const(all) if bytes < all.len() as u64 => {
             Storage::Const(all[bytes as usize..].into())
         }

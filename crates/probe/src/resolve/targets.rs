@@ -2,7 +2,7 @@
 
 use callscope_dwarf::{Body, Language, Point, Subprogram};
 use callscope_model::{
-    BinaryOp, Call, Capture, Expr, Function, Layout, Place, Reg, Space, Target, source_name,
+    BinaryOp, Call, Capture, Expr, Function, Layout, Place, Space, Target, source_name,
 };
 use callscope_values::{Conventions, Options, Parameter, library_call};
 
@@ -77,7 +77,7 @@ impl<'a> Builder<'a> {
         let elf = &self.object.elf;
         let heads = elf.symbols_named(part.head()?).filter(|symbol| symbol.is_code());
         let is_elsewhere = |symbol: &callscope_elf::Symbol| {
-            let caller = Expr::Reg(Reg::Rsp).load(8);
+            let caller = Expr::ReturnAddress;
             let offset = Expr::binary(BinaryOp::Sub, caller, Expr::Address(symbol.address + 1));
             Expr::binary(BinaryOp::LeUnsigned, Expr::Const(symbol.size), offset)
         };

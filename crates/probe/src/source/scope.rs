@@ -133,7 +133,7 @@ impl Scope for DwarfScope<'_> {
 
     fn caller(&self) -> Option<Expr> {
         match self.call {
-            Some(_) => Some(Expr::Reg(callscope_model::Reg::Rsp).load(8)),
+            Some(_) => Some(Expr::ReturnAddress),
             None => self.cfi.return_address(self.address),
         }
     }

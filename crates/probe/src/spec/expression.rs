@@ -1,6 +1,6 @@
 //! Expressions: a part of C, with perf's registers, symbols and fetches.
 
-use callscope_model::Reg;
+use callscope_arch::x86_64;
 
 use super::cursor::{Cursor, Parsed};
 use super::term::{Format, Infix, Item, Prefix, Term};
@@ -110,7 +110,7 @@ impl Parser<'_, '_> {
         if let Some(offset) = fetch_offset(self.cursor) {
             let base = self.bracketed(")", |parser| parser.expression(0))?;
             // To perf, `$stack` is the stack pointer.
-            let base = if base == Term::Stack { register(Reg::Rsp) } else { base };
+            let base = if base == Term::Stack { register(x86_64::RSP) } else { base };
             return Ok(Term::Fetch { base: base.into(), offset });
         }
         if let Some((_, prefix)) = PREFIXES.iter().find(|(text, _)| self.cursor.eat(text)) {
@@ -282,10 +282,10 @@ fn builtin(word: &str) -> Result<Term, String> {
         "stack" => Term::Stack,
         "vars" | "params" => return Err(format!("`${word}` is a whole capture, not a value")),
         _ if let Some(slot) = numbered("stack") => {
-            Term::Fetch { base: register(Reg::Rsp).into(), offset: 8 * i64::from(slot) }
+            Term::Fetch { base: register(x86_64::RSP).into(), offset: 8 * i64::from(slot) }
         }
         _ if let Some(position @ 1..=6) = numbered("arg") => {
-            Term::Argument(Reg::ARGUMENTS[usize::from(position - 1)])
+            Term::Argument(position as u8 - 1)
         }
         _ => {
             let known = ["$retval", "$comm", "$caller", "$stack", "$vars", "$params"];
@@ -309,7 +309,7 @@ fn named_register(word: &str) -> Option<Term> {
     ];
     let word = word.to_ascii_lowercase();
     let (name, size) = match word.as_str() {
-        "flags" | "eflags" | "rflags" => return Some(register(Reg::Flags)),
+        "flags" | "eflags" | "rflags" => return Some(register(x86_64::FLAGS)),
         "ip" | "rip" | "pc" => return Some(Term::ProgramCounter),
         word if let Some(name) = word.strip_prefix('e') => (name, 4),
         word if let Some(name) = word.strip_prefix('r') => {
@@ -318,7 +318,7 @@ fn named_register(word: &str) -> Option<Term> {
         word => (word, 8),
     };
     let index = NAMES.iter().position(|known| *known == name)?;
-    Some(Term::Register { register: Reg::GENERAL[index], size })
+    Some(Term::Register { register: x86_64::GENERAL[index], size })
 }
 
 /// A string, or one byte between single quotes.

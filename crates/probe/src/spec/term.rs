@@ -77,7 +77,7 @@ pub(crate) enum Term {
         size: u8,
     },
     /// `$arg1` and so on: what the register held at the entry.
-    Argument(Reg),
+    Argument(u8),
     /// An earlier capture, by its name, with its `:TYPE`.
     Formatted(Box<Term>, Format),
     /// The address of a symbol. `@SYMBOL` is a [`Term::Fetch`] of it.

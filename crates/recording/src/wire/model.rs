@@ -47,7 +47,7 @@ enums! {
     Read {
         0 => Word(expr),
         1 => Vector { register, size },
-        2 => X87(register),
+        2 => FloatStack(register),
         3 => Bytes { address, length, limit },
         4 => Text { address, limit },
         5 => Comm,
@@ -56,21 +56,21 @@ enums! {
     Expr {
         0 => Const(value),
         1 => Reg(register),
-        2 => Xmm(register),
+        2 => Vector(register),
         3 => Address(address),
         4 => ThreadPointer,
-        5 => Entry(register),
+        5 => Entry(index),
         6 => Load(address, size),
         7 => Unary(op, operand),
         8 => Binary(op, left, right),
         9 => Select(operands),
         10 => TextIs(address, test),
         11 => CommIs(test),
-    }
-    Reg {
-        0 => Rax, 1 => Rcx, 2 => Rdx, 3 => Rbx, 4 => Rsp, 5 => Rbp, 6 => Rsi, 7 => Rdi,
-        8 => R8, 9 => R9, 10 => R10, 11 => R11, 12 => R12, 13 => R13, 14 => R14, 15 => R15,
-        16 => Flags,
+        12 => Argument(index),
+        13 => Result(index),
+        14 => ReturnAddress,
+        15 => StackPointer,
+        16 => Context,
     }
     UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), }
     BinaryOp {
@@ -164,3 +164,17 @@ macro_rules! in_place {
     )*};
 }
 in_place!(Object, Function, Site, Refusal);
+
+/// The DWARF numbers of the registers, by their tags.
+const REGISTERS: [u16; 17] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15, 49];
+
+impl Wire for Reg {
+    fn put(&self, out: &mut Encoder) {
+        let tag = REGISTERS.iter().position(|number| *number == self.0);
+        tag.unwrap_or(REGISTERS.len()).put(out);
+    }
+
+    fn get(input: &mut Decoder<'_>) -> Result<Self> {
+        REGISTERS.get(input.get::<usize>()?).map(|number| Reg(*number)).ok_or(Malformed)
+    }
+}

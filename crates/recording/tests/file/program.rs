@@ -7,7 +7,7 @@ use std::sync::Arc;
 use callscope_model::record::{Status, header, push_memory};
 use callscope_model::{
     Capture, Consumer, Expr, Field, Function, FunctionId, Item, Layout, Member, Object, ObjectId,
-    Piece, Plan, Read, Reg, Role, Selection, Shape, Site, SiteId, Source, Space, Symbol, Thread,
+    Piece, Plan, Read, Role, Selection, Shape, Site, SiteId, Source, Space, Symbol, Thread,
 };
 use callscope_recording::Writer;
 use zerocopy::IntoBytes;
@@ -208,14 +208,14 @@ fn has_text(function: u32, role: &Role) -> bool {
 
 fn capture(with_text: bool) -> Capture {
     let mut plan = Plan::default();
-    let read = plan.add(Read::Word(Expr::Reg(Reg::Rdi)));
+    let read = plan.add(Read::Word(Expr::Argument(0)));
     let half = |name: &str, bit_offset| {
         let shape = Shape::Int { size: 4, signed: true };
         Member { name: name.into(), bit_offset, bit_size: None, shape }
     };
     let mut shape = Shape::Struct([half("low", 0), half("high", 32)].into());
     if with_text {
-        plan.add(Read::Text { address: Expr::Reg(Reg::Rdi), limit: 256 });
+        plan.add(Read::Text { address: Expr::Argument(0), limit: 256 });
         shape = Shape::CString;
     }
     let source = Source::Pieces(vec![Piece::Read { read, offset: 0, size: 8 }]);

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use callscope_arch::x86_64;
 use callscope_elf::Elf;
-use callscope_model::{Expr, Ids, Place, Read, Reg, Role, Target};
+use callscope_model::{Expr, Ids, Place, Read, Role, Target};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer, Point};
 use callscope_testkit::Scratch;
 
@@ -78,8 +79,8 @@ fn unwinders_and_longjmp_get_landings() {
 fn a_tail_call_to_an_ifunc_awaits_every_implementation() {
     let (program, libc) = (build(""), open(LIBC));
     let mut find = call_of(&program, "find");
-    let text = Read::Text { address: Expr::Reg(Reg::Rax), limit: 64 };
-    find.function.exit.plan.reads = vec![Read::Word(Expr::Reg(Reg::Rbx)), text.clone()];
+    let text = Read::Text { address: Expr::Reg(x86_64::RAX), limit: 64 };
+    find.function.exit.plan.reads = vec![Read::Word(Expr::Reg(x86_64::RBX)), text.clone()];
     let process = [loaded(&program, &[find]), loaded(&libc, &[])];
     let placement = Placer::new(Mode::Patch).place(&process, &mut Ids::default());
 

@@ -1,12 +1,13 @@
 //! Go's register ABI, as `src/cmd/compile/abi-internal.md` in the Go tree specifies it.
 
+use callscope_arch::x86_64;
 use callscope_model::{Encoding, Location, Reg, Storage, Type, TypeId, TypeSource};
 
 use super::{from_pieces, in_memory, register, stack_argument};
 use crate::types::{MAX_DEPTH, align_of, element_count, size_of, strip};
 
 const INTEGERS: [Reg; 9] =
-    [Reg::Rax, Reg::Rbx, Reg::Rcx, Reg::Rdi, Reg::Rsi, Reg::R8, Reg::R9, Reg::R10, Reg::R11];
+    [x86_64::RAX, x86_64::RBX, x86_64::RCX, x86_64::RDI, x86_64::RSI, x86_64::R8, x86_64::R9, x86_64::R10, x86_64::R11];
 const FLOATS: u8 = 15;
 
 /// Assigns places to parameters, and then to results.

@@ -1,12 +1,13 @@
 //! The Microsoft x64 ABI, which a function takes with `__attribute__((ms_abi))`.
 
+use callscope_arch::x86_64;
 use callscope_model::{Encoding, Expr, Location, Reg, Storage, Type, TypeId, TypeSource};
 
 use super::sysv::UNCERTAIN;
 use super::{Locations, in_memory, register, stack_argument, unavailable};
 use crate::types::{size_of, strip};
 
-const INTEGERS: [Reg; 4] = [Reg::Rcx, Reg::Rdx, Reg::R8, Reg::R9];
+const INTEGERS: [Reg; 4] = [x86_64::RCX, x86_64::RDX, x86_64::R8, x86_64::R9];
 
 /// Each parameter takes one slot, and the first four slots are registers.
 pub(crate) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
@@ -15,8 +16,8 @@ pub(crate) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: Type
         |ty| matches!(*strip(types, ty), Type::Base { encoding: Encoding::Float, size: 4 | 8, .. });
     let (result, first_slot) = match *strip(types, result) {
         _ if is_float(result) => (Location::Whole(Storage::Vector(0)), 0),
-        _ if fits(result) => (Location::Whole(register(Reg::Rax)), 0),
-        Type::Aggregate(_) => (in_memory(Expr::Reg(Reg::Rax)), 1),
+        _ if fits(result) => (Location::Whole(register(x86_64::RAX)), 0),
+        Type::Aggregate(_) => (in_memory(Expr::Reg(x86_64::RAX)), 1),
         _ => (unavailable(UNCERTAIN), 0),
     };
     let locate = |(&ty, slot): (&TypeId, usize)| {

@@ -5,6 +5,7 @@ pub(crate) mod microsoft;
 pub(crate) mod rust;
 pub mod sysv;
 
+use callscope_arch::x86_64;
 use callscope_model::{Expr, Location, Reg, Storage};
 
 /// Where a function's parameters are at its first instruction, and its result at its `ret`.
@@ -20,7 +21,7 @@ pub(crate) fn register(register: Reg) -> Storage {
 
 /// The address of a byte of the arguments on the stack, which start above the return address.
 pub(crate) fn stack_argument(offset: u64) -> Expr {
-    Expr::Reg(Reg::Rsp).offset(offset.wrapping_add(8) as i64)
+    Expr::Reg(x86_64::RSP).offset(offset.wrapping_add(8) as i64)
 }
 
 pub(crate) fn in_memory(address: Expr) -> Location {

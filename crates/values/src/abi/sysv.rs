@@ -1,5 +1,6 @@
 //! The System V ABI for x86-64, with the Itanium C++ ABI's rule for classes.
 
+use callscope_arch::x86_64;
 use callscope_model::{
     Aggregate, Encoding, Expr, FloatFormat, Location, Reg, Storage, Type, TypeId, TypeSource,
 };
@@ -25,20 +26,20 @@ pub(crate) fn locate_for(
     parameters: &[TypeId],
     result: TypeId,
 ) -> Locations {
-    let mut arguments = Registers::new(&Reg::ARGUMENTS, VECTOR_ARGUMENTS);
+    let mut arguments = Registers::new(&x86_64::ARGUMENTS, VECTOR_ARGUMENTS);
     let mut stack = 0u64;
     let returned = passing(avx, types, result);
     let mut certain = returned != Passing::Unknown;
     let result = match returned {
         Passing::Unknown => unavailable(UNCERTAIN),
-        Passing::X87(count) => from_pieces((0..count).map(|at| (Storage::X87(at), 16)).collect()),
+        Passing::X87(count) => from_pieces((0..count).map(|at| (Storage::FloatStack(at), 16)).collect()),
         Passing::Registers(words) => {
-            Registers::new(&[Reg::Rax, Reg::Rdx], 2).take(&words).unwrap_or(unavailable(UNCERTAIN))
+            Registers::new(&[x86_64::RAX, x86_64::RDX], 2).take(&words).unwrap_or(unavailable(UNCERTAIN))
         }
         // The caller passes the result's address first, and gets it back.
         Passing::Memory | Passing::Reference => {
             arguments.integer();
-            in_memory(Expr::Reg(Reg::Rax))
+            in_memory(Expr::Reg(x86_64::RAX))
         }
     };
     let mut on_stack = |size: u64, alignment: u64| {

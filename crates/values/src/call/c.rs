@@ -1,8 +1,9 @@
 //! Where the values of a C or C++ function are: by the ABI, unless there is a sign that the
 //! function does not follow it.
 
+use callscope_arch::x86_64;
 use callscope_dwarf::{Compiler, Variable};
-use callscope_model::{Expr, Location, Reg, Storage, Type, TypeId};
+use callscope_model::{Expr, Location, Storage, Type, TypeId};
 
 use super::subject::{STACK, Sighting, Subject, sources, sources_of};
 use super::{DROPPED, OPTIMISED_OUT};
@@ -42,13 +43,13 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
 
     let may_be_dropped = function.is_clone_or_rewritten || is_local && !subject.marks_rewrites();
     let result = match &abi.result {
-        memory if is_local && *memory == in_memory(Expr::Reg(Reg::Rax)) => {
+        memory if is_local && *memory == in_memory(Expr::Reg(x86_64::RAX)) => {
             subject.result_in_memory(&sightings)
         }
         expected if (may_be_dropped || is_contradicted) && !sources(expected).is_empty() => {
             subject.returns_in(expected).then_some(abi.result)
         }
-        Location::Whole(Storage::X87(_)) if may_be_dropped => None,
+        Location::Whole(Storage::FloatStack(_)) if may_be_dropped => None,
         _ => Some(abi.result),
     };
     Locations { parameters, result: result.unwrap_or(unavailable(DROPPED)) }

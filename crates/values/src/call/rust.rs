@@ -1,7 +1,8 @@
 //! Where the values of a Rust function are. Its ABI is unspecified, so parameters come from the
 //! debug info alone, and a result only where the code bears out what its layout predicts.
 
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId};
+use callscope_arch::x86_64;
+use callscope_model::{BinaryOp, Expr, Location, Storage, Type, TypeId};
 
 use super::subject::{Sighting, Subject, sources, stack_offset};
 use super::{DROPPED, OPTIMISED_OUT};
@@ -11,8 +12,8 @@ use crate::abi::{Locations, from_pieces, in_memory, register, storages, unavaila
 use crate::code::Carrier;
 use crate::types::{size_of, strip};
 
-const RAX: Carrier = Carrier::General(Reg::Rax);
-const RDX: Carrier = Carrier::General(Reg::Rdx);
+const RAX: Carrier = Carrier::General(x86_64::RAX);
+const RDX: Carrier = Carrier::General(x86_64::RDX);
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     let sightings = subject.sightings();
@@ -56,14 +57,14 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         (is_passed && (seen.sources.is_empty() || !seen.sources.iter().all(is_float)))
             .then_some(seen)
     });
-    let is_direct = first_parameter.map(|seen| seen.sources.contains(&Carrier::General(Reg::Rdi)));
+    let is_direct = first_parameter.map(|seen| seen.sources.contains(&Carrier::General(x86_64::RDI)));
 
-    let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(Carrier::General(Reg::Rdi)));
+    let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(Carrier::General(x86_64::RDI)));
 
     let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
         Some([]) => return Some(Location::Pieces(Vec::new())),
         Some([Scalar { size: 16, is_float: false, .. }]) => (
-            Location::Pieces(vec![(register(Reg::Rax), 8), (register(Reg::Rdx), 8)]),
+            Location::Pieces(vec![(register(x86_64::RAX), 8), (register(x86_64::RDX), 8)]),
             takes_no_address,
         ),
         // A `repr(C)` struct around a float goes in an integer register.
@@ -75,14 +76,14 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         _ if size <= 8 => {
             let is_elsewhere =
                 [RDX, Carrier::Vector(0)].iter().any(|at| body.sets_before_return(*at));
-            (Some(Location::Whole(register(Reg::Rax))).filter(|_| !is_elsewhere)?, true)
+            (Some(Location::Whole(register(x86_64::RAX))).filter(|_| !is_elsewhere)?, true)
         }
         _ if size <= 16 && first_parameter.is_some_and(|seen| seen.sources.is_empty()) => {
             return None;
         }
         _ if size <= 16 && body.sets_before_return(RDX) => return None,
         _ if function.optimised => return subject.result_in_memory(sightings),
-        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(Reg::Rax))),
+        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(x86_64::RAX))),
     };
     let registers = sources(&location);
     let is_set = |at: &Carrier| body.sets_before_return(*at) || body.returns(*at);
@@ -99,7 +100,7 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
 
 /// Each scalar takes the next result register of its kind.
 fn in_registers(scalars: &[Scalar]) -> Location {
-    let (mut integers, mut floats) = ([Reg::Rax, Reg::Rdx].into_iter(), 0..);
+    let (mut integers, mut floats) = ([x86_64::RAX, x86_64::RDX].into_iter(), 0..);
     let mut pieces = Vec::new();
     let mut end = 0;
     for scalar in scalars {

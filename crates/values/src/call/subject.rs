@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::sync::OnceLock;
 
+use callscope_arch::x86_64;
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
 use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, UnaryOp};
 use iced_x86::Register;
@@ -14,7 +15,7 @@ use crate::code::{Body, Callers, Carrier};
 use crate::types::{is_const, size_of};
 
 /// As the source of a value, the stack pointer stands for the arguments on the stack.
-pub(super) const STACK: Carrier = Carrier::General(Reg::Rsp);
+pub(super) const STACK: Carrier = Carrier::General(x86_64::RSP);
 
 pub(super) struct Subject<'a> {
     pub dwarf: &'a Dwarf,
@@ -114,7 +115,7 @@ impl<'a> Subject<'a> {
         let is_first = prologue.addresses_after_end().next() == Some(address);
         let is_memory = matches!(location, Location::Whole(Storage::Memory(_)));
         let may_be_result = size_of(self.dwarf, self.function.result) > Some(8)
-            && sources(&on_entry) == [Carrier::General(Reg::Rdi)];
+            && sources(&on_entry) == [Carrier::General(x86_64::RDI)];
         let is_own = is_in_frame(&location) || if is_memory { !may_be_result } else { is_first };
         (is_own || !self.function.optimised).then_some(on_entry)
     }
@@ -124,8 +125,8 @@ impl<'a> Subject<'a> {
         let Some(start) = stack_offset(address) else { return false };
         self.body.instructions().any(|at| {
             let base = match at.memory_base() {
-                Register::RSP => Reg::Rsp,
-                Register::RBP => Reg::Rbp,
+                Register::RSP => x86_64::RSP,
+                Register::RBP => x86_64::RBP,
                 _ => return false,
             };
             // The operand is in the argument if the return address is just below this.
@@ -152,12 +153,12 @@ impl<'a> Subject<'a> {
     /// Where a result in memory is, in a function whose callers the optimiser knows. LLVM then
     /// saves itself returning the result's address, so it has to be kept from the entry.
     pub(super) fn result_in_memory(&self, sightings: &[Sighting]) -> Option<Location> {
-        let first = Carrier::General(Reg::Rdi);
+        let first = Carrier::General(x86_64::RDI);
         if sightings.iter().any(|sighting| sighting.sources.contains(&first)) {
             return None;
         }
         let is_passed = !self.function.is_clone_or_rewritten || self.body.receives(first);
-        is_passed.then_some(Location::Whole(Storage::Memory(Expr::Entry(Reg::Rdi))))
+        is_passed.then_some(Location::Whole(Storage::Memory(Expr::Entry(0))))
     }
 }
 
@@ -170,7 +171,7 @@ pub(super) fn sources_of(storage: &Storage) -> Vec<Carrier> {
     fn walk(expr: &Expr, found: &mut Vec<Carrier>) {
         match expr {
             Expr::Reg(general) => found.push(Carrier::General(*general)),
-            Expr::Xmm(vector) => found.push(Carrier::Vector(*vector)),
+            Expr::Vector(vector) => found.push(Carrier::Vector(*vector)),
             _ => expr.operands().for_each(|operand| walk(operand, found)),
         }
     }
@@ -178,7 +179,7 @@ pub(super) fn sources_of(storage: &Storage) -> Vec<Carrier> {
     match storage {
         Storage::Memory(expr) | Storage::Value(expr) => walk(expr, &mut found),
         Storage::Vector(vector) => found.push(Carrier::Vector(*vector)),
-        Storage::X87(_) | Storage::Const(_) | Storage::Missing => {}
+        Storage::FloatStack(_) | Storage::Const(_) | Storage::Missing => {}
     }
     found
 }
@@ -197,12 +198,12 @@ fn picks_bits(expr: &Expr, whole_size: Option<u64>) -> bool {
         Expr::Unary(UnaryOp::ZeroExtend(size) | UnaryOp::SignExtend(size), word) => {
             keeps(8 * u32::from(*size)) && picks_bits(word, whole_size)
         }
-        _ => matches!(expr, Expr::Reg(_) | Expr::Xmm(_) | Expr::Load(..)),
+        _ => matches!(expr, Expr::Reg(_) | Expr::Vector(_) | Expr::Load(..)),
     }
 }
 
 fn is_in_frame(location: &Location) -> bool {
-    sources(location).iter().any(|source| [STACK, Carrier::General(Reg::Rbp)].contains(source))
+    sources(location).iter().any(|source| [STACK, Carrier::General(x86_64::RBP)].contains(source))
 }
 
 /// Whether a storage is one that a caller fills: an argument register, or its own part of the stack.
@@ -210,19 +211,19 @@ fn is_filled_on_entry(storage: &Storage) -> bool {
     fn is_filled(expr: &Expr) -> bool {
         match expr {
             _ if let Some(offset) = stack_offset(expr) => offset >= 8,
-            Expr::Reg(general) => Reg::ARGUMENTS.contains(general),
+            Expr::Reg(general) => x86_64::ARGUMENTS.contains(general),
             _ => expr.operands().all(is_filled),
         }
     }
     match storage {
         Storage::Memory(expr) | Storage::Value(expr) => is_filled(expr),
-        _ => !matches!(storage, Storage::X87(_) | Storage::Vector(8..)),
+        _ => !matches!(storage, Storage::FloatStack(_) | Storage::Vector(8..)),
     }
 }
 
 /// How far above the stack pointer an address is.
 pub(super) fn stack_offset(address: &Expr) -> Option<i64> {
-    offset_from(Reg::Rsp, address)
+    offset_from(x86_64::RSP, address)
 }
 
 fn offset_from(register: Reg, address: &Expr) -> Option<i64> {

@@ -4,8 +4,8 @@ mod callers;
 pub(crate) mod prologue;
 mod usage;
 
+use callscope_arch::x86_64;
 use callscope_elf::Elf;
-use callscope_model::Reg;
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 pub(crate) use self::callers::Callers;
@@ -22,7 +22,7 @@ impl Carrier {
     /// The carrier that `register` is all or part of.
     fn of(register: Register) -> Option<Carrier> {
         if register.is_gpr() {
-            return Reg::GENERAL
+            return x86_64::GENERAL
                 .get(register.full_register().number())
                 .copied()
                 .map(Carrier::General);

@@ -3,6 +3,7 @@
 //! Without optimisation, debug info gives a parameter only the stack slot that the prologue copies
 //! it to. Running the prologue on symbols shows which register each byte of that slot came from.
 
+use callscope_arch::x86_64;
 use callscope_elf::Elf;
 use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
 use iced_x86::{
@@ -68,8 +69,8 @@ impl Prologue {
                 prologue.states.push((instruction.ip(), registers.clone()));
             }
             if instruction.mnemonic() == Mnemonic::Jne && is_stack_probe_test(&previous) {
-                let end = registers.get(Carrier::General(Reg::R11));
-                registers.0.insert(Carrier::General(Reg::Rsp), end);
+                let end = registers.get(Carrier::General(x86_64::R11));
+                registers.0.insert(Carrier::General(x86_64::RSP), end);
             } else if instruction.flow_control() != FlowControl::Next {
                 break;
             } else if prologue.step(&mut registers, &instruction).is_none() {
@@ -124,7 +125,7 @@ impl Prologue {
                         (offset..offset + i64::from(size)).map(|at| self.first(at)).collect();
                     return Some(pieces(&slot));
                 }
-                Some(offset @ 8..) => Storage::Memory(Expr::Reg(Reg::Rsp).offset(offset)),
+                Some(offset @ 8..) => Storage::Memory(Expr::Reg(x86_64::RSP).offset(offset)),
                 Some(_) => return None,
                 None => Storage::Memory(self.word_on_entry(registers, address)?),
             },
@@ -162,10 +163,10 @@ impl Prologue {
         let immediate = at.try_immediate(1).ok().map(|bits| bits as i64);
         let content = match (at.mnemonic(), destination.map(|carrier| registers.get(carrier))) {
             (Push, _) => {
-                let top = registers.frame_offset(&Expr::Reg(Reg::Rsp))? - 8;
+                let top = registers.frame_offset(&Expr::Reg(x86_64::RSP))? - 8;
                 // This may only make room for a slot, which is then still to be filled.
                 self.stack.extend((top..top + 8).map(|offset| (offset, None)));
-                registers.0.insert(Carrier::General(Reg::Rsp), Content::Frame(top));
+                registers.0.insert(Carrier::General(x86_64::RSP), Content::Frame(top));
                 return Some(());
             }
             (Lea, _) => Content::Frame(registers.operand_offset(at)?),
@@ -268,7 +269,7 @@ impl Registers {
         let size = if let Carrier::General(_) = carrier { 8 } else { 32 };
         match self.0.get(&carrier) {
             Some(content) => content.clone(),
-            None if carrier == Carrier::General(Reg::Rsp) => Content::Frame(0),
+            None if carrier == Carrier::General(x86_64::RSP) => Content::Frame(0),
             None => {
                 Content::Bytes((0..size).map(|at| Some(Origin::Register(carrier, at))).collect())
             }
@@ -323,7 +324,7 @@ fn pieces(bytes: &[Option<Origin>]) -> Vec<(Storage, u32)> {
             }
             Some(Origin::Register(Carrier::Vector(vector), 0)) => Storage::Vector(vector),
             Some(Origin::LowBit(general)) => masked(BinaryOp::And, general, 1),
-            Some(Origin::Stack(offset)) => Storage::Memory(Expr::Reg(Reg::Rsp).offset(offset)),
+            Some(Origin::Stack(offset)) => Storage::Memory(Expr::Reg(x86_64::RSP).offset(offset)),
             _ => Storage::Missing,
         };
         (storage, run.len() as u32)

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use callscope_arch::x86_64;
 use callscope_elf::Elf;
 use callscope_model::Reg;
 use iced_x86::{
@@ -141,7 +142,7 @@ fn fate(elf: &Elf, address: u64, carrier: Carrier) -> Fate {
                 }
                 FlowControl::Return => fate = Fate::PassedOn,
                 FlowControl::Next => {}
-                _ if carrier != Carrier::General(Reg::Rax) => fate = Fate::PassedOn,
+                _ if carrier != Carrier::General(x86_64::RAX) => fate = Fate::PassedOn,
                 _ => {}
             }
             if !matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch) {

@@ -5,17 +5,18 @@
 
 pub(crate) mod interface;
 
+use callscope_arch::x86_64;
 use callscope_dwarf::Dwarf;
 use callscope_elf::{Elf, GoTable};
 use callscope_model::{
-    BinaryOp, Capture, Expr, Function, Layout, Place, Plan, Read, Reg, Space, Target, TypeSource,
+    BinaryOp, Capture, Expr, Function, Layout, Place, Plan, Read, Space, Target, TypeSource,
 };
 use iced_x86::{FlowControl, Mnemonic, Register};
 
 use crate::code::instructions;
 use crate::find_member;
 
-const GOROUTINE: Expr = Expr::Reg(Reg::R14);
+const GOROUTINE: Expr = Expr::Reg(x86_64::R14);
 /// The offset of `stack.hi` in a goroutine, which compiled code relies on too.
 const STACK_TOP: i64 = 8;
 
@@ -77,7 +78,7 @@ impl<'a> Runtime<'a> {
 
     /// Adds the reads that place a record in its goroutine.
     pub(crate) fn layout(&self, plan: &mut Plan) -> Layout {
-        self.layout_at(plan, depth(Expr::Reg(Reg::Rsp)))
+        self.layout_at(plan, depth(Expr::Reg(x86_64::RSP)))
     }
 
     /// A function that recovers from a panic goes on by calling `deferreturn`, and a goroutine that
@@ -85,7 +86,7 @@ impl<'a> Runtime<'a> {
     pub(crate) fn landings(&self) -> Vec<Target> {
         let above_all = Expr::Const(-8i64 as u64);
         let landings = [
-            ("runtime.deferreturn", depth(Expr::Reg(Reg::Rsp).offset(8))),
+            ("runtime.deferreturn", depth(Expr::Reg(x86_64::RSP).offset(8))),
             ("runtime.goexit1", above_all),
         ];
         let landing = |(name, frame): (&str, Expr)| {

@@ -132,7 +132,8 @@ impl TypeSource for Classes {
 #[cfg(test)]
 mod tests {
     use callscope_model::interpret::Machine;
-    use callscope_model::{Readings, Reg, Value, decode};
+    use callscope_arch::x86_64;
+    use callscope_model::{Readings, Value, decode};
 
     use super::*;
 
@@ -140,8 +141,8 @@ mod tests {
     fn arguments(symbol: &str, words: &[u64]) -> Vec<Value> {
         let mut machine =
             Machine { memory: vec![(0x1000, b"abcdef\0".into())], ..Machine::default() };
-        for (register, word) in Reg::ARGUMENTS.iter().zip(words) {
-            machine.registers[*register as usize] = *word;
+        for (register, word) in x86_64::ARGUMENTS.iter().zip(words.iter().chain(&[0; 6])) {
+            machine.registers.insert(*register, *word);
         }
         let (entry, _) = library_call(symbol, &Options::default()).unwrap();
         let payload = machine.run(&entry.plan).unwrap();

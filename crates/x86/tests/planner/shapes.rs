@@ -1,5 +1,6 @@
 //! Single functions, written out as bytes.
 
+use callscope_arch::x86_64;
 use callscope_model::Reg;
 use callscope_model::interpret::Machine;
 use callscope_x86::{Bounds, Description, Module, Obstacle, Planner, Probe, Want};
@@ -95,8 +96,8 @@ fn a_conditional_tail_call_is_an_exit_when_it_is_taken() {
         let outline =
             function(&[0x70 | condition, 0x80, RET], &[]).outline(START, &[]).expect("code");
         let mut machine = Machine::default();
-        machine.registers[Reg::Flags as usize] =
-            flag_bits.iter().enumerate().map(|(index, bit)| (setting >> index & 1) << bit).sum();
+        let flags = flag_bits.iter().enumerate().map(|(index, bit)| (setting >> index & 1) << bit);
+        machine.registers.insert(x86_64::FLAGS, flags.sum());
         let value = machine.evaluate(outline.exits[0].condition.as_ref().expect("a condition"));
         assert_eq!(value.map(|it| it != 0), Some(is_taken), "jcc {condition}, flags {setting:05b}");
     }

@@ -1,0 +1,113 @@
+//! Each processor's registers, and the roles that its calling convention gives them.
+//!
+//! This is data only. Code that serves every processor asks a [`Registers`] table. Code that is
+//! written for one processor uses the names in its module, such as [`x86_64::RAX`].
+//!
+//! Internal to callscope: no stable API.
+
+#![deny(missing_docs)]
+
+pub mod x86_64;
+
+use std::ops::Range;
+
+use callscope_model::{Expr, Reg, Storage};
+
+/// The registers of one processor. All numbers are DWARF's.
+#[derive(Debug)]
+pub struct Registers {
+    /// The numbers of the general registers.
+    pub general: Range<u16>,
+    /// The numbers of the vector registers that a plan can read.
+    pub vectors: Range<u16>,
+    /// The numbers of the floating-point stack, from its top. Empty if there is none.
+    pub float_stack: Range<u16>,
+    /// The condition flags.
+    pub flags: Reg,
+    /// The stack pointer.
+    pub stack_pointer: Reg,
+    /// The register that holds the frame's base, in a function that keeps one.
+    pub frame_pointer: Reg,
+    /// The number by which unwind rules refer to the address of the instruction.
+    pub program_counter: Reg,
+    /// The general registers that carry a C function's arguments, in order.
+    pub arguments: &'static [Reg],
+    /// How many vector registers carry arguments.
+    pub vector_arguments: u8,
+    /// The general registers that carry a C function's result, in order.
+    pub results: &'static [Reg],
+    /// Where a caller passes the address at which it wants a large result.
+    pub result_address: Reg,
+    /// The registers that a call leaves as they were.
+    pub callee_saved: &'static [Reg],
+    /// The general registers and flags that a call may change.
+    pub caller_saved: &'static [Reg],
+    /// How many bytes a call instruction pushes. The arguments on the stack lie just above them.
+    pub pushed_by_call: i64,
+    /// The registers of Go's own convention.
+    pub go: GoRegisters,
+    /// What `%NAME` means in a probe, given the name in lower case.
+    pub named: fn(&str) -> Option<Named>,
+}
+
+/// The registers that Go's compiler uses for calls.
+#[derive(Debug)]
+pub struct GoRegisters {
+    /// Points to the running goroutine.
+    pub goroutine: Reg,
+    /// The general registers that carry arguments, and then results.
+    pub integers: &'static [Reg],
+    /// How many vector registers do.
+    pub floats: u8,
+}
+
+/// A register as a probe names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Named {
+    /// The register that the name stands for, whole or in part.
+    pub register: Reg,
+    /// How many of its low bytes are meant.
+    pub size: u8,
+}
+
+/// The tables of all the processors that callscope knows.
+pub const ALL: [&Registers; 1] = [&x86_64::REGISTERS];
+
+impl Registers {
+    /// The register that `expr` reads, if it does nothing else. A role has its register in a
+    /// function call.
+    pub fn register_of(&self, expr: &Expr) -> Option<Reg> {
+        match *expr {
+            Expr::Reg(register) => Some(register),
+            Expr::StackPointer => Some(self.stack_pointer),
+            Expr::Argument(index) => self.arguments.get(usize::from(index)).copied(),
+            Expr::Result(index) => self.results.get(usize::from(index)).copied(),
+            _ => None,
+        }
+    }
+
+    /// Which argument a register carries, counting from 0.
+    pub fn argument_index(&self, register: Reg) -> Option<u8> {
+        let index = self.arguments.iter().position(|argument| *argument == register)?;
+        u8::try_from(index).ok()
+    }
+
+    /// What a register holds, as the place of a value. `None` if no plan can read it.
+    pub fn storage(&self, register: Reg) -> Option<Storage> {
+        let Reg(number) = register;
+        if self.general.contains(&number) {
+            Some(Storage::Value(Expr::Reg(register)))
+        } else if self.vectors.contains(&number) {
+            Some(Storage::Vector((number - self.vectors.start) as u8))
+        } else if self.float_stack.contains(&number) {
+            Some(Storage::FloatStack((number - self.float_stack.start) as u8))
+        } else {
+            None
+        }
+    }
+
+    /// The address of a byte of the arguments on the stack, at a function's first instruction.
+    pub fn stack_argument(&self, offset: u64) -> Expr {
+        Expr::Reg(self.stack_pointer).offset(self.pushed_by_call.wrapping_add_unsigned(offset))
+    }
+}

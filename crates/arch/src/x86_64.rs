@@ -1,0 +1,71 @@
+//! The registers of x86-64, numbered as in the System V ABI's "DWARF Register Number Mapping".
+
+use callscope_model::Reg;
+
+use crate::{GoRegisters, Named, Registers};
+
+macro_rules! registers {
+    ($($name:ident = $number:literal,)*) => {$(
+        #[doc = concat!("DWARF register ", $number, ".")]
+        pub const $name: Reg = Reg($number);
+    )*};
+}
+
+registers! {
+    RAX = 0, RDX = 1, RCX = 2, RBX = 3, RSI = 4, RDI = 5, RBP = 6, RSP = 7,
+    R8 = 8, R9 = 9, R10 = 10, R11 = 11, R12 = 12, R13 = 13, R14 = 14, R15 = 15,
+    RIP = 16, FLAGS = 49,
+}
+
+/// The general registers, in the order in which machine code numbers them.
+pub const GENERAL: [Reg; 16] =
+    [RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15];
+
+/// The integer argument registers of the System V ABI, in order.
+pub const ARGUMENTS: [Reg; 6] = [RDI, RSI, RDX, RCX, R8, R9];
+
+/// The bits of [`FLAGS`] that a plan sees: CF, PF, AF, ZF, SF and OF.
+pub const FLAGS_MASK: u64 = 0x8d5;
+
+/// The roles that the System V ABI gives the registers.
+pub const REGISTERS: Registers = Registers {
+    general: 0..16,
+    vectors: 17..33,
+    float_stack: 33..41,
+    flags: FLAGS,
+    stack_pointer: RSP,
+    frame_pointer: RBP,
+    program_counter: RIP,
+    arguments: &ARGUMENTS,
+    vector_arguments: 8,
+    results: &[RAX, RDX],
+    result_address: RDI,
+    callee_saved: &[RBX, RBP, R12, R13, R14, R15],
+    caller_saved: &[RDI, RSI, RDX, RCX, R8, R9, RAX, R10, R11, FLAGS],
+    pushed_by_call: 8,
+    go: GoRegisters {
+        goroutine: R14,
+        integers: &[RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11],
+        floats: 15,
+    },
+    named,
+};
+
+/// perf's short names stand for whole registers. `%eax` and `%r8d` are the low halves.
+fn named(word: &str) -> Option<Named> {
+    const NAMES: [&str; 16] = [
+        "ax", "cx", "dx", "bx", "sp", "bp", "si", "di", "8", "9", "10", "11", "12", "13", "14",
+        "15",
+    ];
+    let (name, size) = match word {
+        "flags" | "eflags" | "rflags" => return Some(Named { register: FLAGS, size: 8 }),
+        "ip" | "rip" | "pc" => return Some(Named { register: RIP, size: 8 }),
+        word if let Some(name) = word.strip_prefix('e') => (name, 4),
+        word if let Some(name) = word.strip_prefix('r') => {
+            name.strip_suffix('d').map_or((name, 8), |name| (name, 4))
+        }
+        word => (word, 8),
+    };
+    let index = NAMES.iter().position(|known| *known == name)?;
+    Some(Named { register: GENERAL[index], size })
+}
