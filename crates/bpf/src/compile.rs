@@ -5,7 +5,8 @@ use callscope_model::record::{self, MAX_WORDS};
 use callscope_model::{BinaryOp, Expr, Plan, Read, UnaryOp};
 
 use crate::abi::{
-    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FLAGS, REG_FS_BASE, REG_ZERO, Step,
+    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FLAGS, REG_FS_BASE,
+    REG_ZERO, Step,
 };
 
 /// What a plan's meaning depends on, besides the plan.
@@ -108,15 +109,19 @@ impl Compiler {
                 self.register(REG_FLAGS);
                 self.with_constant(BinaryOp::And, x86_64::FLAGS_MASK);
             }
-            Expr::Reg(_) | Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer | Expr::Context => {
+            Expr::Reg(_)
+            | Expr::Argument(_)
+            | Expr::Result(_)
+            | Expr::StackPointer
+            | Expr::Context => {
                 self.register(general_register(expr).unwrap_or(REG_ZERO));
             }
             Expr::ReturnAddress => self.expression(&Expr::StackPointer.load(8), pending)?,
             Expr::Vector(_) => return Err(Unfit::VectorRegister),
             Expr::Address(address) if self.setting == Setting::User => {
-                self.push(REG_BIAS, *address)
+                self.push(REG_BIAS, address.0)
             }
-            Expr::Address(address) => self.push(REG_ZERO, *address),
+            Expr::Address(address) => self.push(REG_ZERO, address.0),
             // The word at fs:0 is the base itself.
             Expr::ThreadPointer => self.register(REG_FS_BASE),
             Expr::Entry(index) if self.setting == Setting::Syscall => {

@@ -17,8 +17,8 @@ use crate::probes::{Failure, Placed, Probe};
 /// `None` for the places that exist only in user space.
 pub fn spot_of(place: &Place) -> Option<Spot> {
     match *place {
-        Place::Call(ref call) => Some(Spot::Function(call.entry)),
-        Place::Point { address, .. } => Some(Spot::Instruction(address)),
+        Place::Call(ref call) => Some(Spot::Function(call.entry.0)),
+        Place::Point { address, .. } => Some(Spot::Instruction(address.0)),
         Place::Syscall { number } if (number as usize) < MAX_SYSCALLS => {
             Some(Spot::Syscall(number))
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use callscope_elf::{Code, Elf};
-use callscope_model::source_name;
+use callscope_model::{FileAddress, source_name};
 use callscope_testkit::{Scratch, sqlite};
 use serde_json::Value;
 
@@ -53,9 +53,10 @@ fn transfers(profile: &str, program: &str) -> Vec<Transfer> {
 /// The source function of which this is a call, by the rules in `docs/patching.md`.
 fn callee(elf: &Elf, transfer: &Transfer) -> Option<String> {
     let symbol = |code: &Code| Some(elf.symbols()[code.symbol?].name.as_str());
-    let to = elf.function_at(transfer.to).filter(|it| it.range.start == transfer.to)?;
+    let target = FileAddress(transfer.to);
+    let to = elf.function_at(target).filter(|it| it.range.start == target)?;
     let name = source_name(symbol(to)?);
-    let from = transfer.from.and_then(|from| Some((from, elf.function_at(from)?)));
+    let from = transfer.from.map(FileAddress).and_then(|from| Some((from, elf.function_at(from)?)));
     let continues = from.is_some_and(|(address, from)| {
         let is_loop = from == to && elf.bytes_at(address, 1) != Some(&[CALL_OPCODE]);
         let is_part = symbol(to).is_some_and(|it| it.contains(".part."));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_model::TypeId;
+use callscope_model::{FileAddress, TypeId};
 use gimli::constants as c;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -24,14 +24,14 @@ pub struct Body {
     /// Where the source function is defined.
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
-    pub entry: u64,
+    pub entry: FileAddress,
     pub inlined: bool,
     /// Where the inlined call is written.
     pub call_file: Option<Arc<str>>,
     pub call_line: Option<u32>,
     /// The real function that holds the code.
     pub function: Arc<Subprogram>,
-    pub(crate) ranges: Vec<Range<u64>>,
+    pub(crate) ranges: Vec<Range<FileAddress>>,
     pub(crate) die: DieId,
     /// The same for every copy of the source function that the unit has.
     pub(crate) origin: DieId,
@@ -64,7 +64,7 @@ impl Body {
         let ranges = own.ranges();
         let first = ranges.iter().map(|range| range.start).min();
         let stated = match own.constant(c::DW_AT_entry_pc) {
-            Some(offset) => first.map(|first| first.wrapping_add(offset as u64)),
+            Some(offset) => first.map(|first| first + offset as u64),
             None => own.address(c::DW_AT_entry_pc),
         };
         Some(Arc::new(Body {
@@ -83,7 +83,7 @@ impl Body {
         }))
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn contains(&self, address: FileAddress) -> bool {
         self.ranges.iter().any(|range| range.contains(&address))
     }
 }
@@ -96,7 +96,7 @@ impl Dwarf {
     }
 
     /// As [`Dwarf::inlined_calls`], but only in the unit that has the code at `address`.
-    pub fn inlined_near(&self, address: u64, matches: &Matcher) -> Vec<Arc<Body>> {
+    pub fn inlined_near(&self, address: FileAddress, matches: &Matcher) -> Vec<Arc<Body>> {
         self.units
             .containing(address)
             .map(|unit| self.inlined_in(unit, matches))

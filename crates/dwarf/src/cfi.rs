@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_arch::x86_64;
 use callscope_elf::{Bytes, Elf};
-use callscope_model::{Expr, Reg};
+use callscope_model::{Expr, FileAddress, Reg};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, Register,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
@@ -26,7 +26,7 @@ pub struct Cfi {
     elf: Arc<Elf>,
     eh_frame: OnceLock<Option<Table<EhFrame<Bytes>>>>,
     debug_frame: OnceLock<Option<Table<DebugFrame<Bytes>>>>,
-    frames: Memo<u64, Option<Arc<Frame>>>,
+    frames: Memo<FileAddress, Option<Arc<Frame>>>,
 }
 
 /// The frame at one instruction, in terms of the registers there.
@@ -63,11 +63,11 @@ impl Cfi {
     }
 
     /// The return address of the function that is about to run the instruction at `address`.
-    pub fn return_address(&self, address: u64) -> Option<Expr> {
+    pub fn return_address(&self, address: FileAddress) -> Option<Expr> {
         self.frame(address)?.return_address.clone()
     }
 
-    pub(crate) fn frame(&self, address: u64) -> Option<Arc<Frame>> {
+    pub(crate) fn frame(&self, address: FileAddress) -> Option<Arc<Frame>> {
         self.frames.get(address, || {
             let frame = self.eh_frame().and_then(|table| table.frame(address));
             frame.or_else(|| self.debug_frame()?.frame(address)).map(Arc::new)
@@ -76,7 +76,7 @@ impl Cfi {
 
     /// How far the frame address is above the stack pointer in the body of the function at
     /// `address`, as opposed to its prologue, its epilogues and its pushes of arguments.
-    pub(crate) fn settled_depth(&self, address: u64) -> Option<i64> {
+    pub(crate) fn settled_depth(&self, address: FileAddress) -> Option<i64> {
         let depth = self.eh_frame().and_then(|table| table.settled_depth(address));
         depth.or_else(|| self.debug_frame()?.settled_depth(address))
     }
@@ -84,7 +84,7 @@ impl Cfi {
     fn eh_frame(&self) -> Option<&Table<EhFrame<Bytes>>> {
         let read = || {
             let (address, data) = self.elf.eh_frame()?;
-            Some(Table::new(EhFrame::from(data), BaseAddresses::default().set_eh_frame(address)))
+            Some(Table::new(EhFrame::from(data), BaseAddresses::default().set_eh_frame(address.0)))
         };
         self.eh_frame.get_or_init(read).as_ref()
     }
@@ -103,7 +103,7 @@ struct Table<S> {
     section: S,
     bases: BaseAddresses,
     /// The code that each entry describes, and the entry's offset.
-    entries: Vec<(Range<u64>, usize)>,
+    entries: Vec<(Range<FileAddress>, usize)>,
 }
 
 impl<S: UnwindSection<Bytes>> Table<S> {
@@ -122,15 +122,16 @@ impl<S: UnwindSection<Bytes>> Table<S> {
         Table { entries: sorted(entries), section, bases }
     }
 
-    fn entry(&self, address: u64) -> Option<FrameDescriptionEntry<Bytes>> {
+    fn entry(&self, address: FileAddress) -> Option<FrameDescriptionEntry<Bytes>> {
         let offset = *find_range(&self.entries, address)?;
         self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
     }
 
-    fn frame(&self, address: u64) -> Option<Frame> {
+    fn frame(&self, address: FileAddress) -> Option<Frame> {
         let entry = self.entry(address)?;
         let mut context = UnwindContext::new();
-        let row = entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address);
+        let row =
+            entry.unwind_info_for_address(&self.section, &self.bases, &mut context, address.0);
         let row: &UnwindTableRow<usize> = row.ok()?;
         let compute = |expression: &UnwindExpression<usize>, initial| {
             let program =
@@ -164,7 +165,7 @@ impl<S: UnwindSection<Bytes>> Table<S> {
     }
 
     /// The depth that the most code runs at. Code before the frame is built does not count.
-    fn settled_depth(&self, address: u64) -> Option<i64> {
+    fn settled_depth(&self, address: FileAddress) -> Option<i64> {
         const FRAMELESS: i64 = 8;
         let mut context = UnwindContext::new();
         let mut rows = self.entry(address)?.rows(&self.section, &self.bases, &mut context).ok()?;
@@ -181,7 +182,7 @@ impl<S: UnwindSection<Bytes>> Table<S> {
 
 /// The registers at an instruction, which are all that an unwind rule can use.
 pub(crate) struct Registers {
-    pub address: u64,
+    pub address: FileAddress,
 }
 
 impl Context for Registers {

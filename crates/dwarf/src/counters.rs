@@ -1,5 +1,6 @@
 //! What the expressions for a loop's counter say about its steps.
 
+use callscope_arch::x86_64;
 use callscope_model::{BinaryOp, Expr, interpret};
 
 /// The most that a counter is taken to grow or shrink by in one turn.
@@ -53,7 +54,10 @@ pub(crate) fn scales(value: &Expr) -> bool {
 /// of a loop divides. Each `round` has other multiples.
 fn sample(value: &Expr, round: u64) -> Option<u64> {
     const ROUND_NUMBER: u64 = 256 * 9 * 5 * 7 * 11 * 13;
-    let registers = std::array::from_fn(|number| (number as u64 + 1) * round * ROUND_NUMBER);
+    let registers = x86_64::GENERAL
+        .into_iter()
+        .zip((1..).map(|number| number * round * ROUND_NUMBER))
+        .collect();
     interpret::Machine { registers, ..interpret::Machine::default() }.evaluate(value)
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use callscope_elf::Bytes;
-use callscope_model::TypeId;
+use callscope_model::{FileAddress, TypeId};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, EntriesRaw, UnitOffset};
 
 use crate::ranges::live;
@@ -113,8 +113,8 @@ impl<'a> Die<'a> {
         self.units.check(self.unit.part.reader().attr_string(self.value(name)?)).as_ref().map(text)
     }
 
-    pub fn address(&self, name: DwAt) -> Option<u64> {
-        self.units.check(self.unit.part.reader().attr_address(self.value(name)?))?
+    pub fn address(&self, name: DwAt) -> Option<FileAddress> {
+        self.units.check(self.unit.part.reader().attr_address(self.value(name)?))?.map(FileAddress)
     }
 
     pub fn file(&self, name: DwAt) -> Option<Arc<str>> {
@@ -148,7 +148,7 @@ impl<'a> Die<'a> {
     }
 
     /// In the order given, which starts with the part that is entered.
-    pub fn ranges(&self) -> Vec<Range<u64>> {
+    pub fn ranges(&self) -> Vec<Range<FileAddress>> {
         let Some(mut ranges) = self.units.check(self.unit.part.reader().die_ranges(&self.entry))
         else {
             return Vec::new();

@@ -51,7 +51,9 @@ impl Effects {
     pub fn reach(&self, expr: &Expr) -> bool {
         expr.contains(&|part| match part {
             Expr::Reg(register) => self.registers.contains(register),
-            Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer => x86_64::REGISTERS.register_of(part).is_some_and(|it| self.registers.contains(&it)),
+            Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer => {
+                x86_64::REGISTERS.register_of(part).is_some_and(|it| self.registers.contains(&it))
+            }
             Expr::ReturnAddress => self.memory || self.registers.contains(&x86_64::RSP),
             Expr::Vector(_) => self.vectors,
             Expr::Load(..) | Expr::TextIs(..) => self.memory,

@@ -3,7 +3,7 @@
 //! A call site can say how to compute an argument from what the call leaves intact. The return
 //! address tells which site made the call, so the probe compares it with each in turn.
 
-use callscope_model::{BinaryOp, Expr};
+use callscope_model::{BinaryOp, Expr, FileAddress};
 use gimli::constants as c;
 use gimli::{AttributeValue, DwAt, DwTag, Register, UnitOffset};
 
@@ -24,8 +24,8 @@ pub(crate) struct CallSites(Vec<CallSite>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct CallSite {
-    callee: u64,
-    return_address: u64,
+    callee: FileAddress,
+    return_address: FileAddress,
     offset: UnitOffset,
 }
 
@@ -98,9 +98,9 @@ impl Dwarf {
         let direct = |site: Die| {
             let return_address =
                 site.address(c::DW_AT_call_return_pc).or_else(|| site.address(c::DW_AT_low_pc))?;
-            let code = self.elf.bytes_at(return_address.checked_sub(CALL_LENGTH)?, CALL_LENGTH)?;
+            let code = self.elf.bytes_at(return_address - CALL_LENGTH, CALL_LENGTH)?;
             let distance = i32::from_le_bytes(*code.strip_prefix(&[CALL_OPCODE])?.first_chunk()?);
-            let callee = return_address.wrapping_add_signed(distance.into());
+            let callee = return_address.offset(distance.into());
             Some(CallSite { callee, return_address, offset: site.id().offset() })
         };
         let root = unit.root(&self.units);
@@ -132,7 +132,7 @@ impl Dwarf {
     }
 
     /// What the function at an address may jump to. `None` if that is not known.
-    fn tail_callees(&self, address: u64) -> Option<Vec<u64>> {
+    fn tail_callees(&self, address: FileAddress) -> Option<Vec<FileAddress>> {
         const COMPLETE: [DwAt; 4] = [
             c::DW_AT_call_all_calls,
             c::DW_AT_call_all_tail_calls,
@@ -145,7 +145,7 @@ impl Dwarf {
         for site in call_sites(&function).filter(is_tail_call) {
             let origin = site.follow(c::DW_AT_call_origin);
             let callee = origin.or_else(|| site.follow(c::DW_AT_abstract_origin))?.lineage();
-            let mut copies: Vec<u64> =
+            let mut copies: Vec<FileAddress> =
                 callee.own().ranges().iter().take(1).map(|r| r.start).collect();
             if copies.is_empty() {
                 let name = callee.linkage_name().or_else(|| callee.text(c::DW_AT_name))?;

@@ -2,7 +2,7 @@
 
 use callscope_arch::x86_64;
 use callscope_elf::Bytes;
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
+use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage};
 use gimli::{DebugAddrIndex, Encoding, Expression, Operation, Reader, Register, UnitOffset};
 
 use crate::operand::{Kind, Operand, Reason, TOO_COMPLEX, bounded};
@@ -259,7 +259,7 @@ impl Machine<'_> {
         let generic = |expr| Ok(Operand::generic(expr));
         let address = |address| match address {
             0 => Err(OPTIMISED_OUT),
-            _ => generic(Expr::Address(address)),
+            _ => generic(Expr::Address(FileAddress(address))),
         };
         let mut with_constant = |op, constant| {
             let operand = pop(stack)?;

@@ -1,6 +1,7 @@
 //! The control flow between the instructions of one function.
 
 use callscope_elf::Elf;
+use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 
 use crate::Subprogram;
@@ -19,7 +20,7 @@ pub(crate) enum Arrival {
 }
 
 pub(crate) struct Step {
-    pub address: u64,
+    pub address: FileAddress,
     pub instruction: Instruction,
     /// It only puts a value in a register.
     pub is_setup: bool,
@@ -47,8 +48,13 @@ impl Flow {
         let mut instructions: Vec<Instruction> = Vec::new();
         for range in ranges {
             let code = elf.bytes_at(range.start, range.end - range.start)?;
-            if instructions.last().is_none_or(|last| last.next_ip() <= range.start) {
-                instructions.extend(Decoder::with_ip(64, code, range.start, DecoderOptions::NONE));
+            if instructions.last().is_none_or(|last| last.next_ip() <= range.start.0) {
+                instructions.extend(Decoder::with_ip(
+                    64,
+                    code,
+                    range.start.0,
+                    DecoderOptions::NONE,
+                ));
             }
         }
         let mut flow = Flow { steps: instructions.iter().map(step).collect(), order: Vec::new() };
@@ -60,7 +66,7 @@ impl Flow {
         Some(flow)
     }
 
-    pub fn node(&self, address: u64) -> Option<Node> {
+    pub fn node(&self, address: FileAddress) -> Option<Node> {
         self.steps.binary_search_by_key(&address, |step| step.address).ok()
     }
 
@@ -107,7 +113,7 @@ impl Flow {
             };
             self.steps[node].exits = destinations.is_empty();
             for destination in destinations {
-                match self.node(*destination) {
+                match self.node(FileAddress(*destination)) {
                     Some(to) => self.link(node, to),
                     None => self.steps[node].exits = true,
                 }
@@ -181,7 +187,7 @@ impl Flow {
 fn step(instruction: &Instruction) -> Step {
     use Mnemonic::{Lea, Mov, Movaps, Movsxd, Movzx, Xor};
     Step {
-        address: instruction.ip(),
+        address: FileAddress(instruction.ip()),
         instruction: *instruction,
         is_setup: matches!(instruction.mnemonic(), Mov | Movzx | Movsxd | Movaps | Lea | Xor)
             && instruction.op0_kind() == OpKind::Register,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callscope_model::NameIndex;
+use callscope_model::{FileAddress, NameIndex};
 use gimli::UnitOffset;
 use gimli::constants as c;
 use rayon::prelude::*;
@@ -19,7 +19,7 @@ const MAX_NESTING: usize = 32;
 /// Where a unit's functions are, and what encloses what.
 #[derive(Default)]
 pub(crate) struct Outline {
-    functions: Vec<(Range<u64>, UnitOffset)>,
+    functions: Vec<(Range<FileAddress>, UnitOffset)>,
     /// From each of these offsets on, entries are directly in this namespace, type or function.
     enclosures: Vec<(UnitOffset, Option<UnitOffset>)>,
     pub has_location_lists: bool,
@@ -84,7 +84,7 @@ impl Outline {
         self.functions.iter().map(|(_, offset)| *offset)
     }
 
-    pub fn function_at(&self, address: u64) -> Option<UnitOffset> {
+    pub fn function_at(&self, address: FileAddress) -> Option<UnitOffset> {
         find_range(&self.functions, address).copied()
     }
 

@@ -39,6 +39,7 @@ mod unwind;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
+use callscope_model::FileAddress;
 
 use crate::die::DieId;
 use crate::memo::Memo;
@@ -66,11 +67,11 @@ pub struct Dwarf {
     /// The functions that entry values have been sought in.
     callers: Memo<DieId, Option<Arc<Subprogram>>>,
     /// By entry address: whether no chain of tail calls leads from a function back to it.
-    never_reentered: Memo<u64, bool>,
+    never_reentered: Memo<FileAddress, bool>,
     /// By function.
     loops: Memo<DieId, Arc<loops::Loops>>,
     /// By a loop's head: whether any variable gets a new location inside the loop.
-    described_loops: Memo<u64, bool>,
+    described_loops: Memo<FileAddress, bool>,
 }
 
 impl Dwarf {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use callscope_model::FileAddress;
 use gimli::ColumnType;
 
 use crate::die::text;
@@ -16,7 +17,7 @@ pub(crate) type Files = Vec<OnceLock<Option<Arc<str>>>>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
-    pub address: u64,
+    pub address: FileAddress,
     pub file: u32,
     /// Zero for code that belongs to no line.
     pub line: u32,
@@ -29,7 +30,7 @@ pub(crate) struct Row {
 
 /// Runs of contiguous code with their rows, sorted by address.
 #[derive(Default)]
-pub(crate) struct LineTable(Vec<(Range<u64>, Vec<Row>)>);
+pub(crate) struct LineTable(Vec<(Range<FileAddress>, Vec<Row>)>);
 
 impl LineTable {
     fn read(units: &Units, unit: &Unit) -> LineTable {
@@ -40,11 +41,14 @@ impl LineTable {
         let mut rows = Vec::<Row>::new();
         let mut program = program.rows();
         while let Some((_, row)) = units.check(program.next_row()).flatten() {
-            let address = row.address();
+            let address = FileAddress(row.address());
             if row.end_sequence() {
                 let rows = std::mem::take(&mut rows);
                 // The linker leaves the rows of discarded code at address zero.
-                let start = rows.first().map(|first| first.address).filter(|start| *start != 0);
+                let start = rows
+                    .first()
+                    .map(|first| first.address)
+                    .filter(|start| *start != FileAddress::ZERO);
                 sequences.extend(start.map(|start| (start..address, rows)));
                 continue;
             }
@@ -70,7 +74,7 @@ impl LineTable {
     }
 
     /// The rows that start within a range of code.
-    pub fn rows_in(&self, code: Range<u64>) -> impl Iterator<Item = &Row> {
+    pub fn rows_in(&self, code: Range<FileAddress>) -> impl Iterator<Item = &Row> {
         let first = self.0.partition_point(|(run, _)| run.start <= code.start).saturating_sub(1);
         let runs = self.0[first..].iter().take_while(move |(run, _)| run.start < code.end);
         runs.flat_map(move |(run, rows)| {
@@ -80,7 +84,7 @@ impl LineTable {
     }
 
     /// The row that the instruction at an address belongs to.
-    pub fn row_at(&self, address: u64) -> Option<&Row> {
+    pub fn row_at(&self, address: FileAddress) -> Option<&Row> {
         let rows = find_range(&self.0, address)?;
         rows[..rows.partition_point(|row| row.address <= address)].last()
     }
@@ -140,7 +144,7 @@ fn tidy(path: &Path) -> PathBuf {
 impl Dwarf {
     /// The first instruction at which the frame is built and, in unoptimised code, the parameters
     /// are in their stack slots.
-    pub fn prologue_end(&self, function: &Subprogram) -> Option<u64> {
+    pub fn prologue_end(&self, function: &Subprogram) -> Option<FileAddress> {
         let lines = self.units.get(function.die.unit)?.lines(&self.units);
         let code = function.ranges.first()?;
         let rows = || lines.rows_in(code.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use callscope_arch::x86_64;
 use callscope_elf::Bytes;
-use callscope_model::{Encoding, Expr, Location, Storage};
+use callscope_model::{Encoding, Expr, FileAddress, Location, Storage};
 use gimli::constants as c;
 use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, UnitOffset, X86_64};
 
@@ -24,7 +24,12 @@ const NO_FRAME: Reason = "the function's frame is not set up here";
 impl Dwarf {
     /// Where a variable is just before the instruction at `address` runs. `function` is the one
     /// that holds the instruction.
-    pub fn location(&self, variable: &Variable, function: &Subprogram, address: u64) -> Location {
+    pub fn location(
+        &self,
+        variable: &Variable,
+        function: &Subprogram,
+        address: FileAddress,
+    ) -> Location {
         let location = self.described_location(variable, function, address);
         let is_checked = function.optimised
             && address != function.entry
@@ -41,7 +46,7 @@ impl Dwarf {
         &self,
         variable: &Variable,
         function: &Subprogram,
-        address: u64,
+        address: FileAddress,
     ) -> Location {
         let view = variable.view.filter(|(at, _)| *at == address).map(|(_, view)| view);
         let site = Site { function, address, unset: variable.unset, view };
@@ -97,7 +102,7 @@ impl Dwarf {
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
     function: &'a Subprogram,
-    address: u64,
+    address: FileAddress,
     /// The variable's declaration has not run yet.
     unset: bool,
     view: Option<View>,
@@ -160,7 +165,7 @@ impl Frame<'_> {
     }
 
     /// Evaluates an expression of `die` in the caller, supposing that it is stopped at `address`.
-    pub fn in_caller(&self, die: &Die, program: &Program, address: u64) -> Option<Expr> {
+    pub fn in_caller(&self, die: &Die, program: &Program, address: FileAddress) -> Option<Expr> {
         let function = self.dwarf.callers.get(self.dwarf.function_die(address)?.id(), || {
             self.dwarf.function_at(address).map(Arc::new)
         })?;

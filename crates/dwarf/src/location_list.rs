@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use callscope_elf::Bytes;
+use callscope_model::FileAddress;
 use gimli::constants as c;
 use gimli::{AttributeValue, Expression, RawLocListEntry, Reader};
 
@@ -25,7 +26,7 @@ pub(crate) struct View {
 pub(crate) struct LocationList(Vec<Entry>);
 
 struct Entry {
-    code: Range<u64>,
+    code: Range<FileAddress>,
     /// The views at which it starts and ends.
     views: Option<(u64, u64)>,
     expression: Expression<Bytes>,
@@ -48,7 +49,11 @@ impl LocationList {
     /// A debugger goes by the address alone, which gives the state after the last statement there.
     /// Where the view gives a different place, the variable is changed by a statement that has no
     /// instruction, and it is left unavailable so as not to contradict either.
-    pub fn at(&self, address: u64, view: Option<View>) -> Result<Expression<Bytes>, Reason> {
+    pub fn at(
+        &self,
+        address: FileAddress,
+        view: Option<View>,
+    ) -> Result<Expression<Bytes>, Reason> {
         let by_address = self.0.iter().find(|entry| entry.code.contains(&address));
         let by_view =
             view.and_then(|view| self.0.iter().find(|entry| entry.covers(address, view.number)));
@@ -61,20 +66,20 @@ impl LocationList {
         }
     }
 
-    pub fn starts(&self) -> impl Iterator<Item = u64> {
+    pub fn starts(&self) -> impl Iterator<Item = FileAddress> {
         self.0.iter().map(|entry| entry.code.start)
     }
 
     /// The expression on entry to a function. Its range is empty if the variable changes before
     /// the first instruction.
-    pub fn on_entry(&self, entry: u64) -> Result<Expression<Bytes>, Reason> {
+    pub fn on_entry(&self, entry: FileAddress) -> Result<Expression<Bytes>, Reason> {
         let first = self.0.iter().find(|e| e.code.contains(&entry) || e.code == (entry..entry));
         Ok(first.ok_or(OPTIMISED_OUT)?.expression.clone())
     }
 }
 
 impl Entry {
-    fn covers(&self, address: u64, view: u32) -> bool {
+    fn covers(&self, address: FileAddress, view: u32) -> bool {
         self.views.is_some_and(|(first, end)| {
             ((self.code.start, first)..(self.code.end, end)).contains(&(address, view.into()))
         })
@@ -101,7 +106,7 @@ pub(crate) fn of_variables<'a>(
 fn entries(
     die: &Die,
     list: AttributeValue<Bytes>,
-) -> gimli::Result<Vec<(Range<u64>, Expression<Bytes>)>> {
+) -> gimli::Result<Vec<(Range<FileAddress>, Expression<Bytes>)>> {
     let unit = die.unit.part.reader();
     let Some(offset) = unit.attr_locations_offset(list)? else { return Ok(Vec::new()) };
     let mut base = unit.low_pc;
@@ -109,7 +114,7 @@ fn entries(
     let mut raw = unit.raw_locations(offset)?;
     while let Some(entry) = raw.next()? {
         let sized = |start: u64, length| start..start.wrapping_add(length);
-        entries.push(match entry {
+        let (code, expression) = match entry {
             RawLocListEntry::BaseAddress { addr } => {
                 base = addr;
                 continue;
@@ -131,7 +136,8 @@ fn entries(
                 (sized(unit.address(begin)?, length), data)
             }
             RawLocListEntry::DefaultLocation { data } => (0..u64::MAX, data),
-        });
+        };
+        entries.push((FileAddress(code.start)..FileAddress(code.end), expression));
     }
     Ok(entries)
 }

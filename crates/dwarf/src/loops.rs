@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use iced_x86::{Instruction, Mnemonic, OpKind};
 
 use crate::Effects;
@@ -15,15 +16,15 @@ const VECTOR_LOOP_STRETCHES: usize = 2;
 pub(crate) struct Loops {
     all: Vec<Loop>,
     /// Each instruction's address and its place in [`Flow::order`].
-    order: Vec<(u64, usize)>,
+    order: Vec<(FileAddress, usize)>,
 }
 
 pub(crate) struct Loop {
     /// The first instruction of each turn.
-    pub head: u64,
+    pub head: FileAddress,
     /// A branch back to the head.
-    pub latch: u64,
-    code: Vec<Range<u64>>,
+    pub latch: FileAddress,
+    code: Vec<Range<FileAddress>>,
     pub instructions: usize,
     pub is_vectorised: bool,
     /// What it may change, if it is vectorised.
@@ -53,12 +54,12 @@ impl Loops {
         self.all.iter()
     }
 
-    pub fn innermost(&self, address: u64) -> Option<&Loop> {
+    pub fn innermost(&self, address: FileAddress) -> Option<&Loop> {
         self.all.iter().filter(|it| it.contains(address)).min_by_key(|it| it.instructions)
     }
 
     /// The loops that may have begun by the time that an instruction first runs.
-    pub fn begun(&self, address: u64) -> impl Iterator<Item = &Loop> {
+    pub fn begun(&self, address: FileAddress) -> impl Iterator<Item = &Loop> {
         let place = |address| {
             let index = self.order.binary_search_by_key(&address, |(at, _)| *at).ok()?;
             Some(self.order[index].1)
@@ -78,11 +79,13 @@ impl Loop {
             }
         }
         let instructions = || nodes.iter().map(|node| &flow.steps[*node].instruction);
-        let mut code: Vec<Range<u64>> = Vec::new();
+        let mut code: Vec<Range<FileAddress>> = Vec::new();
         for instruction in instructions() {
-            match code.last_mut().filter(|last| last.end == instruction.ip()) {
-                Some(last) => last.end = instruction.next_ip(),
-                None => code.push(instruction.ip()..instruction.next_ip()),
+            match code.last_mut().filter(|last| last.end.0 == instruction.ip()) {
+                Some(last) => last.end.0 = instruction.next_ip(),
+                None => {
+                    code.push(FileAddress(instruction.ip())..FileAddress(instruction.next_ip()))
+                }
             }
         }
         let is_branch = |it: &&Instruction| it.is_jcc_short_or_near() || it.is_jmp_short_or_near();
@@ -105,7 +108,7 @@ impl Loop {
         }
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn contains(&self, address: FileAddress) -> bool {
         self.code.iter().any(|range| range.contains(&address))
     }
 }

@@ -6,7 +6,7 @@
 use std::iter::once;
 use std::sync::Arc;
 
-use callscope_model::{BinaryOp, Expr, Location, Storage, UnaryOp};
+use callscope_model::{BinaryOp, Expr, FileAddress, Location, Storage, UnaryOp};
 use gimli::constants as c;
 
 use crate::counters::{begins_unevenly, divides, scales, stepped_register};
@@ -34,7 +34,7 @@ pub(crate) struct Check<'a> {
     pub variable: &'a Variable,
     pub die: &'a Die<'a>,
     pub function: &'a Subprogram,
-    pub address: u64,
+    pub address: FileAddress,
 }
 
 impl Check<'_> {
@@ -168,7 +168,7 @@ impl Check<'_> {
         aliases.take(MAX_ALIASES).any(|ty| ty.tag() == c::DW_TAG_const_type)
     }
 
-    fn described(&self, address: u64) -> Location {
+    fn described(&self, address: FileAddress) -> Location {
         self.dwarf.described_location(self.variable, self.function, address)
     }
 }

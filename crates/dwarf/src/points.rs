@@ -9,6 +9,7 @@ mod turns;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use callscope_model::FileAddress;
 use rayon::prelude::*;
 
 use crate::die::Lineage;
@@ -24,13 +25,13 @@ const NEIGHBOURS_OFFERED: usize = 1;
 /// An instruction, seen as part of one copy of a source function.
 #[derive(Clone, Debug)]
 pub struct Point {
-    pub address: u64,
+    pub address: FileAddress,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
     pub body: Arc<Body>,
     /// Following instructions of the same line that run just as often, for when `address` cannot
     /// take a probe.
-    pub later: Vec<u64>,
+    pub later: Vec<FileAddress>,
     /// None of the line's code can have run yet.
     begins_line: bool,
     /// Statements that need no code share the next instruction's address.
@@ -52,13 +53,13 @@ pub enum MergedTurns {
 #[derive(Clone, Debug)]
 pub struct Early {
     /// The statement's own address.
-    pub address: u64,
+    pub address: FileAddress,
     pub effects: Effects,
 }
 
 impl Point {
     /// The address for which the debug info describes this point's variables.
-    pub fn described_at(&self) -> u64 {
+    pub fn described_at(&self) -> FileAddress {
         self.early.as_ref().map_or(self.address, |early| early.address)
     }
 
@@ -112,12 +113,12 @@ pub(crate) struct LastLayout(Mutex<Option<Arc<Layout>>>);
 struct Mention {
     file: Arc<str>,
     line: u32,
-    address: u64,
+    address: FileAddress,
 }
 
 impl Dwarf {
     /// The instruction at an address, as part of the innermost inlined call that it belongs to.
-    pub fn point_at(&self, address: u64) -> Option<Point> {
+    pub fn point_at(&self, address: FileAddress) -> Option<Point> {
         let function = Arc::new(self.function_at(address)?);
         let unit = self.units.get(function.die.unit)?;
         let row = unit.lines(&self.units).row_at(address).filter(|row| row.line != 0);

@@ -1,7 +1,7 @@
 //! The variables that can be named at a place.
 
 use callscope_elf::{ImportKind, SymbolKind};
-use callscope_model::{Expr, Location, Storage, TypeId};
+use callscope_model::{Expr, FileAddress, Location, Storage, TypeId};
 use gimli::constants as c;
 use rustc_hash::FxHashSet;
 
@@ -28,7 +28,7 @@ pub struct Variable {
     /// At the point that it was found for, its declaration has not run yet.
     pub(crate) unset: bool,
     /// The address and the view of that point.
-    pub(crate) view: Option<(u64, View)>,
+    pub(crate) view: Option<(FileAddress, View)>,
 }
 
 impl Variable {
@@ -87,7 +87,7 @@ impl Dwarf {
 
     /// The variable that `name` means in the code at `near`, or else any of that name. The second
     /// can mean reading every unit.
-    pub fn global(&self, name: &str, near: u64) -> Option<Global> {
+    pub fn global(&self, name: &str, near: FileAddress) -> Option<Global> {
         let unit = self.units.containing(near).map(|unit| unit.index);
         let is_variable = |entry: &Lineage| entry.own().tag() == c::DW_TAG_variable;
         if let Some(unit) = unit {
@@ -114,7 +114,7 @@ impl Dwarf {
     }
 
     /// An enumerator that the unit with the code at `near` knows, as a constant of its enum.
-    pub fn enumerator(&self, name: &str, near: u64) -> Option<Global> {
+    pub fn enumerator(&self, name: &str, near: FileAddress) -> Option<Global> {
         let unit = self.units.containing(near)?;
         let steps = unit.root(&self.units)?.walk();
         let enums = steps.filter(|step| step.tag() == c::DW_TAG_enumeration_type);
@@ -151,7 +151,7 @@ impl Dwarf {
     }
 }
 
-fn inner_block<'a>(scope: &Die<'a>, address: u64) -> Option<Die<'a>> {
+fn inner_block<'a>(scope: &Die<'a>, address: FileAddress) -> Option<Die<'a>> {
     let mut blocks = scope.children().filter(|child| child.tag() == c::DW_TAG_lexical_block);
     blocks.find(|block| block.ranges().iter().any(|range| range.contains(&address)))
 }

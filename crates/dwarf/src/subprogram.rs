@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_model::{TypeId, source_name};
+use callscope_model::{FileAddress, TypeId, source_name};
 use gimli::constants as c;
 use rayon::prelude::*;
 
@@ -28,9 +28,9 @@ pub struct Subprogram {
     pub compiler_version: Option<u32>,
     pub file: Option<Arc<str>>,
     pub line: Option<u32>,
-    pub entry: u64,
+    pub entry: FileAddress,
     /// All of its code, `.cold` parts too.
-    pub ranges: Vec<Range<u64>>,
+    pub ranges: Vec<Range<FileAddress>>,
     /// In the order of the source, including those that were optimised out.
     pub parameters: Vec<Variable>,
     /// Go's results. Other languages have only `result`.
@@ -52,18 +52,18 @@ pub struct Subprogram {
 }
 
 impl Subprogram {
-    pub fn contains(&self, address: u64) -> bool {
+    pub fn contains(&self, address: FileAddress) -> bool {
         self.ranges.iter().any(|range| range.contains(&address))
     }
 }
 
 impl Dwarf {
     /// The function whose code includes this address.
-    pub fn function_at(&self, address: u64) -> Option<Subprogram> {
+    pub fn function_at(&self, address: FileAddress) -> Option<Subprogram> {
         self.subprogram(self.function_die(address)?)
     }
 
-    pub(crate) fn function_die(&self, address: u64) -> Option<Die<'_>> {
+    pub(crate) fn function_die(&self, address: FileAddress) -> Option<Die<'_>> {
         let unit = self.units.containing(address)?;
         Die::read(&self.units, unit, unit.outline(&self.units).function_at(address)?)
     }

@@ -4,7 +4,7 @@ mod aggregate;
 
 use std::sync::Arc;
 
-use callscope_model::{Encoding, Type, TypeId, TypeSource, UnaryOp, interpret};
+use callscope_model::{Encoding, FileAddress, Type, TypeId, TypeSource, UnaryOp, interpret};
 use gimli::constants as c;
 use gimli::{DwAte, DwTag};
 
@@ -53,7 +53,7 @@ impl TypeSource for Dwarf {
 
 impl Dwarf {
     /// As [`TypeSource::find`], but the unit with the code at `address` is asked first.
-    pub fn find_near(&self, name: &str, address: u64) -> Option<TypeId> {
+    pub fn find_near(&self, name: &str, address: FileAddress) -> Option<TypeId> {
         self.find_type(name, self.units.containing(address).map(|unit| unit.index))
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{Bytes, Elf};
-use callscope_model::NameIndex;
+use callscope_model::{FileAddress, NameIndex};
 use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, UnitOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -64,7 +64,7 @@ struct Slot {
 }
 
 /// Address ranges with the index of their unit, sorted.
-type AddressMap = Vec<(Range<u64>, u32)>;
+type AddressMap = Vec<(Range<FileAddress>, u32)>;
 
 pub(crate) struct Units {
     path: PathBuf,
@@ -271,7 +271,7 @@ impl Units {
     }
 
     /// The unit that describes the code at an address.
-    pub fn containing(&self, address: u64) -> Option<&Unit> {
+    pub fn containing(&self, address: FileAddress) -> Option<&Unit> {
         let listed = self.listed.get_or_init(|| sorted(self.listed_ranges()));
         let unlisted = || self.unlisted.get_or_init(|| sorted(self.unlisted_ranges(listed)));
         self.get(*find_range(listed, address).or_else(|| find_range(unlisted(), address))?)

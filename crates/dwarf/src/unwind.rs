@@ -3,7 +3,7 @@
 use callscope_arch::x86_64;
 use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
-use callscope_model::{Expr, Plan, Record};
+use callscope_model::{Address, Bias, Expr, Plan, Record};
 
 use crate::Cfi;
 
@@ -31,13 +31,15 @@ pub fn unwind<'a>(
     let (mut pc, mut rsp, mut rbp) = (snapshot.pc, snapshot.rsp, Some(snapshot.rbp));
     let step = || {
         let (cfi, bias) = object_at(pc)?;
-        let frame = cfi.frame(pc.wrapping_sub(bias))?;
-        machine.bias = bias;
+        let frame = cfi.frame(Bias(bias).to_file(Address(pc)))?;
+        machine.bias = Bias(bias);
         machine.registers.insert(x86_64::RSP, rsp);
         machine.registers.insert(x86_64::RBP, rbp.unwrap_or(0));
         let has_rbp = rbp.is_some();
         let is_unknown = |expr: &Expr| match expr {
-            Expr::Reg(register) => *register != x86_64::RSP && (*register != x86_64::RBP || !has_rbp),
+            Expr::Reg(register) => {
+                *register != x86_64::RSP && (*register != x86_64::RBP || !has_rbp)
+            }
             _ => false,
         };
         let evaluate = |expr: &Expr| machine.evaluate(expr).filter(|_| !expr.contains(&is_unknown));

@@ -68,7 +68,7 @@ fn examine(bytes: Vec<u8>) -> bool {
                 dwarf.location(&variable, &body.function, point.address);
                 visit_type(&dwarf, variable.ty, 4);
             }
-            let snapshot = Snapshot { pc: point.address, rsp: 64, rbp: 96, stack: &[1; 256] };
+            let snapshot = Snapshot { pc: point.address.0, rsp: 64, rbp: 96, stack: &[1; 256] };
             unwind(snapshot, |_| Some((dwarf.cfi(), 0)));
         }
         dwarf.global("measure", body.entry);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use callscope_arch::x86_64;
 use callscope_dwarf::{Body, Cfi, Dwarf, Language, Snapshot, Subprogram, unwind};
 use callscope_elf::Elf;
-use callscope_model::{Aggregate, Expr, Location, Storage, Type, TypeId, TypeSource};
+use callscope_model::{Aggregate, Expr, FileAddress, Location, Storage, Type, TypeId, TypeSource};
 use callscope_testkit::Scratch;
 
 /// The ways in which a compiler can spell the same program.
@@ -159,7 +159,7 @@ fn a_modules_debug_info_follows_its_sections() {
     let module = Elf::open(&scratch.join("module.ko")).unwrap();
     let dwarf = load(module.with_section_addresses(|name| (name == ".text").then_some(base)));
     let area = function(&dwarf, "area");
-    assert_eq!((area.entry, area.ranges.len()), (base, 2));
+    assert_eq!((area.entry, area.ranges.len()), (FileAddress(base), 2));
     let points = dwarf.line_points(&Body::of(area.clone()));
     assert!(points.len() >= 6);
     for point in points {

@@ -183,7 +183,7 @@ impl Elf {
     /// Gives a module's debug file the same section addresses as the module.
     fn adopt(&self, file: Elf) -> Arc<Elf> {
         let address_of =
-            |name: &str| Some(self.sections().iter().find(|s| &*s.name == name)?.address);
+            |name: &str| Some(self.sections().iter().find(|s| &*s.name == name)?.address.0);
         Arc::new(file.with_section_addresses(address_of))
     }
 

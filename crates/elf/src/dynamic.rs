@@ -1,5 +1,6 @@
 //! The dynamic segment. It is read as the loader reads it, so no section table is needed.
 
+use callscope_model::FileAddress;
 use object::read::elf::{GnuHashTable, ProgramHeader};
 use object::{LittleEndian as LE, elf};
 
@@ -28,7 +29,7 @@ impl Dynamic {
         if let Some(strings) = dynamic.table(file, elf::DT_STRTAB, elf::DT_STRSZ) {
             dynamic.strings = strings;
         }
-        if let Some(symbols) = dynamic.value(elf::DT_SYMTAB).and_then(|at| file.shared_from(at)) {
+        if let Some(symbols) = dynamic.address(elf::DT_SYMTAB).and_then(|at| file.shared_from(at)) {
             dynamic.symbols = symbols;
         }
         dynamic
@@ -36,6 +37,10 @@ impl Dynamic {
 
     fn values(&self, tag: elf::DynamicTag) -> impl Iterator<Item = u64> {
         self.entries.iter().filter(move |entry| entry.0 == tag).map(|entry| entry.1)
+    }
+
+    pub fn address(&self, tag: elf::DynamicTag) -> Option<FileAddress> {
+        self.value(tag).map(FileAddress)
     }
 
     pub fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
@@ -53,7 +58,7 @@ impl Dynamic {
         address: elf::DynamicTag,
         size: elf::DynamicTag,
     ) -> Option<Bytes> {
-        part(&file.shared_from(self.value(address)?)?, 0, self.value(size)?)
+        part(&file.shared_from(self.address(address)?)?, 0, self.value(size)?)
     }
 
     /// How many symbols there are, up to the last one that the file defines.
@@ -61,10 +66,10 @@ impl Dynamic {
         if let Some(section) = file.sections().iter().find(|s| s.kind() == elf::SHT_DYNSYM) {
             return Some(section.size as usize / size_of::<elf::Sym64<LE>>());
         }
-        if let Some(hash) = self.value(elf::DT_HASH) {
+        if let Some(hash) = self.address(elf::DT_HASH) {
             return Some((file.word_at(hash)? >> 32) as usize);
         }
-        let data = file.bytes_from(self.value(elf::DT_GNU_HASH)?)?;
+        let data = file.bytes_from(self.address(elf::DT_GNU_HASH)?)?;
         let hash = GnuHashTable::<elf::FileHeader64<LE>>::parse(LE, data).ok()?;
         Some(hash.symbol_table_length(LE)? as usize)
     }
@@ -95,7 +100,7 @@ impl Elf {
     }
 
     /// The address of the dynamic segment.
-    pub fn dynamic_address(&self) -> Option<u64> {
-        Some(self.headers.program_header(elf::PT_DYNAMIC)?.p_vaddr(LE))
+    pub fn dynamic_address(&self) -> Option<FileAddress> {
+        Some(FileAddress(self.headers.program_header(elf::PT_DYNAMIC)?.p_vaddr(LE)))
     }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use callscope_model::FileAddress;
 use object::read::elf::{ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
@@ -38,14 +39,14 @@ pub(crate) struct Cache {
     pub symbols: SymbolTables,
     pub functions: OnceLock<Vec<Code>>,
     pub relocations: OnceLock<Relocations>,
-    pub pointers: OnceLock<Vec<(u64, u64)>>,
-    pub landing_pads: OnceLock<Vec<u64>>,
+    pub pointers: OnceLock<Vec<(FileAddress, FileAddress)>>,
+    pub landing_pads: OnceLock<Vec<FileAddress>>,
     pub debug: DebugFiles,
 }
 
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
-    pub address: u64,
+    pub address: FileAddress,
     pub data: &'a [u8],
 }
 
@@ -102,7 +103,7 @@ impl Elf {
         self.headers.build_id.as_deref()
     }
 
-    pub fn entry(&self) -> u64 {
+    pub fn entry(&self) -> FileAddress {
         self.headers.entry
     }
 
@@ -140,12 +141,16 @@ impl Elf {
         &self.headers.segments
     }
 
-    /// Its run-time addresses with this load bias, from its first segment to its last.
+    /// Its addresses, from its first segment to its last.
+    pub fn extent(&self) -> Range<FileAddress> {
+        let ranges = self.segments().iter().map(|it| it.address..it.address + it.memory_size);
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    }
+
+    /// Its run-time addresses with this load bias.
     pub fn loaded_range(&self, bias: u64) -> Range<u64> {
-        let segments = || self.segments().iter();
-        let start = segments().map(|segment| segment.address).min().unwrap_or(0);
-        let end = segments().map(|it| it.address.saturating_add(it.memory_size)).max().unwrap_or(0);
-        start.wrapping_add(bias)..end.wrapping_add(bias)
+        let Range { start, end } = self.extent();
+        start.0.wrapping_add(bias)..end.0.wrapping_add(bias)
     }
 
     pub fn sections(&self) -> &[SectionHeader] {
@@ -153,7 +158,7 @@ impl Elf {
     }
 
     /// The executable sections, or the executable segments if there is no section table.
-    pub fn code_ranges(&self) -> Vec<Range<u64>> {
+    pub fn code_ranges(&self) -> Vec<Range<FileAddress>> {
         if self.sections().is_empty() {
             let code = self.segments().iter().filter(|segment| segment.executable);
             return code.map(|s| s.address..s.address + s.file_size).collect();
@@ -163,12 +168,12 @@ impl Elf {
     }
 
     /// The file's contents for an address range. Only a relocatable file's are relocated.
-    pub fn bytes_at(&self, address: u64, length: u64) -> Option<&[u8]> {
+    pub fn bytes_at(&self, address: FileAddress, length: u64) -> Option<&[u8]> {
         self.bytes_from(address)?.get(..length as usize)
     }
 
     /// The file's contents from an address to the end of its segment.
-    pub fn bytes_from(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes_from(&self, address: FileAddress) -> Option<&[u8]> {
         if self.is_relocatable() {
             let holds =
                 |section: &SectionHeader| section.allocated && section.range().contains(&address);
@@ -176,29 +181,29 @@ impl Elf {
             let skipped = address - self.sections()[index].address;
             return self.contents(index).as_ref().ok()?.get(skipped as usize..);
         }
-        let (offset, length) = self.extent(address)?;
+        let (offset, length) = self.in_file(address)?;
         let rest = self.data.get(offset as usize..)?;
         Some(&rest[..rest.len().min(length as usize)])
     }
 
     /// Where in the file the byte at this address is.
-    pub fn file_offset(&self, address: u64) -> Option<u64> {
-        Some(self.extent(address)?.0)
+    pub fn file_offset(&self, address: FileAddress) -> Option<u64> {
+        Some(self.in_file(address)?.0)
     }
 
-    pub(crate) fn shared_from(&self, address: u64) -> Option<Bytes> {
-        let (offset, length) = self.extent(address)?;
+    pub(crate) fn shared_from(&self, address: FileAddress) -> Option<Bytes> {
+        let (offset, length) = self.in_file(address)?;
         part(&self.data, offset, length)
     }
 
-    pub(crate) fn word_at(&self, address: u64) -> Option<u64> {
+    pub(crate) fn word_at(&self, address: FileAddress) -> Option<u64> {
         Some(u64::from_le_bytes(*self.bytes_from(address)?.first_chunk()?))
     }
 
     /// The file offset of an address, and how many bytes are mapped from there on.
-    fn extent(&self, address: u64) -> Option<(u64, u64)> {
-        let within = |start: u64, (offset, size): (u64, u64)| {
-            let skipped = address.checked_sub(start).filter(|skipped| *skipped < size)?;
+    fn in_file(&self, address: FileAddress) -> Option<(u64, u64)> {
+        let within = |start: FileAddress, (offset, size): (u64, u64)| {
+            let skipped = address.beyond(start).filter(|skipped| *skipped < size)?;
             Some((offset.checked_add(skipped)?, size - skipped))
         };
         if self.is_relocatable() {

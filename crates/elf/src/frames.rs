@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, EndianSlice,
     FrameDescriptionEntry, LittleEndian, Reader, UnwindContext, UnwindSection, X86_64,
@@ -21,9 +22,14 @@ pub(crate) struct Frames<'a> {
 
 pub(crate) type Frame<'a> = FrameDescriptionEntry<Slice<'a>>;
 
+/// The code that an entry of the table describes.
+pub(crate) fn code_of(frame: &Frame<'_>) -> Range<FileAddress> {
+    FileAddress(frame.initial_address())..FileAddress(frame.end_address())
+}
+
 impl<'a> Frames<'a> {
-    pub fn new(address: u64, data: &'a [u8]) -> Frames<'a> {
-        let bases = BaseAddresses::default().set_eh_frame(address);
+    pub fn new(address: FileAddress, data: &'a [u8]) -> Frames<'a> {
+        let bases = BaseAddresses::default().set_eh_frame(address.0);
         Frames { section: EhFrame::new(data, LittleEndian), bases }
     }
 
@@ -52,27 +58,28 @@ impl<'a> Frames<'a> {
 
 impl Elf {
     /// The address and the contents of `.eh_frame`, which is found even without a section table.
-    pub fn eh_frame(&self) -> Option<(u64, Bytes)> {
+    pub fn eh_frame(&self) -> Option<(FileAddress, Bytes)> {
         if let Some(section) = self.section(".eh_frame") {
             let data = self.shared_sections(".eh_frame").ok()?.into_iter().next()?;
             return Some((section.address, data));
         }
         let at = self.headers.program_header(elf::PT_GNU_EH_FRAME)?.p_vaddr(LE);
         let bases = BaseAddresses::default().set_eh_frame_hdr(at);
-        let header = EhFrameHdr::new(self.bytes_from(at)?, LittleEndian).parse(&bases, 8).ok()?;
-        let address = header.eh_frame_ptr().direct().ok()?;
+        let header = EhFrameHdr::new(self.bytes_from(FileAddress(at))?, LittleEndian)
+            .parse(&bases, 8)
+            .ok()?;
+        let address = FileAddress(header.eh_frame_ptr().direct().ok()?);
         Some((address, self.shared_from(address)?))
     }
 
     /// Where the unwinder can resume code to run a handler or a clean-up. Sorted.
-    pub fn landing_pads(&self) -> &[u64] {
+    pub fn landing_pads(&self) -> &[FileAddress] {
         self.cache.landing_pads.get_or_init(|| {
             let Some((address, data)) = self.eh_frame() else { return Vec::new() };
             let mut pads = Vec::new();
             for frame in Frames::new(address, &data).entries() {
                 if let Some(table) = frame.lsda().map(gimli::Pointer::pointer) {
-                    let code = frame.initial_address()..frame.end_address();
-                    self.read_call_sites(table, code, &mut pads);
+                    self.read_call_sites(FileAddress(table), code_of(&frame), &mut pads);
                 }
             }
             pads.sort_unstable();
@@ -82,14 +89,19 @@ impl Elf {
     }
 
     /// Reads the landing pads of one language-specific data area, up to any damage.
-    fn read_call_sites(&self, table: u64, code: Range<u64>, pads: &mut Vec<u64>) -> Option<()> {
+    fn read_call_sites(
+        &self,
+        table: FileAddress,
+        code: Range<FileAddress>,
+        pads: &mut Vec<FileAddress>,
+    ) -> Option<()> {
         let mut data = Slice::new(self.bytes_from(table)?, LittleEndian);
         let pad_base = match DwEhPe(data.read_u8().ok()?) {
             gimli::DW_EH_PE_omit => code.start,
             encoding if encoding.application() == gimli::DW_EH_PE_pcrel => {
-                table.wrapping_add(1).wrapping_add(read_encoded(&mut data, encoding)?)
+                table + 1 + read_encoded(&mut data, encoding)?
             }
-            encoding => read_encoded(&mut data, encoding)?,
+            encoding => FileAddress(read_encoded(&mut data, encoding)?),
         };
         if DwEhPe(data.read_u8().ok()?) != gimli::DW_EH_PE_omit {
             let _type_table = data.read_uleb128().ok()?;
@@ -102,7 +114,7 @@ impl Elf {
             let [_start, _length, pad] = [(); 3].map(|()| read_encoded(&mut data, encoding));
             let _action = data.read_uleb128().ok()?;
             if pad? != 0 {
-                pads.push(pad_base.wrapping_add(pad?));
+                pads.push(pad_base + pad?);
             }
         }
         Some(())

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use gimli::UnwindContext;
 
-use crate::frames::Frames;
+use crate::frames::{Frames, code_of};
 use crate::{Elf, Symbol};
 
 /// How far into a program's start-up code the address of `main` is sought.
@@ -13,7 +14,7 @@ const START_UP_BYTES: usize = 96;
 /// A function, or a part of one that the compiler moved away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
-    pub range: Range<u64>,
+    pub range: Range<FileAddress>,
     /// Its best name, as an index into [`Elf::symbols`].
     pub symbol: Option<usize>,
     /// For a `.cold` part: its function, as an index into [`Elf::functions`].
@@ -22,9 +23,9 @@ pub struct Code {
 
 /// A function whose neighbours are not known yet. Its range is empty if nothing gives its size.
 struct Draft {
-    range: Range<u64>,
+    range: Range<FileAddress>,
     symbol: Option<usize>,
-    parent: Option<u64>,
+    parent: Option<FileAddress>,
 }
 
 impl Elf {
@@ -40,7 +41,7 @@ impl Elf {
     }
 
     /// The function or `.cold` part that holds this address.
-    pub fn function_at(&self, address: u64) -> Option<&Code> {
+    pub fn function_at(&self, address: FileAddress) -> Option<&Code> {
         let functions = self.functions();
         let index = functions.partition_point(|code| code.range.start <= address).checked_sub(1)?;
         Some(&functions[index]).filter(|code| code.range.contains(&address))
@@ -62,7 +63,7 @@ impl Elf {
 
     /// The address of the function that `name.cold`, `name.cold.1` or BOLT's `name.warm` was split
     /// from.
-    fn parent(&self, part: &Symbol) -> Option<u64> {
+    fn parent(&self, part: &Symbol) -> Option<FileAddress> {
         let numbered = part.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let whole = numbered.strip_suffix(".cold").or_else(|| numbered.strip_suffix(".warm"))?;
         // In Go, `main` is a package, though cgo brings a function of that name.
@@ -81,7 +82,7 @@ impl Elf {
         let mut previous = None;
         // A signal trampoline's entry starts a byte before its code.
         for frame in frames.entries().filter(|frame| !frame.is_signal_trampoline()) {
-            let range = frame.initial_address()..frame.end_address();
+            let range = code_of(&frame);
             let before = drafts.partition_point(|draft| draft.range.start <= range.start);
             match before.checked_sub(1).map(|index| &mut drafts[index].range) {
                 Some(named) if named.contains(&range.start) => {}
@@ -92,7 +93,7 @@ impl Elf {
                     unnamed.push(Draft { range, symbol: None, parent });
                 }
             }
-            previous = Some(frame.initial_address());
+            previous = Some(code_of(&frame).start);
         }
         drafts.append(&mut unnamed);
     }
@@ -101,16 +102,16 @@ impl Elf {
         let mut areas = self.code_ranges();
         areas.retain(|area| !self.sections().iter().any(|s| s.is_plt() && s.range() == *area));
         areas.sort_by_key(|area| area.start);
-        let area_end = |address: u64| {
+        let area_end = |address: FileAddress| {
             let index = areas.partition_point(|area| area.start <= address).checked_sub(1)?;
             Some(areas[index].end).filter(|end| address < *end)
         };
         drafts.retain(|draft| area_end(draft.range.start).is_some());
         let index_of = |start| drafts.binary_search_by_key(&start, |draft| draft.range.start).ok();
-        let mut enclosing_end = 0;
+        let mut enclosing_end = FileAddress::ZERO;
         let settle = |(index, draft): (usize, &Draft)| {
             let start = draft.range.start;
-            let next = drafts.get(index + 1).map_or(u64::MAX, |next| next.range.start);
+            let next = drafts.get(index + 1).map_or(FileAddress::MAX, |next| next.range.start);
             let limit = next.min(area_end(start).unwrap_or(start));
             // A second entry point takes over the rest of the function that it is in.
             enclosing_end = draft.range.end.max(enclosing_end);
@@ -131,19 +132,21 @@ impl Elf {
         let code = self.bytes_from(self.entry())?;
         (0..code.len().min(START_UP_BYTES)).find_map(|offset| {
             let main = self.first_argument(&code[offset..], self.entry() + offset as u64)?;
-            let frame = frames.entries().find(|frame| frame.initial_address() == main)?;
+            let frame = frames.entries().find(|frame| code_of(frame).start == main)?;
             Some(Symbol::inferred("main".into(), main, frame.len()))
         })
     }
 
     /// The constant that this code puts in `rdi`, if its first instruction does that.
-    fn first_argument(&self, code: &[u8], address: u64) -> Option<u64> {
+    fn first_argument(&self, code: &[u8], address: FileAddress) -> Option<FileAddress> {
         let operand = |bytes: &[u8]| Some(i64::from(i32::from_le_bytes(*bytes.first_chunk()?)));
-        let relative = |bytes| Some(address.wrapping_add_signed(7 + operand(bytes)?));
+        let relative = |bytes| Some(address.offset(7 + operand(bytes)?));
         match code {
             [0x48, 0x8d, 0x3d, rest @ ..] => relative(rest),
             [0x48, 0x8b, 0x3d, rest @ ..] => self.pointer_at(relative(rest)?),
-            [0x48, 0xc7, 0xc7, rest @ ..] | [0xbf, rest @ ..] => Some(operand(rest)? as u64),
+            [0x48, 0xc7, 0xc7, rest @ ..] | [0xbf, rest @ ..] => {
+                Some(FileAddress(operand(rest)? as u64))
+            }
             _ => None,
         }
     }

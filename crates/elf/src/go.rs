@@ -2,6 +2,8 @@
 //!
 //! The runtime needs it for tracebacks, so it is there even in a stripped program.
 
+use callscope_model::FileAddress;
+
 use crate::bytes::part;
 use crate::{Bytes, Elf, Name, Symbol};
 
@@ -17,7 +19,7 @@ const RECORDS: u64 = 8;
 
 pub struct GoTable {
     /// The address that entry offsets count from.
-    text: u64,
+    text: FileAddress,
     /// Pairs of an entry offset and the offset of its record, then the end of the code.
     index: Bytes,
     records: Bytes,
@@ -45,7 +47,10 @@ impl GoTable {
             _ => return None,
         };
         let text = symbol("runtime.text")
-            .or_else(|| elf.pointer_at(start.checked_add(8 * TEXT)?).filter(|text| *text != 0))
+            .or_else(|| {
+                elf.pointer_at(start.checked_add(8 * TEXT)?)
+                    .filter(|text| *text != FileAddress::ZERO)
+            })
             .or_else(|| Some(elf.section(".text")?.address))?;
         let records = part(&table, word(RECORDS)?, u64::MAX)?;
         let index = part(&records, 0, word(COUNT)?.checked_add(1)?.checked_mul(8)?)?;
@@ -64,17 +69,17 @@ impl GoTable {
     }
 
     /// The size of the function's arguments, results and spill space in its caller's frame.
-    pub fn arguments_size(&self, address: u64) -> Option<u32> {
+    pub fn arguments_size(&self, address: FileAddress) -> Option<u32> {
         number(self.record(address)?, 8)
     }
 
     /// Whether this is Go's own code, as the C functions of a program that uses cgo are not.
-    pub fn holds(&self, address: u64) -> bool {
+    pub fn holds(&self, address: FileAddress) -> bool {
         // C functions that Go's linker links are listed too, but with no table of stack sizes.
         self.record(address).and_then(|record| number(record, 16)).is_some_and(|sizes| sizes != 0)
     }
 
-    pub fn is_assembly(&self, address: u64) -> bool {
+    pub fn is_assembly(&self, address: FileAddress) -> bool {
         let flags = self.record(address).and_then(|record| record.get(self.flags_offset));
         flags.is_none_or(|flags| flags & FLAG_ASSEMBLY != 0)
     }
@@ -83,8 +88,8 @@ impl GoTable {
         self.index.as_chunks().0
     }
 
-    fn record(&self, address: u64) -> Option<&[u8]> {
-        let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
+    fn record(&self, address: FileAddress) -> Option<&[u8]> {
+        let offset = u32::try_from(address.beyond(self.text)?).ok()?;
         let pairs = self.pairs();
         let after = pairs.partition_point(|pair| number(pair, 0) <= Some(offset));
         self.record_of(&pairs[after.checked_sub(1).filter(|_| after < pairs.len())?])

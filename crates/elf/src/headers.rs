@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
@@ -15,7 +16,7 @@ const MAX_NAME: usize = 256;
 /// A part of the file that the loader maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
-    pub address: u64,
+    pub address: FileAddress,
     pub offset: u64,
     pub file_size: u64,
     pub memory_size: u64,
@@ -25,7 +26,7 @@ pub struct Segment {
 #[derive(Clone, Debug)]
 pub struct SectionHeader {
     pub name: Box<str>,
-    pub address: u64,
+    pub address: FileAddress,
     pub size: u64,
     pub executable: bool,
     /// It takes up memory when the object is loaded.
@@ -34,7 +35,7 @@ pub struct SectionHeader {
 }
 
 impl SectionHeader {
-    pub fn range(&self) -> Range<u64> {
+    pub fn range(&self) -> Range<FileAddress> {
         self.address..self.address.saturating_add(self.size)
     }
 
@@ -55,7 +56,7 @@ impl SectionHeader {
 
 pub(crate) struct Headers {
     pub kind: elf::FileType,
-    pub entry: u64,
+    pub entry: FileAddress,
     pub program: Vec<elf::ProgramHeader64<LE>>,
     pub segments: Vec<Segment>,
     pub sections: Vec<SectionHeader>,
@@ -69,7 +70,7 @@ impl Headers {
         let loads = program.iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);
         let mut headers = Headers {
             kind: header.e_type(LE),
-            entry: header.e_entry(LE),
+            entry: FileAddress(header.e_entry(LE)),
             segments: loads.map(segment).collect(),
             sections: sections(header, data)?,
             build_id: None,
@@ -129,7 +130,7 @@ fn file_header(data: &[u8]) -> Result<&Header, Problem> {
 
 fn segment(header: &elf::ProgramHeader64<LE>) -> Segment {
     Segment {
-        address: header.p_vaddr(LE),
+        address: FileAddress(header.p_vaddr(LE)),
         offset: header.p_offset(LE),
         file_size: header.p_filesz(LE).min(header.p_memsz(LE)),
         memory_size: header.p_memsz(LE),
@@ -143,7 +144,7 @@ fn sections(header: &Header, data: &[u8]) -> Result<Vec<SectionHeader>, Problem>
         let name = table.section_name(LE, raw).unwrap_or_default();
         SectionHeader {
             name: String::from_utf8_lossy(&name[..name.len().min(MAX_NAME)]).into(),
-            address: raw.sh_addr(LE),
+            address: FileAddress(raw.sh_addr(LE)),
             size: raw.sh_size(LE),
             executable: raw.sh_flags(LE).contains(elf::SHF_EXECINSTR),
             allocated: raw.sh_flags(LE).contains(elf::SHF_ALLOC),

@@ -1,5 +1,6 @@
 //! Relocatable files, such as kernel modules, whose sections have no addresses of their own.
 
+use callscope_model::FileAddress;
 use object::read::elf::SectionHeader as _;
 use object::{LittleEndian as LE, elf};
 
@@ -25,9 +26,9 @@ impl Elf {
         }
         let mut next = FIRST_ADDRESS;
         for section in &mut self.headers.sections {
-            section.address = 0;
+            section.address = FileAddress::ZERO;
             if section.allocated {
-                section.address = address_of(&section.name).unwrap_or(next);
+                section.address = FileAddress(address_of(&section.name).unwrap_or(next));
                 next = next.wrapping_add(section.size).wrapping_add(2 * SPACING) & !(SPACING - 1);
             }
         }
@@ -36,13 +37,13 @@ impl Elf {
     }
 
     /// The address that a symbol of this file stands for.
-    pub(crate) fn symbol_address(&self, symbol: &elf::Sym64<LE>) -> u64 {
+    pub(crate) fn symbol_address(&self, symbol: &elf::Sym64<LE>) -> FileAddress {
         let section = symbol.st_shndx.get(LE);
         let base = match self.sections().get(usize::from(section.0)) {
             Some(header) if self.is_relocatable() && !section.is_reserved() => header.address,
-            _ => 0,
+            _ => FileAddress::ZERO,
         };
-        base.wrapping_add(symbol.st_value.get(LE))
+        base + symbol.st_value.get(LE)
     }
 
     /// Applies the relocations that a relocatable file has for one of its sections.
@@ -61,12 +62,11 @@ impl Elf {
         for relocation in array::<elf::Rela64<LE>>(&relocations) {
             let Some(symbol) = symbols.get(relocation.r_sym(LE, false) as usize) else { continue };
             let offset = relocation.r_offset.get(LE);
-            let value =
-                self.symbol_address(symbol).wrapping_add_signed(relocation.r_addend.get(LE));
-            let relative = value.wrapping_sub(base.wrapping_add(offset));
+            let value = self.symbol_address(symbol).offset(relocation.r_addend.get(LE));
+            let relative = value - (base + offset);
             let (value, size) = match relocation.r_type(LE, false) {
-                elf::R_X86_64_64 => (value, 8),
-                elf::R_X86_64_32 | elf::R_X86_64_32S => (value, 4),
+                elf::R_X86_64_64 => (value.0, 8),
+                elf::R_X86_64_32 | elf::R_X86_64_32S => (value.0, 4),
                 elf::R_X86_64_PC64 => (relative, 8),
                 elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 => (relative, 4),
                 _ => continue,

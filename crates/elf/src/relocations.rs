@@ -1,5 +1,6 @@
 //! What the loader writes into an object: its imports, and its pointers to itself.
 
+use callscope_model::FileAddress;
 use object::read::elf::{RelrIterator, Sym};
 use object::{LittleEndian as LE, elf};
 
@@ -20,7 +21,7 @@ pub enum ImportKind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {
     pub name: Name,
-    pub slot: u64,
+    pub slot: FileAddress,
     pub kind: ImportKind,
     pub is_function: bool,
     /// This object defines the symbol too, though another may interpose.
@@ -30,7 +31,7 @@ pub struct Import {
 #[derive(Default)]
 pub(crate) struct Relocations {
     imports: Vec<Import>,
-    irelative: Vec<(u64, u64)>,
+    irelative: Vec<(FileAddress, FileAddress)>,
 }
 
 impl Elf {
@@ -40,28 +41,32 @@ impl Elf {
     }
 
     /// Slots that are filled by calling an IFUNC resolver, each with that resolver. Sorted.
-    pub fn irelative(&self) -> &[(u64, u64)] {
+    pub fn irelative(&self) -> &[(FileAddress, FileAddress)] {
         &self.relocations().irelative
     }
 
     /// Relocated words that point into this object, each with its target. Sorted.
-    pub fn pointers(&self) -> &[(u64, u64)] {
+    pub fn pointers(&self) -> &[(FileAddress, FileAddress)] {
         self.cache.pointers.get_or_init(|| {
             let mut pointers = Vec::new();
             self.each_relocation(|relocation, symbol| {
                 let addend = relocation.r_addend.get(LE) as u64;
                 let target = match (relocation.r_type(LE, false), symbol) {
-                    (elf::R_X86_64_RELATIVE, _) => addend,
+                    (elf::R_X86_64_RELATIVE, _) => FileAddress(addend),
                     (elf::R_X86_64_64, Some(symbol)) if !symbol.is_undefined(LE) => {
-                        symbol.st_value(LE).wrapping_add(addend)
+                        FileAddress(symbol.st_value(LE)) + addend
                     }
                     _ => return,
                 };
-                pointers.push((relocation.r_offset.get(LE), target));
+                pointers.push((FileAddress(relocation.r_offset.get(LE)), target));
             });
             if let Some(table) = self.dynamic().table(self, elf::DT_RELR, elf::DT_RELRSZ) {
                 let places = RelrIterator::<elf::FileHeader64<LE>>::new(LE, array(&table));
-                pointers.extend(places.filter_map(|at| Some((at, self.word_at(at)?))));
+                pointers.extend(
+                    places
+                        .map(FileAddress)
+                        .filter_map(|at| Some((at, FileAddress(self.word_at(at)?)))),
+                );
             }
             pointers.sort_unstable();
             pointers
@@ -69,19 +74,22 @@ impl Elf {
     }
 
     /// The file address that the word at `address` holds once it is relocated.
-    pub(crate) fn pointer_at(&self, address: u64) -> Option<u64> {
+    pub(crate) fn pointer_at(&self, address: FileAddress) -> Option<FileAddress> {
         let pointers = self.pointers();
         let relocated = pointers.binary_search_by_key(&address, |pointer| pointer.0).ok();
-        relocated.map(|index| pointers[index].1).or_else(|| self.word_at(address))
+        relocated.map(|index| pointers[index].1).or_else(|| self.word_at(address).map(FileAddress))
     }
 
     fn relocations(&self) -> &Relocations {
         self.cache.relocations.get_or_init(|| {
             let mut found = Relocations::default();
             self.each_relocation(|relocation, symbol| {
-                let (slot, addend) = (relocation.r_offset.get(LE), relocation.r_addend.get(LE));
+                let (slot, addend) =
+                    (FileAddress(relocation.r_offset.get(LE)), relocation.r_addend.get(LE));
                 let kind = match relocation.r_type(LE, false) {
-                    elf::R_X86_64_IRELATIVE => return found.irelative.push((slot, addend as u64)),
+                    elf::R_X86_64_IRELATIVE => {
+                        return found.irelative.push((slot, FileAddress(addend as u64)));
+                    }
                     elf::R_X86_64_JUMP_SLOT => ImportKind::JumpSlot,
                     elf::R_X86_64_GLOB_DAT => ImportKind::GlobalData,
                     elf::R_X86_64_64 if addend == 0 => ImportKind::Absolute,
@@ -98,7 +106,12 @@ impl Elf {
         })
     }
 
-    fn import(&self, symbol: &elf::Sym64<LE>, slot: u64, kind: ImportKind) -> Option<Import> {
+    fn import(
+        &self,
+        symbol: &elf::Sym64<LE>,
+        slot: FileAddress,
+        kind: ImportKind,
+    ) -> Option<Import> {
         Some(Import {
             name: Name::at(&self.dynamic().strings, symbol.st_name(LE))?,
             slot,

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use callscope_model::NameIndex;
+use callscope_model::{FileAddress, NameIndex};
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, Pod, elf};
 
@@ -25,7 +25,7 @@ pub enum SymbolKind {
 pub struct Symbol {
     /// Without a version.
     pub name: Name,
-    pub address: u64,
+    pub address: FileAddress,
     pub size: u64,
     pub kind: SymbolKind,
     /// Other objects can bind to it.
@@ -44,7 +44,7 @@ impl Symbol {
     }
 
     /// A function that no symbol table lists.
-    pub(crate) fn inferred(name: Name, address: u64, size: u64) -> Symbol {
+    pub(crate) fn inferred(name: Name, address: FileAddress, size: u64) -> Symbol {
         Symbol {
             name,
             address,
@@ -112,7 +112,7 @@ impl Elf {
     }
 
     /// The symbols that have exactly this address, best name first.
-    pub fn symbols_at(&self, address: u64) -> &[Symbol] {
+    pub fn symbols_at(&self, address: FileAddress) -> &[Symbol] {
         let symbols = self.symbols();
         let rest = &symbols[symbols.partition_point(|symbol| symbol.address < address)..];
         &rest[..rest.partition_point(|symbol| symbol.address == address)]
@@ -125,7 +125,7 @@ impl Elf {
 
     fn dynamic_symbols(&self) -> Vec<Symbol> {
         let dynamic = self.dynamic();
-        let versions = dynamic.value(elf::DT_VERSYM).and_then(|at| self.bytes_from(at));
+        let versions = dynamic.address(elf::DT_VERSYM).and_then(|at| self.bytes_from(at));
         let (versions, _) = versions.unwrap_or_default().as_chunks();
         let is_default = |index: usize| {
             versions.get(index).is_none_or(|v| u16::from_le_bytes(*v) & HIDDEN_VERSION == 0)
@@ -140,7 +140,7 @@ impl Elf {
 
     /// The symbols that have neither a type nor a size, with their addresses. Linker scripts mark
     /// the bounds of tables with them.
-    pub fn labels(&self) -> Vec<(Name, u64)> {
+    pub fn labels(&self) -> Vec<(Name, FileAddress)> {
         let Some((entries, strings)) = self.symbol_table() else { return Vec::new() };
         let is_label = |entry: &&elf::Sym64<LE>| {
             entry.st_type() == elf::STT_NOTYPE && entry.st_size(LE) == 0 && !entry.is_undefined(LE)

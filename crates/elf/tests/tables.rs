@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use callscope_elf::{Elf, ImportKind};
+use callscope_model::FileAddress;
 use callscope_testkit::Scratch;
 
 fn open(scratch: &Scratch, name: &str) -> Elf {
@@ -10,15 +11,15 @@ fn open(scratch: &Scratch, name: &str) -> Elf {
 }
 
 /// Each name that `nm` lists, with its address.
-fn nm(scratch: &Scratch, arguments: &str) -> BTreeMap<String, u64> {
+fn nm(scratch: &Scratch, arguments: &str) -> BTreeMap<String, FileAddress> {
     let entry = |line: &str| {
         let [address, _, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { return None };
-        Some((name.to_owned(), u64::from_str_radix(address, 16).ok()?))
+        Some((name.to_owned(), FileAddress(u64::from_str_radix(address, 16).ok()?)))
     };
     scratch.sh(&format!("nm --defined-only {arguments}")).lines().filter_map(entry).collect()
 }
 
-fn name_at(elf: &Elf, address: u64) -> Option<&str> {
+fn name_at(elf: &Elf, address: FileAddress) -> Option<&str> {
     Some(&elf.symbols()[elf.function_at(address)?.symbol?].name)
 }
 
@@ -95,7 +96,7 @@ fn landing_pads_are_the_labels_in_the_compilers_tables() {
     let labels = nm(&scratch, "classes");
     // A call site's landing pad is written as the distance from its function's start.
     let pads = scratch.sh(r"sed -n 's/^\t\.uleb128 \(\.L[0-9]*\)-\.L.*/\1/p' classes.s");
-    let expected: BTreeSet<u64> = pads.lines().map(|label| labels[label]).collect();
+    let expected: BTreeSet<FileAddress> = pads.lines().map(|label| labels[label]).collect();
     assert!(expected.len() >= 2);
     assert_eq!(open(&scratch, "classes").landing_pads(), Vec::from_iter(expected));
 }
@@ -121,8 +122,8 @@ fn a_compressed_module_is_read_and_placed() {
         let module =
             open(&scratch, name).with_section_addresses(|s| (s == ".text").then_some(base));
         assert_eq!(module.build_id(), Some(&[0x12, 0x34, 0x56, 0x78][..]));
-        assert_eq!(name_at(&module, base + offsets["area"]), Some("area"));
-        assert!(module.symbols_named("main").all(|main| main.address < base));
+        assert_eq!(name_at(&module, offsets["area"] + base), Some("area"));
+        assert!(module.symbols_named("main").all(|main| main.address.0 < base));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_dwarf::Dwarf;
 use callscope_elf::Elf;
-use callscope_model::Reason;
+use callscope_model::{FileAddress, Reason};
 
 use crate::Error;
 use crate::image::Image;
@@ -49,16 +49,16 @@ impl DebugInfo {
 
     fn new(image: &Image, elf: Arc<Elf>, dwarf: Dwarf) -> DebugInfo {
         let slide =
-            || Some(image.symbols.address("_stext")?.wrapping_sub(elf.section(".text")?.address));
+            || Some(image.symbols.address("_stext")?.wrapping_sub(elf.section(".text")?.address.0));
         DebugInfo { dwarf, bias: slide().unwrap_or(0), elf, reserved: OnceLock::new() }
     }
 
-    pub fn file_address(&self, address: u64) -> u64 {
-        address.wrapping_sub(self.bias)
+    pub fn file_address(&self, address: u64) -> FileAddress {
+        FileAddress(address.wrapping_sub(self.bias))
     }
 
     /// `None` for an address that is not moved with the image: a per-CPU variable's offset.
-    pub fn image_address(&self, address: u64) -> Option<u64> {
+    pub fn image_address(&self, FileAddress(address): FileAddress) -> Option<u64> {
         (self.bias == 0 || address >> 63 == 1).then(|| address.wrapping_add(self.bias))
     }
 
@@ -74,7 +74,7 @@ impl DebugInfo {
     }
 
     /// Why the instruction at a file address takes no kprobe, if it does not.
-    pub fn veto(&self, address: u64) -> Option<Veto> {
+    pub fn veto(&self, address: FileAddress) -> Option<Veto> {
         self.reserved.get_or_init(|| Reserved::read(&self.elf)).veto(&self.elf, address)
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::Elf;
-use callscope_model::Reason;
+use callscope_model::{FileAddress, Reason};
 use rustc_hash::FxHashSet;
 
 use crate::btf::{Btf, Prototype};
@@ -118,7 +118,7 @@ impl Image {
         let Origin::File(elf) = &self.origin else { return self.system.release() };
         let in_module = module_info(elf, "vermagic");
         let in_vmlinux = || {
-            let banner = elf.bytes_from(self.symbols.address("linux_banner")?)?;
+            let banner = elf.bytes_from(FileAddress(self.symbols.address("linux_banner")?))?;
             CStr::from_bytes_until_nul(banner).ok()?.to_str().ok()?.strip_prefix("Linux version ")
         };
         let text = in_module.or_else(in_vmlinux).unwrap_or_default();
@@ -136,7 +136,7 @@ impl Image {
     pub fn section_address(&self, name: &str) -> Option<u64> {
         match self.origin.file() {
             Some(elf) => {
-                Some(elf.sections().iter().find(|section| *section.name == *name)?.address)
+                Some(elf.sections().iter().find(|section| *section.name == *name)?.address.0)
             }
             None => self.system.section_address(&self.name, name),
         }
@@ -177,8 +177,7 @@ impl Image {
     pub fn is_freed(&self, code: &Code) -> bool {
         let range = || {
             let mut sections = self.origin.file().into_iter().flat_map(|elf| elf.sections());
-            let in_module =
-                || Some(sections.find(|section| &*section.name == ".init.text")?.range());
+            let in_module = || sections.find(|section| &*section.name == ".init.text").map(unmoved);
             self.symbols.between("_sinittext", "_end").or_else(in_module).unwrap_or_default()
         };
         self.cache.freed.get_or_init(range).contains(&code.range.start)
@@ -228,11 +227,7 @@ impl Image {
         let listed = self.functions_in_table(elf, "_kprobe_blacklist", "kprobe_blacklist");
         let forbidden = [".noinstr.text", ".kprobes.text"];
         let sections = elf.sections().iter().filter(|section| forbidden.contains(&&*section.name));
-        listed
-            .iter()
-            .map(|code| code.range.clone())
-            .chain(sections.map(|section| section.range()))
-            .collect()
+        listed.iter().map(|code| code.range.clone()).chain(sections.map(unmoved)).collect()
     }
 
     /// The start of each function that has an ftrace site.
@@ -270,4 +265,9 @@ impl Image {
 pub fn module_info<'a>(elf: &'a Elf, key: &str) -> Option<&'a str> {
     let mut entries = elf.section(".modinfo")?.data.split(|byte| *byte == 0);
     entries.find_map(|entry| str::from_utf8(entry).ok()?.strip_prefix(key)?.strip_prefix('='))
+}
+
+/// The addresses of a section in an image that is read from its file.
+fn unmoved(section: &callscope_elf::SectionHeader) -> Range<u64> {
+    section.range().start.0..section.range().end.0
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::{Place, Reason, Refusal};
+use callscope_model::{FileAddress, Place, Reason, Refusal};
 use callscope_probe::capture::{Scope, var_rows};
 use callscope_probe::{LineRow, Position, Provider, Row, Spec, VarRow, source};
 
@@ -130,7 +130,7 @@ impl Kernel {
 fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
     let (image, function) = (place.found.image, &probed.target.function);
     let (address, file, line) = match &probed.target.place {
-        Place::Point { address, file, line, .. } => (*address, file.clone(), *line),
+        Place::Point { address, file, line, .. } => (address.0, file.clone(), *line),
         _ => (place.found.address(), function.file.clone(), function.line),
     };
     let is_loaded = !matches!(image.origin, Origin::Installed(_));
@@ -142,7 +142,7 @@ fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
         file,
         line,
         inlined: matches!(place.kind, Kind::Inlined(_)),
-        address: is_loaded.then_some(address),
+        address: is_loaded.then_some(FileAddress(address)),
         notes: notes(place, probed, address),
         refusal: place.refusal().or_else(|| (!is_loaded).then(absent)),
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use callscope_dwarf::{Body, Point};
 use callscope_model::{
-    BinaryOp, Call, Capture, Expr, Layout, Place, Space, Target, Type, TypeId, TypeSource,
+    BinaryOp, Call, Capture, Expr, FileAddress, Layout, Place, Space, Target, Type, TypeId,
+    TypeSource,
 };
 use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
@@ -57,12 +58,17 @@ impl<'a> Probed<'a> {
                     source::mark_inlined(&mut target, &scope);
                 }
                 if let Place::Point { address, .. } = &mut target.place {
-                    *address = address.wrapping_add(debug.bias);
+                    *address += debug.bias;
                 }
                 Probed { target, scope, image: Some(found.image), variadic: false }
             }
             &Kind::Instruction(address) => {
-                let place = Place::Point { address, file: None, line: None, inlined: false };
+                let place = Place::Point {
+                    address: FileAddress(address),
+                    file: None,
+                    line: None,
+                    inlined: false,
+                };
                 let types = found.image.btf().map(|btf| btf.clone() as _);
                 let known =
                     Known::Plain(Plain { types, address: Some(address), ..Plain::default() });
@@ -79,9 +85,13 @@ impl<'a> Probed<'a> {
     }
 
     pub fn call(kernel: &'a Kernel, found: Found<'a>, typing: Typing) -> Probed<'a> {
-        let ranges = vec![found.code.range.clone()];
-        let call =
-            Call { entry: found.address(), ranges, compiled: true, exit_layout: Layout::default() };
+        let ranges = vec![FileAddress(found.code.range.start)..FileAddress(found.code.range.end)];
+        let call = Call {
+            entry: FileAddress(found.address()),
+            ranges,
+            compiled: true,
+            exit_layout: Layout::default(),
+        };
         let plain = Plain { address: Some(found.address()), is_entry: true, ..Plain::default() };
         let mut probed = Probed {
             target: bare_target(found, Place::Call(call)),

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use callscope_elf::Elf;
+use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 use rustc_hash::FxHashSet;
 
@@ -43,26 +44,29 @@ impl Veto {
 
 /// The places that the kernel patches, by their addresses in the file.
 pub struct Reserved {
-    jump_labels: FxHashSet<u64>,
-    static_calls: FxHashSet<u64>,
+    jump_labels: FxHashSet<FileAddress>,
+    static_calls: FxHashSet<FileAddress>,
     /// Every byte of an alternative but its first, which starts an instruction in any variant.
-    within_alternatives: FxHashSet<u64>,
+    within_alternatives: FxHashSet<FileAddress>,
 }
 
 impl Reserved {
     pub fn read(elf: &Elf) -> Reserved {
-        let sites = |section, label, size| -> FxHashSet<u64> {
+        let sites = |section, label, size| -> FxHashSet<FileAddress> {
             entries(table(elf, section, label), size).map(|(address, _)| address).collect()
         };
         Reserved {
             jump_labels: sites("__jump_table", "__jump_table", JUMP_ENTRY_SIZE),
             static_calls: sites(".static_call_sites", "static_call_sites", STATIC_CALL_SITE_SIZE),
-            within_alternatives: alternatives(elf).into_iter().flat_map(|r| r.skip(1)).collect(),
+            within_alternatives: alternatives(elf)
+                .into_iter()
+                .flat_map(|r| FileAddress::each_in(&r).skip(1))
+                .collect(),
         }
     }
 
     /// `address` must be the start of an instruction.
-    pub fn veto(&self, elf: &Elf, address: u64) -> Option<Veto> {
+    pub fn veto(&self, elf: &Elf, address: FileAddress) -> Option<Veto> {
         let tables = [
             (&self.jump_labels, Veto::JumpLabel),
             (&self.static_calls, Veto::StaticCall),
@@ -71,8 +75,9 @@ impl Reserved {
         let patched =
             tables.iter().find(|(table, _)| table.contains(&address)).map(|(_, veto)| *veto);
         let bytes = elf.bytes_from(address).unwrap_or_default();
-        patched
-            .or_else(|| veto(&Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()))
+        patched.or_else(|| {
+            veto(&Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE).decode())
+        })
     }
 }
 
@@ -88,33 +93,36 @@ pub fn veto(instruction: &Instruction) -> Option<Veto> {
 }
 
 /// A table's address and contents. A module has it as a section, and vmlinux between two labels.
-pub fn table<'a>(elf: &'a Elf, section: &str, label: &str) -> (u64, &'a [u8]) {
+pub fn table<'a>(elf: &'a Elf, section: &str, label: &str) -> (FileAddress, &'a [u8]) {
     let between_labels = || {
         let labels = elf.labels();
         let [start, end] = ["start", "stop"].map(|edge| {
             let wanted = format!("__{edge}_{label}");
             labels.iter().find(|(name, _)| *name == *wanted).map(|(_, address)| *address)
         });
-        Some((start?, elf.bytes_at(start?, end?.checked_sub(start?)?)?))
+        Some((start?, elf.bytes_at(start?, end?.beyond(start?)?)?))
     };
     let section = elf.section(section).map(|section| (section.address, section.data));
     section.or_else(between_labels).unwrap_or_default()
 }
 
 /// Each entry, with the address that its first field gives relative to itself.
-fn entries((start, bytes): (u64, &[u8]), size: usize) -> impl Iterator<Item = (u64, &[u8])> {
+fn entries(
+    (start, bytes): (FileAddress, &[u8]),
+    size: usize,
+) -> impl Iterator<Item = (FileAddress, &[u8])> {
     bytes.chunks_exact(size).enumerate().filter_map(move |(index, entry)| {
-        let field = start.wrapping_add((index * size) as u64);
-        Some((field.wrapping_add_signed(i32::from_le_bytes(*entry.first_chunk()?).into()), entry))
+        let field = start + (index * size) as u64;
+        Some((field.offset(i32::from_le_bytes(*entry.first_chunk()?).into()), entry))
     })
 }
 
 /// The layout is the one under which every entry points into code.
-fn alternatives(elf: &Elf) -> Vec<Range<u64>> {
+fn alternatives(elf: &Elf) -> Vec<Range<FileAddress>> {
     let Some(section) = elf.section(".altinstructions") else { return Vec::new() };
     let code = elf.code_ranges();
     let read = |(size, length_at): (usize, usize)| {
-        let range = |(start, entry): (u64, &[u8])| {
+        let range = |(start, entry): (FileAddress, &[u8])| {
             let is_code = code.iter().any(|range| range.contains(&start));
             is_code.then(|| start..start.saturating_add(entry[length_at].into()))
         };

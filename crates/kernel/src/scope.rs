@@ -72,7 +72,7 @@ impl Scope for KernelScope<'_> {
     fn caller(&self) -> Option<Expr> {
         match &self.known {
             Known::Dwarf(scope) => scope.caller(),
-            Known::Plain(plain) => plain.is_entry.then(|| Expr::ReturnAddress),
+            Known::Plain(plain) => plain.is_entry.then_some(Expr::ReturnAddress),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callscope_dwarf::Subprogram;
-use callscope_model::{Function, Refusal, Space, source_name};
+use callscope_model::{FileAddress, Function, Refusal, Space, source_name};
 use callscope_probe::{Pattern, Spec};
 
 use crate::Error;
@@ -55,7 +55,7 @@ impl<'a> Found<'a> {
         const LONGEST: u64 = 256 * 1024;
         let (start, length) = (self.address(), LONGEST.min(self.code.range.end - self.address()));
         match self.image.origin.file() {
-            Some(elf) => Ok(elf.bytes_at(start, length).unwrap_or_default().to_vec()),
+            Some(elf) => Ok(elf.bytes_at(FileAddress(start), length).unwrap_or_default().to_vec()),
             None => self.image.system.memory(start..start + length),
         }
     }

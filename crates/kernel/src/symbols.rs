@@ -69,11 +69,11 @@ impl Symbols {
     pub fn from_elf(elf: &Elf) -> Symbols {
         let mut table = Symbols::default();
         for symbol in elf.symbols() {
-            let range = symbol.address..symbol.address.saturating_add(symbol.size);
+            let range = symbol.address.0..symbol.address.0.saturating_add(symbol.size);
             table.add(&symbol.name, range, symbol.kind == SymbolKind::Function);
         }
         let labels = elf.labels().into_iter().filter(|(name, _)| is_label(name));
-        table.others.extend(labels.map(|(name, address)| (name[..].into(), address)));
+        table.others.extend(labels.map(|(name, address)| (name[..].into(), address.0)));
         table.finish();
         table
     }

@@ -12,7 +12,14 @@ pub fn machine(arguments: &[u64], memory: &[(u64, &[u8])]) -> Machine {
     let mut all = arguments.to_vec();
     all.resize(6, 0);
     let registers = x86_64::ARGUMENTS.into_iter().zip(all.clone()).collect();
-    Machine { memory, registers, context: all[0], arguments: all, results: vec![0], ..Machine::default() }
+    Machine {
+        memory,
+        registers,
+        context: all[0],
+        arguments: all,
+        results: vec![0],
+        ..Machine::default()
+    }
 }
 
 /// The values of the arguments, and then of the result.

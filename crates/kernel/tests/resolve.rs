@@ -93,7 +93,7 @@ fn a_glob_takes_real_functions_and_gives_a_reason_for_each_that_it_skips() {
 fn of_two_statics_the_one_with_the_ftrace_site_is_probed() {
     let resolution = Fake::new().resolve(&["kernel:show"], &[], &[]);
     let places: Vec<_> = resolution.targets.iter().map(|target| &target.place).collect();
-    assert!(matches!(places[..], [Place::Call(call)] if call.entry == address(2)), "{places:?}");
+    assert!(matches!(places[..], [Place::Call(call)] if call.entry.0 == address(2)), "{places:?}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::record::{Status, push_bytes, push_memory};
-use crate::{BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
+use crate::{Bias, BinaryOp, Expr, Plan, Read, Reg, UnaryOp};
 
 /// A thread stopped at a site.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,7 @@ pub struct Machine {
     pub context: u64,
     /// The arguments as they were on entry, as far as they are known.
     pub entry: Vec<u64>,
-    pub bias: u64,
+    pub bias: Bias,
     pub thread_pointer: u64,
     pub comm: [u8; 16],
     /// The readable memory: start addresses and contents.
@@ -59,7 +59,7 @@ impl Machine {
             Expr::Vector(register) => {
                 u64::from_le_bytes(*self.vectors.get(usize::from(*register))?.first_chunk()?)
             }
-            Expr::Address(address) => address.wrapping_add(self.bias),
+            Expr::Address(address) => self.bias.to_process(*address).0,
             Expr::ThreadPointer => self.thread_pointer,
             Expr::Entry(index) => *self.entry.get(usize::from(*index))?,
             Expr::Load(address, size) => {
@@ -100,7 +100,9 @@ impl Machine {
             Read::Vector { register, size } => {
                 push_bytes(words, &self.vectors[usize::from(*register)][..usize::from(*size)]);
             }
-            Read::FloatStack(register) => push_bytes(words, &self.float_stack[usize::from(*register)]),
+            Read::FloatStack(register) => {
+                push_bytes(words, &self.float_stack[usize::from(*register)])
+            }
             Read::Bytes { address, length, limit } => {
                 let Some((address, length)) = self.evaluate(address).zip(self.evaluate(length))
                 else {

@@ -2,6 +2,8 @@
 //!
 //! [`crate::interpret`] is the reference for what a plan means.
 
+use crate::FileAddress;
+
 /// A register, by the number that DWARF gives it on the traced code's processor. The `arch` crate
 /// has their names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -54,7 +56,7 @@ pub enum Expr {
     /// At a tracepoint: the address of the event's fields.
     Context,
     /// A file address of the site's object, plus that object's load bias.
-    Address(u64),
+    Address(FileAddress),
     /// The base of thread-local storage.
     ThreadPointer,
     /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
@@ -87,7 +89,7 @@ impl Expr {
         match self {
             _ if by == 0 => self,
             Expr::Const(value) => Expr::Const(value.wrapping_add_signed(by)),
-            Expr::Address(address) => Expr::Address(address.wrapping_add_signed(by)),
+            Expr::Address(address) => Expr::Address(address.offset(by)),
             Expr::Binary(BinaryOp::Add, base, addend) if matches!(*addend, Expr::Const(_)) => {
                 Expr::binary(BinaryOp::Add, *base, addend.offset(by))
             }

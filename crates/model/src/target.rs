@@ -3,35 +3,35 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Capture, Function, Layout};
+use crate::{Capture, FileAddress, Function, Layout};
 
 /// A function whose calls are followed from entry to exit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
     /// Where the call is recorded: the first byte, or for Go the end of the stack check.
-    pub entry: u64,
+    pub entry: FileAddress,
     /// All of the function's code, `.cold` parts too. Empty if only the symbol table can say.
-    pub ranges: Vec<Range<u64>>,
+    pub ranges: Vec<Range<FileAddress>>,
     /// A compiler made it, so the flags and the red zone are dead at its entry and exits.
     pub compiled: bool,
     /// [`Layout`] for [`Function::exit`].
     pub exit_layout: Layout,
 }
 
-/// Addresses are file addresses in user space, and run-time addresses in the kernel.
+/// Where a target is. The kernel's addresses are those that it runs at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
     Call(Call),
     /// One instruction: a line, an offset or the start of an inlined call.
     Point {
-        address: u64,
+        address: FileAddress,
         file: Option<Arc<str>>,
         line: Option<u32>,
         inlined: bool,
     },
     /// Where a panic is recovered: `Layout::frame` gives the frame that goes on.
     Landing {
-        address: u64,
+        address: FileAddress,
     },
     /// The calls that this object makes to an imported symbol.
     Import {

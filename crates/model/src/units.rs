@@ -5,7 +5,7 @@
 //! wraps and never panics.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, AddAssign, Range, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,42 @@ macro_rules! address {
         pub struct $name(pub u64);
 
         impl $name {
+            /// The lowest address, which tables use for "none".
+            pub const ZERO: $name = $name(0);
+            /// The highest address.
+            pub const MAX: $name = $name(u64::MAX);
+
+            /// How many bytes this lies beyond `start`. `None` if it lies before.
+            #[inline]
+            pub const fn beyond(self, start: $name) -> Option<u64> {
+                self.0.checked_sub(start.0)
+            }
+
+            /// `None` if the address space ends first.
+            #[inline]
+            pub fn checked_add(self, bytes: u64) -> Option<$name> {
+                self.0.checked_add(bytes).map($name)
+            }
+
+            /// Stops at the end of the address space.
+            #[must_use]
+            #[inline]
+            pub const fn saturating_add(self, bytes: u64) -> $name {
+                $name(self.0.saturating_add(bytes))
+            }
+
+            /// Stops at zero.
+            #[must_use]
+            #[inline]
+            pub const fn saturating_sub(self, bytes: u64) -> $name {
+                $name(self.0.saturating_sub(bytes))
+            }
+
+            /// Each address in a range.
+            pub fn each_in(range: &Range<$name>) -> impl Iterator<Item = $name> + Clone + use<> {
+                (range.start.0..range.end.0).map($name)
+            }
+
             /// The address that is this many bytes further on, or back.
             #[must_use]
             #[inline]

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use callscope_keeper::protocol::ArenaPlan;
+use callscope_model::Bias;
 use callscope_sites::ObjectSites;
 use callscope_sys::PAGE;
 use callscope_sys::procfs::Mapping;
@@ -62,9 +63,10 @@ pub fn lay_out(
     let base = free.take(object, (bound as u64).next_multiple_of(PAGE));
     let base = base.ok_or("there is no free memory within 2 GiB of it")?;
 
-    let emitted = sites.plan.emit(setting.bias, base + thunks_at as u64, &mut |slot, code| {
-        stubs.emit_probe(slot.point, slot.address, base, code);
-    });
+    let emitted =
+        sites.plan.emit(Bias(setting.bias), base + thunks_at as u64, &mut |slot, code| {
+            stubs.emit_probe(slot.point, slot.address, base, code);
+        });
     let Stubs { mut code, fixups, .. } = stubs;
     code.resize(thunks_at, 0xcc);
     code.extend(emitted.code);

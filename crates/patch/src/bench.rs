@@ -10,7 +10,7 @@ use std::time::Instant;
 use callscope_arch::x86_64;
 use callscope_keeper::Pool;
 use callscope_keeper::layout::block;
-use callscope_model::{Capture, Expr, Layout, Plan, Read, Role, Site, SiteId, Space};
+use callscope_model::{Capture, Expr, FileAddress, Layout, Plan, Read, Role, Site, SiteId, Space};
 use callscope_sites::Point;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
@@ -105,7 +105,7 @@ fn point(id: u32, role: Role, plan: Plan, at_boundary: bool) -> Point {
         layout: Layout::default(),
     };
     Point {
-        address: 0,
+        address: FileAddress::ZERO,
         site: Arc::new(site),
         at_boundary,
         as_callee: false,

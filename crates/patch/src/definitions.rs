@@ -140,7 +140,7 @@ pub fn code_symbols(elf: &Elf) -> Vec<Symbol> {
     let named =
         elf.functions().iter().filter_map(|code| Some((code, elf.symbols().get(code.symbol?)?)));
     let symbol = |(code, symbol): (&callscope_elf::Code, &callscope_elf::Symbol)| Symbol {
-        address: code.range.start,
+        address: code.range.start.0,
         size: (code.range.end - code.range.start) as u32,
         name: symbol.name.as_str().into(),
     };

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use callscope_elf::{DebugSearch, Elf};
-use callscope_model::{Reason, Refusal};
+use callscope_model::{FileAddress, Reason, Refusal};
 use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::{self, Mapping};
@@ -39,10 +39,10 @@ impl MappedObject {
         self.elf.code_ranges().into_iter().find_map(|range| {
             let expected = self.elf.bytes_at(range.start, range.end - range.start)?;
             let mut live = vec![0; expected.len()];
-            memory.read(range.start.wrapping_add(self.bias), &mut live).ok()?;
+            memory.read(range.start.0.wrapping_add(self.bias), &mut live).ok()?;
             let offset = (live != expected)
                 .then(|| live.iter().zip(expected).position(|(a, b)| a != b))??;
-            Some(range.start + offset as u64)
+            Some(range.start.0 + offset as u64)
         })
     }
 
@@ -53,8 +53,8 @@ impl MappedObject {
         message: &str,
         remedy: &str,
     ) -> Refusal {
-        let code =
-            address.and_then(|address| self.elf.function_at(address.wrapping_sub(self.bias)));
+        let code = address
+            .and_then(|address| self.elf.function_at(FileAddress(address.wrapping_sub(self.bias))));
         let symbol = code.and_then(|code| self.elf.symbols().get(code.symbol?));
         Refusal {
             function: symbol.map_or("*".to_owned(), |symbol| {
@@ -188,7 +188,7 @@ fn bias_of(elf: &Elf, mapping: &Mapping) -> Option<u64> {
             .start
             .wrapping_sub(mapping.offset)
             .wrapping_add(segment.offset)
-            .wrapping_sub(segment.address),
+            .wrapping_sub(segment.address.0),
     )
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::Refusal;
+use callscope_model::{FileAddress, Refusal};
 
 /// One place that a probe matches, or the reason that it matches none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,7 +15,7 @@ pub struct Row {
     pub line: Option<u32>,
     /// The place is an inlined call, which is shown as a hit.
     pub inlined: bool,
-    pub address: Option<u64>,
+    pub address: Option<FileAddress>,
     /// Sentences for `explain`: how the probe would be placed, and what is unusual about it.
     pub notes: Vec<String>,
     /// Set if the place cannot be probed.

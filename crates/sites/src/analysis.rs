@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_elf::{Elf, SymbolKind};
-use callscope_model::{Call, Place, Target};
+use callscope_model::{Call, FileAddress, Place, Target};
 use callscope_x86::{Candidate, Module, Obstacle, Outline, Use};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,10 +17,10 @@ pub(crate) struct Analysis {
     pub elf: Arc<Elf>,
     module: OnceLock<Module>,
     /// By entry.
-    outlines: Mutex<FxHashMap<u64, Outlined>>,
+    outlines: Mutex<FxHashMap<FileAddress, Outlined>>,
     slot_mentions: OnceLock<Vec<Candidate>>,
-    address_taken: OnceLock<Vec<u64>>,
-    ifunc_choices: OnceLock<Vec<u64>>,
+    address_taken: OnceLock<Vec<FileAddress>>,
+    ifunc_choices: OnceLock<Vec<FileAddress>>,
 }
 
 impl Analysis {
@@ -47,31 +47,31 @@ impl Analysis {
 
     pub fn outline_of(&self, call: &Call) -> Outlined {
         self.known(call.entry).unwrap_or_else(|| {
-            let others: Vec<u64> = call.ranges.iter().map(|range| range.start).collect();
+            let others: Vec<FileAddress> = call.ranges.iter().map(|range| range.start).collect();
             self.learn(call.entry, &others)
         })
     }
 
-    pub fn outline_at(&self, entry: u64) -> Outlined {
+    pub fn outline_at(&self, entry: FileAddress) -> Outlined {
         self.known(entry).unwrap_or_else(|| self.learn(entry, &[]))
     }
 
-    fn known(&self, entry: u64) -> Option<Outlined> {
+    fn known(&self, entry: FileAddress) -> Option<Outlined> {
         self.outlines.lock().unwrap_or_else(PoisonError::into_inner).get(&entry).cloned()
     }
 
-    fn learn(&self, entry: u64, others: &[u64]) -> Outlined {
+    fn learn(&self, entry: FileAddress, others: &[FileAddress]) -> Outlined {
         let outline = self.module().outline(entry, others).map(Arc::new);
         self.outlines.lock().unwrap_or_else(PoisonError::into_inner).insert(entry, outline.clone());
         outline
     }
 
     /// The instructions that use a slot which the loader fills.
-    pub fn uses_of(&self, slot: u64) -> impl Iterator<Item = Use> {
+    pub fn uses_of(&self, slot: FileAddress) -> impl Iterator<Item = Use> {
         let all = self.slot_mentions.get_or_init(|| {
             let imported = self.elf.imports().iter().map(|import| import.slot);
             let resolved = self.elf.irelative().iter().map(|(slot, _)| *slot);
-            let mut slots: Vec<u64> = imported.chain(resolved).collect();
+            let mut slots: Vec<FileAddress> = imported.chain(resolved).collect();
             slots.sort_unstable();
             self.module().mentions_of(&slots)
         });
@@ -79,30 +79,34 @@ impl Analysis {
         rest.take_while(move |it| it.to == slot).filter_map(|it| self.module().confirm(it))
     }
 
-    pub fn address_taken_functions(&self) -> &[u64] {
+    pub fn address_taken_functions(&self) -> &[FileAddress] {
         self.address_taken.get_or_init(|| self.module().address_taken_functions())
     }
 
     /// All that its IFUNC resolvers can return. Sorted.
-    pub fn ifunc_choices(&self) -> &[u64] {
+    pub fn ifunc_choices(&self) -> &[FileAddress] {
         self.ifunc_choices.get_or_init(|| {
             let named = self.elf.symbols().iter().filter(|symbol| symbol.kind == SymbolKind::Ifunc);
             let unnamed = self.elf.irelative().iter().map(|(_, resolver)| *resolver);
-            let resolvers: FxHashSet<u64> = named.map(|it| it.address).chain(unnamed).collect();
+            let resolvers: FxHashSet<FileAddress> =
+                named.map(|it| it.address).chain(unnamed).collect();
             let choices = resolvers.into_iter().flat_map(|it| ifunc_implementations(&self.elf, it));
-            let mut choices: Vec<u64> = choices.collect();
+            let mut choices: Vec<FileAddress> = choices.collect();
             choices.sort_unstable();
             choices
         })
     }
 
-    pub fn is_in_got(&self, address: u64) -> bool {
+    pub fn is_in_got(&self, address: FileAddress) -> bool {
         let mut tables = self.elf.sections().iter().filter(|it| it.name.starts_with(".got"));
         tables.any(|table| table.range().contains(&address))
     }
 
     /// The addresses of the ordinary functions of this name that other files can link to.
-    pub fn global_functions<'a>(&'a self, name: &str) -> impl Iterator<Item = u64> + use<'a> {
+    pub fn global_functions<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = FileAddress> + use<'a> {
         let symbols = self.elf.symbols_named(name);
         symbols.filter(|it| it.global && it.kind == SymbolKind::Function).map(|it| it.address)
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
-use callscope_model::{Refusal, Role, Target};
+use callscope_model::{FileAddress, Refusal, Role, Target};
 use callscope_x86::Tactic;
 
 use crate::Mode;
@@ -29,7 +29,7 @@ pub struct Assessment {
 pub struct Step {
     pub role: Role,
     /// A file address.
-    pub address: u64,
+    pub address: FileAddress,
     /// `None` for a uprobe.
     pub tactic: Option<Tactic>,
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use callscope_arch::x86_64;
-use callscope_model::{Capture, Expr, Read};
+use callscope_model::{Capture, Expr, FileAddress, Read};
 use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -30,7 +30,7 @@ pub(crate) struct Awaited {
 }
 
 /// By the address of the return instruction.
-pub(crate) type Returns = BTreeMap<u64, Awaited>;
+pub(crate) type Returns = BTreeMap<FileAddress, Awaited>;
 
 /// Somewhere that a waiting call can get to.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -213,7 +213,7 @@ pub(crate) fn touches_memory(read: &Read) -> bool {
 /// function that returns it.
 fn result_reads(exit: &Capture) -> Vec<Read> {
     let is_foreign = |part: &Expr| match part {
-        Expr::Reg(register) => !matches!(register, x86_64::RAX | x86_64::RDX),
+        Expr::Reg(register) => !matches!(*register, x86_64::RAX | x86_64::RDX),
         Expr::Argument(_) | Expr::StackPointer | Expr::ReturnAddress => true,
         Expr::Address(_) | Expr::Entry(_) | Expr::ThreadPointer | Expr::CommIs(_) => true,
         _ => false,

@@ -1,6 +1,6 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
-use callscope_model::{BinaryOp, Call, Expr, Layout, Place, Plan, Role, Target};
+use callscope_model::{BinaryOp, Call, Expr, FileAddress, Layout, Place, Plan, Role, Target};
 use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
 
@@ -21,7 +21,7 @@ pub(crate) struct Claimant<'a> {
     mode: Mode,
     awaited: &'a Returns,
     /// The source names of the probed `.part` clones, by entry.
-    parts: FxHashMap<u64, &'a str>,
+    parts: FxHashMap<FileAddress, &'a str>,
 }
 
 impl<'a> Claimant<'a> {
@@ -41,7 +41,7 @@ impl<'a> Claimant<'a> {
 
     /// `None` if the target is not a place in this object's code.
     pub fn claim(&self, target: &'a Target) -> Option<Claim<'a>> {
-        let at = |address: &u64, role| {
+        let at = |address: &FileAddress, role| {
             Draft::of(target, self.analysis.module().past_endbr(*address), role)
         };
         let drafts = match &target.place {
@@ -120,7 +120,7 @@ impl<'a> Claimant<'a> {
     }
 
     /// A function's own reads, then those for the results of its tail callers.
-    fn return_plan(&self, target: &Target, address: u64) -> Plan {
+    fn return_plan(&self, target: &Target, address: FileAddress) -> Plan {
         let mut plan = target.function.exit.plan.clone();
         if let Some(awaited) = self.awaited.get(&address) {
             // A caller through a pointer has the callee's type, and so needs no other memory.
@@ -139,7 +139,7 @@ impl<'a> Claimant<'a> {
 fn marker(
     target: &Target,
     call: &Call,
-    address: u64,
+    address: FileAddress,
     role: Role,
     condition: Option<Expr>,
 ) -> Draft {
@@ -154,7 +154,7 @@ fn marker(
 }
 
 /// Whether a jump to `to` is a call: it leaves the function, or starts it again.
-fn leaves(outline: &Outline, entry: u64, to: &Expr) -> Expr {
+fn leaves(outline: &Outline, entry: FileAddress, to: &Expr) -> Expr {
     let outside = outline.ranges.iter().map(|range| {
         let start = range.start + u64::from(range.start == entry);
         let offset = Expr::binary(BinaryOp::Sub, to.clone(), Expr::Address(start));

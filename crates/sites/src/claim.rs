@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callscope_model::record::{self, MAX_WORDS};
-use callscope_model::{Capture, Expr, Function, Layout, Plan, Read, Role, Target};
+use callscope_model::{Capture, Expr, FileAddress, Function, Layout, Plan, Read, Role, Target};
 use callscope_x86::{Obstacle, Want};
 
 /// A point that has no id yet.
@@ -19,7 +19,7 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new(address: u64, role: Role, plan: Plan) -> Draft {
+    pub fn new(address: FileAddress, role: Role, plan: Plan) -> Draft {
         Draft {
             want: Want { address, loops: Vec::new() },
             role,
@@ -32,7 +32,7 @@ impl Draft {
     }
 
     /// Captures what the target asks for.
-    pub fn of(target: &Target, address: u64, role: Role) -> Draft {
+    pub fn of(target: &Target, address: FileAddress, role: Role) -> Draft {
         let (trigger, capture) = (target.trigger, Arc::new(target.capture.clone()));
         Draft {
             trigger,
@@ -85,7 +85,7 @@ pub(crate) fn add_if_it_fits(plan: &mut Plan, read: &Read) -> Option<usize> {
 /// Why a claim can have no points at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Denial {
-    Obstacle(Obstacle, u64),
+    Obstacle(Obstacle, FileAddress),
     /// The code is entered in some other way than by a call.
     NotCalled,
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use callscope_elf::{Elf, Segment};
+use callscope_model::FileAddress;
 use callscope_x86::{Bounds, Description, Memory, Module};
 
 const LARGEST_ALIGNMENT: u64 = 64;
@@ -15,14 +16,14 @@ const FEATURE_IBT: u8 = 1;
 struct Contents(Arc<Elf>);
 
 impl Memory for Contents {
-    fn bytes_from(&self, address: u64) -> &[u8] {
+    fn bytes_from(&self, address: FileAddress) -> &[u8] {
         self.0.bytes_from(address).unwrap_or_default()
     }
 }
 
 pub(crate) fn module(elf: &Arc<Elf>) -> Module {
     let code = elf.code_ranges();
-    let is_code = |address: &u64| code.iter().any(|range| range.contains(address));
+    let is_code = |address: &FileAddress| code.iter().any(|range| range.contains(address));
 
     let functions = elf.functions().iter().map(|function| Bounds {
         range: function.range.clone(),
@@ -37,7 +38,8 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         .chain([elf.entry()]);
 
     let position_dependent = !elf.is_position_independent();
-    let mut pointers: Vec<u64> = elf.pointers().iter().map(|(_, to)| *to).filter(is_code).collect();
+    let mut pointers: Vec<FileAddress> =
+        elf.pointers().iter().map(|(_, to)| *to).filter(is_code).collect();
     if position_dependent {
         pointers.extend(data_words(elf, &code).filter(is_code));
     }
@@ -45,7 +47,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         .chain(elf.imports().iter().map(|import| import.slot));
 
     let description = Description {
-        extent: extent(elf),
+        extent: elf.extent(),
         functions: functions.collect(),
         entries: entries.filter(is_code).collect(),
         pointers,
@@ -59,20 +61,23 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
 }
 
 /// What alignment leaves between one section of code and the next.
-fn section_gaps<'a>(elf: &'a Elf, code: &'a [Range<u64>]) -> impl Iterator<Item = Range<u64>> + 'a {
+fn section_gaps<'a>(
+    elf: &'a Elf,
+    code: &'a [Range<FileAddress>],
+) -> impl Iterator<Item = Range<FileAddress>> + 'a {
     let gaps = code.array_windows().map(|[before, after]| before.end..after.start);
     gaps.filter(|gap| {
-        let overlaps = |other: Range<u64>| other.start < gap.end && gap.start < other.end;
-        (1..LARGEST_ALIGNMENT).contains(&gap.end.saturating_sub(gap.start))
+        let overlaps = |other: Range<FileAddress>| other.start < gap.end && gap.start < other.end;
+        (1..LARGEST_ALIGNMENT).contains(&(gap.end - gap.start))
             && !elf.sections().iter().any(|section| section.allocated && overlaps(section.range()))
     })
 }
 
 /// The rest of the last page of each executable segment, where the linker left it empty.
-fn page_ends(elf: &Elf) -> Vec<Range<u64>> {
+fn page_ends(elf: &Elf) -> Vec<Range<FileAddress>> {
     let page_end = |[code, next]: &[Segment; 2]| {
         let start = code.address.checked_add(code.file_size)?;
-        let end = start.checked_next_multiple_of(PAGE)?;
+        let end = FileAddress(start.0.checked_next_multiple_of(PAGE)?);
         let end_in_file = code.offset.checked_add(end - code.address)?;
         let is_empty =
             code.memory_size == code.file_size && next.address >= end && next.offset >= end_in_file;
@@ -89,21 +94,20 @@ fn is_marked_for_ibt(elf: &Elf) -> bool {
     elf.sections().is_empty() || words.array_windows().any(says_so)
 }
 
-fn extent(elf: &Elf) -> Range<u64> {
-    let ranges =
-        elf.segments().iter().map(|it| it.address..it.address.saturating_add(it.memory_size));
-    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
-}
-
 /// The aligned words outside the code. Without relocations, any of them may be a pointer.
-fn data_words<'a>(elf: &'a Elf, code: &'a [Range<u64>]) -> impl Iterator<Item = u64> + 'a {
+fn data_words<'a>(
+    elf: &'a Elf,
+    code: &'a [Range<FileAddress>],
+) -> impl Iterator<Item = FileAddress> + 'a {
     elf.segments().iter().flat_map(move |segment| {
-        let start = segment.address.checked_next_multiple_of(8).unwrap_or(0);
+        let start = FileAddress(segment.address.0.checked_next_multiple_of(8).unwrap_or(0));
         let words = elf.bytes_from(start).unwrap_or_default().as_chunks().0.iter().zip(0u64..);
         let is_data = move |index: u64| {
-            let address = start.wrapping_add(index * 8);
+            let address = start + index * 8;
             !segment.executable || !code.iter().any(|range| range.contains(&address))
         };
-        words.filter(move |(_, index)| is_data(*index)).map(|(word, _)| u64::from_le_bytes(*word))
+        words
+            .filter(move |(_, index)| is_data(*index))
+            .map(|(word, _)| FileAddress(u64::from_le_bytes(*word)))
     })
 }

@@ -1,7 +1,7 @@
 //! Points in the loader, the C library and the unwinder, which every trace needs.
 
 use callscope_elf::Elf;
-use callscope_model::{BinaryOp, Expr, Plan, Reg, Role, UnaryOp};
+use callscope_model::{BinaryOp, Expr, FileAddress, Plan, Role, UnaryOp};
 
 use crate::analysis::Analysis;
 use crate::callees::callees;
@@ -36,7 +36,7 @@ const LIBUNWIND_RESUME: [u8; 5] = [0x48, 0x8b, 0x67, 0x38, 0x5f];
 /// The function that the loader calls whenever it changes the set of objects.
 pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
     let elf = &analysis.elf;
-    let state = elf.symbols_named("_r_debug").next().map(|it| it.address.wrapping_add(R_STATE));
+    let state = elf.symbols_named("_r_debug").next().map(|it| it.address + R_STATE);
     let is_consistent = state.map(|state| equals(Expr::Address(state).load(4), 0));
     let functions = elf.symbols_named("_dl_debug_state").filter(|it| it.is_code());
     functions.map(|it| hook(analysis, it.address, Role::Loader, is_consistent.clone())).collect()
@@ -46,8 +46,7 @@ pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
 pub(crate) fn guards(analysis: &Analysis) -> Vec<Draft> {
     let int = |index| Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Argument(index)));
     let sets_filter = |option| equals(int(option), PR_SET_SECCOMP);
-    let by_prctl =
-        Expr::binary(BinaryOp::And, equals(int(0), SYS_PRCTL), sets_filter(1));
+    let by_prctl = Expr::binary(BinaryOp::And, equals(int(0), SYS_PRCTL), sets_filter(1));
     let by_syscall = Expr::binary(BinaryOp::Or, equals(int(0), SYS_SECCOMP), by_prctl);
     let replaces = Expr::binary(BinaryOp::And, Expr::Argument(3), Expr::Const(MAP_FIXED));
     let guards = [
@@ -72,13 +71,14 @@ pub(crate) fn landings(analysis: &Analysis) -> Vec<Draft> {
     let symbols = RESUMERS.iter().flat_map(|name| analysis.elf.symbols_named(name));
     let named = symbols.filter(|symbol| symbol.is_code()).map(|symbol| symbol.address);
     let roots = named.chain(libunwind_resume(&analysis.elf));
-    let mut jumps: Vec<u64> = roots.flat_map(|it| resumes(analysis, it, RESUME_DEPTH)).collect();
+    let mut jumps: Vec<FileAddress> =
+        roots.flat_map(|it| resumes(analysis, it, RESUME_DEPTH)).collect();
     jumps.sort_unstable();
     jumps.dedup();
     jumps.into_iter().map(|address| Draft::new(address, Role::Landing, Plan::default())).collect()
 }
 
-fn libunwind_resume(elf: &Elf) -> Option<u64> {
+fn libunwind_resume(elf: &Elf) -> Option<FileAddress> {
     // The code follows the rest of the library, which in a static program is not far to search.
     let start =
         elf.symbols_named("unw_resume").chain(elf.symbols_named("__unw_resume")).next()?.address;
@@ -86,7 +86,7 @@ fn libunwind_resume(elf: &Elf) -> Option<u64> {
     Some(start + offset as u64)
 }
 
-fn resumes(analysis: &Analysis, function: u64, depth: usize) -> Vec<u64> {
+fn resumes(analysis: &Analysis, function: FileAddress, depth: usize) -> Vec<FileAddress> {
     let own = analysis.outline_at(function).map(|it| it.resumes.clone()).unwrap_or_default();
     if !own.is_empty() || depth == 0 {
         return own;
@@ -96,7 +96,7 @@ fn resumes(analysis: &Analysis, function: u64, depth: usize) -> Vec<u64> {
         .collect()
 }
 
-fn hook(analysis: &Analysis, function: u64, role: Role, condition: Option<Expr>) -> Draft {
+fn hook(analysis: &Analysis, function: FileAddress, role: Role, condition: Option<Expr>) -> Draft {
     Draft::new(analysis.module().past_endbr(function), role, Plan { condition, ..Plan::default() })
 }
 

@@ -1,7 +1,7 @@
 //! Library calls: seen where they are made, or in the callee if they go through a pointer.
 
 use callscope_elf::{Import, ImportKind, SymbolKind};
-use callscope_model::{Expr, Place, Role, Target};
+use callscope_model::{Expr, FileAddress, Place, Role, Target};
 use callscope_x86::{Access, Use};
 use rustc_hash::FxHashMap;
 
@@ -34,7 +34,7 @@ pub(crate) struct Duty {
     /// Its function is named after the library that defines it.
     target: Target,
     uses: Vec<Use>,
-    entries: Vec<u64>,
+    entries: Vec<FileAddress>,
 }
 
 /// The library calls of a process, less those whose callee is probed in its own right.
@@ -49,7 +49,7 @@ pub(crate) fn library_calls<'a>(process: &Process<'a>) -> Vec<LibraryCall<'a>> {
             }
             let imports = imports.get(&**symbol).map_or(&[][..], Vec::as_slice);
             let mut definitions = process.definitions(symbol);
-            let mut slots: Vec<u64> = imports.iter().map(|import| import.slot).collect();
+            let mut slots: Vec<FileAddress> = imports.iter().map(|import| import.slot).collect();
             for (slot, address) in own_ifuncs(analysis, symbol) {
                 slots.push(slot);
                 definitions.extend(process.implementations(Location { object, address }));
@@ -75,9 +75,10 @@ fn imports_by_name(analysis: &Analysis) -> FxHashMap<&str, Vec<&Import>> {
 }
 
 /// The slots through which an object calls its own IFUNC of this name, each with the resolver.
-fn own_ifuncs(analysis: &Analysis, name: &str) -> Vec<(u64, u64)> {
+fn own_ifuncs(analysis: &Analysis, name: &str) -> Vec<(FileAddress, FileAddress)> {
     let resolvers = analysis.elf.symbols_named(name).filter(|it| it.kind == SymbolKind::Ifunc);
-    let slots = |resolver: u64| analysis.elf.irelative().iter().filter(move |it| it.1 == resolver);
+    let slots =
+        |resolver: FileAddress| analysis.elf.irelative().iter().filter(move |it| it.1 == resolver);
     resolvers.flat_map(|resolver| slots(resolver.address)).copied().collect()
 }
 
@@ -99,7 +100,7 @@ pub(crate) fn address_taken_ifuncs(
     object: usize,
 ) -> impl Iterator<Item = Location> {
     let analysis = process.analysis(object);
-    let is_taken = |slot: u64| {
+    let is_taken = |slot: FileAddress| {
         !analysis.is_in_got(slot) || analysis.uses_of(slot).any(|it| it.access == Access::Other)
     };
     let taken = analysis.elf.irelative().iter().filter(move |(slot, _)| is_taken(*slot));
@@ -140,14 +141,13 @@ pub(crate) fn duties(process: &Process, calls: Vec<LibraryCall>) -> Vec<Vec<Duty
 
 impl Duty {
     pub fn claim(&self, analysis: &Analysis) -> Claim<'_> {
-        let on_stack = || Expr::ReturnAddress;
         let calls = self.uses.iter().map(|made| {
             let draft = Draft::of(&self.target, made.address, Role::LibraryCall);
             let is_call = matches!(made.access, Access::Call { .. });
             let draft = Draft { at_boundary: true, as_callee: is_call, ..draft };
             draft.with_return_address(match made.access {
                 Access::Call { next } => Expr::Address(next),
-                _ => on_stack(),
+                _ => Expr::ReturnAddress,
             })
         });
         let entries = self.entries.iter().filter_map(|entry| {
@@ -155,7 +155,7 @@ impl Duty {
             let mut draft = Draft::of(&self.target, address, Role::LibraryEntry);
             let outline = analysis.outline_at(*entry).ok()?;
             draft.want.loops = outline.loops.iter().map(|back| back.address).collect();
-            Some(draft.with_return_address(on_stack()))
+            Some(draft.with_return_address(Expr::ReturnAddress))
         });
         Claim { function: Some(&self.target.function), drafts: Ok(calls.chain(entries).collect()) }
     }

@@ -23,7 +23,7 @@ mod registry;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
-use callscope_model::{Function, FunctionId, Refusal, Site, Target};
+use callscope_model::{FileAddress, Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
 
 pub use assess::{Assessment, Step, assess};
@@ -48,7 +48,7 @@ pub enum Mode {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Point {
     /// A file address.
-    pub address: u64,
+    pub address: FileAddress,
     /// Other points of the object may share it.
     pub site: Arc<Site>,
     /// The flags and the red zone are dead here.

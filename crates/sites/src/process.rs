@@ -1,7 +1,7 @@
 //! The objects of one process, and where a call from one of them can end up.
 
 use callscope_elf::{ImportKind, SymbolKind};
-use callscope_model::Target;
+use callscope_model::{FileAddress, Target};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, calls};
@@ -13,7 +13,7 @@ const VDSO: &str = "linux-vdso.so.1";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Location {
     pub object: usize,
-    pub address: u64,
+    pub address: FileAddress,
 }
 
 pub(crate) struct Process<'a> {

@@ -1,6 +1,6 @@
 //! The points that one object is to have, decided before any has an id.
 
-use callscope_model::{Function, Ids, Refusal, Role};
+use callscope_model::{FileAddress, Function, Ids, Refusal, Role};
 use callscope_x86::{PatchPlan, Probe};
 use rayon::prelude::*;
 
@@ -12,7 +12,7 @@ use crate::{Mode, Point};
 
 #[derive(Clone, Copy)]
 struct Proposed<'a> {
-    address: u64,
+    address: FileAddress,
     draft: &'a Draft,
     /// An index into [`Proposal::functions`].
     function: Option<usize>,

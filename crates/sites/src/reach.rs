@@ -1,6 +1,6 @@
 //! Decides which drafts an engine can reach, and says what is lost with the others.
 
-use callscope_model::{Reason, Refusal, Role};
+use callscope_model::{FileAddress, Reason, Refusal, Role};
 use callscope_x86::{Obstacle, PatchPlan, Planner, Probe, Tactic, Want};
 
 use crate::Mode;
@@ -11,7 +11,7 @@ use crate::claim::{Claim, Denial, Draft};
 pub(crate) struct Granted<'a> {
     pub draft: &'a Draft,
     /// A uprobe may stand a little after the instruction that was asked for.
-    pub address: u64,
+    pub address: FileAddress,
     /// `None` for a uprobe.
     pub tactic: Option<Tactic>,
 }
@@ -145,7 +145,7 @@ impl<'a> Reach<'a> {
     }
 }
 
-fn describe(obstacle: Obstacle, address: u64) -> String {
+fn describe(obstacle: Obstacle, address: FileAddress) -> String {
     match obstacle {
         Obstacle::NotAnInstruction => format!("no instruction starts at {address:#x}"),
         Obstacle::Undecodable => format!(

@@ -191,7 +191,14 @@ impl<S: Sink> Emitter<S> {
 fn uses_only_result(plan: &Plan, read: usize) -> bool {
     let is_callers_own = |expr: &Expr| match expr {
         Expr::Reg(register) => !matches!(register, Reg(0 | 1)),
-        other => matches!(other, Expr::Entry(_) | Expr::Address(_) | Expr::Argument(_) | Expr::StackPointer | Expr::ReturnAddress),
+        other => matches!(
+            other,
+            Expr::Entry(_)
+                | Expr::Address(_)
+                | Expr::Argument(_)
+                | Expr::StackPointer
+                | Expr::ReturnAddress
+        ),
     };
     let alone = Plan { reads: Vec::from_iter(plan.reads.get(read).cloned()), ..Plan::default() };
     !alone.expressions().any(|expr| expr.contains(&is_callers_own))

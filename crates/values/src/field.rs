@@ -181,7 +181,9 @@ fn piece(
             let length = Expr::Const(limit.into());
             (Read::Bytes { address: address.clone(), length, limit }, limit)
         }
-        Storage::Vector(16..) | Storage::FloatStack(8..) => return Err("in a register that is not read"),
+        Storage::Vector(16..) | Storage::FloatStack(8..) => {
+            return Err("in a register that is not read");
+        }
         Storage::Vector(register) if size <= 8 => (Read::Word(Expr::Vector(register)), 8),
         Storage::Vector(register) if size <= 16 => (Read::Vector { register, size: 16 }, 16),
         Storage::Vector(register) => (Read::Vector { register, size: 32 }, 32),

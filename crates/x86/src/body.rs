@@ -1,5 +1,7 @@
 //! How control arrives at each instruction, and so which instructions can be moved together.
 
+use callscope_model::FileAddress;
+
 use crate::instruction::{Instruction, Kind, Mobility};
 use crate::listing::Listing;
 use crate::module::{Module, Part, within};
@@ -34,7 +36,7 @@ impl Arrivals {
         let least = if is_opaque { Arrival::Unseen } else { Arrival::Fall };
         let mut arrivals = vec![least; listing.instructions.len()];
 
-        let mut mark = |address: u64, arrival: Arrival| {
+        let mut mark = |address: FileAddress, arrival: Arrival| {
             if range.contains(&address)
                 && let Some(index) = listing.index_holding(address)
             {
@@ -103,20 +105,20 @@ pub(crate) struct Run<'a> {
     /// Never empty. Only the last can be a call or a terminator.
     pub instructions: &'a [Instruction],
     /// The end of the last instruction, or of the padding after it.
-    pub limit: u64,
+    pub limit: FileAddress,
 }
 
 impl Run<'_> {
-    pub fn start(&self) -> u64 {
+    pub fn start(&self) -> FileAddress {
         self.instructions[0].address
     }
 
-    pub fn end(&self) -> u64 {
+    pub fn end(&self) -> FileAddress {
         self.instructions[self.instructions.len() - 1].end()
     }
 
     /// The index of the instruction that holds this byte, or of the last if it lies beyond.
-    pub fn index_holding(&self, address: u64) -> usize {
+    pub fn index_holding(&self, address: FileAddress) -> usize {
         self.instructions.partition_point(|it| it.address <= address).saturating_sub(1)
     }
 }
@@ -127,7 +129,7 @@ impl<'a> Body<'a> {
     }
 
     /// The run around an instruction, if it can be moved. No run crosses an address that `is_cut`.
-    pub fn run(&self, index: usize, is_cut: impl Fn(u64) -> bool) -> Option<Run<'a>> {
+    pub fn run(&self, index: usize, is_cut: impl Fn(FileAddress) -> bool) -> Option<Run<'a>> {
         let instructions = &self.listing.instructions[..];
         let is_movable = |index: usize| {
             instructions[index].mobility != Mobility::Fixed
@@ -148,7 +150,7 @@ impl<'a> Body<'a> {
     }
 
     /// The end of an instruction, or of the padding after it.
-    pub fn end_of_padding(&self, index: usize) -> u64 {
+    pub fn end_of_padding(&self, index: usize) -> FileAddress {
         let instruction = &self.listing.instructions[index];
         if !instruction.is_terminator() {
             return instruction.end();
@@ -160,7 +162,7 @@ impl<'a> Body<'a> {
         spare.map_or(end, |spare| spare.end)
     }
 
-    fn skip_padding(&self, from: usize) -> u64 {
+    fn skip_padding(&self, from: usize) -> FileAddress {
         let mut rest = self.listing.instructions.iter().zip(&self.arrivals.0).skip(from);
         let stop =
             rest.find(|(it, arrival)| **arrival != Arrival::Never || !self.module.can_move(it));
@@ -168,7 +170,7 @@ impl<'a> Body<'a> {
     }
 
     /// The instructions from which control is known to come to this one, and whether that is all.
-    pub fn predecessors(&self, index: usize) -> (Vec<u64>, bool) {
+    pub fn predecessors(&self, index: usize) -> (Vec<FileAddress>, bool) {
         let instructions = &self.listing.instructions;
         let after_endbr = index > 0 && instructions[index - 1].kind == Kind::Endbr;
         let first = index - usize::from(after_endbr);
@@ -198,7 +200,7 @@ impl<'a> Body<'a> {
 
     /// Whether the code before this part runs on into it. A call there is taken not to return.
     fn is_fallen_into(&self) -> bool {
-        let previous = |address: u64| self.module.instruction_holding(address.checked_sub(1)?);
+        let previous = |address: FileAddress| self.module.instruction_holding(address - 1);
         let mut before =
             std::iter::successors(previous(self.part.range.start), |it| previous(it.address));
         before

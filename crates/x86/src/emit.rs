@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use callscope_model::{Displaced, Patch};
+use callscope_model::{Bias, Displaced, FileAddress, Patch};
 
 use crate::plan::{JUMP, SHORT_JUMP};
 use crate::relocate::Copy;
@@ -28,7 +28,7 @@ const THUNK_OVERHEAD: usize = 32;
 /// The longest copy of an instruction.
 const COPY_BOUND: usize = 15;
 
-/// Where jumps go in one module, and what they displace. Addresses are file addresses.
+/// Where jumps go in one module, and what they displace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PatchPlan {
     /// Sorted by the address of their windows.
@@ -59,8 +59,8 @@ pub(crate) enum Approach {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Moved {
-    pub address: u64,
-    pub next: u64,
+    pub address: FileAddress,
+    pub next: FileAddress,
     pub probes: Range<usize>,
     /// How many of the probes [`Goto::PastEntry`] skips.
     pub entry_probes: usize,
@@ -81,18 +81,18 @@ pub(crate) enum Action {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Goto {
-    Module(u64),
+    Module(FileAddress),
     /// The probes of the instruction that was at this address.
-    Thunk(u64),
-    PastEntry(u64),
+    Thunk(FileAddress),
+    PastEntry(FileAddress),
 }
 
 /// Bytes of the module that change together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Edit {
-    pub bytes: Range<u64>,
+    pub bytes: Range<FileAddress>,
     pub original: Vec<u8>,
-    pub links: Vec<(u64, Link)>,
+    pub links: Vec<(FileAddress, Link)>,
     pub group: usize,
 }
 
@@ -111,7 +111,7 @@ pub(crate) enum Link {
         thunk: usize,
     },
     Relay {
-        slot: u64,
+        slot: FileAddress,
         thunk: usize,
     },
     Short {
@@ -127,9 +127,9 @@ pub(crate) enum Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     /// A second short jump, if the slot is out of the first one's reach.
-    pub relay: Option<u64>,
+    pub relay: Option<FileAddress>,
     /// Holds the jump to the thunk.
-    pub slot: u64,
+    pub slot: FileAddress,
 }
 
 /// A place in a thunk for one point's probe.
@@ -168,7 +168,7 @@ impl PatchPlan {
     /// If the thunks are not all within 2 GiB of the whole module.
     pub fn emit(
         &self,
-        bias: u64,
+        bias: Bias,
         base: u64,
         probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>),
     ) -> Emitted {
@@ -179,24 +179,24 @@ impl PatchPlan {
         let patches = self.edits.iter().map(|edit| edit.patch(bias, &starts)).collect();
         let links = self.edits.iter().flat_map(|edit| &edit.links);
         let hops = links.filter(|(_, link)| matches!(link, Link::Slot { .. } | Link::Relay { .. }));
-        let hops = hops.map(|(address, _)| address.wrapping_add(bias));
+        let hops = hops.map(|(address, _)| bias.to_process(*address).0);
         Emitted { code, patches, displaced, hops: hops.collect() }
     }
 }
 
 impl Edit {
-    fn patch(&self, bias: u64, thunks: &[u64]) -> Patch {
+    fn patch(&self, bias: Bias, thunks: &[u64]) -> Patch {
         let mut replacement = self.original.clone();
         for &(address, link) in &self.links {
             let far = |mut bytes: Vec<u8>, opcode: u8, thunk: usize| {
-                let end = address.wrapping_add(bias) + bytes.len() as u64 + JUMP;
+                let end = bias.to_process(address).0 + bytes.len() as u64 + JUMP;
                 bytes.push(opcode);
                 bytes.extend(distance(end, thunks[thunk]));
                 bytes
             };
-            let near = |prefix: Option<u8>, to: u64| {
+            let near = |prefix: Option<u8>, to: FileAddress| {
                 let end = address + u64::from(prefix.is_some()) + SHORT_JUMP;
-                prefix.into_iter().chain([JMP_SHORT, to.wrapping_sub(end) as u8]).collect()
+                prefix.into_iter().chain([JMP_SHORT, (to - end) as u8]).collect()
             };
             let bytes = match link {
                 Link::Jump { prefix, thunk } => far(Vec::from_iter(prefix), JMP, thunk),
@@ -211,14 +211,14 @@ impl Edit {
             let offset = (address - self.bytes.start) as usize;
             replacement[offset..offset + bytes.len()].copy_from_slice(&bytes);
         }
-        let (address, original) = (self.bytes.start.wrapping_add(bias), self.original.clone());
+        let (address, original) = (bias.to_process(self.bytes.start).0, self.original.clone());
         Patch { address, original, replacement, window: self.group }
     }
 }
 
 #[derive(Default)]
 struct Writer {
-    bias: u64,
+    bias: Bias,
     base: u64,
     code: Vec<u8>,
     displaced: Vec<Displaced>,
@@ -229,6 +229,10 @@ struct Writer {
 }
 
 impl Writer {
+    fn loaded(&self, address: FileAddress) -> u64 {
+        self.bias.to_process(address).0
+    }
+
     fn here(&self) -> u64 {
         self.base + self.code.len() as u64
     }
@@ -250,7 +254,7 @@ impl Writer {
                     past_entry = self.here();
                 }
             }
-            let original = moved.address.wrapping_add(self.bias);
+            let original = self.loaded(moved.address);
             let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
             let reenters = first && thunk.approach != Approach::Thunks;
             self.displaced.push(Displaced {
@@ -289,7 +293,7 @@ impl Writer {
         let start = self.code.len();
         self.code.extend(copy.bytes());
         if let Some((offset, target)) = copy.relative {
-            self.fill(start + usize::from(offset), self.here(), target.wrapping_add(self.bias));
+            self.fill(start + usize::from(offset), self.here(), self.loaded(target));
         }
     }
 
@@ -300,14 +304,14 @@ impl Writer {
     }
 
     /// Pushes `return_address`, which is stored after the jump that `jump` writes.
-    fn call(&mut self, return_address: u64, jump: impl FnOnce(&mut Writer)) {
+    fn call(&mut self, return_address: FileAddress, jump: impl FnOnce(&mut Writer)) {
         self.code.extend(PUSH_CONSTANT);
         let offset = self.code.len();
         self.code.extend([0; 4]);
         let end_of_push = self.here();
         jump(self);
         self.fill(offset, end_of_push, self.here());
-        self.code.extend(return_address.wrapping_add(self.bias).to_le_bytes());
+        self.code.extend(self.loaded(return_address).to_le_bytes());
     }
 
     fn fill(&mut self, offset: usize, from: u64, to: u64) {
@@ -316,11 +320,11 @@ impl Writer {
 
     fn resolve_gotos(&mut self) {
         for (end, goto) in std::mem::take(&mut self.gotos) {
-            let index = |address: u64| {
-                self.displaced.partition_point(|it| it.original.wrapping_sub(self.bias) < address)
+            let index = |address: FileAddress| {
+                self.displaced.partition_point(|it| it.original < self.loaded(address))
             };
             let to = match goto {
-                Goto::Module(address) => address.wrapping_add(self.bias),
+                Goto::Module(address) => self.loaded(address),
                 Goto::Thunk(address) => self.displaced[index(address)].probes,
                 Goto::PastEntry(address) => self.past_entry[index(address)],
             };

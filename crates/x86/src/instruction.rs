@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use callscope_model::FileAddress;
 use iced_x86::{EncodingKind, FlowControl, Mnemonic, OpKind, Register};
 
 /// What an instruction does to the flow of control.
@@ -41,9 +42,9 @@ pub(crate) enum Mobility {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Instruction {
-    pub address: u64,
+    pub address: FileAddress,
     /// The address that it branches to or mentions, or zero.
-    pub target: u64,
+    pub target: FileAddress,
     /// At least how many bytes it adds to the stack. `i16::MIN` if it may drop the whole frame.
     pub growth: i16,
     pub length: u8,
@@ -55,13 +56,13 @@ impl Instruction {
     /// `frame_pointer` says that `rbp` points into the stack.
     pub fn new(full: &iced_x86::Instruction, frame_pointer: bool) -> Instruction {
         if full.is_invalid() {
-            return Instruction::data(full.ip());
+            return Instruction::data(FileAddress(full.ip()));
         }
-        let target = match full.op0_kind() {
+        let target = FileAddress(match full.op0_kind() {
             OpKind::NearBranch64 => full.near_branch64(),
             _ if full.is_ip_rel_memory_operand() => full.ip_rel_memory_address(),
             _ => 0,
-        };
+        });
         let (kind, growth, mobility) = if is_ordinary(full) {
             let may_fault = may_fault(full, Kind::Plain, frame_pointer);
             (Kind::Plain, 0, if may_fault { Mobility::First } else { Mobility::Free })
@@ -69,15 +70,22 @@ impl Instruction {
             let kind = kind(full);
             (kind, growth(full), mobility(full, kind, frame_pointer))
         };
-        Instruction { address: full.ip(), target, growth, length: full.len() as u8, kind, mobility }
+        Instruction {
+            address: FileAddress(full.ip()),
+            target,
+            growth,
+            length: full.len() as u8,
+            kind,
+            mobility,
+        }
     }
 
-    pub fn data(address: u64) -> Instruction {
+    pub fn data(address: FileAddress) -> Instruction {
         let (kind, mobility) = (Kind::Data, Mobility::Fixed);
-        Instruction { address, target: 0, growth: 0, length: 1, kind, mobility }
+        Instruction { address, target: FileAddress::ZERO, growth: 0, length: 1, kind, mobility }
     }
 
-    pub fn end(&self) -> u64 {
+    pub fn end(&self) -> FileAddress {
         self.address + u64::from(self.length)
     }
 
@@ -108,11 +116,11 @@ impl Instruction {
 }
 
 /// An immediate operand that is wide enough for an address.
-pub(crate) fn wide_constant(full: &iced_x86::Instruction) -> Option<u64> {
+pub(crate) fn wide_constant(full: &iced_x86::Instruction) -> Option<FileAddress> {
     use OpKind::{Immediate32, Immediate32to64, Immediate64};
     let is_wide =
         |at: &u32| matches!(full.op_kind(*at), Immediate32 | Immediate32to64 | Immediate64);
-    Some(full.immediate((0..full.op_count()).find(is_wide)?))
+    Some(FileAddress(full.immediate((0..full.op_count()).find(is_wide)?)))
 }
 
 /// Whether only its memory operand can make an instruction any different from a plain move between

@@ -4,6 +4,7 @@
 //! holds. This looks for tables of offsets. It does not work out which jump uses which
 //! table, or a table's bound, but reads on from every address that the function mentions.
 
+use callscope_model::FileAddress;
 use iced_x86::{Mnemonic, OpKind, Register};
 
 use crate::instruction::{Instruction, Kind};
@@ -20,23 +21,25 @@ const BASE_LABELS: usize = 4;
 #[derive(Debug, Default)]
 pub(crate) struct Tables {
     /// In the part itself, or in another part of its function.
-    pub targets: Vec<u64>,
+    pub targets: Vec<FileAddress>,
     /// A jump's target is computed in a way that was not understood: it may be any instruction.
     pub unresolved: bool,
     /// The jumps whose target is a sum, in a function that takes the address of its own labels.
-    pub label_sums: Vec<u64>,
+    pub label_sums: Vec<FileAddress>,
     /// A table lies among the instructions.
     pub inline: bool,
 }
 
 /// Reads the part's tables, and marks the jumps that stay in the function as switches.
 pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruction]) -> Tables {
-    let mentions = instructions.iter().filter(|it| it.kind == Kind::Plain && it.target != 0);
-    let mut mentioned: Vec<u64> = mentions.map(|it| it.target).collect();
+    let mentions =
+        instructions.iter().filter(|it| it.kind == Kind::Plain && it.target != FileAddress::ZERO);
+    let mut mentioned: Vec<FileAddress> = mentions.map(|it| it.target).collect();
     mentioned.sort_unstable();
     mentioned.dedup();
-    let is_label = |address: &u64| *address != part.range.start && part.range.contains(address);
-    let labels: Vec<u64> = mentioned.iter().copied().filter(is_label).collect();
+    let is_label =
+        |address: &FileAddress| *address != part.range.start && part.range.contains(address);
+    let labels: Vec<FileAddress> = mentioned.iter().copied().filter(is_label).collect();
 
     let mut tables = Tables::default();
     let mut has_label_table = false;
@@ -63,13 +66,15 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
         let is_sum = is_sum(module, &instructions[..index], jump.op0_register());
         let table = absolute_table(&jump);
         let first_entry = table.and_then(|table| module.bytes_from(table).first_chunk().copied());
-        tables.label_sums.extend((is_sum && !labels.is_empty()).then_some(jump.ip()));
+        tables
+            .label_sums
+            .extend((is_sum && !labels.is_empty()).then_some(instructions[index].address));
         tables.unresolved |= is_sum && !understood;
         tables.inline |= table.is_some_and(|table| is_label(&table));
         let is_notrack = jump.segment_prefix() == Register::DS;
         if is_notrack
             || is_sum && understood
-            || first_entry.is_some_and(|entry| is_label(&u64::from_le_bytes(entry)))
+            || first_entry.is_some_and(|entry| is_label(&FileAddress(u64::from_le_bytes(entry))))
         {
             instructions[index].kind = Kind::Switch;
         }
@@ -82,14 +87,14 @@ fn read(
     module: &Module,
     part: &Part,
     instructions: &[Instruction],
-    table: u64,
-    base: u64,
-) -> Vec<u64> {
+    table: FileAddress,
+    base: FileAddress,
+) -> Vec<FileAddress> {
     let bytes = module.bytes_from(table);
     let narrow = bytes.as_chunks().0.iter().map(|entry| i64::from(i32::from_le_bytes(*entry)));
     // As in the large code model.
     let wide = bytes.as_chunks().0.iter().map(|entry| i64::from_le_bytes(*entry));
-    let from_base = |offset| base.wrapping_add_signed(offset);
+    let from_base = |offset| base.offset(offset);
     let mut targets = follow(module, part, instructions, narrow.map(from_base));
     targets.extend(follow(module, part, instructions, wide.map(from_base)));
     targets
@@ -100,8 +105,8 @@ fn follow(
     module: &Module,
     part: &Part,
     instructions: &[Instruction],
-    entries: impl Iterator<Item = u64>,
-) -> Vec<u64> {
+    entries: impl Iterator<Item = FileAddress>,
+) -> Vec<FileAddress> {
     let mut targets = Vec::new();
     let mut foreign = 0;
     for target in entries {
@@ -145,9 +150,9 @@ fn is_sum(module: &Module, before: &[Instruction], register: Register) -> bool {
 }
 
 /// The table of `jmp [table + index * 8]`.
-fn absolute_table(jump: &iced_x86::Instruction) -> Option<u64> {
+fn absolute_table(jump: &iced_x86::Instruction) -> Option<FileAddress> {
     let is_indexed = jump.op0_kind() == OpKind::Memory
         && jump.memory_base() == Register::None
         && jump.memory_index_scale() == 8;
-    is_indexed.then(|| jump.memory_displacement64())
+    is_indexed.then(|| FileAddress(jump.memory_displacement64()))
 }

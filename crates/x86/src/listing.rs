@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 
 use crate::instruction::{Instruction, Kind, Mobility, wide_constant};
@@ -15,7 +16,7 @@ pub(crate) struct Listing {
     pub instructions: Vec<Instruction>,
     pub tables: Tables,
     /// Where the bytes that were taken for data would jump, if they are code after all.
-    pub doubtful_targets: Vec<u64>,
+    pub doubtful_targets: Vec<FileAddress>,
     /// It is a function whose code cannot be told from its data.
     pub undecodable: bool,
 }
@@ -40,17 +41,17 @@ impl Listing {
     }
 
     /// The index of the instruction that holds this byte.
-    pub fn index_holding(&self, address: u64) -> Option<usize> {
+    pub fn index_holding(&self, address: FileAddress) -> Option<usize> {
         let index = self.instructions.partition_point(|it| it.address <= address).checked_sub(1)?;
         (address < self.instructions[index].end()).then_some(index)
     }
 
-    pub fn index_at(&self, address: u64) -> Option<usize> {
+    pub fn index_at(&self, address: FileAddress) -> Option<usize> {
         index_at(&self.instructions, address)
     }
 
     /// Whether the sweep met bytes that are not instructions, or fell out of step with a branch.
-    fn is_garbled(&self, range: &Range<u64>) -> bool {
+    fn is_garbled(&self, range: &Range<FileAddress>) -> bool {
         // Old C libraries jump over a `lock` prefix, one byte into an instruction.
         let misses = |target| self.index_at(target).or_else(|| self.index_at(target - 1)).is_none();
         self.instructions.iter().any(|it| {
@@ -60,7 +61,7 @@ impl Listing {
     }
 
     /// Whether the function takes an address within itself that control does not flow into.
-    fn points_at_own_data(&self, range: &Range<u64>) -> bool {
+    fn points_at_own_data(&self, range: &Range<FileAddress>) -> bool {
         let is_flowed_into = |index: usize| {
             let mut before = self.instructions[..index].iter().rev();
             before.find(|it| it.kind != Kind::Filler).is_none_or(Instruction::falls_through)
@@ -71,7 +72,7 @@ impl Listing {
             .any(|it| !self.index_at(it.target).is_some_and(is_flowed_into))
     }
 
-    fn keep_only_reachable(&mut self, module: &Module, range: &Range<u64>) {
+    fn keep_only_reachable(&mut self, module: &Module, range: &Range<FileAddress>) {
         let Some(starts) = reachable(module, range) else {
             self.undecodable = true;
             return;
@@ -84,14 +85,18 @@ impl Listing {
     }
 }
 
-pub(crate) fn index_at(instructions: &[Instruction], address: u64) -> Option<usize> {
+pub(crate) fn index_at(instructions: &[Instruction], address: FileAddress) -> Option<usize> {
     instructions.binary_search_by_key(&address, |it| it.address).ok()
 }
 
 /// Decodes `range` from its first byte to its last. Bytes where `is_code` fails become data.
-fn sweep(module: &Module, range: &Range<u64>, is_code: impl Fn(u64) -> bool) -> Vec<Instruction> {
+fn sweep(
+    module: &Module,
+    range: &Range<FileAddress>,
+    is_code: impl Fn(FileAddress) -> bool,
+) -> Vec<Instruction> {
     let bytes = module.bytes(range);
-    let mut decoder = Decoder::with_ip(64, bytes, range.start, DecoderOptions::NONE);
+    let mut decoder = Decoder::with_ip(64, bytes, range.start.0, DecoderOptions::NONE);
     let mut instructions = Vec::with_capacity(bytes.len() / 4 + 1);
     let mut full = iced_x86::Instruction::default();
     let mut frame = Frame::Untouched;
@@ -100,7 +105,7 @@ fn sweep(module: &Module, range: &Range<u64>, is_code: impl Fn(u64) -> bool) -> 
         let mut instruction = Instruction::new(&full, frame == Frame::Pointer);
         if instruction.kind == Kind::Data || !is_code(instruction.address) {
             instruction = Instruction::data(instruction.address);
-            decoder.set_ip(instruction.end());
+            decoder.set_ip(instruction.end().0);
             if decoder.set_position((instruction.end() - range.start) as usize).is_err() {
                 break;
             }
@@ -144,7 +149,7 @@ impl Frame {
 }
 
 /// The instructions that direct flow reaches from the known entries, unless one does not decode.
-fn reachable(module: &Module, range: &Range<u64>) -> Option<BTreeSet<u64>> {
+fn reachable(module: &Module, range: &Range<FileAddress>) -> Option<BTreeSet<FileAddress>> {
     let mut pending = vec![range.start];
     pending.extend(within(module.entries(), range));
     let mut starts = BTreeSet::new();

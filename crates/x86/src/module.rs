@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::body::{Arrivals, Body};
@@ -14,34 +15,34 @@ use crate::scan::Use;
 /// The contents of a module, by file address.
 pub trait Memory: Send + Sync {
     /// The bytes from `address` to the end of its segment. Empty if there are none.
-    fn bytes_from(&self, address: u64) -> &[u8];
+    fn bytes_from(&self, address: FileAddress) -> &[u8];
 }
 
 /// The extent of a function, or of a cold part of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bounds {
-    pub range: Range<u64>,
+    pub range: Range<FileAddress>,
     /// For a cold part, where its function starts.
-    pub parent: Option<u64>,
+    pub parent: Option<FileAddress>,
 }
 
 /// What a module's headers and tables say about its code. Nothing needs to be sorted.
 #[derive(Clone, Debug, Default)]
 pub struct Description {
     /// All that is loaded.
-    pub extent: Range<u64>,
+    pub extent: Range<FileAddress>,
     /// Where instructions may be. Each range starts with one.
-    pub code: Vec<Range<u64>>,
+    pub code: Vec<Range<FileAddress>>,
     /// Bytes beside the code that are mapped executable, and that nothing uses. Those that lie
     /// beyond a segment are zero.
-    pub spare: Vec<Range<u64>>,
+    pub spare: Vec<Range<FileAddress>>,
     pub functions: Vec<Bounds>,
     /// Where control may arrive unseen: exported symbols, landing pads, the entry point.
-    pub entries: Vec<u64>,
+    pub entries: Vec<FileAddress>,
     /// The code addresses that data holds.
-    pub pointers: Vec<u64>,
+    pub pointers: Vec<FileAddress>,
     /// The words among the code that the loader writes to.
-    pub text_relocations: Vec<u64>,
+    pub text_relocations: Vec<FileAddress>,
     /// It is always loaded at its file addresses, so constants may be addresses.
     pub position_dependent: bool,
     /// It is marked for indirect branch tracking, so a processor may insist on its `endbr64`s.
@@ -51,7 +52,7 @@ pub struct Description {
 /// A function, a cold part of one, or whatever lies between two of those.
 #[derive(Debug)]
 pub(crate) struct Part {
-    pub range: Range<u64>,
+    pub range: Range<FileAddress>,
     pub is_function: bool,
     pub is_cold: bool,
     /// The indexes of the other parts of its function.
@@ -61,7 +62,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    fn new(range: Range<u64>, is_function: bool) -> Part {
+    fn new(range: Range<FileAddress>, is_function: bool) -> Part {
         let (listing, arrivals) = (OnceLock::new(), OnceLock::new());
         Part { range, is_function, is_cold: false, relatives: Vec::new(), listing, arrivals }
     }
@@ -74,7 +75,7 @@ pub struct Module {
     /// Sorted. Together they cover the code.
     parts: Vec<Part>,
     /// Where each part ends: a search reads far less memory here.
-    ends: Vec<u64>,
+    ends: Vec<FileAddress>,
     /// References from one part to another, sorted by target.
     crossings: OnceLock<Vec<Candidate>>,
 }
@@ -88,11 +89,14 @@ impl Module {
             addresses.dedup();
         }
         code.sort_unstable_by_key(|range| range.start);
-        let mut floor = 1;
+        let mut floor = FileAddress(1);
         code.retain_mut(|range| {
             range.start = range.start.max(floor);
             let present = memory.bytes_from(range.start).len() as u64;
-            range.end = range.end.min(range.start.saturating_add(present)).min(i64::MAX as u64);
+            range.end = range
+                .end
+                .min(range.start.saturating_add(present))
+                .min(FileAddress(i64::MAX as u64));
             floor = floor.max(range.end);
             !range.is_empty()
         });
@@ -131,26 +135,27 @@ impl Module {
     }
 
     /// `address`, or the next instruction if an `endbr64`, which stays in place, is there.
-    pub fn past_endbr(&self, address: u64) -> u64 {
+    pub fn past_endbr(&self, address: FileAddress) -> FileAddress {
         const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
         address + if self.bytes_from(address).starts_with(&ENDBR64) { 4 } else { 0 }
     }
 
     /// The functions and PLT stubs whose address the module's code or data holds.
-    pub fn address_taken_functions(&self) -> Vec<u64> {
+    pub fn address_taken_functions(&self) -> Vec<FileAddress> {
         let is_mention = |candidate: &Candidate| {
             // Cheaper than decoding every caller, and a false candidate only adds a function.
             let bytes = self.bytes_from(candidate.from);
             let is_branch = matches!(bytes, [0x80..=0x8f | 0xe8 | 0xe9, ..]);
             let constant = bytes.first_chunk().copied();
-            !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to)
+            !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to.0)
         };
         let by_target = self.crossings().chunk_by(|a, b| a.to == b.to);
         let mentioned = by_target.filter(|all| all.iter().any(is_mention)).map(|all| all[0].to);
-        let mut taken: Vec<u64> = mentioned.chain(self.pointers().iter().copied()).collect();
+        let mut taken: Vec<FileAddress> =
+            mentioned.chain(self.pointers().iter().copied()).collect();
         taken.sort_unstable();
         taken.dedup();
-        let is_stub = |address: u64| {
+        let is_stub = |address: FileAddress| {
             self.part_at(address).is_some_and(|part| !part.is_function)
                 && self.decode(self.past_endbr(address)).is_jmp_near_indirect()
         };
@@ -158,12 +163,12 @@ impl Module {
         taken
     }
 
-    pub(crate) fn is_function_start(&self, address: u64) -> bool {
+    pub(crate) fn is_function_start(&self, address: FileAddress) -> bool {
         let part = self.part_at(address);
         part.is_some_and(|part| part.is_function && !part.is_cold && part.range.start == address)
     }
 
-    pub(crate) fn is_code(&self, address: u64) -> bool {
+    pub(crate) fn is_code(&self, address: FileAddress) -> bool {
         self.description.code.iter().any(|range| range.contains(&address))
     }
 
@@ -175,20 +180,20 @@ impl Module {
         self.description.tracks_indirect_branches
     }
 
-    pub(crate) fn spare(&self) -> &[Range<u64>] {
+    pub(crate) fn spare(&self) -> &[Range<FileAddress>] {
         &self.description.spare
     }
 
-    pub(crate) fn entries(&self) -> &[u64] {
+    pub(crate) fn entries(&self) -> &[FileAddress] {
         &self.description.entries
     }
 
-    pub(crate) fn pointers(&self) -> &[u64] {
+    pub(crate) fn pointers(&self) -> &[FileAddress] {
         &self.description.pointers
     }
 
     /// Whether the loader leaves these bytes as the file has them.
-    pub(crate) fn is_as_in_file(&self, bytes: &Range<u64>) -> bool {
+    pub(crate) fn is_as_in_file(&self, bytes: &Range<FileAddress>) -> bool {
         let relocations = &self.description.text_relocations;
         relocations.is_empty()
             || within(relocations, &(bytes.start.saturating_sub(7)..bytes.end)).is_empty()
@@ -197,38 +202,39 @@ impl Module {
     /// Whether a copy of the instruction anywhere near the module can do the same.
     pub(crate) fn can_move(&self, instruction: &Instruction) -> bool {
         let extent = &self.description.extent;
-        (instruction.target == 0 || (extent.start..=extent.end).contains(&instruction.target))
+        (instruction.target == FileAddress::ZERO
+            || (extent.start..=extent.end).contains(&instruction.target))
             && self.is_as_in_file(&(instruction.address..instruction.end()))
     }
 
-    pub(crate) fn bytes_from(&self, address: u64) -> &[u8] {
+    pub(crate) fn bytes_from(&self, address: FileAddress) -> &[u8] {
         self.memory.bytes_from(address)
     }
 
     /// As much of `range` as there is.
-    pub(crate) fn bytes(&self, range: &Range<u64>) -> &[u8] {
+    pub(crate) fn bytes(&self, range: &Range<FileAddress>) -> &[u8] {
         let bytes = self.bytes_from(range.start);
-        &bytes[..bytes.len().min(range.end.saturating_sub(range.start) as usize)]
+        &bytes[..bytes.len().min(range.end.beyond(range.start).unwrap_or(0) as usize)]
     }
 
-    pub(crate) fn decoder(&self, address: u64) -> Decoder<'_> {
-        Decoder::with_ip(64, self.bytes_from(address), address, DecoderOptions::NONE)
+    pub(crate) fn decoder(&self, address: FileAddress) -> Decoder<'_> {
+        Decoder::with_ip(64, self.bytes_from(address), address.0, DecoderOptions::NONE)
     }
 
-    pub(crate) fn decode(&self, address: u64) -> iced_x86::Instruction {
+    pub(crate) fn decode(&self, address: FileAddress) -> iced_x86::Instruction {
         self.decoder(address).decode()
     }
 
-    fn index_of(&self, address: u64) -> Option<usize> {
+    fn index_of(&self, address: FileAddress) -> Option<usize> {
         let index = self.ends.partition_point(|end| *end <= address);
         self.parts.get(index)?.range.contains(&address).then_some(index)
     }
 
-    pub(crate) fn part_at(&self, address: u64) -> Option<&Part> {
+    pub(crate) fn part_at(&self, address: FileAddress) -> Option<&Part> {
         self.index_of(address).map(|index| &self.parts[index])
     }
 
-    pub(crate) fn parts_in(&self, range: &Range<u64>) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts_in(&self, range: &Range<FileAddress>) -> impl Iterator<Item = &Part> {
         let first = self.ends.partition_point(|end| *end <= range.start);
         self.parts[first..].iter().take_while(|part| part.range.start < range.end)
     }
@@ -247,19 +253,23 @@ impl Module {
     }
 
     /// The instruction that starts at `address`: its part, and its index there.
-    pub(crate) fn locate(&self, address: u64) -> Option<(Body<'_>, usize)> {
+    pub(crate) fn locate(&self, address: FileAddress) -> Option<(Body<'_>, usize)> {
         let body = self.body(self.part_at(address)?);
         Some((body, body.listing.index_at(address)?))
     }
 
-    pub(crate) fn instruction_holding(&self, address: u64) -> Option<&Instruction> {
+    pub(crate) fn instruction_holding(&self, address: FileAddress) -> Option<&Instruction> {
         let listing = self.listing(self.part_at(address)?);
         Some(&listing.instructions[listing.index_holding(address)?])
     }
 
     /// The instructions of other parts that refer to `targets`, which lie in `part`. Where bytes
     /// could not be decoded but look like a reference, a data byte with that target stands in.
-    pub(crate) fn references_into(&self, part: &Part, targets: &Range<u64>) -> Vec<Instruction> {
+    pub(crate) fn references_into(
+        &self,
+        part: &Part,
+        targets: &Range<FileAddress>,
+    ) -> Vec<Instruction> {
         let crossings = self.crossings();
         let first = crossings.partition_point(|candidate| candidate.to < targets.start);
         let far = crossings[first..].iter().copied().take_while(|it| it.to < targets.end);
@@ -286,7 +296,7 @@ impl Module {
     }
 
     /// What may name one of `slots`, which is sorted, relative to `rip`. Sorted by slot.
-    pub fn mentions_of(&self, slots: &[u64]) -> Vec<Candidate> {
+    pub fn mentions_of(&self, slots: &[FileAddress]) -> Vec<Candidate> {
         let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
         let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
         let mut found = Vec::new();
@@ -305,8 +315,8 @@ impl Module {
     fn crossings(&self) -> &[Candidate] {
         self.crossings.get_or_init(|| {
             let mut found = Vec::new();
-            let start = self.parts.first().map_or(0, |part| part.range.start);
-            let span = start..self.parts.last().map_or(0, |part| part.range.end);
+            let start = self.parts.first().map_or(FileAddress::ZERO, |part| part.range.start);
+            let span = start..self.parts.last().map_or(FileAddress::ZERO, |part| part.range.end);
             for Part { range, .. } in &self.parts {
                 let crosses = |to| span.contains(&to) && !range.contains(&to);
                 references::relative(self.bytes(range), range.start, crosses, &mut found);
@@ -321,7 +331,7 @@ impl Module {
 }
 
 /// Covers `code` with parts. A function ends early if another starts inside it.
-fn cut(code: &[Range<u64>], functions: &[Bounds]) -> Vec<Part> {
+fn cut(code: &[Range<FileAddress>], functions: &[Bounds]) -> Vec<Part> {
     let mut parts = Vec::with_capacity(functions.len() * 2);
     for code in code {
         let first = functions.partition_point(|function| function.range.start < code.start);
@@ -346,7 +356,10 @@ fn cut(code: &[Range<u64>], functions: &[Bounds]) -> Vec<Part> {
 }
 
 /// Those of the sorted `addresses` that lie in `range`.
-pub(crate) fn within<'a>(addresses: &'a [u64], range: &Range<u64>) -> &'a [u64] {
+pub(crate) fn within<'a>(
+    addresses: &'a [FileAddress],
+    range: &Range<FileAddress>,
+) -> &'a [FileAddress] {
     let rest = &addresses[addresses.partition_point(|address| *address < range.start)..];
     &rest[..rest.partition_point(|address| *address < range.end)]
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callscope_model::Expr;
+use callscope_model::{Expr, FileAddress};
 use iced_x86::{Mnemonic, Register};
 
 use crate::body::{Arrival, Body};
@@ -20,9 +20,9 @@ pub enum Destination {
     /// Back to the caller.
     Caller,
     /// A tail call, or running off the end into the next function.
-    Code(u64),
+    Code(FileAddress),
     /// A tail call through the word at this address.
-    Slot(u64),
+    Slot(FileAddress),
     /// A jump that is a tail call if this address lies outside the function.
     Computed(Expr),
 }
@@ -30,7 +30,7 @@ pub enum Destination {
 /// An instruction at which control may leave a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exit {
-    pub address: u64,
+    pub address: FileAddress,
     pub destination: Destination,
     /// If set, control leaves this way only if it is not zero.
     pub condition: Option<Expr>,
@@ -41,7 +41,7 @@ pub struct Exit {
 /// A jump from within a function back to its entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loop {
-    pub address: u64,
+    pub address: FileAddress,
     /// If set, it is taken only if this is not zero.
     pub condition: Option<Expr>,
 }
@@ -50,18 +50,18 @@ pub struct Loop {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outline {
     /// Its code. The first range holds the entry.
-    pub ranges: Vec<Range<u64>>,
+    pub ranges: Vec<Range<FileAddress>>,
     pub exits: Vec<Exit>,
     pub loops: Vec<Loop>,
     /// Jumps that go on with another stack, as at the end of `longjmp`. They are not exits.
-    pub resumes: Vec<u64>,
+    pub resumes: Vec<FileAddress>,
     /// Whether a computed exit may go through a pointer, and not just add an offset to a label.
     pub jumps_through_pointer: bool,
 }
 
 impl Module {
     /// Outlines the code that is entered at `entry`. `others` are addresses in further parts of it.
-    pub fn outline(&self, entry: u64, others: &[u64]) -> Result<Outline, Obstacle> {
+    pub fn outline(&self, entry: FileAddress, others: &[FileAddress]) -> Result<Outline, Obstacle> {
         let home = self.part_at(entry).ok_or(Obstacle::NotAnInstruction)?;
         let mut tracer =
             Tracer { module: self, entry, parts: vec![home], outline: Outline::default() };
@@ -83,7 +83,7 @@ impl Module {
 
 struct Tracer<'a> {
     module: &'a Module,
-    entry: u64,
+    entry: FileAddress,
     parts: Vec<&'a Part>,
     outline: Outline,
 }
@@ -168,9 +168,9 @@ impl<'a> Tracer<'a> {
         self.outline.exits.push(Exit { address: at.address, destination, condition, is_certain });
     }
 
-    fn is_entry(&self, target: u64) -> bool {
+    fn is_entry(&self, target: FileAddress) -> bool {
         target == self.entry
-            || target.wrapping_sub(self.entry) == 4 && target == self.module.past_endbr(self.entry)
+            || target == self.entry + 4 && target == self.module.past_endbr(self.entry)
     }
 
     fn loads_stack_pointer(&self, before: &[Instruction]) -> bool {
@@ -181,7 +181,7 @@ impl<'a> Tracer<'a> {
         })
     }
 
-    fn past_fillers(&self, mut address: u64) -> u64 {
+    fn past_fillers(&self, mut address: FileAddress) -> FileAddress {
         while !self.module.is_function_start(address)
             && let Some(filler) = self.module.instruction_holding(address)
             && filler.kind == Kind::Filler

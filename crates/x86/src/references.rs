@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i};
 
 /// Bytes at `from` that would refer to `to`, if they are what they seem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
-    pub to: u64,
-    pub from: u64,
+    pub to: FileAddress,
+    pub from: FileAddress,
 }
 
 /// How far before or after its target a short jump can start.
@@ -22,14 +23,14 @@ const STRIDE: usize = 64;
 /// Adds the 32-bit relative branches and `rip`-relative operands of `code` whose target is wanted.
 pub(crate) fn relative(
     code: &[u8],
-    start: u64,
-    is_wanted: impl Fn(u64) -> bool,
+    start: FileAddress,
+    is_wanted: impl Fn(FileAddress) -> bool,
     found: &mut Vec<Candidate>,
 ) {
     let mut try_at = |at: usize| {
         let Some(displacement) = code.get(at + 1..).and_then(<[u8]>::first_chunk) else { return };
         let from = start + at as u64;
-        let to = (from + 5).wrapping_add_signed(i32::from_le_bytes(*displacement).into());
+        let to = (from + 5).offset(i32::from_le_bytes(*displacement).into());
         if is_wanted(to) {
             found.push(Candidate { to, from });
         }
@@ -73,26 +74,28 @@ fn before_displacements(bytes: &[u8; STRIDE + 1]) -> u64 {
 /// Adds the 32-bit constants of `code` that are wanted addresses.
 pub(crate) fn absolute(
     code: &[u8],
-    start: u64,
-    is_wanted: impl Fn(u64) -> bool,
+    start: FileAddress,
+    is_wanted: impl Fn(FileAddress) -> bool,
     found: &mut Vec<Candidate>,
 ) {
-    let constants = code.array_windows().map(|bytes| u64::from(u32::from_le_bytes(*bytes)));
-    let candidates = constants.zip(start..).map(|(to, from)| Candidate { to, from });
+    let constants =
+        code.array_windows().map(|bytes| FileAddress(u32::from_le_bytes(*bytes).into()));
+    let candidates =
+        constants.zip((start.0..).map(FileAddress)).map(|(to, from)| Candidate { to, from });
     found.extend(candidates.filter(|candidate| is_wanted(candidate.to)));
 }
 
 /// The short jumps of `code` that go into `range`.
 pub(crate) fn short(
     code: &[u8],
-    start: u64,
-    range: &Range<u64>,
+    start: FileAddress,
+    range: &Range<FileAddress>,
 ) -> impl Iterator<Item = Candidate> {
-    let pairs = code.array_windows().zip(start..);
+    let pairs = code.array_windows().zip((start.0..).map(FileAddress));
     let jumps = pairs.filter(|([opcode, _], _)| matches!(opcode, 0x70..=0x7f | 0xe0..=0xe3 | 0xeb));
     jumps
         .map(|([_, offset], from)| Candidate {
-            to: (from + 2).wrapping_add_signed((*offset as i8).into()),
+            to: (from + 2).offset((*offset as i8).into()),
             from,
         })
         .filter(|candidate| range.contains(&candidate.to))
@@ -107,9 +110,12 @@ mod tests {
         for at in 0..3 * STRIDE {
             let code = [&vec![0x90; at][..], &[0x0f, 0x84, 0x10, 0, 0, 0]].concat();
             let mut found = Vec::new();
-            relative(&code[..at + 5], 0, |_| true, &mut found);
-            relative(&code, 0, |_| true, &mut found);
-            assert_eq!(found, [Candidate { to: at as u64 + 0x16, from: at as u64 + 1 }]);
+            relative(&code[..at + 5], FileAddress::ZERO, |_| true, &mut found);
+            relative(&code, FileAddress::ZERO, |_| true, &mut found);
+            assert_eq!(
+                found,
+                [Candidate { to: FileAddress(at as u64 + 0x16), from: FileAddress(at as u64 + 1) }]
+            );
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Prepares single instructions to run at another address.
 
+use callscope_model::FileAddress;
 use iced_x86::{ConditionCode, OpKind, Register};
 
 use crate::emit::Action;
@@ -17,7 +18,7 @@ pub(crate) struct Copy {
     bytes: [u8; 15],
     length: u8,
     /// Where the displacement is in the bytes, and the file address that it stands for.
-    pub relative: Option<(u8, u64)>,
+    pub relative: Option<(u8, FileAddress)>,
 }
 
 impl Copy {
@@ -30,8 +31,9 @@ impl Copy {
             let mut decoder = module.decoder(instruction.address);
             let full = decoder.decode();
             let offset = decoder.get_constant_offsets(&full).displacement_offset() as u8;
-            copy.relative =
-                full.is_ip_rel_memory_operand().then(|| (offset, full.ip_rel_memory_address()));
+            copy.relative = full
+                .is_ip_rel_memory_operand()
+                .then(|| (offset, FileAddress(full.ip_rel_memory_address())));
         }
         copy
     }
@@ -42,13 +44,13 @@ impl Copy {
 }
 
 /// The condition of the conditional jump at `address`, as the low four bits of its opcode.
-pub(crate) fn condition(module: &Module, address: u64) -> u8 {
+pub(crate) fn condition(module: &Module, address: FileAddress) -> u8 {
     // The decoder numbers conditions in the order of their opcodes.
     (module.decode(address).condition_code() as u8).saturating_sub(ConditionCode::o as u8)
 }
 
 /// Rewrites the indirect call at `address` as a jump or a push of the same operand.
-pub(crate) fn indirect_call(module: &Module, address: u64) -> Action {
+pub(crate) fn indirect_call(module: &Module, address: FileAddress) -> Action {
     let call = module.decode(address);
     let mut copy = Copy::of(module, &Instruction::new(&call, false));
     // No prefix is `ff`, so the first such byte is the opcode.
@@ -66,7 +68,7 @@ pub(crate) fn indirect_call(module: &Module, address: u64) -> Action {
 }
 
 /// If a one-byte `push` is at `address`, the `pop` of the same register.
-pub(crate) fn pop_that_undoes(module: &Module, address: u64) -> Option<u8> {
+pub(crate) fn pop_that_undoes(module: &Module, address: FileAddress) -> Option<u8> {
     const PUSH_RSP: u8 = 0x54;
     let push = module.bytes_from(address).first().filter(|it| (0x50..=0x57).contains(*it))?;
     (*push != PUSH_RSP).then_some(push + 8)

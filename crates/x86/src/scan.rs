@@ -1,5 +1,6 @@
 //! Questions about a run of code that need no knowledge of the module around it.
 
+use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::instruction::{Instruction, Kind, wide_constant};
@@ -8,7 +9,7 @@ use crate::instruction::{Instruction, Kind, wide_constant};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// It calls the address, or what is stored there. `next` is the return address.
-    Call { next: u64 },
+    Call { next: FileAddress },
     /// It jumps to the address, or to what is stored there.
     Jump,
     /// It takes the address, or loads or stores there.
@@ -26,8 +27,8 @@ impl Access {
 /// An instruction that names an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Use {
-    pub address: u64,
-    pub target: u64,
+    pub address: FileAddress,
+    pub target: FileAddress,
     pub access: Access,
 }
 
@@ -43,18 +44,18 @@ impl Use {
 }
 
 /// The instructions of `code`, which is loaded at `start`, up to the first that does not decode.
-fn instructions(code: &[u8], start: u64) -> impl Iterator<Item = iced_x86::Instruction> {
-    Decoder::with_ip(64, code, start, DecoderOptions::NONE)
+fn instructions(code: &[u8], start: FileAddress) -> impl Iterator<Item = iced_x86::Instruction> {
+    Decoder::with_ip(64, code, start.0, DecoderOptions::NONE)
         .into_iter()
         .take_while(|instruction| !instruction.is_invalid())
 }
 
-fn is_outside(code: &[u8], start: u64, address: u64) -> bool {
-    address != 0 && address.wrapping_sub(start) >= code.len() as u64
+fn is_outside(code: &[u8], start: FileAddress, address: FileAddress) -> bool {
+    address != FileAddress::ZERO && address - start >= code.len() as u64
 }
 
 /// What `code`, loaded at `start`, names outside itself.
-pub fn uses_in(code: &[u8], start: u64) -> impl Iterator<Item = Use> {
+pub fn uses_in(code: &[u8], start: FileAddress) -> impl Iterator<Item = Use> {
     let uses = instructions(code, start).map(|full| {
         let named = Use::of(&Instruction::new(&full, false));
         wide_constant(&full).map_or(named, |target| Use {

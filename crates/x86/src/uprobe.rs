@@ -1,5 +1,6 @@
 //! Which instructions the kernel's uprobes can be trusted with.
 
+use callscope_model::FileAddress;
 use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
 
 use crate::Obstacle;
@@ -10,7 +11,7 @@ use crate::module::Module;
 impl Module {
     /// Where a uprobe sees what one at `address` would: there, or just after instructions that
     /// uprobes mishandle and that change nothing which a BPF program can read.
-    pub fn uprobe_address(&self, address: u64) -> Result<u64, Obstacle> {
+    pub fn uprobe_address(&self, address: FileAddress) -> Result<FileAddress, Obstacle> {
         let (body, first) = self.locate(address).ok_or(Obstacle::NotAnInstruction)?;
         for (index, instruction) in body.listing.instructions.iter().enumerate().skip(first) {
             if index > first && body.arrival(index) != Arrival::Fall {

@@ -12,8 +12,8 @@ use callscope_bpf::{Engine, KernelTargets, Options, Scope, Support};
 use callscope_model::interpret::Machine;
 use callscope_model::record::{Reading, Status};
 use callscope_model::{
-    BinaryOp, Capture, Consumer, Expr, Function, Ids, Inbox, Item, Place, Plan, Read, Record, Reg,
-    Role, SiteId, Space, Target, TextTest, UnaryOp,
+    BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Inbox, Item, Place, Plan, Read,
+    Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
 };
 use callscope_testkit::{Scratch, on_both_kernels};
 use proptest::prelude::*;
@@ -113,7 +113,7 @@ fn expression() -> impl Strategy<Value = Expr> {
     });
     let leaf = prop_oneof![
         4 => word().prop_map(Expr::Const),
-        1 => word().prop_map(Expr::Address),
+        1 => word().prop_map(FileAddress).prop_map(Expr::Address),
         4 => argument().prop_map(Expr::Argument),
         1 => argument().prop_map(Expr::Entry),
         1 => name,

@@ -25,7 +25,7 @@ fn expression(bytes: &[u8]) -> Expression<Bytes> {
 }
 
 fn compile(bytes: &[u8]) -> Result<Location, Reason> {
-    Program::parse(expression(bytes), ENCODING)?.location(&Registers { address: 0 })
+    Program::parse(expression(bytes), ENCODING)?.location(&Registers { address: FileAddress::ZERO })
 }
 
 fn push() -> impl Strategy<Value = Vec<u8>> {
@@ -50,7 +50,7 @@ fn by_gimli(bytes: &[u8], registers: &[u64; 17]) -> Option<u64> {
     let mut evaluation = expression(bytes).evaluation(ENCODING);
     let mut state = evaluation.evaluate().ok()?;
     while let EvaluationResult::RequiresRegister { register, .. } = state {
-        let value = registers[REGISTERS[usize::from(register.0)] as usize];
+        let value = registers[usize::from(register.0)];
         state = evaluation.resume_with_register(Value::Generic(value)).ok()?;
     }
     evaluation.value_result()?.to_u64(u64::MAX).ok()
@@ -73,6 +73,7 @@ proptest! {
         let bytes = [start, rest].concat().concat();
         match (by_gimli(&bytes, &registers), compile(&bytes)) {
             (Some(expected), Ok(Location::Whole(Storage::Memory(expr)))) => {
+                let registers = (0..).map(Reg).zip(registers).collect();
                 let machine = interpret::Machine { registers, ..interpret::Machine::default() };
                 prop_assert_eq!(machine.evaluate(&expr), Some(expected));
             }

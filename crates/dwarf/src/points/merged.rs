@@ -1,5 +1,6 @@
 //! Finds the loops whose code does several of the source's turns each time round.
 
+use callscope_model::FileAddress;
 use rustc_hash::FxHashMap;
 
 use super::MergedTurns;
@@ -14,7 +15,7 @@ pub(super) struct MergedLoops {
     loops: Loops,
     /// For each loop that LLVM may have unrolled, by its head: how many turns it does at a time.
     /// GCC's rows show every turn.
-    unrolled: FxHashMap<u64, usize>,
+    unrolled: FxHashMap<FileAddress, usize>,
 }
 
 impl MergedLoops {

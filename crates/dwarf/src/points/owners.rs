@@ -52,7 +52,8 @@ impl<'a> Owners<'a> {
             let copy = body(index);
             let begins = copy.entry == row.address && copy.entry_view <= Some(row.view);
             let edges = copy.ranges.iter().flat_map(|range| [range.start, range.end]);
-            let distance = edges.chain([copy.entry]).map(|edge| edge.abs_diff(row.address)).min();
+            let distance =
+                edges.chain([copy.entry]).map(|edge| edge.0.abs_diff(row.address.0)).min();
             let latest = std::cmp::Reverse(copy.entry_view.filter(|_| begins));
             (!begins, latest, distance.filter(|_| !copy.contains(row.address)))
         };

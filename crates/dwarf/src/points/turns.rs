@@ -3,7 +3,7 @@
 //! The loop's counter gives them away: it gets a new location for each turn, which is the last one
 //! plus a constant, and each time the code is back at the same line and column.
 
-use callscope_model::{Expr, Location, Storage};
+use callscope_model::{Expr, FileAddress, Location, Storage};
 use rustc_hash::FxHashMap;
 
 use crate::counters::{is_first_step, is_step};
@@ -26,7 +26,7 @@ pub(super) fn unrolled(
     let position = |node| table.row_at(address(node)).map(|row| (row.file, row.line, row.column));
     let mut turns = Turns::default();
     for (die, list) in dwarf.units.die(function.die).iter().flat_map(location_list::of_variables) {
-        let changes: Vec<u64> = list.starts().collect();
+        let changes: Vec<FileAddress> = list.starts().collect();
         let value = |node| {
             let variable = Variable::new(&die.clone().lineage());
             match dwarf.described_location(&variable, function, address(node)) {

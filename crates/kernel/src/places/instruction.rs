@@ -1,7 +1,7 @@
 //! Whether a kprobe can go on one instruction.
 
 use callscope_dwarf::Point;
-use callscope_model::{Reason, Refusal};
+use callscope_model::{FileAddress, Reason, Refusal};
 use iced_x86::{Decoder, DecoderOptions};
 
 use super::{Kind, Match, Search};
@@ -25,14 +25,13 @@ impl<'a> Search<'a, '_> {
         let found = Found { image, code };
         let mut objection = self.host_objection(found)?;
         if let Some(veto) = debug.veto(point.address).filter(|_| objection.is_none()) {
-            let stops =
-                |address: &u64| debug.veto(*address).is_none_or(|veto| !veto.falls_through());
+            let stops = |address: &FileAddress| {
+                debug.veto(*address).is_none_or(|veto| !veto.falls_through())
+            };
             let stop = [point.address].into_iter().chain(point.later.iter().copied()).find(stops);
             match stop.filter(|address| debug.veto(*address).is_none()) {
                 Some(address) => point.address = address,
-                None => {
-                    objection = Some(vetoed(found, point.address.wrapping_add(debug.bias), veto))
-                }
+                None => objection = Some(vetoed(found, (point.address + debug.bias).0, veto)),
             }
         }
         Ok(Some(Match { found, kind: kind(point), objection }))

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::{
-    Arm, BinaryOp, Capture, Expr, Field, Plan, Read, Reg, Shape, Source, UnaryOp,
-};
+use callscope_model::{Arm, BinaryOp, Capture, Expr, Field, Plan, Read, Shape, Source, UnaryOp};
 
 use super::{Parameter, constants};
 use crate::declared::integer;

@@ -7,7 +7,7 @@ mod tests;
 
 use std::sync::{Arc, LazyLock};
 
-use callscope_model::{Capture, Expr, Location, Place, Reg, Shape, Storage};
+use callscope_model::{Capture, Expr, Location, Place, Shape, Storage};
 use callscope_probe::VarKind;
 use callscope_probe::capture::Variable;
 
@@ -105,6 +105,9 @@ impl Event for Syscall {
             location: Location::Whole(Storage::Value(value)),
             kind,
         };
-        parameters.chain([("$retval", "long", Expr::Result(0), VarKind::Result)]).map(variable).collect()
+        parameters
+            .chain([("$retval", "long", Expr::Result(0), VarKind::Result)])
+            .map(variable)
+            .collect()
     }
 }

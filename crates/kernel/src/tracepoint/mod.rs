@@ -7,7 +7,7 @@ mod tests;
 use std::sync::Arc;
 
 use callscope_model::{
-    BinaryOp, Capture, Expr, Field, Location, Place, Plan, Read, Reg, Shape, Storage, Type, TypeId,
+    BinaryOp, Capture, Expr, Field, Location, Place, Plan, Read, Shape, Storage, Type, TypeId,
 };
 use callscope_probe::VarKind;
 use callscope_probe::capture::Variable;

@@ -1,6 +1,7 @@
 //! Generated stubs against the reference interpreter.
 
 use callscope_arch::x86_64;
+use callscope_model::Bias;
 use callscope_model::interpret::Machine;
 use callscope_model::record::Reading;
 use callscope_model::{BinaryOp, Record, TextTest, UnaryOp};
@@ -52,12 +53,14 @@ fn address(start: u64) -> BoxedStrategy<Expr> {
 
 fn expr(start: u64) -> BoxedStrategy<Expr> {
     use BinaryOp::*;
-    let registers =
-        x86_64::GENERAL.into_iter().filter(|register| *register != x86_64::RSP).chain([x86_64::FLAGS]);
+    let registers = x86_64::GENERAL
+        .into_iter()
+        .filter(|register| *register != x86_64::RSP)
+        .chain([x86_64::FLAGS]);
     let text = "[abc\0]{0,3}".prop_map(|text: String| TextTest { prefix: text.into() });
     let leaf = prop_oneof![
         number().prop_map(Expr::Const),
-        number().prop_map(Expr::Address),
+        number().prop_map(FileAddress).prop_map(Expr::Address),
         prop::sample::select(registers.collect::<Vec<_>>()).prop_map(Expr::Reg),
         Just(Expr::Vector(3)),
         (address(start), 0..4u8).prop_map(|(address, log)| address.load(1 << log)),
@@ -129,9 +132,13 @@ fn stubs_record_what_the_interpreter_does_and_change_no_register() {
     };
     let check = |(plan, mut values, at_boundary): (Plan, [u64; 16], bool)| {
         values[15] &= x86_64::FLAGS_MASK;
-        let mut machine =
-            Machine { bias: BIAS, memory: vec![(start, bytes.clone())], ..Machine::default() };
-        let set = x86_64::GENERAL.into_iter().filter(|it| *it != x86_64::RSP).chain([x86_64::FLAGS]);
+        let mut machine = Machine {
+            bias: Bias(BIAS),
+            memory: vec![(start, bytes.clone())],
+            ..Machine::default()
+        };
+        let set =
+            x86_64::GENERAL.into_iter().filter(|it| *it != x86_64::RSP).chain([x86_64::FLAGS]);
         machine.registers.extend(set.zip(values));
         machine.vectors[3][..8].copy_from_slice(&values[0].to_le_bytes());
 

@@ -48,7 +48,7 @@ fn is_plain(read: &Read) -> bool {
         Read::Word(expr) => {
             is_return_address(expr)
                 || x86_64::REGISTERS.register_of(expr).is_some()
-|| matches!(expr, Expr::Const(_) | Expr::Address(_))
+                || matches!(expr, Expr::Const(_) | Expr::Address(_))
         }
         Read::Vector { .. } => true,
         _ => false,
@@ -56,7 +56,8 @@ fn is_plain(read: &Read) -> bool {
 }
 
 pub fn is_return_address(expr: &Expr) -> bool {
-    *expr == Expr::ReturnAddress || matches!(expr, Expr::Load(address, 8) if **address == Expr::Reg(x86_64::RSP))
+    *expr == Expr::ReturnAddress
+        || matches!(expr, Expr::Load(address, 8) if **address == Expr::Reg(x86_64::RSP))
 }
 
 impl Body<'_> {

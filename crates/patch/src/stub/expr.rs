@@ -32,16 +32,24 @@ impl Body<'_> {
         match expr {
             Expr::Const(value) => self.w.code.mov(rax, *value),
             Expr::Address(address) => {
-                self.w.code.mov(rax, address.wrapping_add(self.w.setting.bias))
+                self.w.code.mov(rax, address.0.wrapping_add(self.w.setting.bias))
             }
-            _ if let Some(register) = x86_64::REGISTERS.register_of(expr) => match self.register(register)? {
-                value if value == rax => Ok(()),
-                value => self.w.code.mov(rax, value),
-            },
+            _ if let Some(register) = x86_64::REGISTERS.register_of(expr) => {
+                match self.register(register)? {
+                    value if value == rax => Ok(()),
+                    value => self.w.code.mov(rax, value),
+                }
+            }
             // No function has these.
-            Expr::Reg(_) | Expr::Argument(_) | Expr::Result(_) | Expr::StackPointer | Expr::Context => self.w.code.jmp(fault),
+            Expr::Reg(_)
+            | Expr::Argument(_)
+            | Expr::Result(_)
+            | Expr::StackPointer
+            | Expr::Context => self.w.code.jmp(fault),
             Expr::ReturnAddress => self.w.code.mov(rax, self.stack_top()),
-            Expr::Vector(register) => self.w.code.movq(rax, XMM[usize::from(*register) % XMM.len()]),
+            Expr::Vector(register) => {
+                self.w.code.movq(rax, XMM[usize::from(*register) % XMM.len()])
+            }
             Expr::ThreadPointer => self.thread_pointer(),
             Expr::Entry(index) => self.kept_argument(*index, fault),
             _ if is_return_address(expr) => self.w.code.mov(rax, self.stack_top()),

@@ -105,7 +105,7 @@ impl<'a> Recipe<'a> {
         let reads_flags =
             plan.expressions().any(|expr| expr.contains(&|part| *part == Expr::Reg(x86_64::FLAGS)));
         let (at_boundary, as_callee) = (point.at_boundary && !reads_flags, point.as_callee);
-        let address = plan.reads.contains(&Read::Stack).then_some(point.address);
+        let address = plan.reads.contains(&Read::Stack).then_some(point.address.0);
         Recipe { plan, hook, gate, awaiting, at_boundary, as_callee, address }
     }
 

@@ -106,7 +106,8 @@ fn tests(
 fn can_change(expr: &Expr) -> bool {
     let is_in_memory = |part: &Expr| matches!(part, Expr::Load(..));
     let is_on_stack = |address: &Expr| {
-        address.contains(&|part| *part == Expr::Reg(x86_64::RSP)) && !address.contains(&is_in_memory)
+        address.contains(&|part| *part == Expr::Reg(x86_64::RSP))
+            && !address.contains(&is_in_memory)
     };
     expr.contains(&|part| match part {
         Expr::Load(address, _) => !is_on_stack(address),
@@ -159,7 +160,9 @@ fn from_kept_registers(expr: &Expr) -> Option<Expr> {
     Some(match expr {
         Expr::Reg(register) => Expr::Entry(x86_64::REGISTERS.argument_index(*register)?),
         Expr::Argument(index) => Expr::Entry(*index),
-        Expr::Vector(_) | Expr::Result(_) | Expr::StackPointer | Expr::ReturnAddress => return None,
+        Expr::Vector(_) | Expr::Result(_) | Expr::StackPointer | Expr::ReturnAddress => {
+            return None;
+        }
         Expr::Load(address, size) => Expr::Load(inner(address)?, *size),
         Expr::Unary(op, operand) => Expr::Unary(*op, inner(operand)?),
         Expr::Binary(op, left, right) => Expr::Binary(*op, inner(left)?, inner(right)?),

@@ -1,8 +1,6 @@
 //! Turns a term into an operand, and answers questions about operands' types.
 
-use callscope_model::{
-    Capture, Expr, Location, Names, Reg, Shape, Storage, Type, TypeId, TypeSource,
-};
+use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, Type, TypeId, TypeSource};
 use callscope_values::{shape_of, size_of, strip, type_name};
 
 use super::call::seen_from_return;

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use callscope_model::{Reason, Refusal, Target};
+use callscope_model::{FileAddress, Reason, Refusal, Target};
 use callscope_values::{Options, Standing};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -57,11 +57,11 @@ pub(super) struct Gatherer<'a> {
     excludes: &'a Excludes,
     /// Made only once something matches, as it needs the debug info.
     builder: OnceCell<Builder<'a>>,
-    calls: BTreeMap<u64, (Callee, Vec<Claim<'a>>)>,
+    calls: BTreeMap<FileAddress, (Callee, Vec<Claim<'a>>)>,
     gathered: Gathered,
     /// For each address, the wish and the index of its hits: two specs that ask for the very same
     /// hit get it once.
-    hits: FxHashMap<u64, Vec<(Option<usize>, usize)>>,
+    hits: FxHashMap<FileAddress, Vec<(Option<usize>, usize)>>,
     outcomes: Vec<Outcome>,
 }
 

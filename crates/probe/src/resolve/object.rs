@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_dwarf::{Cfi, Dwarf, Subprogram};
 use callscope_elf::Elf;
-use callscope_model::{Reason, Refusal, source_name};
+use callscope_model::{FileAddress, Reason, Refusal, source_name};
 
 use super::package;
 use crate::Pattern;
@@ -74,17 +74,17 @@ impl Object {
     }
 
     /// The debug info of the function that starts at `entry`.
-    pub fn subprogram(&self, entry: u64) -> Option<Subprogram> {
+    pub fn subprogram(&self, entry: FileAddress) -> Option<Subprogram> {
         self.dwarf()?.function_at(entry).filter(|function| function.entry == entry)
     }
 
     /// The start of the function whose code, or whose cold part, holds `address`.
-    pub fn entry_of(&self, address: u64) -> Option<u64> {
+    pub fn entry_of(&self, address: FileAddress) -> Option<FileAddress> {
         let code = self.elf.function_at(address)?;
         Some(code.cold_of.map_or(code, |parent| &self.elf.functions()[parent]).range.start)
     }
 
-    pub fn function_name(&self, entry: u64) -> String {
+    pub fn function_name(&self, entry: FileAddress) -> String {
         match self.elf.symbols_at(entry).iter().find(|symbol| symbol.is_code()) {
             Some(symbol) => source_name(&symbol.name),
             None => self

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use callscope_dwarf::{Body, MergedTurns, Point};
-use callscope_model::{Reason, Refusal};
+use callscope_model::{FileAddress, Reason, Refusal};
 use iced_x86::{Decoder, DecoderOptions};
 
 use super::object::{Object, names_object};
@@ -18,7 +18,7 @@ pub(super) enum Spot {
     /// A line, or an offset in code that has debug info.
     Described(Point),
     InlinedCall(Point),
-    Bare(u64),
+    Bare(FileAddress),
 }
 
 impl Spot {
@@ -29,7 +29,7 @@ impl Spot {
         }
     }
 
-    pub fn address(&self) -> u64 {
+    pub fn address(&self) -> FileAddress {
         match self {
             Spot::Described(point) | Spot::InlinedCall(point) => point.address,
             Spot::Bare(address) => *address,
@@ -83,7 +83,7 @@ impl<'a> Finder<'a> {
         let (object, spec) = (self.object, &selector.spec);
         let Some(function) = &spec.function else {
             if let Position::Address(address) = spec.position {
-                return self.at_address(selector, address);
+                return self.at_address(selector, FileAddress(address));
             }
             let dwarf = object.dwarf().ok_or_else(|| object.no_debug_info(spec.subject()))?;
             return source::source_lines(spec, dwarf).map(|points| lines(object, points));
@@ -99,7 +99,7 @@ impl<'a> Finder<'a> {
             Position::Offset(address)
                 if calls.is_empty() && !spec.is_glob() && names_object(function, &object.elf) =>
             {
-                self.at_address(selector, address)
+                self.at_address(selector, FileAddress(address))
             }
             Position::Offset(offset) => self.offsets(selector, calls, offset),
             _ => self.lines(selector, &calls),
@@ -229,7 +229,7 @@ impl<'a> Finder<'a> {
     }
 
     /// A call if a function starts there, and else the instruction.
-    fn at_address(&self, selector: &Selector, address: u64) -> Result<Places, Refusal> {
+    fn at_address(&self, selector: &Selector, address: FileAddress) -> Result<Places, Refusal> {
         let object = self.object;
         if selector.spec.object.is_none() && selector.spec.function.is_none() && !object.is_program
         {
@@ -250,7 +250,7 @@ impl<'a> Finder<'a> {
         Ok(Places { spots: vec![spot], ..Places::default() })
     }
 
-    fn instruction(&self, name: &str, start: u64, offset: u64) -> Result<Spot, Refusal> {
+    fn instruction(&self, name: &str, start: FileAddress, offset: u64) -> Result<Spot, Refusal> {
         let elf = &self.object.elf;
         let size = elf.function_at(start).map_or(0, |code| code.range.end - start);
         let code = elf.bytes_at(start, size).unwrap_or_default();

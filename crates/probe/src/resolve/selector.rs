@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::Body;
 use callscope_elf::{Name, Symbol, SymbolKind};
-use callscope_model::source_name;
+use callscope_model::{FileAddress, source_name};
 use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 
@@ -43,19 +43,19 @@ const START_UP_CODE: [&str; 22] = [
 /// A function that has code of its own.
 #[derive(Clone)]
 pub(super) struct Callee {
-    pub entry: u64,
+    pub entry: FileAddress,
     /// Of its aliases, the one that was asked for.
     pub name: String,
     pub symbol: Option<Symbol>,
 }
 
 impl Callee {
-    pub fn at(object: &Object, entry: u64) -> Callee {
+    pub fn at(object: &Object, entry: FileAddress) -> Callee {
         let symbol = object.elf.symbols_at(entry).iter().find(|symbol| symbol.is_code()).cloned();
         Callee { entry, name: object.function_name(entry), symbol }
     }
 
-    fn of(symbol: &Symbol, entry: u64) -> Callee {
+    fn of(symbol: &Symbol, entry: FileAddress) -> Callee {
         Callee { entry, name: source_name(&symbol.name), symbol: Some(symbol.clone()) }
     }
 
@@ -118,7 +118,7 @@ impl Selector {
         self.matches_name(&body.name) && self.matches_file(body.file.as_ref())
     }
 
-    pub fn is_in_source(&self, object: &Object, entry: u64) -> bool {
+    pub fn is_in_source(&self, object: &Object, entry: FileAddress) -> bool {
         self.spec.source.is_none()
             || self.matches_file(object.subprogram(entry).and_then(|it| it.file).as_ref())
     }
@@ -152,7 +152,7 @@ impl Selector {
         let named = best_aliases
             .par_iter()
             .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
-        let mut callees: BTreeMap<u64, Callee> = named.collect();
+        let mut callees: BTreeMap<FileAddress, Callee> = named.collect();
         for symbol in ifuncs {
             for entry in ifunc_implementations(elf, symbol.address) {
                 // Compilers name the versions that they make `f.avx2` and `f.default`.
@@ -180,7 +180,7 @@ impl Selector {
 }
 
 /// Start-up code, or the resolver of an IFUNC, which runs while the loader relocates.
-fn is_plumbing(object: &Object, entry: u64) -> bool {
+fn is_plumbing(object: &Object, entry: FileAddress) -> bool {
     let is_marked =
         |it: &Symbol| it.kind == SymbolKind::Ifunc || START_UP_CODE.contains(&it.name.as_str());
     object.elf.is_program() && entry == object.elf.entry()

@@ -2,7 +2,7 @@
 
 use callscope_dwarf::{Body, Language, Point, Subprogram};
 use callscope_model::{
-    BinaryOp, Call, Capture, Expr, Function, Layout, Place, Space, Target, source_name,
+    BinaryOp, Call, Capture, Expr, FileAddress, Function, Layout, Place, Space, Target, source_name,
 };
 use callscope_values::{Conventions, Options, Parameter, library_call};
 
@@ -136,7 +136,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn bare_scope(&self, address: u64) -> DwarfScope<'a> {
+    fn bare_scope(&self, address: FileAddress) -> DwarfScope<'a> {
         DwarfScope::bare(&self.object.elf, &self.object.cfi, address, self.options)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::{Cfi, Dwarf, Effects, Point};
 use callscope_elf::{Elf, ImportKind, SymbolKind};
-use callscope_model::{Expr, Type, TypeId, TypeSource};
+use callscope_model::{Expr, FileAddress, Type, TypeId, TypeSource};
 use callscope_values::Options;
 
 use crate::capture::{Scope, Variable};
@@ -15,7 +15,7 @@ use crate::{Pattern, VarKind};
 pub struct DwarfScope<'a> {
     elf: &'a Elf,
     cfi: &'a Cfi,
-    address: u64,
+    address: FileAddress,
     options: Options,
     described: Option<Described<'a>>,
     pending: Option<Effects>,
@@ -42,7 +42,12 @@ impl<'a> DwarfScope<'a> {
     }
 
     /// Where there is no debug info: only symbols are known.
-    pub fn bare(elf: &'a Elf, cfi: &'a Cfi, address: u64, options: Options) -> DwarfScope<'a> {
+    pub fn bare(
+        elf: &'a Elf,
+        cfi: &'a Cfi,
+        address: FileAddress,
+        options: Options,
+    ) -> DwarfScope<'a> {
         let variables = OnceCell::new();
         DwarfScope {
             elf,

@@ -1,6 +1,7 @@
 //! Expressions: a part of C, with perf's registers, symbols and fetches.
 
 use callscope_arch::x86_64;
+use callscope_model::Reg;
 
 use super::cursor::{Cursor, Parsed};
 use super::term::{Format, Infix, Item, Prefix, Term};
@@ -284,9 +285,7 @@ fn builtin(word: &str) -> Result<Term, String> {
         _ if let Some(slot) = numbered("stack") => {
             Term::Fetch { base: register(x86_64::RSP).into(), offset: 8 * i64::from(slot) }
         }
-        _ if let Some(position @ 1..=6) = numbered("arg") => {
-            Term::Argument(position as u8 - 1)
-        }
+        _ if let Some(position @ 1..=6) = numbered("arg") => Term::Argument(position as u8 - 1),
         _ => {
             let known = ["$retval", "$comm", "$caller", "$stack", "$vars", "$params"];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use callscope_model::{
-    Arm, BinaryOp, Capture, Expr, Field, FloatFormat, Function, FunctionId, Layout, MAX_ID, Member,
-    Object, ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection, Shape, Site,
-    SiteId, Source, Space, Symbol, TextTest, Thread, UnaryOp,
+    Arm, BinaryOp, Capture, Expr, Field, FileAddress, FloatFormat, Function, FunctionId, Layout,
+    MAX_ID, Member, Object, ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection,
+    Shape, Site, SiteId, Source, Space, Symbol, TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs};
@@ -176,5 +176,15 @@ impl Wire for Reg {
 
     fn get(input: &mut Decoder<'_>) -> Result<Self> {
         REGISTERS.get(input.get::<usize>()?).map(|number| Reg(*number)).ok_or(Malformed)
+    }
+}
+
+impl Wire for FileAddress {
+    fn put(&self, out: &mut Encoder) {
+        self.0.put(out);
+    }
+
+    fn get(input: &mut Decoder<'_>) -> Result<Self> {
+        input.get().map(FileAddress)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::process::Command;
 
-use callscope_model::{Ids, Place};
+use callscope_model::{Bias, FileAddress, Ids, Place};
 use callscope_sites::{Loaded, Mode, Placer};
 use callscope_testkit::{Scratch, run, sqlite};
 
@@ -38,15 +38,16 @@ fn check(program: &Path, assembly: &Path, build: &str) {
     let elf = open(program);
     let point = |address| Place::Point { address, file: None, line: None, inlined: false };
     let addresses = instructions(program);
-    let targets = addresses.iter().map(|address| target(&elf, "f", point(*address))).collect();
+    let targets =
+        addresses.iter().map(|address| target(&elf, "f", point(FileAddress(*address)))).collect();
     let placement = Placer::new(Mode::Patch)
         .place(&[Loaded { elf: elf.clone(), targets }], &mut Ids::default());
-    let emitted = placement.objects[0].plan.emit(0, 0, &mut |_, _| {});
+    let emitted = placement.objects[0].plan.emit(Bias(0), 0, &mut |_, _| {});
     assert!(emitted.displaced.len() > addresses.len() / 2, "{build}: too little was patched");
 
     // A case that cannot happen gets a label just past its function, which nothing jumps to.
     let mut labels = labels(program, assembly);
-    labels.retain(|label| elf.function_at(*label).is_some());
+    labels.retain(|label| elf.function_at(FileAddress(*label)).is_some());
     assert!(labels.len() > 20, "{build}: only {} labels", labels.len());
     let interiors =
         emitted.patches.iter().map(|it| it.address + 1..it.address + it.original.len() as u64);

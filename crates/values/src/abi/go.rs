@@ -6,8 +6,17 @@ use callscope_model::{Encoding, Location, Reg, Storage, Type, TypeId, TypeSource
 use super::{from_pieces, in_memory, register, stack_argument};
 use crate::types::{MAX_DEPTH, align_of, element_count, size_of, strip};
 
-const INTEGERS: [Reg; 9] =
-    [x86_64::RAX, x86_64::RBX, x86_64::RCX, x86_64::RDI, x86_64::RSI, x86_64::R8, x86_64::R9, x86_64::R10, x86_64::R11];
+const INTEGERS: [Reg; 9] = [
+    x86_64::RAX,
+    x86_64::RBX,
+    x86_64::RCX,
+    x86_64::RDI,
+    x86_64::RSI,
+    x86_64::R8,
+    x86_64::R9,
+    x86_64::R10,
+    x86_64::R11,
+];
 const FLOATS: u8 = 15;
 
 /// Assigns places to parameters, and then to results.

@@ -32,10 +32,12 @@ pub(crate) fn locate_for(
     let mut certain = returned != Passing::Unknown;
     let result = match returned {
         Passing::Unknown => unavailable(UNCERTAIN),
-        Passing::X87(count) => from_pieces((0..count).map(|at| (Storage::FloatStack(at), 16)).collect()),
-        Passing::Registers(words) => {
-            Registers::new(&[x86_64::RAX, x86_64::RDX], 2).take(&words).unwrap_or(unavailable(UNCERTAIN))
+        Passing::X87(count) => {
+            from_pieces((0..count).map(|at| (Storage::FloatStack(at), 16)).collect())
         }
+        Passing::Registers(words) => Registers::new(&[x86_64::RAX, x86_64::RDX], 2)
+            .take(&words)
+            .unwrap_or(unavailable(UNCERTAIN)),
         // The caller passes the result's address first, and gets it back.
         Passing::Memory | Passing::Reference => {
             arguments.integer();

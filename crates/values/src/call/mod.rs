@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use callscope_dwarf::{Dwarf, Language, Subprogram};
 use callscope_elf::Elf;
 use callscope_model::{
-    Capture, Field, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
+    Capture, Field, FileAddress, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
 };
 
 pub use self::standing::Standing;
@@ -38,7 +38,7 @@ pub struct Parameter {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CallValues {
     /// Where a call is recorded: the first byte, or for Go the end of the stack check.
-    pub entry: u64,
+    pub entry: FileAddress,
     pub parameters: Vec<Parameter>,
     /// `None` for a function with no result, or with several.
     pub result: Option<Parameter>,
@@ -64,7 +64,7 @@ impl<'a> Conventions<'a> {
 
     /// The parameters and the result of the function that starts at `entry`. Without debug info it
     /// has none.
-    pub fn call(&self, entry: u64, function: Option<&Subprogram>) -> CallValues {
+    pub fn call(&self, entry: FileAddress, function: Option<&Subprogram>) -> CallValues {
         let mut call = CallValues { entry, ..CallValues::default() };
         let go = self.go_at(entry);
         if let Some(runtime) = go {
@@ -88,7 +88,7 @@ impl<'a> Conventions<'a> {
     }
 
     /// Adds to the plan of a line or an offset what the call tree needs to place its hits.
-    pub fn point_layout(&self, plan: &mut Plan, address: u64) -> Layout {
+    pub fn point_layout(&self, plan: &mut Plan, address: FileAddress) -> Layout {
         self.go_at(address).map(|runtime| runtime.layout(plan)).unwrap_or_default()
     }
 
@@ -98,7 +98,7 @@ impl<'a> Conventions<'a> {
     }
 
     /// Go's runtime, if the code at `address` was compiled from Go.
-    fn go_at(&self, address: u64) -> Option<&Runtime<'a>> {
+    fn go_at(&self, address: FileAddress) -> Option<&Runtime<'a>> {
         self.go.as_ref().filter(|runtime| runtime.holds(address))
     }
 

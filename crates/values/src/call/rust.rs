@@ -57,9 +57,11 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         (is_passed && (seen.sources.is_empty() || !seen.sources.iter().all(is_float)))
             .then_some(seen)
     });
-    let is_direct = first_parameter.map(|seen| seen.sources.contains(&Carrier::General(x86_64::RDI)));
+    let is_direct =
+        first_parameter.map(|seen| seen.sources.contains(&Carrier::General(x86_64::RDI)));
 
-    let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(Carrier::General(x86_64::RDI)));
+    let takes_no_address =
+        is_direct.unwrap_or_else(|| !body.receives(Carrier::General(x86_64::RDI)));
 
     let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
         Some([]) => return Some(Location::Pieces(Vec::new())),

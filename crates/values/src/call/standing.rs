@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::source_name;
+use callscope_model::{FileAddress, source_name};
 use iced_x86::FlowControl;
 
 use super::Conventions;
@@ -31,14 +31,14 @@ const RUST_FOLDERS: [&str; 4] = ["/rustc/", "/rust/deps/", "/rustlib/src/", "/us
 
 impl Conventions<'_> {
     /// The standing of the function that starts at `entry`.
-    pub fn standing(&self, entry: u64, symbol: &str) -> Standing {
+    pub fn standing(&self, entry: FileAddress, symbol: &str) -> Standing {
         if let Some(runtime) = self.go_at(entry) {
             return self.go_standing(runtime, entry, symbol);
         }
         if self.is_rust_support(entry, symbol) { Standing::Support } else { Standing::Own }
     }
 
-    fn is_rust_support(&self, entry: u64, symbol: &str) -> bool {
+    fn is_rust_support(&self, entry: FileAddress, symbol: &str) -> bool {
         if ["__rust_", "__rdl_", "rust_eh_personality"]
             .iter()
             .any(|start| symbol.starts_with(start))
@@ -66,11 +66,11 @@ impl Conventions<'_> {
         }
     }
 
-    fn source_file(&self, entry: u64) -> Option<Arc<str>> {
+    fn source_file(&self, entry: FileAddress) -> Option<Arc<str>> {
         self.dwarf?.function_at(entry)?.file
     }
 
-    fn go_standing(&self, runtime: &Runtime<'_>, entry: u64, symbol: &str) -> Standing {
+    fn go_standing(&self, runtime: &Runtime<'_>, entry: FileAddress, symbol: &str) -> Standing {
         let is_in = |packages: &[&str]| packages.iter().any(|package| symbol.starts_with(package));
         let file = self.source_file(entry).unwrap_or_default();
         // The runtime defines some functions under the names of other packages.
@@ -97,11 +97,11 @@ impl Conventions<'_> {
     }
 
     /// Go leaves the stack check out of a small function that calls nothing but the runtime.
-    fn is_go_leaf(&self, entry: u64) -> bool {
+    fn is_go_leaf(&self, entry: FileAddress) -> bool {
         let end = self.elf.function_at(entry).map_or(entry, |code| code.range.end);
-        instructions(self.elf, entry).take_while(|at| at.ip() < end).all(|at| {
+        instructions(self.elf, entry).take_while(|at| FileAddress(at.ip()) < end).all(|at| {
             let callee = || {
-                let code = self.elf.function_at(at.near_branch_target())?;
+                let code = self.elf.function_at(FileAddress(at.near_branch_target()))?;
                 self.elf.symbols().get(code.symbol?)
             };
             match at.flow_control() {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use callscope_arch::x86_64;
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, UnaryOp};
+use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage, UnaryOp};
 use iced_x86::Register;
 
 use crate::abi::sysv::UNCERTAIN;
@@ -131,7 +131,8 @@ impl<'a> Subject<'a> {
             };
             // The operand is in the argument if the return address is just below this.
             let first = (at.memory_displacement64() as i64).wrapping_sub(start);
-            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(at.ip()) else {
+            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(FileAddress(at.ip()))
+            else {
                 return false;
             };
             offset_from(base, &slot)

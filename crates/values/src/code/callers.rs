@@ -1,18 +1,19 @@
 //! The direct calls and jumps of an object, by their targets.
 
 use callscope_elf::Elf;
+use callscope_model::FileAddress;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
 
 /// Found by their opcodes alone. That takes in a few bytes that are no instruction, but the chance
 /// that those name the very start of a given function is negligible.
-pub(crate) struct Callers(Vec<(u64, Caller)>);
+pub(crate) struct Callers(Vec<(FileAddress, Caller)>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Caller {
     /// A call that returns to this address.
-    Call(u64),
+    Call(FileAddress),
     Jump,
 }
 
@@ -21,12 +22,12 @@ impl Callers {
         let sections = elf.code_ranges();
         let mut found = Vec::new();
         for section in &sections {
-            let code = elf.bytes_at(section.start, section.end.saturating_sub(section.start));
+            let code = elf.bytes_at(section.start, section.end - section.start);
             let code = code.unwrap_or_default();
             for at in memchr::memchr2_iter(CALL, JUMP, code) {
                 let Some(&[opcode, a, b, c, d]) = code[at..].first_chunk() else { break };
-                let after = section.start.wrapping_add(at as u64 + 5);
-                let target = after.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+                let after = section.start + at as u64 + 5;
+                let target = after.offset(i32::from_le_bytes([a, b, c, d]).into());
                 if sections.iter().any(|section| section.contains(&target)) {
                     found.push((
                         target,
@@ -39,7 +40,7 @@ impl Callers {
         Callers(found)
     }
 
-    pub(crate) fn of(&self, function: u64) -> impl Iterator<Item = Caller> {
+    pub(crate) fn of(&self, function: FileAddress) -> impl Iterator<Item = Caller> {
         let first = self.0.partition_point(|(target, _)| *target < function);
         self.0[first..]
             .iter()

@@ -6,6 +6,7 @@ mod usage;
 
 use callscope_arch::x86_64;
 use callscope_elf::Elf;
+use callscope_model::{FileAddress, Reg};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 
 pub(crate) use self::callers::Callers;
@@ -32,9 +33,9 @@ impl Carrier {
 }
 
 /// The instructions from `address` on, up to the first that cannot be decoded.
-pub(crate) fn instructions(elf: &Elf, address: u64) -> impl Iterator<Item = Instruction> {
+pub(crate) fn instructions(elf: &Elf, address: FileAddress) -> impl Iterator<Item = Instruction> {
     let bytes = elf.bytes_from(address).unwrap_or_default();
-    Decoder::with_ip(64, bytes, address, DecoderOptions::NONE)
+    Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE)
         .into_iter()
         .take_while(|instruction| !instruction.is_invalid())
 }

@@ -5,7 +5,7 @@
 
 use callscope_arch::x86_64;
 use callscope_elf::Elf;
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage};
+use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage};
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
@@ -47,7 +47,7 @@ struct Registers(FxHashMap<Carrier, Content>);
 /// A function's instructions up to its first branch or call.
 pub(crate) struct Prologue {
     /// The registers before each instruction of the function's body.
-    states: Vec<(u64, Registers)>,
+    states: Vec<(FileAddress, Registers)>,
     stack: FxHashMap<i64, Option<Origin>>,
     /// What was first stored in each byte of the stack, as the body may assign to a parameter.
     first_stores: FxHashMap<i64, Option<Origin>>,
@@ -55,7 +55,7 @@ pub(crate) struct Prologue {
 
 impl Prologue {
     /// `end` is where the debug info says that the function's body starts.
-    pub(crate) fn follow(elf: &Elf, entry: u64, end: u64) -> Prologue {
+    pub(crate) fn follow(elf: &Elf, entry: FileAddress, end: FileAddress) -> Prologue {
         let mut prologue = Prologue {
             states: Vec::new(),
             stack: FxHashMap::default(),
@@ -65,8 +65,8 @@ impl Prologue {
         let mut factory = InstructionInfoFactory::new();
         let mut previous = Instruction::default();
         for instruction in instructions(elf, entry).take(MAX_INSTRUCTIONS) {
-            if instruction.ip() >= end {
-                prologue.states.push((instruction.ip(), registers.clone()));
+            if FileAddress(instruction.ip()) >= end {
+                prologue.states.push((FileAddress(instruction.ip()), registers.clone()));
             }
             if instruction.mnemonic() == Mnemonic::Jne && is_stack_probe_test(&previous) {
                 let end = registers.get(Carrier::General(x86_64::R11));
@@ -81,7 +81,7 @@ impl Prologue {
         prologue
     }
 
-    pub(crate) fn addresses_after_end(&self) -> impl Iterator<Item = u64> {
+    pub(crate) fn addresses_after_end(&self) -> impl Iterator<Item = FileAddress> {
         self.states.iter().map(|(address, _)| *address)
     }
 
@@ -89,7 +89,7 @@ impl Prologue {
     /// entry.
     pub(crate) fn on_entry(
         &self,
-        address: u64,
+        address: FileAddress,
         location: &Location,
         size: u32,
     ) -> Option<Location> {

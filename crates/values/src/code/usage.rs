@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 
 use callscope_arch::x86_64;
 use callscope_elf::Elf;
-use callscope_model::Reg;
+use callscope_model::FileAddress;
 use iced_x86::{
     FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
@@ -24,8 +24,8 @@ const MAX_CALLERS: usize = 32;
 /// The code of one function.
 pub(crate) struct Body<'a> {
     pub elf: &'a Elf,
-    pub entry: u64,
-    pub ranges: &'a [Range<u64>],
+    pub entry: FileAddress,
+    pub ranges: &'a [Range<FileAddress>],
     /// Shared by the functions of the object, and filled when one first needs it.
     pub callers: &'a OnceLock<Callers>,
 }
@@ -77,9 +77,9 @@ impl Body<'_> {
     }
 
     pub(crate) fn instructions(&self) -> impl Iterator<Item = Instruction> {
-        let within = |range: &Range<u64>| {
+        let within = |range: &Range<FileAddress>| {
             let end = range.end;
-            instructions(self.elf, range.start).take_while(move |at| at.ip() < end)
+            instructions(self.elf, range.start).take_while(move |at| FileAddress(at.ip()) < end)
         };
         self.ranges.iter().flat_map(within)
     }
@@ -113,16 +113,17 @@ impl Body<'_> {
         let mut factory = InstructionInfoFactory::new();
         self.instructions().any(|instruction| match instruction.flow_control() {
             FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch => true,
-            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
-                !self.ranges.iter().any(|range| range.contains(&instruction.near_branch_target()))
-            }
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => !self
+                .ranges
+                .iter()
+                .any(|range| range.contains(&FileAddress(instruction.near_branch_target()))),
             _ => !matches!(usage(&mut factory, &instruction, carrier), Use::None | Use::Reads),
         })
     }
 }
 
 /// The most use that any path from `address` makes of the register, up to its first call.
-fn fate(elf: &Elf, address: u64, carrier: Carrier) -> Fate {
+fn fate(elf: &Elf, address: FileAddress, carrier: Carrier) -> Fate {
     let mut factory = InstructionInfoFactory::new();
     let (mut starts, mut next, mut steps) = (vec![address], 0, 0);
     let mut fate = Fate::Overwritten;
@@ -135,7 +136,8 @@ fn fate(elf: &Elf, address: u64, carrier: Carrier) -> Fate {
                 Use::Defines | Use::Unclear => break,
                 Use::None => {}
             }
-            let (flow, target) = (instruction.flow_control(), instruction.near_branch_target());
+            let (flow, target) =
+                (instruction.flow_control(), FileAddress(instruction.near_branch_target()));
             match flow {
                 FlowControl::ConditionalBranch | FlowControl::UnconditionalBranch => {
                     starts.extend(Some(target).filter(|target| !starts.contains(target)));

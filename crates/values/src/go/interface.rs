@@ -4,8 +4,8 @@
 //! runtime's type descriptor and makes it the tag of a variant.
 
 use callscope_model::{
-    BinaryOp, Expr, Field, FloatFormat, Location, Member, Piece, Plan, Read, Shape, Source, Type,
-    TypeId, TypeSource,
+    BinaryOp, Expr, Field, FileAddress, FloatFormat, Location, Member, Piece, Plan, Read, Shape,
+    Source, Type, TypeId, TypeSource,
 };
 
 use super::Runtime;
@@ -82,14 +82,14 @@ struct Interface {
     descriptor: Expr,
     data: Expr,
     /// The addresses of the [`MESSAGE_METHODS`], if the value is an `error`.
-    messages: Vec<u64>,
+    messages: Vec<FileAddress>,
 }
 
 impl Interface {
     fn tag(&self) -> Expr {
         let kind = with(BinaryOp::And, self.descriptor.clone().offset(TYPE_KIND).load(1), 31);
         let method = self.first.clone().offset(TABLE_FIRST_METHOD).load(8);
-        let or_message = |otherwise, known: &u64| {
+        let or_message = |otherwise, known: &FileAddress| {
             let is_known = Expr::binary(BinaryOp::Eq, method.clone(), Expr::Address(*known));
             Expr::select(is_known, Expr::Const(MESSAGE.into()), otherwise)
         };
@@ -98,7 +98,7 @@ impl Interface {
 
     /// A name is a byte of flags, a length and the text, which may start with a `*` too many.
     /// Its offset counts from `types`.
-    fn type_name(&self, types: u64) -> Read {
+    fn type_name(&self, types: FileAddress) -> Read {
         let part = |offset, size| self.descriptor.clone().offset(offset).load(size);
         let name = Expr::binary(BinaryOp::Add, part(TYPE_NAME, 4), Expr::Address(types));
         let star = with(BinaryOp::And, with(BinaryOp::Shr, part(TYPE_FLAGS, 1), 1), 1);

@@ -9,7 +9,8 @@ use callscope_arch::x86_64;
 use callscope_dwarf::Dwarf;
 use callscope_elf::{Elf, GoTable};
 use callscope_model::{
-    BinaryOp, Capture, Expr, Function, Layout, Place, Plan, Read, Space, Target, TypeSource,
+    BinaryOp, Capture, Expr, FileAddress, Function, Layout, Place, Plan, Read, Space, Target,
+    TypeSource,
 };
 use iced_x86::{FlowControl, Mnemonic, Register};
 
@@ -48,26 +49,26 @@ impl<'a> Runtime<'a> {
     }
 
     /// Whether the code at `address` is Go's, or may be.
-    pub(crate) fn holds(&self, address: u64) -> bool {
+    pub(crate) fn holds(&self, address: FileAddress) -> bool {
         self.functions.as_ref().is_none_or(|table| table.holds(address))
     }
 
-    pub(crate) fn is_assembly(&self, entry: u64) -> bool {
+    pub(crate) fn is_assembly(&self, entry: FileAddress) -> bool {
         self.functions.as_ref().is_some_and(|table| table.is_assembly(entry))
     }
 
-    pub(crate) fn arguments_size(&self, entry: u64) -> Option<u64> {
+    pub(crate) fn arguments_size(&self, entry: FileAddress) -> Option<u64> {
         self.functions.as_ref()?.arguments_size(entry).map(u64::from)
     }
 
     /// The first instruction that runs only once a call: a function whose stack is too small, or
     /// that is asked to yield, starts again from its first byte. `None` if it makes no such check.
-    pub(crate) fn after_stack_check(&self, entry: u64) -> Option<u64> {
+    pub(crate) fn after_stack_check(&self, entry: FileAddress) -> Option<FileAddress> {
         let mut has_compared = false;
         for at in instructions(self.elf, entry).take(12) {
             match at.mnemonic() {
                 Mnemonic::Cmp => has_compared = at.memory_base() == Register::R14,
-                Mnemonic::Jbe if has_compared => return Some(at.next_ip()),
+                Mnemonic::Jbe if has_compared => return Some(FileAddress(at.next_ip())),
                 Mnemonic::Jb => {}
                 _ if at.flow_control() != FlowControl::Next => break,
                 _ => {}
@@ -107,7 +108,7 @@ impl<'a> Runtime<'a> {
         landings.into_iter().filter(|_| self.is_supported()).filter_map(landing).collect()
     }
 
-    fn symbol(&self, name: &str) -> Option<u64> {
+    fn symbol(&self, name: &str) -> Option<FileAddress> {
         Some(self.elf.symbols_named(name).next()?.address)
     }
 

@@ -131,8 +131,8 @@ impl TypeSource for Classes {
 
 #[cfg(test)]
 mod tests {
-    use callscope_model::interpret::Machine;
     use callscope_arch::x86_64;
+    use callscope_model::interpret::Machine;
     use callscope_model::{Readings, Value, decode};
 
     use super::*;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
 use rustc_hash::FxHashMap;
 
 use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
@@ -15,7 +16,7 @@ const LONGEST_INSTRUCTION: u64 = 15;
 /// Code that is to run just before an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
-    pub address: u64,
+    pub address: FileAddress,
     /// Jumps back to the entry skip it. Such probes come first at their address.
     pub is_entry: bool,
 }
@@ -52,7 +53,7 @@ impl Planner<'_> {
         PatchPlan { thunks, edits: self.edits(links) }
     }
 
-    fn thunk(&self, start: u64, window: &Window, probes: &[Probe]) -> Thunk {
+    fn thunk(&self, start: FileAddress, window: &Window, probes: &[Probe]) -> Thunk {
         let instructions = self.instructions_of(start..window.end);
         let pop = relocate::pop_that_undoes(self.module, start);
         let approach = match (window.door, pop) {
@@ -70,13 +71,13 @@ impl Planner<'_> {
     }
 
     /// Whether a window starts here that only other thunks lead to.
-    fn is_behind_thunks(&self, address: u64) -> bool {
+    fn is_behind_thunks(&self, address: FileAddress) -> bool {
         let door = |address| self.windows.get(&address).map(|window| window.door);
         matches!(door(address), Some(Door::Redirect { .. }))
-            || door(address.wrapping_sub(1)) == Some(Door::Rewind)
+            || door(address - 1) == Some(Door::Rewind)
     }
 
-    fn instructions_of(&self, window: Range<u64>) -> &[Instruction] {
+    fn instructions_of(&self, window: Range<FileAddress>) -> &[Instruction] {
         let listing = self.module.part_at(window.start).map(|part| self.module.listing(part));
         let all = listing.map_or(&[][..], |listing| &listing.instructions);
         let rest = &all[all.partition_point(|it| it.address < window.start)..];
@@ -86,7 +87,7 @@ impl Planner<'_> {
     /// A window that ends in a call is best replaced by one long call. That pushes the same return
     /// address, and keeps the processor's return predictor and shadow stack in step. It also
     /// overwrites the top of the red zone, which must therefore be dead.
-    fn is_entered_by_call(&self, start: u64, window: &Window, all: &[Instruction]) -> bool {
+    fn is_entered_by_call(&self, start: FileAddress, window: &Window, all: &[Instruction]) -> bool {
         let Some((last, before)) = all.split_last() else { return false };
         last.is_call()
             && window.door == Door::Jump
@@ -122,7 +123,7 @@ impl Planner<'_> {
     }
 
     /// Thunks go back to the module wherever they can, so that a thread soon leaves them.
-    fn goto(&self, address: u64) -> Goto {
+    fn goto(&self, address: FileAddress) -> Goto {
         let starts = [address, self.module.past_endbr(address)];
         starts
             .into_iter()
@@ -131,7 +132,7 @@ impl Planner<'_> {
     }
 
     /// Joins overlapping links into edits, and orders them so that each works once it is made.
-    fn edits(&self, mut links: Vec<(Range<u64>, Link)>) -> Vec<Edit> {
+    fn edits(&self, mut links: Vec<(Range<FileAddress>, Link)>) -> Vec<Edit> {
         links.sort_by_key(|(bytes, _)| bytes.start);
         let mut edits: Vec<Edit> = Vec::with_capacity(links.len());
         for (bytes, link) in links {
@@ -154,7 +155,7 @@ impl Planner<'_> {
         // A pun needs the edit after it, which may be another pun.
         edits.sort_by_key(|edit| match edit.links[0].1 {
             Link::Short { .. } => (1, 0),
-            Link::Pun { .. } => (2, u64::MAX - edit.bytes.start),
+            Link::Pun { .. } => (2, FileAddress::MAX - edit.bytes.start),
             _ => (0, 0),
         });
         edits
@@ -169,7 +170,7 @@ fn group(edits: &mut [Edit]) {
             .last()
             .unwrap_or(index)
     };
-    let holding = |address: u64| {
+    let holding = |address: FileAddress| {
         let index = edits.partition_point(|edit| edit.bytes.end <= address);
         edits.get(index).is_some_and(|edit| edit.bytes.contains(&address)).then_some(index)
     };

@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
+
 use super::{Door, Planner, Window};
 use crate::body::{Arrival, Run};
 use crate::instruction::{Kind, Mobility};
 
 impl<'a> Planner<'a> {
     /// Opens a window of at least `room` bytes around `address`, with a jump for its door.
-    pub(super) fn jump(&mut self, run: Run<'a>, address: u64, room: u64) -> bool {
+    pub(super) fn jump(&mut self, run: Run<'a>, address: FileAddress, room: u64) -> bool {
         let instructions = run.instructions;
         let mut first = run.index_holding(address);
         let mut last = first;
@@ -27,15 +29,17 @@ impl<'a> Planner<'a> {
     }
 
     /// Makes `span` of `run` a window with a jump, joined with those that it touches.
-    pub(super) fn open(&mut self, run: Run<'a>, mut span: Range<u64>) -> bool {
-        let ends_in_call = |end: u64| run.instructions[run.index_holding(end - 1)].is_call();
-        let touches = |(start, window): &(&u64, &Window)| {
+    pub(super) fn open(&mut self, run: Run<'a>, mut span: Range<FileAddress>) -> bool {
+        let ends_in_call =
+            |end: FileAddress| run.instructions[run.index_holding(end - 1)].is_call();
+        let touches = |(start, window): &(&FileAddress, &Window)| {
             let overlaps = **start < span.end && span.start < window.end;
             // Joining saves two jumps, but a long window cannot be entered by its call.
             overlaps || span.start <= window.end && !ends_in_call(window.end.max(span.end))
         };
         let near = self.windows.range(run.start()..run.end().min(span.end + 1));
-        let joined: Vec<(u64, Window)> = near.filter(touches).map(|(at, it)| (*at, *it)).collect();
+        let joined: Vec<(FileAddress, Window)> =
+            near.filter(touches).map(|(at, it)| (*at, *it)).collect();
         if joined.iter().any(|(_, window)| window.door != Door::Jump) {
             return false;
         }

@@ -12,6 +12,7 @@ mod slots;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use callscope_model::FileAddress;
 use rustc_hash::FxHashSet;
 
 use crate::Obstacle;
@@ -31,9 +32,9 @@ const REDIRECT_DEPTH: u32 = 3;
 /// An instruction that is to run in a thunk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Want {
-    pub address: u64,
+    pub address: FileAddress,
     /// If it is a function's entry: the jumps back to it, which must not count as calls.
-    pub loops: Vec<u64>,
+    pub loops: Vec<FileAddress>,
 }
 
 /// How an instruction is reached.
@@ -81,7 +82,7 @@ enum Door {
 #[derive(Clone, Copy, Debug)]
 struct Window {
     /// The end of its last instruction. The door may reach beyond, into padding.
-    end: u64,
+    end: FileAddress,
     door: Door,
     /// Put before the door to give the pun before it a usable offset.
     prefix: Option<u8>,
@@ -108,16 +109,16 @@ impl Window {
 pub struct Planner<'a> {
     module: &'a Module,
     /// By first byte.
-    windows: BTreeMap<u64, Window>,
+    windows: BTreeMap<FileAddress, Window>,
     /// The spare bytes that routes have taken: where each run of them starts and ends.
-    slots: BTreeMap<u64, u64>,
+    slots: BTreeMap<FileAddress, FileAddress>,
     /// Bytes that are the offset of a pun, and must not change again.
-    frozen: FxHashSet<u64>,
+    frozen: FxHashSet<FileAddress>,
     /// Addresses that no window may cross.
-    cuts: FxHashSet<u64>,
+    cuts: FxHashSet<FileAddress>,
     /// Jumps back to an entry. Each needs a window with a door, other than the entry's: a loop that
     /// stayed in thunks would have no address in the module at which to take a signal.
-    loops: BTreeSet<u64>,
+    loops: BTreeSet<FileAddress>,
 }
 
 impl<'a> Planner<'a> {
@@ -132,7 +133,7 @@ impl<'a> Planner<'a> {
             loops: wants.iter().flat_map(|want| &want.loops).copied().collect(),
         };
         wants.iter().for_each(|want| planner.part_from_loops(want));
-        let mut left: Vec<u64> = wants.iter().map(|want| want.address).collect();
+        let mut left: Vec<FileAddress> = wants.iter().map(|want| want.address).collect();
         left.extend(&planner.loops);
         left.sort_unstable();
         left.dedup();
@@ -140,7 +141,7 @@ impl<'a> Planner<'a> {
         // Each tactic is tried everywhere before the next, which would use up the bytes it needs.
         left.retain(|address| !planner.attempt(*address, |it, run| it.jump(run, *address, JUMP)));
         // Slots may run out, so they go first to what cannot be redirected.
-        let (needy, others): (Vec<u64>, Vec<u64>) =
+        let (needy, others): (Vec<FileAddress>, Vec<FileAddress>) =
             left.iter().partition(|address| !planner.is_tiny_and_redirectable(**address));
         planner.pun_entries(&needy);
         for address in needy.into_iter().chain(others) {
@@ -162,7 +163,7 @@ impl<'a> Planner<'a> {
         self.tactic(want.address)
     }
 
-    fn tactic(&self, address: u64) -> Result<Tactic, Obstacle> {
+    fn tactic(&self, address: FileAddress) -> Result<Tactic, Obstacle> {
         let listing =
             self.module.listing(self.module.part_at(address).ok_or(Obstacle::NotAnInstruction)?);
         if listing.undecodable {
@@ -196,13 +197,13 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn window_holding(&self, address: u64) -> Option<(u64, &Window)> {
+    fn window_holding(&self, address: FileAddress) -> Option<(FileAddress, &Window)> {
         let (start, window) = self.windows.range(..=address).next_back()?;
         (address < window.end).then_some((*start, window))
     }
 
     /// The run around the instruction that starts at `address`, less any padding that slots took.
-    fn run_at(&self, address: u64) -> Option<Run<'a>> {
+    fn run_at(&self, address: FileAddress) -> Option<Run<'a>> {
         let (body, index) = self.module.locate(address)?;
         let mut run = body.run(index, |at| self.cuts.contains(&at))?;
         run.limit = self.slot_in(run.end()..run.limit).map_or(run.limit, |at| run.end().max(at));
@@ -210,13 +211,17 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether `address` is in a window, after trying `tactic` if it was not.
-    fn attempt(&mut self, address: u64, tactic: impl FnOnce(&mut Self, Run<'a>) -> bool) -> bool {
+    fn attempt(
+        &mut self,
+        address: FileAddress,
+        tactic: impl FnOnce(&mut Self, Run<'a>) -> bool,
+    ) -> bool {
         self.window_holding(address).is_some()
             || self.run_at(address).is_some_and(|run| tactic(self, run))
     }
 
     /// Tries every tactic.
-    fn cover(&mut self, address: u64, depth: u32) -> bool {
+    fn cover(&mut self, address: FileAddress, depth: u32) -> bool {
         self.attempt(address, |planner, run| {
             // A function may have thousands of callers, and a label has few.
             let is_label = !planner.starts_function(run.start());
@@ -231,7 +236,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn starts_function(&self, address: u64) -> bool {
+    fn starts_function(&self, address: FileAddress) -> bool {
         let part = self.module.part_at(address).filter(|part| part.is_function && !part.is_cold);
         part.is_some_and(|part| self.module.past_endbr(part.range.start) == address)
     }

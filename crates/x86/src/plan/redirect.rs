@@ -1,12 +1,14 @@
 //! Windows without a door, which are reached only from other thunks.
 
+use callscope_model::FileAddress;
+
 use super::{Door, JUMP, Planner, Tactic, Window};
 use crate::body::{Arrival, Run};
 use crate::module::Part;
 
 impl<'a> Planner<'a> {
     /// What leads to a run, and whether that is all. `None` if redirecting it is of no use.
-    fn ways_into(&self, run: Run<'a>) -> Option<(Vec<u64>, bool)> {
+    fn ways_into(&self, run: Run<'a>) -> Option<(Vec<FileAddress>, bool)> {
         let (body, index) = self.module.locate(run.start())?;
         let is_entry = self.starts_function(run.start());
         if !is_entry && body.arrival(index) > Arrival::Direct
@@ -19,7 +21,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Only tiny functions crowd together enough to use up the slots around them.
-    pub(super) fn is_tiny_and_redirectable(&self, address: u64) -> bool {
+    pub(super) fn is_tiny_and_redirectable(&self, address: FileAddress) -> bool {
         let is_tiny = |part: &Part| part.range.end - part.range.start < 2 * JUMP;
         let run = self
             .module

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use callscope_model::FileAddress;
+
 use super::{Door, JUMP, Planner, SHORT_JUMP, Window};
 use crate::body::{Arrival, Run};
 use crate::emit::{JMP, JMP_SHORT, Route};
@@ -31,18 +33,18 @@ impl<'a> Planner<'a> {
 
     /// Puns at those of the sorted `addresses` that are one-byte entries, before hops take the few
     /// places that a pun can go to.
-    pub(super) fn pun_entries(&mut self, addresses: &[u64]) {
-        let is_one_byte = |address: &u64| {
+    pub(super) fn pun_entries(&mut self, addresses: &[FileAddress]) {
+        let is_one_byte = |address: &FileAddress| {
             self.starts_function(*address)
                 && self.run_at(*address).is_some_and(|run| run.limit == run.start() + 1)
         };
-        let entries: Vec<u64> = addresses.iter().copied().filter(is_one_byte).collect();
+        let entries: Vec<FileAddress> = addresses.iter().copied().filter(is_one_byte).collect();
         // A pun just before another has only one place to go, which is kept for it.
         let mut kept = BTreeMap::new();
-        for &[entry, _] in entries.array_windows().filter(|[entry, next]| entry + 1 == *next) {
+        for &[entry, _] in entries.array_windows().filter(|[entry, next]| *entry + 1 == *next) {
             kept.extend(landing(entry + 1, JMP_SHORT).map(|start| (entry, start)));
         }
-        self.slots.extend(kept.values().map(|start| (*start, start + SHORT_JUMP)));
+        self.slots.extend(kept.values().map(|start| (*start, *start + SHORT_JUMP)));
 
         for &entry in entries.iter().rev() {
             if addresses.binary_search(&(entry + 1)).is_ok() {
@@ -88,7 +90,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Claims a route from where the byte at `next` points.
-    fn pun_as_it_is(&mut self, next: u64) -> Option<Route> {
+    fn pun_as_it_is(&mut self, next: FileAddress) -> Option<Route> {
         let offset = match self.windows.get(&next).map(|window| window.door) {
             Some(Door::Jump) => JMP,
             Some(Door::Hop(_) | Door::Pun(_)) => JMP_SHORT,
@@ -104,7 +106,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives `next` a door with a prefix, chosen so that it points to bytes that can be claimed.
-    fn pun_with_prefix(&mut self, next: u64) -> Option<Route> {
+    fn pun_with_prefix(&mut self, next: FileAddress) -> Option<Route> {
         let run = self.run_at(next)?;
         let has_door = self.jump(run, next, JUMP + 1)
             || (SHORT_JUMP + 1..JUMP).contains(&(run.limit - next))
@@ -124,13 +126,13 @@ impl<'a> Planner<'a> {
         route
     }
 
-    fn claim_punned_route(&mut self, next: u64, offset: u8) -> Option<Route> {
+    fn claim_punned_route(&mut self, next: FileAddress, offset: u8) -> Option<Route> {
         let start = landing(next, offset)?;
         self.claim_route(start..start + 1)
     }
 }
 
 /// Where a short jump goes whose offset is the byte at `at`.
-fn landing(at: u64, offset: u8) -> Option<u64> {
-    (at + 1).checked_add_signed((offset as i8).into())
+fn landing(at: FileAddress, offset: u8) -> Option<FileAddress> {
+    (at.0 + 1).checked_add_signed((offset as i8).into()).map(FileAddress)
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use callscope_model::FileAddress;
+
 use super::{Door, JUMP, Planner, SHORT_JUMP};
 use crate::emit::Route;
 
@@ -10,12 +12,12 @@ const LOOK_BACK: u64 = 64;
 
 impl Planner<'_> {
     /// Finds a way to a thunk that starts within `starts`.
-    pub(super) fn claim_route(&mut self, starts: Range<u64>) -> Option<Route> {
+    pub(super) fn claim_route(&mut self, starts: Range<FileAddress>) -> Option<Route> {
         if let Some(slot) = self.claim(starts.clone(), JUMP) {
             return Some(Route { relay: None, slot });
         }
         // The lowest and the highest relay reach the furthest.
-        let upper_half = starts.start.midpoint(starts.end)..starts.end;
+        let upper_half = starts.start + (starts.end - starts.start) / 2..starts.end;
         [starts, upper_half].into_iter().find_map(|starts| {
             let relay = self.claim(starts, SHORT_JUMP)?;
             let from = relay + SHORT_JUMP;
@@ -28,21 +30,22 @@ impl Planner<'_> {
     }
 
     /// The start of the first slot that overlaps `bytes`.
-    pub(super) fn slot_in(&self, bytes: Range<u64>) -> Option<u64> {
+    pub(super) fn slot_in(&self, bytes: Range<FileAddress>) -> Option<FileAddress> {
         let mut near = self.slots.range(bytes.start.saturating_sub(JUMP)..bytes.end);
         near.find(|(_, end)| bytes.start < **end).map(|(start, _)| *start)
     }
 
     /// Takes `length` bytes that start within `starts`: in padding or in the unused end of a
     /// window, or else by moving other instructions out of the way.
-    fn claim(&mut self, starts: Range<u64>, length: u64) -> Option<u64> {
+    fn claim(&mut self, starts: Range<FileAddress>, length: u64) -> Option<FileAddress> {
         let free = self.free_bytes(starts.start..starts.end + length - 1);
         let offset = free.windows(length as usize).position(|bytes| !bytes.contains(&false));
         let slot = match offset {
             Some(offset) => starts.start + offset as u64,
             // A call that is moved this way upsets the return predictor, so calls come last.
             None => [false, true].into_iter().find_map(|with_call| {
-                starts.clone().find(|slot| self.evict(*slot..slot + length, with_call).is_some())
+                FileAddress::each_in(&starts)
+                    .find(|slot| self.evict(*slot..*slot + length, with_call).is_some())
             })?,
         };
         self.slots.insert(slot, slot + length);
@@ -50,10 +53,12 @@ impl Planner<'_> {
     }
 
     /// For each byte of `range`, whether it is neither run nor used.
-    fn free_bytes(&self, range: Range<u64>) -> Vec<bool> {
+    fn free_bytes(&self, range: Range<FileAddress>) -> Vec<bool> {
         let mut free = vec![false; (range.end - range.start) as usize];
-        let mut set = |bytes: Range<u64>, is_free: bool| {
-            for byte in bytes.start.max(range.start)..bytes.end.min(range.end) {
+        let mut set = |bytes: Range<FileAddress>, is_free: bool| {
+            for byte in
+                FileAddress::each_in(&(bytes.start.max(range.start)..bytes.end.min(range.end)))
+            {
                 free[(byte - range.start) as usize] = is_free;
             }
         };
@@ -74,20 +79,20 @@ impl Planner<'_> {
             if window.door == Door::Jump && last.is_some_and(|last| !last.is_call()) {
                 set(*start..window.end, true);
             }
-            set(*start..start + window.door_length(), false);
+            set(*start..*start + window.door_length(), false);
         }
         for (start, end) in self.slots.range(around) {
             set(*start..*end, false);
         }
-        for byte in range.clone().filter(|byte| self.frozen.contains(byte)) {
+        for byte in FileAddress::each_in(&range).filter(|byte| self.frozen.contains(byte)) {
             set(byte..byte + 1, false);
         }
         free
     }
 
     /// Opens a window whose unused end holds `slot`.
-    fn evict(&mut self, slot: Range<u64>, with_call: bool) -> Option<()> {
-        let door = slot.start.checked_sub(JUMP)?;
+    fn evict(&mut self, slot: Range<FileAddress>, with_call: bool) -> Option<()> {
+        let door = slot.start - JUMP;
         self.module.part_at(door).filter(|part| part.is_function)?;
         let first = self.module.instruction_holding(door)?.address;
         let run = self.run_at(first).filter(|run| slot.end <= run.limit)?;

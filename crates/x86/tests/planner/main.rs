@@ -6,7 +6,9 @@ mod shapes;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
+use callscope_model::{Bias, FileAddress};
 use callscope_x86::{Bounds, Description, Emitted, Memory, Module, Planner, Probe, Tactic, Want};
 use iced_x86::code_asm::CodeAssembler;
 use machine::Machine;
@@ -17,18 +19,22 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 struct Bytes(Vec<u8>);
 
 impl Memory for Bytes {
-    fn bytes_from(&self, address: u64) -> &[u8] {
-        self.0.get(address as usize..).unwrap_or_default()
+    fn bytes_from(&self, address: FileAddress) -> &[u8] {
+        self.0.get(address.0 as usize..).unwrap_or_default()
     }
 }
 
+fn in_file(range: &Range<u64>) -> Range<FileAddress> {
+    FileAddress(range.start)..FileAddress(range.end)
+}
+
 fn module(image: &Image) -> Module {
-    let bounds = image.functions.iter().map(|range| Bounds { range: range.clone(), parent: None });
+    let bounds = image.functions.iter().map(|range| Bounds { range: in_file(range), parent: None });
     let description = Description {
-        extent: 0..END,
-        code: vec![image.code.clone()],
+        extent: in_file(&(0..END)),
+        code: vec![in_file(&image.code)],
         functions: bounds.collect(),
-        entries: vec![image.code.start],
+        entries: vec![FileAddress(image.code.start)],
         ..Description::default()
     };
     Module::new(Box::new(Bytes(image.bytes.clone())), description)
@@ -44,10 +50,10 @@ fn patch(image: &Image, chosen: &[bool], bias: u64) -> (Vec<(usize, Tactic)>, Em
     let module = module(image);
     let want = |spot: usize| {
         let function = image.entries.binary_search(&spot).map(|index| &image.functions[index + 1]);
-        let outline =
-            function.map(|function| module.outline(function.start, &[]).expect("sound code"));
+        let outline = function
+            .map(|function| module.outline(FileAddress(function.start), &[]).expect("sound code"));
         let loops = outline.into_iter().flat_map(|it| it.loops).map(|back| back.address).collect();
-        Want { address: image.spots[spot], loops }
+        Want { address: FileAddress(image.spots[spot]), loops }
     };
     let spots: Vec<usize> =
         (0..image.spots.len()).filter(|spot| chosen[spot % chosen.len()]).collect();
@@ -60,13 +66,13 @@ fn patch(image: &Image, chosen: &[bool], bias: u64) -> (Vec<(usize, Tactic)>, Em
     let granted: Vec<_> =
         outcomes.filter(|(_, tactic)| *tactic != Tactic::DirectCallsOnly).collect();
     let probe = |(spot, _): &(usize, Tactic)| Probe {
-        address: image.spots[*spot],
+        address: FileAddress(image.spots[*spot]),
         is_entry: image.entries.contains(spot),
     };
     let plan = planner.finish(&granted.iter().map(probe).collect::<Vec<_>>());
 
     let mut probe_bytes = 0;
-    let emitted = plan.emit(bias, bias + END, &mut |slot, code| {
+    let emitted = plan.emit(Bias(bias), bias + END, &mut |slot, code| {
         let mut assembler = CodeAssembler::new(64).expect("an assembler");
         program::log(&mut assembler, granted[slot.point].0).expect("valid instructions");
         let bytes = assembler.assemble(slot.address).expect("valid instructions");
@@ -171,13 +177,13 @@ fn arbitrary_bytes_cause_no_panic() {
             let loops = module.outline(address, &[]).unwrap_or_default().loops;
             Want { address, loops: loops.iter().map(|back| back.address).collect() }
         };
-        let wants: Vec<Want> = (0..300).map(want).collect();
+        let wants: Vec<Want> = (0..300).map(FileAddress).map(want).collect();
         let planner = Planner::new(&module, &wants);
         let met = wants.iter().filter(|want| planner.outcome(want).is_ok());
         let probes: Vec<Probe> =
             met.map(|want| Probe { address: want.address, is_entry: true }).collect();
         let mut fired = 0;
-        planner.finish(&probes).emit(0, END, &mut |_, _| fired += 1);
+        planner.finish(&probes).emit(Bias(0), END, &mut |_, _| fired += 1);
         prop_assert_eq!(fired, probes.len());
         Ok(())
     };

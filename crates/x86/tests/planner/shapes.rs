@@ -1,23 +1,23 @@
 //! Single functions, written out as bytes.
 
 use callscope_arch::x86_64;
-use callscope_model::Reg;
 use callscope_model::interpret::Machine;
+use callscope_model::{Bias, FileAddress};
 use callscope_x86::{Bounds, Description, Module, Obstacle, Planner, Probe, Want};
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::Bytes;
 
-const START: u64 = 0x100;
+const START: FileAddress = FileAddress(0x100);
 const THUNKS: u64 = 0x1000;
 const RET: u8 = 0xc3;
 
 /// A module of one function, with padding after it.
-fn function(code: &[u8], text_relocations: &[u64]) -> Module {
-    let bytes = [&[0; START as usize], code, &[0xcc; 16]].concat();
-    let all = START..bytes.len() as u64;
+fn function(code: &[u8], text_relocations: &[FileAddress]) -> Module {
+    let bytes = [&[0; START.0 as usize], code, &[0xcc; 16]].concat();
+    let all = START..FileAddress(bytes.len() as u64);
     let description = Description {
-        extent: 0..THUNKS,
+        extent: FileAddress::ZERO..FileAddress(THUNKS),
         code: vec![all],
         functions: vec![Bounds { range: START..START + code.len() as u64, parent: None }],
         entries: vec![START],
@@ -27,7 +27,7 @@ fn function(code: &[u8], text_relocations: &[u64]) -> Module {
     Module::new(Box::new(Bytes(bytes)), description)
 }
 
-fn want(address: u64) -> Want {
+fn want(address: FileAddress) -> Want {
     Want { address, loops: Vec::new() }
 }
 
@@ -36,9 +36,9 @@ fn listing(code: &[u8], thunk_instructions: usize) -> Vec<String> {
     let module = function(code, &[]);
     let plan =
         Planner::new(&module, &[want(START)]).finish(&[Probe { address: START, is_entry: true }]);
-    let emitted = plan.emit(0, THUNKS, &mut |_, code| code.push(0x90));
-    let patch = emitted.patches.iter().find(|patch| patch.address == START).expect("a patch");
-    let door = Decoder::with_ip(64, &patch.replacement, START, DecoderOptions::NONE).decode();
+    let emitted = plan.emit(Bias(0), THUNKS, &mut |_, code| code.push(0x90));
+    let patch = emitted.patches.iter().find(|patch| patch.address == START.0).expect("a patch");
+    let door = Decoder::with_ip(64, &patch.replacement, START.0, DecoderOptions::NONE).decode();
     let thunk = Decoder::with_ip(64, &emitted.code, THUNKS, DecoderOptions::NONE).into_iter();
     std::iter::once(door).chain(thunk.take(thunk_instructions)).map(|it| it.to_string()).collect()
 }

@@ -271,7 +271,7 @@ impl Known {
                 |it: &Point| Placed { site: Arc::clone(&it.site), as_callee: it.as_callee };
             let (address, sites) = (points[0].address, wanted.map(placed).collect::<Vec<_>>());
             let file_offset = elf.file_offset(address).filter(|_| !sites.is_empty())?;
-            Some(Uprobe { address, file_offset, sites })
+            Some(Uprobe { address: address.0, file_offset, sites })
         };
         UserObject {
             id: self.id,
