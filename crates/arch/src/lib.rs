@@ -11,7 +11,7 @@ pub mod x86_64;
 
 use std::ops::Range;
 
-use callscope_model::{Expr, Reg, Storage};
+use callscope_model::{Architecture, Expr, Read, Reg, Storage};
 
 /// The registers of one processor. All numbers are DWARF's.
 #[derive(Debug)]
@@ -74,6 +74,32 @@ pub struct Named {
 pub const ALL: [&Registers; 1] = [&x86_64::REGISTERS];
 
 impl Registers {
+    /// The table of one processor.
+    pub fn of(architecture: Architecture) -> &'static Registers {
+        match architecture {
+            Architecture::X86_64 => &x86_64::REGISTERS,
+        }
+    }
+
+    /// Whether a read at a function's return gives the same at the return of a function that it
+    /// tail-called. That is so if it depends only on the result and on the thread.
+    pub fn survives_tail_call(&self, read: &Read) -> bool {
+        let is_callers_own = |part: &Expr| match part {
+            Expr::Reg(register) => !self.results.contains(register),
+            Expr::Argument(_) | Expr::Entry(_) | Expr::Address(_) => true,
+            Expr::StackPointer | Expr::ReturnAddress => true,
+            _ => false,
+        };
+        match read {
+            Read::Word(expr) | Read::Text { address: expr, .. } => !expr.contains(&is_callers_own),
+            Read::Bytes { address, length, .. } => {
+                !address.contains(&is_callers_own) && !length.contains(&is_callers_own)
+            }
+            Read::Vector { .. } | Read::FloatStack(_) | Read::Comm => true,
+            Read::Stack => false,
+        }
+    }
+
     /// The register that `expr` reads, if it does nothing else. A role has its register in a
     /// function call.
     pub fn register_of(&self, expr: &Expr) -> Option<Reg> {

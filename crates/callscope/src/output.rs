@@ -7,8 +7,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use callscope_model::Sink;
 use callscope_report::{Format, Style};
+use callscope_tree::Sink;
 use clap::ColorChoice;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 

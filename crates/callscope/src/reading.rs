@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use callscope_model::{Function, Sink, Summary};
+use callscope_model::{Function, Summary};
 use callscope_probe::{Position, Spec, did_you_mean, nearest_names};
 use callscope_recording::Reader;
 use callscope_report::escape;
-use callscope_tree::{Builder, Condition, Filter, Rule, ThreadRule, Values};
+use callscope_tree::{Builder, Condition, Filter, Rule, Sink, ThreadRule, Values};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::{say, units};
@@ -157,14 +157,11 @@ impl Reading {
             ProgressBar::hidden()
         };
         let mut builder = Builder::new(sink, self.filter);
-        let mut advance = |done| bar.set_position(done as u64);
-        let damage =
-            self.reader.replay_with_progress(&mut builder, &mut advance).map_err(|error| {
-                match error {
-                    callscope_recording::Error::Consumer(own) => own.into(),
-                    other => anyhow::Error::from(other),
-                }
-            })?;
+        let mut playback = self.reader.play()?;
+        while playback.advance(&mut builder).map_err(own_error)? {
+            bar.set_position(playback.blocks_done() as u64);
+        }
+        let damage = playback.finish(&mut builder).map_err(own_error)?;
         bar.finish_and_clear();
         // This drops the sink, and so waits for any pager, before the warnings are printed.
         let summary = builder.finish()?;
@@ -173,6 +170,14 @@ impl Reading {
         }
         self.searches.iter().filter_map(unmatched).for_each(say);
         Ok(summary)
+    }
+}
+
+/// An error of the output says what it is by itself.
+fn own_error(error: callscope_recording::Error) -> anyhow::Error {
+    match error {
+        callscope_recording::Error::Consumer(own) => own.into(),
+        other => other.into(),
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use callscope_elf::{Code, Elf};
-use callscope_model::{FileAddress, source_name};
+use callscope_model::FileAddress;
+use callscope_names::source_name;
 use callscope_testkit::{Scratch, sqlite};
 use serde_json::Value;
 

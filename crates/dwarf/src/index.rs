@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use callscope_model::{FileAddress, NameIndex};
+use callscope_model::FileAddress;
+use callscope_names::NameIndex;
 use gimli::UnitOffset;
 use gimli::constants as c;
 use rayon::prelude::*;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_model::{FileAddress, TypeId, source_name};
+use callscope_model::{FileAddress, TypeId};
+use callscope_names::source_name;
 use gimli::constants as c;
 use rayon::prelude::*;
 

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{Bytes, Elf};
-use callscope_model::{FileAddress, NameIndex};
+use callscope_model::FileAddress;
+use callscope_names::NameIndex;
 use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, UnitOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};

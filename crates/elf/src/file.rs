@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use callscope_model::FileAddress;
+use callscope_model::{FileAddress, Object, ObjectId};
 use object::read::elf::{ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
@@ -101,6 +101,12 @@ impl Elf {
 
     pub fn build_id(&self) -> Option<&[u8]> {
         self.headers.build_id.as_deref()
+    }
+
+    /// How a stream describes this file.
+    pub fn as_object(&self, id: ObjectId, symbols: Vec<callscope_model::Symbol>) -> Object {
+        let path = self.path().to_string_lossy().into();
+        Object { id, path, build_id: self.build_id().unwrap_or_default().into(), symbols }
     }
 
     pub fn entry(&self) -> FileAddress {

@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use callscope_model::{FileAddress, NameIndex};
+use callscope_model::FileAddress;
+use callscope_names::NameIndex;
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, Pod, elf};
 

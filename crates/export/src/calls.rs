@@ -1,7 +1,8 @@
 //! The open calls, with whatever a format keeps about them, and which is inside which.
 
-use callscope_model::{Event, Thread};
+use callscope_model::Thread;
 use callscope_report::Lanes;
+use callscope_tree::Event;
 use rustc_hash::FxHashMap;
 
 /// How many of a thread's lanes are searched for the call that a new lane starts in.

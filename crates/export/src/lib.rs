@@ -19,7 +19,7 @@ mod values;
 use std::io::{self, Write};
 use std::path::Path;
 
-use callscope_model::Sink;
+use callscope_tree::Sink;
 
 use crate::profile::Profiler;
 use crate::timeline::Timeline;

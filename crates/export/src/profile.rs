@@ -2,7 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Event, EventKind, FunctionId, Sink, Space, Summary, Thread};
+use callscope_model::{FunctionId, Space, Summary, Thread};
+use callscope_tree::{Event, EventKind, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::calls::OpenCalls;

@@ -7,7 +7,8 @@
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Event, EventKind, Function, FunctionId, Sink, Summary, Thread, Value};
+use callscope_model::{Function, FunctionId, Summary, Thread, Value};
+use callscope_tree::{Event, EventKind, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::values::{RESULT, result};

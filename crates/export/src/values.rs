@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 
-use callscope_model::{EventKind, Value};
+use callscope_model::Value;
 use callscope_report::{json_value, whole_characters};
+use callscope_tree::EventKind;
 
 /// The name under which a result is shown among arguments. No parameter can have it.
 pub const RESULT: &str = "return";

@@ -28,8 +28,12 @@ pub trait Event {
     fn target(&self) -> Target {
         let (capture, exit) = self.captures();
         let (name, object) = (self.name().into(), self.object().into());
+        let provider = match self.place() {
+            Place::Syscall { .. } => Provider::Syscall,
+            _ => Provider::Tracepoint,
+        };
         let function =
-            Function { name, object, space: Space::Kernel, file: None, line: None, exit };
+            Function { name, object, provider, space: Space::Kernel, file: None, line: None, exit };
         Target { function, place: self.place(), trigger: false, capture, layout: Layout::default() }
     }
 }

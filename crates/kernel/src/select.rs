@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use callscope_dwarf::Subprogram;
-use callscope_model::{FileAddress, Function, Refusal, Space, source_name};
+use callscope_model::{FileAddress, Function, Provider, Refusal, Space};
+use callscope_names::source_name;
 use callscope_probe::{Pattern, Spec};
 
 use crate::Error;
@@ -79,6 +80,7 @@ impl<'a> Found<'a> {
         Function {
             name: source_name(self.name()).into(),
             object: self.image.name.clone(),
+            provider: Provider::Kernel,
             space: Space::Kernel,
             file: None,
             line: None,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use callscope_elf::{Elf, SymbolKind};
-use callscope_model::NameIndex;
+use callscope_names::NameIndex;
 use rustc_hash::FxHashMap;
 
 pub const VMLINUX: &str = "vmlinux";

@@ -4,6 +4,7 @@
 
 /// Holds [`MAGIC_WORD`].
 pub const MAGIC: u64 = 0x00;
+/// What shows a block to be callscope's.
 pub const MAGIC_WORD: u64 = u64::from_le_bytes(*b"callscop");
 /// Not zero while the thread is to be recorded: always, or inside a trigger.
 pub const OPEN: u64 = 0x08;

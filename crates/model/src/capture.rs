@@ -5,20 +5,26 @@ use crate::{Plan, Shape};
 /// Where one run of a value's bytes comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Piece {
-    /// `size` bytes of the read with this index, from `offset` on.
+    /// Some bytes of a read.
     Read {
+        /// The index of the read in the plan.
         read: usize,
+        /// The first of its bytes to take.
         offset: u32,
+        /// How many to take.
         size: u32,
     },
+    /// Bytes that the compiler knew.
     Const(Box<[u8]>),
     /// Bytes that were optimised out. Only the members that touch them are unavailable.
     Missing {
+        /// How many.
         size: u32,
     },
 }
 
 impl Piece {
+    /// How many bytes of the value it stands for.
     pub fn size(&self) -> u32 {
         match self {
             Piece::Read { size, .. } | Piece::Missing { size } => *size,
@@ -27,6 +33,7 @@ impl Piece {
     }
 }
 
+/// Where a value's bytes come from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// The value's bytes, lowest first.
@@ -37,16 +44,21 @@ pub enum Source {
     Unavailable(Box<str>),
 }
 
+/// A value that is shown.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Field {
+    /// The name that it is shown under. Empty for a result.
     pub name: Box<str>,
+    /// How its bytes become a value.
     pub shape: Shape,
+    /// Where its bytes come from.
     pub source: Source,
 }
 
 /// A plan, and how to read what it writes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Capture {
+    /// What the site reads.
     pub plan: Plan,
     /// Parameters and captures, in the order shown.
     pub args: Vec<Field>,

@@ -11,6 +11,7 @@ use crate::Thread;
 
 type Positioned = (u64, Box<[u64]>);
 
+/// The waiting records of every thread.
 #[derive(Default)]
 pub struct Inbox {
     waiting: FxHashMap<Thread, VecDeque<Positioned>>,

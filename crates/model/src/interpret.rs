@@ -26,8 +26,11 @@ pub struct Machine {
     pub context: u64,
     /// The arguments as they were on entry, as far as they are known.
     pub entry: Vec<u64>,
+    /// What [`Expr::Address`] is moved by.
     pub bias: Bias,
+    /// What [`Expr::ThreadPointer`] gives.
     pub thread_pointer: u64,
+    /// The thread's name, padded with NULs.
     pub comm: [u8; 16],
     /// The readable memory: start addresses and contents.
     pub memory: Vec<(u64, Vec<u8>)>,

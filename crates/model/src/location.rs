@@ -2,6 +2,7 @@
 
 use crate::Expr;
 
+/// Where some bytes of a value are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Storage {
     /// In memory, at this address.
@@ -12,13 +13,16 @@ pub enum Storage {
     Vector(u8),
     /// In a register of the floating-point stack, counting from its top.
     FloatStack(u8),
+    /// Known to the compiler.
     Const(Box<[u8]>),
     /// Optimised out.
     Missing,
 }
 
+/// Where the whole of a value is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
+    /// All in one place.
     Whole(Storage),
     /// Runs of the value's bytes, lowest first, each with its size.
     Pieces(Vec<(Storage, u32)>),

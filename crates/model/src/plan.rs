@@ -13,12 +13,14 @@ pub struct Reg(pub u16);
 /// Division by zero faults.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[rustfmt::skip]
+#[expect(missing_docs, reason = "the names say it, and `interpret::binary` defines them")]
 pub enum BinaryOp {
     Add, Sub, Mul, DivSigned, DivUnsigned, RemSigned, RemUnsigned,
     And, Or, Xor, Shl, Shr, Sar,
     Eq, Ne, LtSigned, LeSigned, LtUnsigned, LeUnsigned,
 }
 
+/// Changes the width of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
     /// Keeps the low 1, 2 or 4 bytes.
@@ -64,7 +66,9 @@ pub enum Expr {
     Entry(u8),
     /// Loads 1, 2, 4 or 8 bytes, zero-extended.
     Load(Box<Expr>, u8),
+    /// An operator with one operand.
     Unary(UnaryOp, Box<Expr>),
+    /// An operator with a left and a right operand.
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     /// The second if the first is not zero, else the third. The other is not evaluated.
     Select(Box<[Expr; 3]>),
@@ -75,10 +79,12 @@ pub enum Expr {
 }
 
 impl Expr {
+    /// Makes an [`Expr::Binary`].
     pub fn binary(op: BinaryOp, left: Expr, right: Expr) -> Expr {
         Expr::Binary(op, Box::new(left), Box::new(right))
     }
 
+    /// Makes an [`Expr::Select`].
     pub fn select(test: Expr, then: Expr, otherwise: Expr) -> Expr {
         Expr::Select(Box::new([test, then, otherwise]))
     }
@@ -97,6 +103,7 @@ impl Expr {
         }
     }
 
+    /// Loads `size` bytes from the address that this gives.
     #[must_use]
     pub fn load(self, size: u8) -> Expr {
         Expr::Load(Box::new(self), size)
@@ -137,23 +144,31 @@ impl Expr {
 /// One thing that a site copies into its record. [`crate::record`] gives each one's layout.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Read {
+    /// The value of an expression.
     Word(Expr),
     /// The low 8, 16 or 32 bytes of a vector register.
     Vector {
+        /// Which, counting from 0.
         register: u8,
+        /// How many bytes.
         size: u8,
     },
     /// A register of the floating-point stack, counting from its top, padded to 16 bytes.
     FloatStack(u8),
     /// `length` bytes, but no more than `limit`.
     Bytes {
+        /// Where they start.
         address: Expr,
+        /// How many there are.
         length: Expr,
+        /// The most that are copied.
         limit: u32,
     },
     /// Bytes up to a NUL, but no more than `limit`.
     Text {
+        /// Where they start.
         address: Expr,
+        /// The most that are copied.
         limit: u32,
     },
     /// The thread's name, padded with NULs to 16 bytes.
@@ -167,6 +182,7 @@ pub enum Read {
 pub struct Plan {
     /// No record is written if this gives zero or faults.
     pub condition: Option<Expr>,
+    /// What goes in the record, in order.
     pub reads: Vec<Read>,
     /// Keep the argument registers for [`Expr::Entry`] at this call's return.
     pub keeps_arguments: bool,

@@ -16,8 +16,9 @@
 //!
 //! `Text` leaves out its NUL. Padding has no defined value.
 
-use crate::{Plan, Read, SiteId};
+use crate::{Nanos, Plan, Read, SiteId};
 
+/// The words before the payload.
 pub const HEADER_WORDS: usize = 3;
 /// No record is longer than this. Resolvers keep plans within it: see [`max_words`].
 pub const MAX_WORDS: usize = 4096;
@@ -28,6 +29,7 @@ pub const STACK_LIMIT: u32 = 16 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Status {
+    /// Everything was read.
     Whole = 0,
     /// There was more than the read's limit.
     Cut = 1,
@@ -91,31 +93,37 @@ impl<'a> Record<'a> {
         })
     }
 
+    /// The site that wrote it.
     #[inline]
     pub fn site(self) -> SiteId {
         SiteId(self.0[0] as u32)
     }
 
+    /// Zero in a task, and otherwise which interrupt context it was written in.
     #[inline]
     pub fn context(self) -> u16 {
         (self.0[0] >> 48) as u16
     }
 
+    /// When it was written, once it has left its engine.
     #[inline]
-    pub fn time_ns(self) -> u64 {
-        self.0[1]
+    pub fn time(self) -> Nanos {
+        Nanos(self.0[1])
     }
 
+    /// The stack pointer, which for a native frame is its key.
     #[inline]
     pub fn stack_pointer(self) -> u64 {
         self.0[2]
     }
 
+    /// What the reads of its plan gave.
     #[inline]
     pub fn payload(self) -> &'a [u64] {
         &self.0[HEADER_WORDS..]
     }
 
+    /// All of it, with the header.
     #[inline]
     pub fn words(self) -> &'a [u64] {
         self.0
@@ -125,9 +133,11 @@ impl<'a> Record<'a> {
 /// What one read gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading<'a> {
+    /// How the read ended.
     pub status: Status,
     /// Where the bytes were, for the reads that copy memory.
     pub address: Option<u64>,
+    /// What was read, without padding.
     pub bytes: &'a [u8],
 }
 

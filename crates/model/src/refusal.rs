@@ -7,10 +7,12 @@ macro_rules! reasons {
         pub enum Reason { $($(#[$doc])* $variant,)* }
 
         impl Reason {
+            /// Its name in the output and in recordings.
             pub fn word(self) -> &'static str {
                 match self { $(Reason::$variant => $word,)* }
             }
 
+            /// The reason that has this [`word`](Reason::word).
             pub fn from_word(word: &str) -> Option<Reason> {
                 match word { $($word => Some(Reason::$variant),)* _ => None }
             }
@@ -19,15 +21,25 @@ macro_rules! reasons {
 }
 
 reasons! {
+    /// Nothing has that name.
     NotFound = "not-found",
+    /// It is in a module that is not loaded.
     ModuleNotLoaded = "module-not-loaded",
+    /// The probe needs debug info, and there is none.
     NoDebugInfo = "no-debug-info",
+    /// The line has no instructions.
     NoCodeAtLine = "no-code-at-line",
+    /// The offset is inside an instruction.
     NotInstructionBoundary = "not-instruction-boundary",
+    /// The kernel forbids probes there.
     Blacklisted = "blacklisted",
+    /// The kernel's function was built so that it cannot be traced.
     Notrace = "notrace",
+    /// A probe could change what the program does.
     UnsafeToProbe = "unsafe-to-probe",
+    /// There is no room for a jump.
     NoRoom = "no-room",
+    /// The user lacks a privilege.
     Permission = "permission",
     /// The calls are traced, but one way out of the function is not seen.
     ExitNotObserved = "exit-not-observed",
@@ -43,10 +55,14 @@ reasons! {
     Inlined = "inlined",
 }
 
+/// Something that was asked for and is not probed, or not in full.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Refusal {
+    /// The function's name, or the probe's text.
     pub function: String,
+    /// The object that it is in, if that is known.
     pub object: String,
+    /// The kind of obstacle.
     pub reason: Reason,
     /// What is wrong.
     pub message: String,

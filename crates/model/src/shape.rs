@@ -8,14 +8,20 @@ use std::sync::Arc;
 /// Names for integers, by the integer's bits after extension to 64.
 pub type Names = Arc<[(u64, Box<str>)]>;
 
+/// How a float is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FloatFormat {
+    /// IEEE 754's 16 bits.
     Half,
     /// `__bf16`: the high half of a `Single`.
     Brain,
+    /// IEEE 754's 32 bits.
     Single,
+    /// IEEE 754's 64 bits.
     Double,
+    /// The 80-bit extended format.
     X87,
+    /// IEEE 754's 128 bits.
     Quad,
 }
 
@@ -35,10 +41,13 @@ impl FloatFormat {
 /// A part of a larger value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
+    /// What it is shown as.
     pub name: Arc<str>,
+    /// Where it starts in the larger value.
     pub bit_offset: u32,
     /// Set for a bitfield, which is extended to its shape's size as that shape's sign demands.
     pub bit_size: Option<u8>,
+    /// How its bytes become a value.
     pub shape: Shape,
 }
 
@@ -47,6 +56,7 @@ pub struct Member {
 pub struct Arm {
     /// `None` for the case that takes every other tag.
     pub tag: Option<u128>,
+    /// What the case is shown as.
     pub name: Arc<str>,
     /// Laid over the whole value. With none, the value is the name; else `{name: payload}`.
     pub payload: Option<Shape>,
@@ -55,45 +65,64 @@ pub struct Arm {
 /// Sizes and offsets are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
+    /// An integer.
     Int {
+        /// Its width in bytes.
         size: u8,
+        /// Whether it has a sign.
         signed: bool,
     },
     /// An unsigned integer that text output shows in hexadecimal.
     Hex {
+        /// Its width in bytes.
         size: u8,
     },
     /// An unsigned integer that text output shows in octal.
     Octal {
+        /// Its width in bytes.
         size: u8,
     },
     /// A character code: a number in JSON, and also the character in text.
     Char {
+        /// Its width in bytes.
         size: u8,
+        /// Whether it has a sign.
         signed: bool,
     },
+    /// A truth value.
     Bool {
+        /// Its width in bytes.
         size: u8,
     },
+    /// A floating-point number.
     Float(FloatFormat),
     /// The name of the value, or the number if it has none.
     Enum {
+        /// Its width in bytes.
         size: u8,
+        /// Whether it has a sign.
         signed: bool,
+        /// The enumerators.
         names: Names,
     },
     /// Names joined by `|`: for the bits under `choice_mask` the one name that equals them, then
     /// every other name whose bits are all set.
     Flags {
+        /// Its width in bytes.
         size: u8,
+        /// The bits that hold one of several choices.
         choice_mask: u64,
+        /// The flags and the choices.
         names: Names,
     },
     /// A kernel result: from -4095 to -1 it is an error number, and otherwise the inner shape.
     OrErrno {
+        /// Its width in bytes.
         size: u8,
+        /// How any other value is shown.
         otherwise: Arc<Shape>,
     },
+    /// An address.
     Pointer,
     /// A pointer to a function, shown as its name.
     FunctionPointer,
@@ -105,32 +134,44 @@ pub enum Shape {
     CString,
     /// Text held in place, up to the first NUL.
     CharArray {
+        /// The room that it has.
         size: u32,
     },
     /// The whole of a `Text` or `Bytes` read, as text.
     Buffer,
     /// Text behind a pointer and a 64-bit length, at these offsets.
     Str {
+        /// Where the pointer is.
         pointer: u32,
+        /// Where the length is.
         length: u32,
     },
     /// Elements behind a pointer. The word at `length` is their count, or with `length_is_end`
     /// the address just past them.
     Slice {
+        /// Where the pointer is.
         pointer: u32,
+        /// Where the count or the end is.
         length: u32,
+        /// That word is an address.
         length_is_end: bool,
+        /// How far apart the elements are.
         stride: u32,
+        /// How each is shown.
         element: Arc<Shape>,
     },
     /// A pointer, shown as the `size` bytes that it points to.
     Deref {
+        /// How much is read.
         size: u32,
+        /// How that is shown.
         target: Arc<Shape>,
     },
     /// Shown as just one part of the value, which starts at `offset`.
     At {
+        /// Where the part starts.
         offset: u32,
+        /// How it is shown.
         shape: Arc<Shape>,
     },
     /// Shown as an object.
@@ -139,15 +180,21 @@ pub enum Shape {
     Tuple(Arc<[Member]>),
     /// With no count, as many elements as the read holds.
     Array {
+        /// How many elements the type has.
         count: Option<u32>,
+        /// How far apart they are.
         stride: u32,
+        /// How each is shown.
         element: Arc<Shape>,
     },
     /// One of several cases, chosen by an unsigned tag. An arm with an empty name shows as its
     /// bare payload, or as null if it has none.
     Variant {
+        /// Where the tag is.
         tag_offset: u32,
+        /// Its width in bytes.
         tag_size: u8,
+        /// The cases.
         arms: Arc<[Arm]>,
     },
     /// A part whose value cannot be known, and why.

@@ -16,13 +16,31 @@ ids!(ObjectId, FunctionId, SiteId);
 /// Ids index tables, so one that is this large is taken to be damaged.
 pub const MAX_ID: u32 = 1 << 24;
 
+/// Where code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
+    /// In a process.
     User,
+    /// In the kernel.
     Kernel,
 }
 
+/// The kind of thing that a probe names: the word before its first colon.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Provider {
+    /// The code of a program or a library.
+    #[default]
+    User,
+    /// The code of the kernel or a module.
+    Kernel,
+    /// A system call.
+    Syscall,
+    /// One of the kernel's tracepoints.
+    Tracepoint,
+}
+
 impl Space {
+    /// Its name in the output.
     pub fn word(self) -> &'static str {
         match self {
             Space::User => "user",
@@ -36,15 +54,21 @@ impl Space {
 pub struct Symbol {
     /// A file address, or for the kernel a run-time one.
     pub address: u64,
+    /// How many bytes of code it has.
     pub size: u32,
-    /// As in the symbol table: see [`crate::source_name`].
+    /// As in the symbol table, so not demangled.
     pub name: Box<str>,
 }
 
 /// An executable, a library, the kernel or a module.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
+    /// What mappings refer to it by.
     pub id: ObjectId,
+    /// Where its file was found. Empty for the running kernel, and if it was not recorded.
+    pub path: Box<str>,
+    /// What tells this build of it from others. Empty if it is not known.
+    pub build_id: Box<[u8]>,
     /// Sorted by address. May be empty if no value of the trace can name code.
     pub symbols: Vec<Symbol>,
 }
@@ -56,8 +80,13 @@ pub struct Function {
     pub name: Box<str>,
     /// A file name without its folder, `vmlinux`, a module name, `syscall` or `tracepoint`.
     pub object: Arc<str>,
+    /// The kind of probe that names it.
+    pub provider: Provider,
+    /// Where it runs.
     pub space: Space,
+    /// The source file that defines it.
     pub file: Option<Arc<str>>,
+    /// The line at which it is defined.
     pub line: Option<u32>,
     /// How to read its result. Whichever site ends the call, these reads are found among that
     /// site's by equality. `args` and `keep_if` hold only at the function's own returns.
@@ -84,7 +113,14 @@ pub enum Role {
     /// An exception or `longjmp` lands with this stack pointer: frames below it are gone.
     Landing,
     /// A line, an offset, an inlined call or a tracepoint.
-    Hit { file: Option<Arc<str>>, line: Option<u32>, inlined: bool },
+    Hit {
+        /// The source file of the instruction.
+        file: Option<Arc<str>>,
+        /// Its line.
+        line: Option<u32>,
+        /// It is where an inlined call starts.
+        inlined: bool,
+    },
     /// The dynamic loader has changed the set of objects. The engine acts on it; no record leaves.
     Loader,
     /// The process is about to install a seccomp filter. The engine acts on it; no record leaves.
@@ -93,27 +129,53 @@ pub enum Role {
     Unmap,
 }
 
+/// A language's runtime that keeps stacks of its own, apart from its threads' stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Runtime {
+    /// Its lanes are goroutines.
+    Go,
+}
+
+/// How a record finds its frame in a runtime, where the thread and the stack pointer do not say.
+///
+/// A lane belongs to the process, and may run on one thread after another. Native code that it
+/// calls nests under its innermost frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RuntimeFrame {
+    /// Whose lanes these are.
+    pub runtime: Runtime,
+    /// The read that gives the lane's id, which is unique in the process.
+    pub lane: usize,
+    /// The read that stands for the stack pointer. It falls as the stack grows, and stays the same
+    /// if the stack is moved.
+    pub key: usize,
+}
+
 /// Indexes of the `Word` reads that the tree builder itself uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
+    /// At an entry: where the call will return to.
     pub return_address: Option<usize>,
-    /// Go: the goroutine's id.
-    pub goroutine: Option<usize>,
-    /// Go: what stands for the stack pointer, as stacks move. It falls as the stack grows.
-    pub frame: Option<usize>,
+    /// `None` for a native frame, which is known by its thread and its stack pointer.
+    pub runtime: Option<RuntimeFrame>,
 }
 
 /// One instruction at which records are written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Site {
+    /// What its records carry in their header.
     pub id: SiteId,
+    /// What its records say about the call tree.
     pub role: Role,
+    /// Where it runs.
     pub space: Space,
+    /// The function that it belongs to. A hidden exit or a landing may have none.
     pub function: Option<FunctionId>,
     /// At an entry: while this call is open, its thread is recorded.
     pub trigger: bool,
     /// A return site uses only the plan: its values are in [`Function::exit`].
     pub capture: Arc<Capture>,
+    /// Which of its reads say what frame a record belongs to.
     pub layout: Layout,
 }
 
@@ -126,17 +188,19 @@ pub struct Ids {
 }
 
 impl Ids {
+    /// The next id for an object.
     pub fn object(&mut self) -> ObjectId {
         self.objects += 1;
         ObjectId(self.objects - 1)
     }
 
+    /// The next id for a function.
     pub fn function(&mut self) -> FunctionId {
         self.functions += 1;
         FunctionId(self.functions - 1)
     }
 
-    /// Never 0, so that a zeroed word is not a record.
+    /// The next id for a site. Never 0, so that a zeroed word is not a record.
     pub fn site(&mut self) -> SiteId {
         self.sites += 1;
         SiteId(self.sites)

@@ -4,11 +4,14 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Function, FunctionId, Object, ObjectId, Refusal, Site, SiteId};
+use crate::{Function, FunctionId, Nanos, Object, ObjectId, Refusal, Site, SiteId};
 
+/// A thread, by the ids that callscope itself sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Thread {
+    /// The id of its process.
     pub pid: u32,
+    /// Its own id, which for a process's first thread equals `pid`.
     pub tid: u32,
 }
 
@@ -25,87 +28,164 @@ pub const KERNEL_PID: u32 = 0;
 pub struct Selection {
     /// Only calls of trigger sites, and what runs inside them, are shown. Engines may record more.
     pub triggered: bool,
+    /// Only this many levels are shown.
     pub depth: Option<u32>,
-    pub min_time_ns: Option<u64>,
+    /// Only calls that took this long are shown.
+    pub min_time: Option<Nanos>,
 }
 
-/// A definition comes before its first use. The items of one thread are in order.
-/// Times are `CLOCK_MONOTONIC` nanoseconds.
+/// A kind of processor. It gives the [`crate::Reg`]s in a trace's plans their meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Architecture {
+    /// x86-64.
+    #[default]
+    X86_64,
+}
+
+impl Architecture {
+    /// The processor that this build traces.
+    pub const HOST: Architecture = Architecture::X86_64;
+}
+
+/// What holds for the whole of a trace.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Start {
+    /// When the trace started.
+    pub time: Nanos,
+    /// The wall-clock time at that moment, counted from 1970.
+    pub unix_time: Nanos,
+    /// The name of the machine.
+    pub host: String,
+    /// Its processor.
+    pub architecture: Architecture,
+    /// The command that was launched. Empty if the target was already running.
+    pub command: Vec<String>,
+    /// Which of the recorded calls are to be shown.
+    pub selection: Selection,
+}
+
+/// What is known only once a trace is over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Finish {
+    /// When the trace ended.
+    pub time: Nanos,
+    /// How many functions were probed.
+    pub probed: u64,
+    /// What tracing adds to one user call, or zero if it is not known.
+    pub probe_cost: Nanos,
+}
+
+/// One thing in a stream. [`Consumer`] says in what order they come.
+///
+/// Times are read from `CLOCK_MONOTONIC`.
 #[derive(Clone, Debug)]
 pub enum Item<'a> {
-    /// Always first. `unix_ns` is the wall-clock time at `time_ns`.
-    Start {
-        time_ns: u64,
-        unix_ns: u64,
-        host: &'a str,
-        command: &'a [String],
-        selection: Selection,
-    },
+    /// Always first.
+    Start(Arc<Start>),
+    /// Defines an object. It may be defined again, once its symbols are needed.
     Object(Arc<Object>),
+    /// Defines a function.
     Function(FunctionId, Arc<Function>),
+    /// Defines a site.
     Site(Arc<Site>),
-    /// From here on, these run-time addresses of the process belong to the object.
+    /// From here on, some run-time addresses of a process belong to an object.
     Mapped {
+        /// The process, or [`KERNEL_PID`].
         pid: u32,
+        /// What is mapped.
         object: ObjectId,
+        /// What to add to one of its file addresses.
         bias: u64,
+        /// The run-time addresses.
         range: Range<u64>,
     },
-    /// The thread has this name from here on. Comes before the thread's first record.
+    /// A thread has a name from here on. Comes before the thread's first record.
     Named {
+        /// The thread.
         thread: Thread,
+        /// Its name.
         comm: &'a str,
     },
-    /// Whole [`crate::Record`]s. Those of a Go process are in time order across its threads.
+    /// Some records. Where frames move between threads, as goroutines do, the records of the
+    /// process are in time order across its threads.
     Records {
+        /// The thread that wrote them.
         thread: Thread,
+        /// Whole [`crate::Record`]s.
         words: &'a [u64],
     },
-    /// A signal sent the thread back to a site that it had just recorded: its next record with
-    /// this site and stack pointer is a duplicate.
+    /// A signal sent a thread back to a site that it had just recorded: its next record with this
+    /// site and stack pointer is a duplicate.
     Repeat {
+        /// The thread.
         thread: Thread,
+        /// The site of the duplicate.
         site: SiteId,
+        /// The stack pointer of the duplicate.
         stack_pointer: u64,
     },
-    /// A forked child starts inside a trigger, whose frame is at this stack pointer. The frame is
-    /// not shown, but the thread counts as triggered until it ends.
+    /// A forked child starts inside a trigger. The trigger's frame is not shown, but the thread
+    /// counts as triggered until that frame ends.
     Inherited {
+        /// The child.
         thread: Thread,
+        /// Where the trigger's frame is.
         stack_pointer: u64,
     },
-    /// Records are missing here. [`Thread::UNKNOWN`] if it is not known whose.
+    /// Records are missing here.
     Lost {
+        /// Whose they were, or [`Thread::UNKNOWN`].
         thread: Thread,
-        time_ns: u64,
+        /// When the loss was noticed.
+        time: Nanos,
+        /// How many are missing.
         count: u64,
     },
-    /// Only in a replay that begins in the middle or has skipped damage, before the thread's next
-    /// records: the entries, with their `Tail` and `Loop` records, of every frame that it has open
-    /// here, oldest first. Any other frame that it had open ended unseen.
+    /// Only in a replay that begins in the middle or has skipped damage, before a thread's next
+    /// records: the frames that it has open here. Any other frame that it had open ended unseen.
     Open {
+        /// The thread.
         thread: Thread,
+        /// The frames' entries, with their `Tail` and `Loop` records, oldest first.
         words: &'a [u64],
     },
-    /// The thread exited, called exec or was left: its open frames end without returning.
+    /// A thread exited, called exec or was left: its open frames end without returning.
     Ended {
+        /// The thread.
         thread: Thread,
-        time_ns: u64,
+        /// When.
+        time: Nanos,
     },
+    /// Something that was asked for is not probed, or not in full.
     Skipped(Arc<Refusal>),
-    /// Always last, if the trace ended in order. `probed` counts functions. `probe_cost_ns` is
-    /// what tracing adds to one user call, or 0 if it is not known.
-    Finish {
-        time_ns: u64,
-        probed: u64,
-        probe_cost_ns: u32,
-    },
+    /// Always last, if the trace ended in order.
+    Finish(Finish),
 }
 
 /// Takes a stream: a recording being written, or the tree builder.
+///
+/// The producer, which is an engine or a recording being read, pushes each item with
+/// [`accept`](Consumer::accept). It promises this much about their order:
+///
+/// - [`Item::Start`] is first, and [`Item::Finish`] is last unless the stream is cut off.
+/// - A definition comes before the first item that uses its id.
+/// - The items of one thread are in the order in which they happened. Those of different threads
+///   are in no set order, so time may go back between them.
+/// - Where one batch of [`Item::Records`] ends and the next begins means nothing.
+///
+/// Records come from memory that the traced program can write to, or from a file. So a consumer
+/// must not panic on any content, and it passes over the records of sites that it does not know.
+///
+/// # Errors
+///
+/// An error means that the consumer's output has failed. The producer stops and hands the error on
+/// to the user. A live trace then leaves its target running, untraced.
 pub trait Consumer {
+    /// Takes the next item. What it borrows is gone once this returns.
     fn accept(&mut self, item: Item<'_>) -> io::Result<()>;
 
     /// Nothing more is ready just now, so this is the time to show or store what is buffered.
+    ///
+    /// A live trace calls this every few milliseconds while it is idle, and a replay never does.
     fn flush(&mut self) -> io::Result<()>;
 }

@@ -21,30 +21,41 @@ pub struct Call {
 /// Where a target is. The kernel's addresses are those that it runs at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
+    /// A function, from entry to exit.
     Call(Call),
     /// One instruction: a line, an offset or the start of an inlined call.
     Point {
+        /// The instruction.
         address: FileAddress,
+        /// Its source file.
         file: Option<Arc<str>>,
+        /// Its line.
         line: Option<u32>,
+        /// It is where an inlined call starts.
         inlined: bool,
     },
-    /// Where a panic is recovered: `Layout::frame` gives the frame that goes on.
+    /// Where a panic is recovered: [`crate::RuntimeFrame::key`] gives the frame that goes on.
     Landing {
+        /// The instruction.
         address: FileAddress,
     },
     /// The calls that this object makes to an imported symbol.
     Import {
+        /// Its name in the symbol table.
         symbol: Box<str>,
     },
     /// Its plans use [`crate::Expr::Argument`], at the return as well, and [`crate::Expr::Result`].
     Syscall {
+        /// The kernel's number for it.
         number: u32,
     },
     /// In its plan [`crate::Expr::Context`] points to the event's fields, as tracefs lays them out.
     Tracepoint {
+        /// Its folder in tracefs.
         category: Box<str>,
+        /// Its name in that folder.
         name: Box<str>,
+        /// The kernel's number for it.
         id: u32,
     },
 }
@@ -53,11 +64,15 @@ pub enum Place {
 /// if the place is a point.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
+    /// What its events are shown as.
     pub function: Function,
+    /// Where it is.
     pub place: Place,
+    /// While a call of it is open, its thread is recorded.
     pub trigger: bool,
     /// What is read at the entry or at the point.
     pub capture: Capture,
+    /// Which reads of `capture` say what frame a record belongs to.
     pub layout: Layout,
 }
 

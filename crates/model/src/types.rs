@@ -6,26 +6,39 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TypeId(pub u64);
 
+/// What the bits of a base type mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
+    /// A signed integer.
     Signed,
+    /// An unsigned integer.
     Unsigned,
+    /// A character whose code has a sign.
     SignedChar,
+    /// A character whose code has none.
     UnsignedChar,
     /// `char16_t`, `char32_t`, Rust's `char`.
     Unicode,
+    /// A truth value.
     Bool,
+    /// A floating-point number.
     Float,
+    /// A real and an imaginary part.
     Complex,
 }
 
+/// A member of an [`Aggregate`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TypeMember {
     /// `None` for an anonymous struct or union, and for a base class.
     pub name: Option<Box<str>>,
+    /// Its type.
     pub ty: TypeId,
+    /// Where it starts.
     pub bit_offset: u64,
+    /// Set for a bitfield.
     pub bit_size: Option<u32>,
+    /// It is a base class.
     pub is_base: bool,
 }
 
@@ -43,12 +56,15 @@ pub struct VariantPart {
 pub struct Aggregate {
     /// Qualified, with any template arguments.
     pub name: Option<Box<str>>,
+    /// Its members overlap.
     pub is_union: bool,
     /// `None` if the type is declared but not defined anywhere.
     pub size: Option<u64>,
     /// Set if it was given explicitly.
     pub alignment: Option<u64>,
+    /// In the order of their declarations.
     pub members: Vec<TypeMember>,
+    /// Set for a Rust enum.
     pub variants: Option<VariantPart>,
     /// Template or generic type arguments, in order.
     pub type_arguments: Vec<TypeId>,
@@ -57,52 +73,79 @@ pub struct Aggregate {
     pub by_reference: Option<bool>,
 }
 
+/// One type. Those that it is made of are given by their ids.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Type {
+    /// No value.
     Void,
+    /// A number, a character or a truth value.
     Base {
+        /// As the source spells it.
         name: Box<str>,
+        /// Its width in bytes.
         size: u64,
+        /// What its bits mean.
         encoding: Encoding,
     },
     /// Rust and Go name their pointer types.
     Pointer {
+        /// As the source spells it.
         name: Option<Box<str>>,
+        /// What it points to.
         target: TypeId,
     },
     /// A C++ reference.
     Reference(TypeId),
+    /// Another name for a type.
     Typedef {
+        /// The new name.
         name: Box<str>,
+        /// The type.
         target: TypeId,
     },
     /// `const`, `volatile`, `restrict`, `_Atomic`, or a BTF type tag such as `user`.
     Qualified {
+        /// The word.
         qualifier: Box<str>,
+        /// The type that it qualifies.
         target: TypeId,
     },
     /// Values are extended to 64 bits by their sign.
     Enum {
+        /// `None` if it is anonymous.
         name: Option<Box<str>>,
+        /// Its width in bytes.
         size: u64,
+        /// Whether it has a sign.
         signed: bool,
+        /// The enumerators.
         values: crate::Names,
     },
+    /// A struct, class or union.
     Aggregate(Aggregate),
     /// One count for each dimension, outermost first. `vector` marks a SIMD type.
     Array {
+        /// The type of the innermost elements.
         element: TypeId,
+        /// `None` where a count is not known.
         counts: Vec<Option<u64>>,
+        /// It is passed in a vector register.
         vector: bool,
     },
+    /// What a function pointer points to.
     Function {
+        /// [`TypeId::VOID`] if it has none.
         result: TypeId,
+        /// In order.
         parameters: Vec<TypeId>,
+        /// It takes more arguments after those.
         variadic: bool,
     },
     /// Damaged, or of a kind not modelled. The size is given if it is known.
     Unknown {
+        /// What to call it in a message.
         name: Box<str>,
+        /// Its width in bytes.
         size: Option<u64>,
     },
 }

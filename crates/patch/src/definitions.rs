@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
-use callscope_model::{
-    Consumer, Ids, Item, Object, ObjectId, Record, Refusal, Role, Site, SiteId, Symbol,
-};
+use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Role, Site, SiteId, Symbol};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -73,7 +71,7 @@ impl Definitions {
         for Loaded { elf, .. } in process.iter().filter(|_| self.names_code) {
             if let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf)) {
                 let id = ids.object();
-                out.accept(Item::Object(Arc::new(Object { id, symbols: code_symbols(elf) })))?;
+                out.accept(Item::Object(Arc::new(elf.as_object(id, code_symbols(elf)))))?;
                 entry.insert(Known { id, elf: elf.clone(), cfi: OnceCell::new() });
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use callscope_keeper::Pool;
 use callscope_keeper::layout::{block, header};
 use callscope_keeper::protocol::{Event, Origin, PoolId};
-use callscope_model::{Consumer, Item, Thread};
+use callscope_model::{Consumer, Item, Nanos, Thread};
 use callscope_sys::clock;
 
 use crate::engine::{Engine, Notice, SharedPool};
@@ -101,7 +101,7 @@ impl Engine {
         if count == 0 {
             Ok(())
         } else {
-            out.accept(Item::Lost { thread, time_ns: clock::now_ns(), count })
+            out.accept(Item::Lost { thread, time: Nanos(clock::now_ns()), count })
         }
     }
 }

@@ -58,7 +58,7 @@ impl MappedObject {
         let symbol = code.and_then(|code| self.elf.symbols().get(code.symbol?));
         Refusal {
             function: symbol.map_or("*".to_owned(), |symbol| {
-                callscope_model::source_name(symbol.name.as_str())
+                callscope_names::source_name(symbol.name.as_str())
             }),
             object: self.elf.name().to_string(),
             reason,

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use callscope_keeper::Block;
 use callscope_keeper::layout::{GAP_SITE, MAX_RECORD, REPEAT_SITE, block};
 use callscope_model::record::{self, HEADER_WORDS, MAX_WORDS};
-use callscope_model::{Consumer, Inbox, Item, Read, Site, SiteId, Thread};
+use callscope_model::{Consumer, Inbox, Item, Nanos, Read, Site, SiteId, Thread};
 use callscope_sys::clock::TickClock;
 use callscope_sys::shared::copy_out;
 use safe_arch::prefetch_t0;
@@ -273,7 +273,7 @@ impl Ring {
             0 => Ok(()),
             count => pass.out.accept(Item::Lost {
                 thread: self.thread,
-                time_ns,
+                time: Nanos(time_ns),
                 count: if count < CREDIBLE { count } else { 1 },
             }),
         }
@@ -284,6 +284,6 @@ impl Ring {
         let count = self.unread().min(own.ring_bytes()).div_ceil(TYPICAL_BYTES);
         self.tail = self.head;
         own.consume(self.tail);
-        pass.out.accept(Item::Lost { thread: self.thread, time_ns: self.last_ns, count })
+        pass.out.accept(Item::Lost { thread: self.thread, time: Nanos(self.last_ns), count })
     }
 }

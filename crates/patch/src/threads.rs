@@ -6,7 +6,7 @@ use std::rc::Rc;
 use callscope_keeper::layout::block;
 use callscope_keeper::protocol::{Request, Slot, SpaceId};
 use callscope_keeper::{Block, Pool};
-use callscope_model::{Consumer, Inbox, Item, Thread};
+use callscope_model::{Consumer, Inbox, Item, Nanos, Thread};
 use callscope_sys::{clock, procfs};
 use rustc_hash::FxHashSet;
 
@@ -110,7 +110,7 @@ impl Engine {
             .iter_mut()
             .filter(|traced| traced.is_announced && traced.ended_ns.is_none())
         {
-            out.accept(Item::Ended { thread: traced.ring.thread, time_ns })?;
+            out.accept(Item::Ended { thread: traced.ring.thread, time: Nanos(time_ns) })?;
             traced.is_named = false;
             traced.trigger = traced.block().outermost_trigger().filter(|_| self.config.gated);
         }
@@ -210,7 +210,7 @@ impl Engine {
                     self.keeper.send(&Request::Release(traced.slot));
                 }
             }
-            pass.out.accept(Item::Ended { thread: traced.ring.thread, time_ns })?;
+            pass.out.accept(Item::Ended { thread: traced.ring.thread, time: Nanos(time_ns) })?;
             traced.is_closed = true;
         }
         self.threads.retain(|traced| !traced.is_closed);

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use callscope_model::source_name;
+use callscope_names::source_name;
 
 use crate::Pattern;
 use crate::pattern::is_word_char;

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use callscope_model::{Function, Space, Value};
+use callscope_model::{Function, Value};
 
 use crate::name::NameMatcher;
 use crate::spec::term::{Infix, Prefix, Term};
@@ -41,15 +41,9 @@ impl RecordedPlace {
     /// With no provider, a probe matches kernel functions too.
     pub fn matches(&self, function: &Function) -> bool {
         let Spec { provider, object, source, .. } = &self.spec;
-        let provided_by = match (function.space, &*function.object) {
-            (Space::User, _) => Provider::User,
-            (Space::Kernel, "syscall") => Provider::Syscall,
-            (Space::Kernel, "tracepoint") => Provider::Tracepoint,
-            (Space::Kernel, _) => Provider::Kernel,
-        };
         let is_in =
             |source: &Pattern| function.file.as_ref().is_some_and(|f| source.matches_path(f));
-        [Provider::User, provided_by].contains(provider)
+        [Provider::User, function.provider].contains(provider)
             && object.as_ref().is_none_or(|o| o.matches_file_name(&function.object))
             && source.as_ref().is_none_or(is_in)
             && self.name.as_ref().is_none_or(|name| name.matches_name(&function.name))

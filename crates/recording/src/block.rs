@@ -2,15 +2,17 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::wire::Version;
+
 const _: () = assert!(cfg!(target_endian = "little"), "headers and words are stored as in memory");
 
 /// The high first byte and the line ending show up a transfer that treated the file as text.
 pub const SIGNATURE: [u8; 12] = *b"\x89callscope\r\n";
-pub const VERSION: u32 = 1;
 /// The signature and the version.
 pub const PREAMBLE_SIZE: u64 = 16;
 
-pub const MARKER: [u8; 4] = *b"\xf5blk";
+/// What every header starts with. A byte for the version follows, as the file's own may be damaged.
+pub const MARKER: [u8; 3] = *b"\xf5bl";
 pub const HEADER_SIZE: u64 = size_of::<Header>() as u64;
 const MAX_PAYLOAD: u32 = 1 << 30;
 
@@ -23,12 +25,15 @@ pub enum Kind {
     Prelude = 3,
     /// The last block of a complete file.
     Index = 4,
+    /// An events block that does not restate what the one before it did, and so needs that one.
+    Continuation = 5,
 }
 
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Header {
-    marker: [u8; 4],
+    marker: [u8; 3],
+    version: u8,
     kind: u32,
     /// Random, and the same throughout a file. The traced program's data may hold blocks too.
     pub recording: u64,
@@ -37,6 +42,7 @@ pub struct Header {
     /// How many definitions blocks came before, not counting copies.
     pub definitions: u32,
     pub records_before: u64,
+    /// The earliest and the latest time in an events block, in nanoseconds.
     pub first_ns: u64,
     pub last_ns: u64,
     pub records: u32,
@@ -56,6 +62,7 @@ impl Header {
     /// Completes a header for this payload.
     pub fn seal(mut self, kind: Kind, payload: &[u8]) -> Header {
         self.marker = MARKER;
+        self.version = b'0' + Version::NEWEST as u8;
         self.kind = kind as u32;
         self.length = payload.len() as u32;
         self.payload_crc = crc32fast::hash(payload);
@@ -63,8 +70,18 @@ impl Header {
         self
     }
 
+    /// `None` if it is newer than this release.
+    pub fn version(&self) -> Option<Version> {
+        match self.version {
+            b'k' => Some(Version::One),
+            b'2' => Some(Version::Two),
+            _ => None,
+        }
+    }
+
     pub fn kind(&self) -> Option<Kind> {
-        let kinds = [Kind::Definitions, Kind::Events, Kind::Prelude, Kind::Index];
+        let kinds =
+            [Kind::Definitions, Kind::Events, Kind::Prelude, Kind::Index, Kind::Continuation];
         kinds.into_iter().find(|kind| *kind as u32 == self.kind)
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// What a replay could not give. It is displayed as a warning.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Damage {
     /// Events blocks that were damaged, or are known to be missing.
@@ -14,9 +15,12 @@ pub struct Damage {
     pub truncated: bool,
     /// Something that the file holds twice was damaged, at no cost.
     pub repaired: bool,
+    /// Items that were left out, as they are of kinds that a later release added.
+    pub unknown: u64,
 }
 
 impl Damage {
+    /// Whether the replay gave everything.
     pub fn is_empty(&self) -> bool {
         *self == Damage::default()
     }
@@ -39,6 +43,9 @@ impl fmt::Display for Damage {
                  (the recorder was killed or is still running, or the disk was full)"
                     .into(),
             );
+        }
+        if self.unknown > 0 {
+            parts.push(format!("has {} items that only a newer callscope can show", self.unknown));
         }
         if parts.is_empty() {
             let state =

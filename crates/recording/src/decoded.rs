@@ -1,21 +1,19 @@
 //! Decodes events blocks, on a second thread while the first uses the block before.
 
-use std::io;
 use std::ops::Range;
-use std::sync::mpsc;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
-use crate::events::{MAX_STEP_RECORDS, Step};
+use crate::allowance::Allowance;
+use crate::events::Step;
 use crate::index::{Entry, Source};
 use crate::records::{self, Columns};
 use crate::section;
-use crate::wire::{Decoder, Malformed, Result};
+use crate::wire::{Decoder, Flaw, Malformed, Result};
 
 /// How many blocks are held at once: one in use, one being decoded, and one to even out the pace.
 const BLOCKS_HELD: usize = 3;
-/// Far more than a writer puts in a block, but a bound on what a forged one can expand to.
-const MAX_STEPS: usize = 1 << 22;
-const MAX_WORDS: usize = 1 << 27;
 
 /// The contents of one events block.
 #[derive(Default)]
@@ -23,6 +21,8 @@ pub struct Decoded {
     /// Each with the place of its records in `words`.
     steps: Vec<(Step, Range<usize>)>,
     words: Vec<u64>,
+    /// How many steps were of kinds that a later release added.
+    pub unknown: u64,
 }
 
 impl Decoded {
@@ -31,63 +31,88 @@ impl Decoded {
         self.steps.drain(..).map(|(step, records)| (step, &self.words[records]))
     }
 
-    /// Returns whether the block is sound.
-    fn fill(&mut self, source: &Source, entry: &Entry) -> bool {
-        source.payload(entry).is_some_and(|payload| self.decode(&payload).is_ok())
-    }
-
-    fn decode(&mut self, payload: &[u8]) -> Result<()> {
+    fn fill(&mut self, source: &Source, entry: &Entry) -> Result<()> {
         self.steps.clear();
-        let [steps, columns @ ..] = section::split::<{ 1 + records::SECTIONS }>(payload)?;
-        let columns = Columns::new(columns)?;
-        let (mut steps, mut records, mut end) = (Decoder::new(&steps), columns.reader(), 0);
+        self.unknown = 0;
+        let payload = source.payload(entry).ok_or(Malformed)?;
+        let version = entry.header.version().ok_or(Flaw::Unknown)?;
+        let mut allowance = Allowance::default();
+        allowance.grant_for(&payload);
+        let [steps, columns @ ..] =
+            section::split::<{ 1 + records::SECTIONS }>(&payload, &mut allowance)?;
+        let columns = Columns::new(columns, &mut allowance)?;
+        let mut records = columns.reader();
+        let mut steps = Decoder::new(&steps, version, allowance);
+        let mut end = 0;
         while !steps.is_empty() {
-            let step = steps.get()?;
-            let count = match step {
-                Step::Records { count, .. } | Step::ThreadState { open_records: count, .. } => {
-                    count
-                }
-                _ => 0,
+            let Some(step) = steps.get_item::<Step>()? else {
+                self.unknown += 1;
+                continue;
             };
-            if count > MAX_STEP_RECORDS || self.steps.len() > MAX_STEPS || end > MAX_WORDS {
-                return Err(Malformed);
-            }
             let start = end;
-            end = records.read(count, &mut self.words, start)?;
+            let limit = start + steps.allowance.left() / size_of::<u64>();
+            end = records.read(step.records(), &mut self.words, start..limit)?;
+            steps.allowance.spend((end - start) * size_of::<u64>())?;
             self.steps.push((step, start..end));
         }
         Ok(())
     }
 }
 
-/// Lends each block to `visit`, with its index among `entries`. It is `None` if it is damaged.
-pub fn for_each(
-    source: &Source,
-    entries: &[Entry],
-    mut visit: impl FnMut(usize, Option<&mut Decoded>) -> io::Result<()>,
-) -> io::Result<()> {
-    thread::scope(|scope| {
-        let (give_back, spent) = mpsc::channel::<Decoded>();
-        let (hand_over, filled) = mpsc::channel();
-        let read_ahead = move || {
-            let fresh = std::iter::repeat_with(Decoded::default).take(BLOCKS_HELD);
-            entries.iter().zip(fresh.chain(spent)).try_for_each(|(entry, mut block)| {
-                hand_over.send((block.fill(source, entry), block)).ok()
-            })
-        };
-        if entries.len() > 1 && thread::Builder::new().spawn_scoped(scope, read_ahead).is_ok() {
-            return filled.into_iter().enumerate().try_for_each(
-                |(index, (is_sound, mut block))| {
-                    visit(index, is_sound.then_some(&mut block))?;
-                    // After the last block, the other thread wants no more.
-                    let _ = give_back.send(block);
-                    Ok(())
-                },
-            );
+/// The channels to the second thread, which ends when they are dropped.
+struct Helper {
+    filled: Receiver<(Result<()>, Decoded)>,
+    spent: Sender<Decoded>,
+}
+
+/// Decodes a list of blocks, which must be asked for in order.
+pub struct ReadAhead {
+    source: Arc<Source>,
+    /// `None` if there is only one block, or no thread could be started.
+    helper: Option<Helper>,
+    current: Decoded,
+}
+
+impl ReadAhead {
+    pub fn start(source: &Arc<Source>, entries: &[Entry]) -> ReadAhead {
+        let mut helper = None;
+        if entries.len() > 1 {
+            helper = Helper::start(source.clone(), entries.to_vec());
         }
-        let mut block = Decoded::default();
-        entries.iter().enumerate().try_for_each(|(index, entry)| {
-            visit(index, block.fill(source, entry).then_some(&mut block))
-        })
-    })
+        ReadAhead { source: source.clone(), helper, current: Decoded::default() }
+    }
+
+    pub fn next(&mut self, entry: &Entry) -> Result<&mut Decoded> {
+        if let Some(helper) = &self.helper {
+            // After the last block, the other thread wants no more.
+            let _ = helper.spent.send(std::mem::take(&mut self.current));
+            let (outcome, block) = helper.filled.recv().expect("the decoding thread has panicked");
+            self.current = block;
+            outcome?;
+        } else {
+            self.current.fill(&self.source, entry)?;
+        }
+        Ok(&mut self.current)
+    }
+}
+
+impl Helper {
+    fn start(source: Arc<Source>, entries: Vec<Entry>) -> Option<Helper> {
+        let (spent, to_fill) = mpsc::channel();
+        let (hand_over, filled) = mpsc::channel();
+        let decode_all = move || {
+            let fresh = std::iter::repeat_with(Decoded::default).take(BLOCKS_HELD - 1);
+            for (entry, mut block) in entries.iter().zip(fresh.chain(to_fill)) {
+                let outcome = block.fill(&source, entry);
+                if hand_over.send((outcome, block)).is_err() {
+                    return;
+                }
+            }
+        };
+        if let Err(error) = thread::Builder::new().spawn(decode_all) {
+            log::info!("decoding on one thread, as a second cannot be started: {error}");
+            return None;
+        }
+        Some(Helper { filled, spent })
+    }
 }

@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use callscope_model::{Item, ObjectId, Record, SiteId, Thread};
+use callscope_model::{Item, Nanos, ObjectId, Record, SiteId, Thread};
 
 use crate::block::Header;
 use crate::records::{Progress, RecordWriter, Run};
 use crate::section;
 use crate::sites::Sites;
-use crate::wire::{Encoder, Wire, enums, structs};
-
-/// The most records that one step may count off.
-pub const MAX_STEP_RECORDS: usize = 1 << 21;
+use crate::wire::{Encoder, enums, structs};
 
 #[derive(Clone)]
 pub struct Mapping {
@@ -48,12 +45,12 @@ pub enum Step {
     },
     Lost {
         thread: Thread,
-        time_ns: u64,
+        time: Nanos,
         count: u64,
     },
     Ended {
         thread: Thread,
-        time_ns: u64,
+        time: Nanos,
     },
     Inherited {
         thread: Thread,
@@ -79,11 +76,21 @@ enums! {
         1 => Mapped { pid, mapping },
         2 => Named { thread, comm },
         3 => Repeat { thread, site, stack_pointer },
-        4 => Lost { thread, time_ns, count },
-        5 => Ended { thread, time_ns },
+        4 => Lost { thread, time, count },
+        5 => Ended { thread, time },
         6 => Inherited { thread, stack_pointer },
         7 => ProcessState { pid, mappings },
         8 => ThreadState { thread, comm, inherited, open_records },
+    }
+}
+
+impl Step {
+    /// How many of the block's next records are its own.
+    pub fn records(&self) -> usize {
+        match self {
+            Step::Records { count, .. } | Step::ThreadState { open_records: count, .. } => *count,
+            _ => 0,
+        }
     }
 }
 
@@ -95,7 +102,8 @@ pub struct Events {
     count: u32,
     words: usize,
     restated_words: usize,
-    times: Option<(u64, u64)>,
+    /// The earliest and the latest.
+    times: Option<(Nanos, Nanos)>,
 }
 
 impl Events {
@@ -128,10 +136,10 @@ impl Events {
     }
 
     pub fn step(&mut self, step: &Step) {
-        if let Step::Lost { time_ns, .. } | Step::Ended { time_ns, .. } = *step {
-            self.include_time(time_ns);
+        if let Step::Lost { time, .. } | Step::Ended { time, .. } = *step {
+            self.include_time(time);
         }
-        step.put(&mut self.steps);
+        self.steps.put_sized(step);
     }
 
     /// Adds a run of records from the start of `words`. `None` if there is no whole one.
@@ -141,8 +149,8 @@ impl Events {
         self.step(&Step::Records { thread, count });
         self.count += count as u32;
         self.words += used;
-        self.include_time(first.time_ns());
-        self.include_time(self.records.last_time_ns());
+        self.include_time(first.time());
+        self.include_time(self.records.last_time());
         Some(self.records.last_run())
     }
 
@@ -160,18 +168,22 @@ impl Events {
     /// Returns the payload, fills in what the header says about it, and starts afresh.
     pub fn take(&mut self, header: &mut Header) -> Vec<u8> {
         header.records = std::mem::take(&mut self.count);
-        (header.first_ns, header.last_ns) =
-            self.times.take().unwrap_or((header.last_ns, header.last_ns));
+        header.first_ns = header.last_ns;
+        if let Some((first, last)) = self.times.take() {
+            header.first_ns = first.0;
+            header.last_ns = last.0;
+        }
         let mut payload = Vec::with_capacity(self.words);
         section::put_compressed(&mut payload, &self.steps.bytes);
         self.records.take(&mut payload);
         self.steps.bytes.clear();
-        (self.words, self.restated_words) = (0, 0);
+        self.words = 0;
+        self.restated_words = 0;
         payload
     }
 
-    fn include_time(&mut self, time_ns: u64) {
-        let (first, last) = self.times.unwrap_or((time_ns, time_ns));
-        self.times = Some((first.min(time_ns), last.max(time_ns)));
+    fn include_time(&mut self, time: Nanos) {
+        let (first, last) = self.times.unwrap_or((time, time));
+        self.times = Some((first.min(time), last.max(time)));
     }
 }

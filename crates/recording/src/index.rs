@@ -60,7 +60,10 @@ impl Source {
     pub fn listed(&self) -> Option<Vec<Entry>> {
         let trailer = self.read(self.size.checked_sub(TRAILER_SIZE)?, TRAILER_SIZE).ok()?;
         let index = self.entry_at(u64::from_le_bytes(trailer.try_into().ok()?))?;
-        let payload = self.payload(&index).filter(|_| index.header.kind() == Some(Kind::Index))?;
+        if index.header.kind() != Some(Kind::Index) {
+            return None;
+        }
+        let payload = self.payload(&index)?;
         let mut entries = Vec::new();
         let mut offset = PREAMBLE_SIZE;
         for bytes in payload.chunks_exact(HEADER_SIZE as usize) {

@@ -1,21 +1,26 @@
 //! The recording file: an [`Item`](callscope_model::Item) stream, stored so that it survives.
 //!
-//! `docs/recording-format.md` describes the bytes. They are frozen: a change to what is written
-//! needs a new format version, and every earlier version must still be read.
+//! `docs/recording-format.md` describes the bytes. Every version that was ever written must still
+//! be read, so what is stored may be added to but not changed: `wire/schema.rs` says how.
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
+mod allowance;
 mod block;
 mod column;
 mod damage;
 mod decoded;
 mod definitions;
 mod destination;
+mod error;
 mod events;
 mod flight;
 mod frames;
 mod index;
 mod output;
+mod playback;
 mod reader;
 mod records;
 mod replay;
@@ -26,5 +31,7 @@ mod wire;
 mod writer;
 
 pub use damage::Damage;
-pub use reader::{Block, Error, Reader};
+pub use error::Error;
+pub use playback::Playback;
+pub use reader::{Block, Reader};
 pub use writer::Writer;

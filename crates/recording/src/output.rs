@@ -5,8 +5,9 @@ use std::io::{self, BufWriter, Write};
 
 use zerocopy::IntoBytes;
 
-use crate::block::{Header, Kind, PREAMBLE_SIZE, SIGNATURE, Sealed, VERSION};
+use crate::block::{Header, Kind, PREAMBLE_SIZE, SIGNATURE, Sealed};
 use crate::index;
+use crate::wire::Version;
 
 /// How far a copy of definitions follows the original, so that one stretch of damage misses one.
 const COPY_DISTANCE: u64 = 64 << 10;
@@ -23,7 +24,7 @@ impl<W: Write> Output<W> {
     pub fn new(file: W) -> io::Result<Output<W>> {
         let mut file = BufWriter::new(file);
         file.write_all(&SIGNATURE)?;
-        file.write_all(&VERSION.to_le_bytes())?;
+        file.write_all(&(Version::NEWEST as u32).to_le_bytes())?;
         Ok(Output { file, offset: PREAMBLE_SIZE, headers: Vec::new(), copies: VecDeque::new() })
     }
 

@@ -5,67 +5,56 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use callscope_model::Consumer;
+use callscope_model::{Consumer, Item, Nanos};
 
-use crate::block::{Header, Kind, PREAMBLE_SIZE, SIGNATURE, VERSION};
-use crate::definitions::{self, Definition};
+use crate::block::{Header, Kind, PREAMBLE_SIZE, SIGNATURE};
+use crate::definitions::{Definition, Parser};
 use crate::index::{Entry, Source};
-use crate::replay::Replay;
-use crate::{Damage, decoded};
+use crate::wire::{Flaw, Version};
+use crate::{Damage, Error, Playback};
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot read {}: {cause}", path.display())]
-    Unreadable { path: PathBuf, cause: io::Error },
-    #[error("{} is not a callscope recording", .0.display())]
-    Foreign(PathBuf),
-    #[error("{} is empty, not a callscope recording", .0.display())]
-    Empty(PathBuf),
-    #[error(
-        "{} is in recording format version {version}, and this callscope reads only up to version \
-         {VERSION}: use a newer callscope",
-        path.display()
-    )]
-    Newer { path: PathBuf, version: u32 },
-    #[error(
-        "{} is truncated or damaged where its definitions should be, so nothing in it can be read",
-        .0.display()
-    )]
-    NoDefinitions(PathBuf),
-    #[error("cannot write the output")]
-    Consumer(#[from] io::Error),
-}
-
-/// What the index says about one events block. Times are `CLOCK_MONOTONIC` nanoseconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A part of the events that can be read alone: an events block, with any continuations.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {
-    pub first_ns: u64,
-    pub last_ns: u64,
-    pub records: u32,
-    /// Its place in the file.
+    /// The earliest time in it.
+    pub first: Nanos,
+    /// The latest time in it.
+    pub last: Nanos,
+    /// How many records it holds.
+    pub records: u64,
+    /// Where in the file it starts.
     pub offset: u64,
+    /// How many bytes it takes there.
     pub bytes: u64,
+    /// Its place among the reader's `events`.
+    pub(crate) entries: Range<usize>,
 }
 
 /// The definitions blocks, up to the first of which no copy can be read.
-struct Definitions {
-    blocks: Vec<Vec<Definition>>,
-    repaired: bool,
+#[derive(Default)]
+pub(crate) struct Definitions {
+    pub blocks: Vec<Vec<Definition>>,
+    /// Some block has only one sound copy.
+    pub repaired: bool,
+    /// How many were of kinds that a later release added.
+    pub unknown: u64,
 }
 
+/// An open recording. Any number of threads may read it at once.
 pub struct Reader {
     path: PathBuf,
-    source: Source,
+    pub(crate) source: Arc<Source>,
     /// The copies of each definitions block, by its number.
     copies: BTreeMap<u32, Vec<Entry>>,
-    definitions: OnceLock<Definitions>,
-    events: Vec<Entry>,
+    definitions: OnceLock<Result<Definitions, Flaw>>,
+    pub(crate) events: Vec<Entry>,
     blocks: Vec<Block>,
     /// The index's header, which a complete file has.
-    totals: Option<Header>,
-    repaired: bool,
+    pub(crate) totals: Option<Header>,
+    /// The file's first bytes are damaged.
+    pub(crate) repaired: bool,
 }
 
 impl Reader {
@@ -76,7 +65,9 @@ impl Reader {
         let preamble = source.read(0, PREAMBLE_SIZE).map_err(unreadable)?;
         let version = preamble.strip_prefix(&SIGNATURE).and_then(|rest| rest.try_into().ok());
         let version = version.map(u32::from_le_bytes);
-        if let Some(version) = version.filter(|version| *version > VERSION) {
+        if let Some(version) = version
+            && version > Version::NEWEST as u32
+        {
             return Err(Error::Newer { path: path.to_owned(), version });
         }
         if preamble.is_empty() {
@@ -89,18 +80,21 @@ impl Reader {
             return Err(Error::Foreign(path.to_owned()));
         }
         let entries = listed.unwrap_or_else(|| source.search());
+        let version_of_blocks = entries.first().and_then(|first| first.header.version());
 
         let mut reader = Reader {
             path: path.to_owned(),
-            source,
+            source: Arc::new(source),
             copies: BTreeMap::new(),
             definitions: OnceLock::new(),
             events: Vec::new(),
             blocks: Vec::new(),
             totals: None,
-            repaired: version != Some(VERSION),
+            repaired: version != version_of_blocks.map(|version| version as u32),
         };
-        entries.into_iter().for_each(|entry| reader.add(entry));
+        for entry in entries {
+            reader.add(entry);
+        }
         Ok(reader)
     }
 
@@ -110,41 +104,58 @@ impl Reader {
         let is_next = self.events.last().is_none_or(|last| last.header.number < header.number);
         match header.kind() {
             Some(Kind::Definitions) => {
-                self.copies.entry(header.definitions).or_default().push(entry)
+                self.copies.entry(header.definitions).or_default().push(entry);
             }
-            Some(Kind::Events | Kind::Prelude) if is_whole && is_next => {
-                let Header { first_ns, last_ns, records, .. } = header;
-                self.blocks.push(Block {
-                    first_ns,
-                    last_ns,
-                    records,
-                    offset,
-                    bytes: header.size(),
-                });
-                self.events.push(entry);
+            Some(Kind::Events | Kind::Prelude | Kind::Continuation) if is_whole && is_next => {
+                self.add_events(entry);
             }
             Some(Kind::Index) if is_whole => self.totals = Some(header),
             _ => {}
         }
     }
 
-    /// The events blocks, in order.
+    fn add_events(&mut self, entry: Entry) {
+        let Entry { offset, header } = entry;
+        let index = self.events.len();
+        self.events.push(entry);
+        let block = Block {
+            first: Nanos(header.first_ns),
+            last: Nanos(header.last_ns),
+            records: header.records.into(),
+            offset,
+            bytes: header.size(),
+            entries: index..index + 1,
+        };
+        match self.blocks.last_mut() {
+            Some(continued) if header.kind() == Some(Kind::Continuation) => {
+                continued.first = continued.first.min(block.first);
+                continued.last = continued.last.max(block.last);
+                continued.records += block.records;
+                continued.bytes += block.bytes;
+                continued.entries.end = block.entries.end;
+            }
+            _ => self.blocks.push(block),
+        }
+    }
+
+    /// The events, in order.
     pub fn blocks(&self) -> &[Block] {
         &self.blocks
     }
 
-    /// Gives the whole stream to `consumer`, but for what is damaged.
-    pub fn replay(&self, consumer: &mut dyn Consumer) -> Result<Damage, Error> {
-        self.replay_with_progress(consumer, &mut |_| {})
+    /// Every definition that can be read, without the events.
+    pub fn definitions(&self) -> Result<impl Iterator<Item = Item<'static>>, Error> {
+        Ok(self.parsed_definitions()?.blocks.iter().flatten().map(Definition::item))
     }
 
-    /// As [`Reader::replay`], telling `progress` how many of [`Reader::blocks`] are done.
-    pub fn replay_with_progress(
-        &self,
-        consumer: &mut dyn Consumer,
-        progress: &mut dyn FnMut(usize),
-    ) -> Result<Damage, Error> {
-        self.replay_range(0..self.events.len(), consumer, progress)
+    /// The whole stream, to be pulled a block at a time.
+    pub fn play(&self) -> Result<Playback<'_>, Error> {
+        Playback::new(self, 0..self.blocks.len())
+    }
+
+    /// Gives the whole stream to `consumer`, but for what is damaged.
+    pub fn replay(&self, consumer: &mut dyn Consumer) -> Result<Damage, Error> {
+        self.replay_blocks(0..self.blocks.len(), consumer)
     }
 
     /// Gives `consumer` a stream of its own made of these of [`Reader::blocks`]: the definitions,
@@ -154,47 +165,45 @@ impl Reader {
         blocks: Range<usize>,
         consumer: &mut dyn Consumer,
     ) -> Result<Damage, Error> {
-        self.replay_range(blocks, consumer, &mut |_| {})
+        let mut playback = Playback::new(self, blocks)?;
+        while playback.advance(consumer)? {}
+        playback.finish(consumer)
     }
 
-    fn replay_range(
-        &self,
-        range: Range<usize>,
-        consumer: &mut dyn Consumer,
-        progress: &mut dyn FnMut(usize),
-    ) -> Result<Damage, Error> {
-        let definitions = self.definitions.get_or_init(|| self.read_definitions());
-        if definitions.blocks.is_empty() {
-            return Err(Error::NoDefinitions(self.path.clone()));
+    pub(crate) fn parsed_definitions(&self) -> Result<&Definitions, Error> {
+        match self.definitions.get_or_init(|| self.read_definitions()) {
+            Ok(definitions) if !definitions.blocks.is_empty() => Ok(definitions),
+            Ok(_) => Err(Error::NoDefinitions(self.path.clone())),
+            Err(flaw) => Err(self.refusal(*flaw)),
         }
-        let entries = self.events.get(range.start..range.end.min(self.events.len()));
-        let entries = entries.unwrap_or_default();
-        let first = self.events.get(range.start).map(|entry| entry.header);
-        let start = first.filter(|first| range.start > 0 || first.kind() == Some(Kind::Prelude));
-        let mut replay = Replay::new(&definitions.blocks, start, consumer);
-        decoded::for_each(&self.source, entries, |index, events| {
-            replay.block(&entries[index].header, events)?;
-            progress(range.start + index + 1);
-            Ok(())
-        })?;
-        let at_end = range.end >= self.events.len();
-        let damage = replay.finish(self.totals.as_ref().filter(|_| at_end))?;
-        let truncated = at_end && self.totals.is_none();
-        Ok(Damage { truncated, repaired: self.repaired || definitions.repaired, ..damage })
     }
 
-    fn read_definitions(&self) -> Definitions {
-        let mut definitions = Definitions { blocks: Vec::new(), repaired: false };
+    /// The error for a flaw that cannot be read around.
+    pub(crate) fn refusal(&self, flaw: Flaw) -> Error {
+        let path = self.path.clone();
+        match flaw {
+            Flaw::Malformed => Error::NoDefinitions(path),
+            Flaw::Unknown => Error::UnknownFeature(path),
+            Flaw::TooLarge => Error::TooLarge(path),
+        }
+    }
+
+    fn read_definitions(&self) -> Result<Definitions, Flaw> {
+        let mut definitions = Definitions::default();
+        let mut parser = Parser::default();
         for copies in (0..).map_while(|number| self.copies.get(&number)) {
-            let sound: Vec<_> =
-                copies.iter().filter_map(|copy| self.source.payload(copy)).collect();
-            let Some(Ok(block)) = sound.first().map(|payload| definitions::parse(payload)) else {
-                break;
-            };
-            definitions.blocks.push(block);
-            definitions.repaired |= sound.len() < 2 && self.totals.is_some();
+            let mut sound =
+                copies.iter().filter_map(|copy| Some((copy.header, self.source.payload(copy)?)));
+            let Some((header, payload)) = sound.next() else { break };
+            match parser.parse(&payload, header.version().ok_or(Flaw::Unknown)?) {
+                Ok(block) => definitions.blocks.push(block),
+                Err(Flaw::Malformed) => break,
+                Err(flaw) => return Err(flaw),
+            }
+            definitions.repaired |= sound.next().is_none() && self.totals.is_some();
         }
-        definitions
+        definitions.unknown = parser.unknown;
+        Ok(definitions)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::wire::{Decoder, Malformed, Result, put_number};
+use crate::allowance::Allowance;
+use crate::wire::{Decoder, Malformed, Result, Version, put_number};
 
-/// No section is larger once it is expanded.
-const MAX_SIZE: usize = 1 << 29;
 /// LZ4 cannot do better than this, so a claim of more is not worth the memory.
 const MAX_RATIO: usize = 255;
 /// In place of the expanded size: the bytes are stored as they are.
@@ -32,19 +31,26 @@ fn put(payload: &mut Vec<u8>, expanded_size: usize, stored: &[u8]) {
 }
 
 /// Reads a payload of exactly `N` sections.
-pub fn split<const N: usize>(payload: &[u8]) -> Result<[Cow<'_, [u8]>; N]> {
-    let mut input = Decoder::new(payload);
+pub fn split<'a, const N: usize>(
+    payload: &'a [u8],
+    allowance: &mut Allowance,
+) -> Result<[Cow<'a, [u8]>; N]> {
+    // Sections are the same in every version.
+    let mut input = Decoder::new(payload, Version::NEWEST, *allowance);
     let mut sections = std::array::from_fn(|_| Cow::default());
     for section in &mut sections {
-        let (size, stored) = (input.get()?, input.get_bytes()?);
-        *section = if size == PLAIN { stored.into() } else { expand(stored, size)?.into() };
+        let size = input.get()?;
+        let stored = input.get_bytes()?;
+        *section =
+            if size == PLAIN { stored.into() } else { expand(stored, size, allowance)?.into() };
     }
     if input.is_empty() { Ok(sections) } else { Err(Malformed) }
 }
 
-fn expand(stored: &[u8], size: usize) -> Result<Vec<u8>> {
-    if size > MAX_SIZE.min(stored.len() * MAX_RATIO) {
+fn expand(stored: &[u8], size: usize, allowance: &mut Allowance) -> Result<Vec<u8>> {
+    if size > stored.len() * MAX_RATIO {
         return Err(Malformed);
     }
+    allowance.spend(size)?;
     lz4_flex::decompress(stored, size).ok().filter(|bytes| bytes.len() == size).ok_or(Malformed)
 }

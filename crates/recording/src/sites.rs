@@ -36,8 +36,8 @@ impl SiteFacts {
             let (reading, _) = self.readings(record).nth(index)?;
             Some(u64::from_le_bytes(*reading.bytes.first_chunk()?))
         };
-        let goroutine = word(site.layout.goroutine?)?;
-        Some((goroutine, site.layout.frame.and_then(word).unwrap_or(record.stack_pointer())))
+        let frame = site.layout.runtime?;
+        Some((word(frame.lane)?, word(frame.key)?))
     }
 
     /// The record's payload, copied to `buffer` if there is padding after its text to be zeroed.
@@ -103,7 +103,7 @@ impl Sites {
         let pads = |read: &Read| matches!(read, Read::Bytes { .. } | Read::Text { .. });
         let has_padding = site.capture.plan.reads.iter().any(pads);
         let is_kernel = site.space == Space::Kernel;
-        let is_on_user_stack = !is_kernel && site.layout.goroutine.is_none();
+        let is_on_user_stack = !is_kernel && site.layout.runtime.is_none();
         let index = site.id.0 as usize;
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, SiteFacts::default);

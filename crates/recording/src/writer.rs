@@ -16,15 +16,17 @@ use crate::flight::Flight;
 use crate::output::Output;
 use crate::sites::Sites;
 use crate::state::State;
-use crate::wire::{Encoder, Wire};
+use crate::wire::Encoder;
 
 /// A block's size before it is coded. Blocks start small and grow with the recording, so that one
 /// damaged block is always a small part of the whole.
 const MIN_BLOCK_WORDS: usize = 1 << 10;
 const MAX_BLOCK_WORDS: usize = 1 << 18;
+const MAX_FLIGHT_BLOCK_WORDS: usize = 1 << 22;
 const BLOCKS_TO_A_RECORDING: usize = 32;
-/// A block that restates deep stacks grows until they are a small part of it, but no further.
-const MAX_DEEP_BLOCK_WORDS: usize = 1 << 22;
+/// A block that restates more words than this is continued, until it has twice as many of its own.
+/// So a file grows with its calls, and not with the depth of their stacks.
+const CHEAP_TO_RESTATE: usize = 1 << 10;
 const DEFINITIONS_BLOCK_BYTES: usize = 64 << 10;
 /// How long `flush` may leave events in memory, in the hope of a fuller block.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -36,6 +38,7 @@ enum Store {
     Flight(Flight),
 }
 
+/// Stores a stream in a file. Its errors name the file.
 pub struct Writer {
     path: PathBuf,
     destination: Destination,
@@ -45,6 +48,9 @@ pub struct Writer {
     sealed_words: usize,
     max_block_words: usize,
     last_sealed: Instant,
+    /// How many more words must be written before it is worth restating open frames again. Until
+    /// then, each block continues the one before.
+    words_until_restating: usize,
     definitions: Encoder,
     events: Events,
     sites: Sites,
@@ -77,6 +83,7 @@ impl Writer {
             sealed_words: 0,
             max_block_words,
             last_sealed: Instant::now(),
+            words_until_restating: 0,
             definitions: Encoder::default(),
             events: Events::new(),
             sites: Sites::default(),
@@ -133,10 +140,9 @@ impl Writer {
 
     fn add(&mut self, item: Item<'_>) -> io::Result<()> {
         match item {
-            Item::Start { time_ns, unix_ns, host, command, selection } => {
-                let (host, command) = (host.to_owned(), command.to_vec());
-                self.totals.last_ns = time_ns;
-                self.define(&Definition::Start { time_ns, unix_ns, host, command, selection })
+            Item::Start(start) => {
+                self.totals.last_ns = start.time.0;
+                self.define(&Definition::Start(start))
             }
             Item::Object(object) => self.define(&Definition::Object(object)),
             Item::Function(id, function) => self.define(&Definition::Function(id, function)),
@@ -146,9 +152,7 @@ impl Writer {
                 Ok(())
             }
             Item::Skipped(refusal) => self.define(&Definition::Skipped(refusal)),
-            Item::Finish { time_ns, probed, probe_cost_ns } => {
-                self.define(&Definition::Finish { time_ns, probed, probe_cost_ns })
-            }
+            Item::Finish(finish) => self.define(&Definition::Finish(finish)),
             Item::Records { thread, words } | Item::Open { thread, words } => {
                 self.records(thread, words)
             }
@@ -159,13 +163,11 @@ impl Writer {
             Item::Repeat { thread, site, stack_pointer } => {
                 self.step(Step::Repeat { thread, site, stack_pointer })
             }
-            Item::Lost { thread, time_ns, count } => {
-                self.step(Step::Lost { thread, time_ns, count })
-            }
+            Item::Lost { thread, time, count } => self.step(Step::Lost { thread, time, count }),
             Item::Inherited { thread, stack_pointer } => {
                 self.step(Step::Inherited { thread, stack_pointer })
             }
-            Item::Ended { thread, time_ns } => self.step(Step::Ended { thread, time_ns }),
+            Item::Ended { thread, time } => self.step(Step::Ended { thread, time }),
         }
     }
 
@@ -174,7 +176,7 @@ impl Writer {
         if self.events.has_records() {
             self.seal()?;
         }
-        definition.put(&mut self.definitions);
+        self.definitions.put_sized(definition);
         if self.definitions.size() >= DEFINITIONS_BLOCK_BYTES {
             self.seal_definitions()?;
         }
@@ -197,25 +199,35 @@ impl Writer {
     fn seal_if_full(&mut self) -> io::Result<()> {
         let usual = self.sealed_words / BLOCKS_TO_A_RECORDING;
         let usual = usual.clamp(MIN_BLOCK_WORDS, self.max_block_words);
-        let deep = MAX_DEEP_BLOCK_WORDS.min(2 * self.events.restated_words());
-        if self.events.words() >= usual.max(deep) { self.seal() } else { Ok(()) }
+        // A flight recorder gives up its oldest blocks, so none may continue another. They grow.
+        let is_too_soon = matches!(self.store, Store::Flight(_))
+            && self.events.words() < MAX_FLIGHT_BLOCK_WORDS.min(2 * self.events.restated_words());
+        if self.events.words() >= usual && !is_too_soon { self.seal() } else { Ok(()) }
     }
 
     /// Stores everything that is pending.
     fn seal(&mut self) -> io::Result<()> {
         self.last_sealed = Instant::now();
         self.seal_definitions()?;
-        if !self.events.is_empty() {
-            self.sealed_words += self.events.words();
-            let mut header = self.totals;
-            let payload = self.events.take(&mut header);
-            self.totals.number += 1;
-            self.totals.records_before += u64::from(header.records);
-            self.totals.last_ns = header.last_ns;
-            self.state.next_block();
-            self.store(Sealed::new(Kind::Events, header, payload))?;
+        if self.events.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let kind = if self.words_until_restating > 0 { Kind::Continuation } else { Kind::Events };
+        let restated = self.events.restated_words();
+        if restated > CHEAP_TO_RESTATE && !matches!(self.store, Store::Flight(_)) {
+            self.words_until_restating += 2 * restated;
+        }
+        self.words_until_restating = self.words_until_restating.saturating_sub(self.events.words());
+        if self.words_until_restating == 0 {
+            self.state.next_block();
+        }
+        self.sealed_words += self.events.words();
+        let mut header = self.totals;
+        let payload = self.events.take(&mut header);
+        self.totals.number += 1;
+        self.totals.records_before += u64::from(header.records);
+        self.totals.last_ns = header.last_ns;
+        self.store(Sealed::new(kind, header, payload))
     }
 
     fn seal_definitions(&mut self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use callscope_arch::x86_64;
-use callscope_model::{Capture, Expr, FileAddress, Read};
+use callscope_model::{Capture, FileAddress, Read};
 use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -212,19 +212,6 @@ pub(crate) fn touches_memory(read: &Read) -> bool {
 /// The reads of a return that depend on nothing but the result, and so mean the same in any
 /// function that returns it.
 fn result_reads(exit: &Capture) -> Vec<Read> {
-    let is_foreign = |part: &Expr| match part {
-        Expr::Reg(register) => !matches!(*register, x86_64::RAX | x86_64::RDX),
-        Expr::Argument(_) | Expr::StackPointer | Expr::ReturnAddress => true,
-        Expr::Address(_) | Expr::Entry(_) | Expr::ThreadPointer | Expr::CommIs(_) => true,
-        _ => false,
-    };
-    let is_portable = |read: &&Read| match read {
-        Read::Word(expr) | Read::Text { address: expr, .. } => !expr.contains(&is_foreign),
-        Read::Bytes { address, length, .. } => {
-            !address.contains(&is_foreign) && !length.contains(&is_foreign)
-        }
-        Read::Vector { .. } | Read::FloatStack(_) => true,
-        Read::Comm | Read::Stack => false,
-    };
-    exit.plan.reads.iter().filter(is_portable).cloned().collect()
+    let reads = exit.plan.reads.iter();
+    reads.filter(|read| x86_64::REGISTERS.survives_tail_call(read)).cloned().collect()
 }

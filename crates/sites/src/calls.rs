@@ -1,6 +1,8 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
-use callscope_model::{BinaryOp, Call, Expr, FileAddress, Layout, Place, Plan, Role, Target};
+use callscope_model::{
+    BinaryOp, Call, Expr, FileAddress, Layout, Place, Plan, Role, RuntimeFrame, Target,
+};
 use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
 
@@ -145,12 +147,12 @@ fn marker(
 ) -> Draft {
     let mut plan = Plan { condition, ..Plan::default() };
     let reads = &target.function.exit.plan.reads;
-    let mut keep = |index: Option<usize>| Some(plan.add(reads.get(index?)?.clone()));
-    let (goroutine, frame) = (keep(call.exit_layout.goroutine), keep(call.exit_layout.frame));
-    Draft {
-        layout: Layout { goroutine, frame, ..Layout::default() },
-        ..Draft::new(address, role, plan)
-    }
+    let runtime = call.exit_layout.runtime.map(|frame| RuntimeFrame {
+        lane: plan.add(reads[frame.lane].clone()),
+        key: plan.add(reads[frame.key].clone()),
+        ..frame
+    });
+    Draft { layout: Layout { runtime, ..Layout::default() }, ..Draft::new(address, role, plan) }
 }
 
 /// Whether a jump to `to` is a call: it leaves the function, or starts it again.

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use callscope_model::{
-    BinaryOp, Capture, Consumer, Expr, Field, Function, FunctionId, Ids, Item, Layout, Piece, Read,
-    Reg, Role, Selection, Shape, Site, SiteId, Source, Space, Thread, record,
+    BinaryOp, Capture, Consumer, Expr, Field, Finish, Function, FunctionId, Ids, Item, Layout,
+    Nanos, Piece, Provider, Read, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId,
+    Source, Space, Start, Thread, record,
 };
 
 enum Part {
@@ -46,7 +47,8 @@ impl Script {
     pub const PID: u32 = 100;
 
     pub fn new(selection: Selection) -> Script {
-        let start = Item::Start { time_ns: 0, unix_ns: 0, host: "host", command: &[], selection };
+        let start =
+            Item::Start(Arc::new(Start { host: "host".into(), selection, ..Start::default() }));
         let mut script = Script {
             thread: Thread { pid: Script::PID, tid: Script::PID },
             goroutine: None,
@@ -112,11 +114,11 @@ impl Script {
     }
 
     pub fn end_thread(&mut self) -> &mut Script {
-        self.item(Item::Ended { thread: self.thread, time_ns: self.now_ns })
+        self.item(Item::Ended { thread: self.thread, time: Nanos(self.now_ns) })
     }
 
     pub fn lose(&mut self, count: u64) -> &mut Script {
-        self.item(Item::Lost { thread: self.thread, time_ns: self.now_ns, count })
+        self.item(Item::Lost { thread: self.thread, time: Nanos(self.now_ns), count })
     }
 
     pub fn record(&mut self, role: Role, name: &str, sp: u64, n: i64) -> &mut Script {
@@ -147,14 +149,15 @@ impl Script {
         }
         let mut capture = capture();
         capture.args.push(number("n"));
-        let in_go = |read| self.goroutine.map(|_| read);
+        let runtime =
+            self.goroutine.map(|_| RuntimeFrame { runtime: Runtime::Go, lane: 3, key: 4 });
         let site = Site {
             id: self.ids.site(),
             role,
             space: space(name),
             trigger: name.starts_with("trigger"),
             capture: capture.into(),
-            layout: Layout { return_address: Some(2), goroutine: in_go(3), frame: in_go(4) },
+            layout: Layout { return_address: Some(2), runtime },
             function: (!name.is_empty()).then(|| self.function(name)),
         };
         let id = *self.sites.entry(key).or_insert(site.id);
@@ -174,6 +177,7 @@ impl Script {
         let function = Function {
             name: name.into(),
             object: if space(name) == Space::User { "prog" } else { "vmlinux" }.into(),
+            provider: if space(name) == Space::User { Provider::User } else { Provider::Kernel },
             space: space(name),
             file: Some("/src/main.c".into()),
             line: Some(3),
@@ -207,7 +211,8 @@ impl Script {
             }
         }
         let probed = self.functions.len() as u64;
-        let finish = Item::Finish { time_ns: self.now_ns, probed, probe_cost_ns: 2 };
+        let finish =
+            Item::Finish(Finish { time: Nanos(self.now_ns), probed, probe_cost: Nanos(2) });
         consumer.accept(finish).expect("accepted");
     }
 

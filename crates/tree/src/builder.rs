@@ -2,7 +2,9 @@
 
 use std::io;
 
-use callscope_model::{Consumer, Item, Reason, Sink, Summary};
+use crate::Sink;
+use callscope_arch::Registers;
+use callscope_model::{Consumer, Item, Reason, Summary};
 
 use crate::definitions::Definitions;
 use crate::filter::Filter;
@@ -37,9 +39,10 @@ impl<S: Sink> Consumer for Builder<S> {
         let Builder { definitions, nesting, summary } = self;
         let selector = &mut nesting.selector;
         match item {
-            Item::Start { time_ns, unix_ns, host, selection, .. } => {
-                selector.start(time_ns, selection);
-                selector.emitter.sink.start(host, unix_ns)?;
+            Item::Start(start) => {
+                selector.start(start.time.0, start.selection);
+                selector.emitter.registers = Registers::of(start.architecture);
+                selector.emitter.sink.start(&start.host, start.unix_time.0)?;
             }
             Item::Object(object) => selector.emitter.symbols.add_object(object),
             Item::Function(id, function) => {
@@ -59,18 +62,19 @@ impl<S: Sink> Consumer for Builder<S> {
                 }
             }
             Item::Inherited { thread, stack_pointer } => nesting.inherit(thread, stack_pointer),
-            Item::Lost { thread, time_ns, count } => nesting.lose(thread, time_ns, count)?,
+            Item::Lost { thread, time, count } => nesting.lose(thread, time.0, count)?,
             Item::Open { thread, words } => nesting.reopen(thread, words, definitions)?,
-            Item::Ended { thread, time_ns } => nesting.end_thread(thread, time_ns)?,
+            Item::Ended { thread, time } => nesting.end_thread(thread, time.0)?,
             Item::Skipped(refusal) => {
                 if refusal.reason == Reason::ExitNotObserved {
                     selector.partly_observed.insert(refusal.function.as_str().into());
                 }
                 summary.skipped.push(refusal);
             }
-            Item::Finish { time_ns, probed, probe_cost_ns } => {
-                nesting.latest_ns = nesting.latest_ns.max(time_ns);
-                (summary.probed, summary.probe_cost_ns) = (probed, probe_cost_ns);
+            Item::Finish(finish) => {
+                nesting.latest_ns = nesting.latest_ns.max(finish.time.0);
+                summary.probed = finish.probed;
+                summary.probe_cost = finish.probe_cost;
             }
         }
         Ok(())

@@ -114,7 +114,7 @@ impl Definitions {
             .unwrap_or_default();
         let before_return_address = before_return_address(site);
         let usual = match (&site.role, &function) {
-            _ if site.space == Space::Kernel || site.layout.goroutine.is_some() => Usual::No,
+            _ if site.space == Space::Kernel || site.layout.runtime.is_some() => Usual::No,
             (Role::Entry, Some(function)) if function.plain => Usual::Entry(function.clone()),
             (Role::Return, Some(_)) => Usual::Return,
             _ => Usual::No,

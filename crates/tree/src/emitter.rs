@@ -3,9 +3,9 @@
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{
-    Event, EventKind, Expr, Plan, ReadMap, Readings, Reg, Role, Sink, Thread, Value, decode,
-};
+use crate::{Event, EventKind, Sink};
+use callscope_arch::Registers;
+use callscope_model::{Architecture, Plan, ReadMap, Readings, Role, Thread, Value, decode};
 use smallvec::SmallVec;
 
 use crate::definitions::{KnownFunction, Payload, reads_of};
@@ -61,6 +61,8 @@ pub(crate) struct Position<'a> {
 pub(crate) struct Emitter<S> {
     pub sink: S,
     pub symbols: Symbols,
+    /// Of the traced processor.
+    pub registers: &'static Registers,
     /// When the trace started.
     pub start_ns: u64,
     pub calls: u64,
@@ -71,7 +73,14 @@ impl<S: Sink> Emitter<S> {
     pub fn new(sink: S) -> Self {
         let wants_values = sink.wants_values();
         let symbols = Symbols::default();
-        Emitter { sink, symbols, start_ns: 0, calls: 0, wants_values }
+        Emitter {
+            sink,
+            symbols,
+            registers: Registers::of(Architecture::HOST),
+            start_ns: 0,
+            calls: 0,
+            wants_values,
+        }
     }
 
     #[inline(always)]
@@ -138,7 +147,7 @@ impl<S: Sink> Emitter<S> {
             // A condition that a tail call has put out of reach hides nothing.
             let is_untestable =
                 matches!(end.kind, StepKind::End { ending: Ending::ReturnedByCallee, .. })
-                    && !uses_only_result(&known.function.exit.plan, read);
+                    && !survives_tail_call(self.registers, &known.function.exit.plan, read);
             if !is_untestable && end.payload.and_then(word).unwrap_or(0) == 0 {
                 return false;
             }
@@ -175,7 +184,8 @@ impl<S: Sink> Emitter<S> {
         with_exit_readings(step.function, step.payload?, |readings| {
             for field in &exit.args {
                 let holds = matches!(ending, Ending::Returned)
-                    || reads_of(field).all(|read| uses_only_result(&exit.plan, read));
+                    || reads_of(field)
+                        .all(|read| survives_tail_call(self.registers, &exit.plan, read));
                 let gone = || Value::Unavailable("the function left by a tail call".into());
                 args.push((
                     &field.name,
@@ -187,21 +197,9 @@ impl<S: Sink> Emitter<S> {
     }
 }
 
-/// Whether a read means the same at the exit of a tail-called function as at the caller's own.
-fn uses_only_result(plan: &Plan, read: usize) -> bool {
-    let is_callers_own = |expr: &Expr| match expr {
-        Expr::Reg(register) => !matches!(register, Reg(0 | 1)),
-        other => matches!(
-            other,
-            Expr::Entry(_)
-                | Expr::Address(_)
-                | Expr::Argument(_)
-                | Expr::StackPointer
-                | Expr::ReturnAddress
-        ),
-    };
-    let alone = Plan { reads: Vec::from_iter(plan.reads.get(read).cloned()), ..Plan::default() };
-    !alone.expressions().any(|expr| expr.contains(&is_callers_own))
+/// Whether a read of a function's exit means the same at the exit of one that it tail-called.
+fn survives_tail_call(registers: &Registers, exit: &Plan, read: usize) -> bool {
+    exit.reads.get(read).is_none_or(|read| registers.survives_tail_call(read))
 }
 
 /// Lends the readings of any return site's record, indexed as in the exit plan of `function`.

@@ -14,10 +14,12 @@
 mod builder;
 mod definitions;
 mod emitter;
+mod event;
 mod filter;
 mod nesting;
 mod selection;
 mod symbols;
 
 pub use builder::Builder;
+pub use event::{Event, EventKind, Sink};
 pub use filter::{Condition, Filter, Rule, ThreadRule, Values, is_error};

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use callscope_model::{KERNEL_PID, Object, ObjectId, source_name};
+use callscope_model::{KERNEL_PID, Object, ObjectId};
+use callscope_names::source_name;
 use rustc_hash::FxHashMap;
 
 /// A process that has ended may have called exec, or still have calls held back by a filter, so

@@ -176,7 +176,7 @@ impl Browser {
     pub fn find(&mut self, Bookmark { key, block }: Bookmark) -> Option<Row> {
         let start_ns = key.start_ns.saturating_add(self.page(block).origin_ns);
         let reader = self.reader.clone();
-        let spans = reader.blocks().iter().map(|block| block.first_ns..=block.last_ns);
+        let spans = reader.blocks().iter().map(|block| block.first.0..=block.last.0);
         let by_time = spans.enumerate().filter(|(_, span)| span.contains(&start_ns));
         let mut candidates = [block].into_iter().chain(by_time.map(|(block, _)| block)).chain([0]);
         candidates.find_map(|block| {
@@ -239,7 +239,7 @@ impl Browser {
                 folded.filter(|node| node.carried).map(start_ns).min().unwrap_or(u64::MAX);
             let earlier = (0..passed.unwrap_or(blocks.len())).rev();
             return earlier
-                .filter(|block| *block == 0 || blocks[*block].first_ns <= until_ns)
+                .filter(|block| *block == 0 || blocks[*block].first.0 <= until_ns)
                 .find(may_have);
         }
         let end_ns = |node: &Node| match self.end_of(node) {
@@ -250,7 +250,7 @@ impl Browser {
         let from_ns =
             folded.filter(|node| node.open_call().is_some()).map(end_ns).max().unwrap_or(0);
         let later = passed.map_or(0, |block| block + 1)..blocks.len();
-        later.filter(|block| blocks[*block].last_ns >= from_ns).find(may_have)
+        later.filter(|block| blocks[*block].last.0 >= from_ns).find(may_have)
     }
 }
 

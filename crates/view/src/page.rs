@@ -6,12 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Consumer, Event, EventKind, Function, FunctionId, Item, Record, Sink, Space, Summary, Thread,
-    Value,
+    Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Summary, Thread, Value,
 };
 use callscope_recording::{Error, Reader};
 use callscope_report::{Lanes, count_text, escape, text_value};
-use callscope_tree::{Builder, Filter, is_error};
+use callscope_tree::{Builder, Event, EventKind, Filter, Sink, is_error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Names a call in every block that it is open in.
@@ -167,7 +166,7 @@ impl Page {
         if block + 1 < reader.blocks().len() {
             // Calls that `--min-time` still holds back get their rows here, where they began.
             context.borrow_mut().past_end = true;
-            source.accept(Item::Finish { time_ns: u64::MAX, probed: 0, probe_cost_ns: 0 })?;
+            source.accept(Item::Finish(Finish { time: Nanos(u64::MAX), ..Finish::default() }))?;
         }
         source.builder.finish()?;
         let mut page = sink.page;
@@ -198,12 +197,12 @@ struct Source<'a, S> {
 impl<S: Sink> Consumer for Source<'_, S> {
     fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
         match item {
-            Item::Start { time_ns, .. } => self.context.borrow_mut().origin_ns = time_ns,
+            Item::Start(ref start) => self.context.borrow_mut().origin_ns = start.time.0,
             Item::Open { words, .. } => {
                 let Context { origin_ns, carried_ns, .. } = &mut *self.context.borrow_mut();
                 let mut latest_ns = *origin_ns;
                 carried_ns.extend(Record::all(words).map(|entry| {
-                    latest_ns = latest_ns.max(entry.time_ns());
+                    latest_ns = latest_ns.max(entry.time().0);
                     latest_ns - *origin_ns
                 }));
             }

@@ -6,10 +6,10 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
-use callscope_model::{Event, EventKind, FunctionId, Sink, Summary, Thread};
+use callscope_model::{FunctionId, Summary, Thread};
 use callscope_recording::Reader;
 use callscope_report::{Lanes, escape};
-use callscope_tree::{Builder, Filter};
+use callscope_tree::{Builder, Event, EventKind, Filter, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::page::{CallKey, End, duration_ns};
@@ -120,7 +120,11 @@ fn read_all(
         slowest_ns: 0,
     };
     let mut builder = Builder::new(sink, Filter::default());
-    let damage = reader.replay_with_progress(&mut builder, &mut |done| block.set(done))?;
+    let mut playback = reader.play()?;
+    while playback.advance(&mut builder)? {
+        block.set(playback.blocks_done());
+    }
+    let damage = playback.finish(&mut builder)?;
     builder.finish()?;
     Ok((!damage.is_empty()).then(|| damage.to_string()))
 }

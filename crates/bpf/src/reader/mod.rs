@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use callscope_model::record::Record;
-use callscope_model::{Consumer, Inbox, Item, ObjectId, SiteId, Thread};
+use callscope_model::{Consumer, Inbox, Item, Nanos, ObjectId, SiteId, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -124,7 +124,7 @@ impl Reader {
                 break;
             }
             out.record(thread, position, record.words())?;
-            (messages, latest_ns) = (rest, record.time_ns());
+            (messages, latest_ns) = (rest, record.time().0);
         }
         state.latest_ns = latest_ns;
         Ok(messages)
@@ -146,7 +146,7 @@ impl Reader {
         }
         match lost.saturating_sub(self.reported_lost) {
             0 => out.flush(),
-            count => out.item(Item::Lost { thread: Thread::UNKNOWN, time_ns, count }),
+            count => out.item(Item::Lost { thread: Thread::UNKNOWN, time: Nanos(time_ns), count }),
         }
     }
 
@@ -172,7 +172,7 @@ impl Reader {
             }
             Message::Lost => {
                 self.reported_lost += body[0];
-                out.item(Item::Lost { thread: state.thread, time_ns: detail, count: body[0] })?;
+                out.item(Item::Lost { thread: state.thread, time: Nanos(detail), count: body[0] })?;
             }
             Message::LeftKernel => {
                 let missed = state.calls(0).reach(SYSCALL_FRAME);

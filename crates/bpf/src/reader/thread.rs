@@ -3,7 +3,7 @@
 use std::io;
 
 use callscope_model::record::{self, Record};
-use callscope_model::{Item, ObjectId, Thread};
+use callscope_model::{Item, Nanos, ObjectId, Thread};
 
 use super::Meaning;
 use super::output::Output;
@@ -55,7 +55,7 @@ impl ThreadState {
         out: &mut Output<'_>,
     ) -> io::Result<()> {
         let (stack_pointer, context) = (record.stack_pointer(), record.context());
-        let now = Moment { position, time_ns: record.time_ns(), context };
+        let now = Moment { position, time_ns: record.time().0, context };
         self.latest_ns = now.time_ns;
         match *meaning {
             Meaning::Entry { exit } => {
@@ -114,7 +114,11 @@ impl ThreadState {
         if missed == 0 {
             return Ok(());
         }
-        out.item(Item::Lost { thread: self.thread, time_ns: now.time_ns, count: missed as u64 })?;
+        out.item(Item::Lost {
+            thread: self.thread,
+            time: Nanos(now.time_ns),
+            count: missed as u64,
+        })?;
         let header = record::header(out.rules.landing, record::HEADER_WORDS, now.context);
         self.send(now.position, &[header, now.time_ns, stack_pointer], out)
     }
@@ -150,6 +154,6 @@ impl ThreadState {
         if out.rules.patched {
             return Ok(());
         }
-        out.item(Item::Ended { thread: self.thread, time_ns: time_ns.max(self.latest_ns) })
+        out.item(Item::Ended { thread: self.thread, time: Nanos(time_ns.max(self.latest_ns)) })
     }
 }

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use callscope_export as export;
-use callscope_model::Sink;
 use callscope_report::count_text;
+use callscope_tree::Sink;
 
 use crate::output::Destination;
 use crate::reading::Input;

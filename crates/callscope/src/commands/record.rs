@@ -54,7 +54,7 @@ impl Consumer for Recorder {
         match &item {
             Item::Lost { count, .. } => self.summary.lost += count,
             Item::Skipped(refusal) => self.summary.skipped.push(refusal.clone()),
-            Item::Finish { probed, .. } => self.summary.probed = *probed,
+            Item::Finish(finish) => self.summary.probed = finish.probed,
             _ => {}
         }
         self.writer.accept(item)

@@ -79,8 +79,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         writer.write_all(&table.json())?;
     } else {
         writer.write_all(&table.text(style))?;
-        if summary.probe_cost_ns != 0 {
-            let cost = duration_text(summary.probe_cost_ns.into());
+        if summary.probe_cost.0 != 0 {
+            let cost = duration_text(summary.probe_cost.0);
             writeln!(
                 writer,
                 "\nProbes add about {cost} to each user call, and these times include that."

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use callscope_model::{Consumer, Sink, Summary};
+use callscope_model::{Consumer, Summary};
 use callscope_recording::{Reader, Writer};
 use callscope_report::{Format, summary_text};
-use callscope_tree::{Builder, Filter};
+use callscope_tree::{Builder, Filter, Sink};
 
 use crate::output::OutputArgs;
 use crate::say;

@@ -2,10 +2,13 @@
 //! not when callscope began to analyse it.
 
 use std::io;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use callscope_model::{Consumer, Item, Record, Selection, Summary, Thread};
+use callscope_model::{
+    Architecture, Consumer, Item, Nanos, Record, Selection, Start, Summary, Thread,
+};
 use callscope_sys::clock;
 
 use super::{Options, Output};
@@ -36,14 +39,15 @@ impl<O: Output> Opening<O> {
         let unix_now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
         let unix_ns = unix_now.saturating_sub(clock::now_ns().saturating_sub(time_ns));
         let system = rustix::system::uname();
-        let (host, out) = (&system.nodename().to_string_lossy(), self.output.consumer());
-        out.accept(Item::Start {
-            time_ns,
-            unix_ns,
-            host,
-            command: &self.command,
+        let out = self.output.consumer();
+        out.accept(Item::Start(Arc::new(Start {
+            time: Nanos(time_ns),
+            unix_time: Nanos(unix_ns),
+            host: system.nodename().to_string_lossy().into_owned(),
+            architecture: Architecture::HOST,
+            command: self.command.clone(),
             selection: self.selection,
-        })?;
+        })))?;
         held.into_iter().try_for_each(|held| match held {
             Held::Item(item) => out.accept(item),
             Held::Named(thread, comm) => out.accept(Item::Named { thread, comm: &comm }),
@@ -69,7 +73,7 @@ impl<O: Output> Consumer for Opening<O> {
                 } else {
                     None
                 };
-                self.open(first.map_or_else(clock::now_ns, Record::time_ns))?;
+                self.open(first.map_or_else(clock::now_ns, |record| record.time().0))?;
                 return self.output.consumer().accept(event);
             }
         });

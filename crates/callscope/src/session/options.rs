@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use callscope_elf::DebugSearch;
-use callscope_model::Selection;
+use callscope_model::{Nanos, Selection};
 use callscope_patch::Config;
 use callscope_probe::{Provider, Request, Spec};
 
@@ -135,8 +135,8 @@ impl Options {
     }
 
     pub fn selection(&self) -> Selection {
-        let min_time_ns = self.min_time.map(|time| time.as_nanos() as u64);
-        Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time_ns }
+        let min_time = self.min_time.map(|time| Nanos(time.as_nanos() as u64));
+        Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time }
     }
 
     pub fn search(&self) -> Result<DebugSearch> {

@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use callscope_model::{Consumer, Ids, Inbox, Item};
+use callscope_model::{Consumer, Finish, Ids, Inbox, Item, Nanos};
 use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
@@ -138,7 +138,8 @@ impl<'a> Running<'a> {
         unmatched
             .into_iter()
             .try_for_each(|refusal| out.accept(Item::Skipped(Arc::new(refusal))))?;
-        Ok(out.accept(Item::Finish { time_ns: clock::now_ns(), probed, probe_cost_ns })?)
+        let probe_cost = Nanos(probe_cost_ns.into());
+        Ok(out.accept(Item::Finish(Finish { time: Nanos(clock::now_ns()), probed, probe_cost }))?)
     }
 
     fn is_over(&self, news: &News) -> bool {

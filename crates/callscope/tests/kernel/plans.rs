@@ -12,8 +12,8 @@ use callscope_bpf::{Engine, KernelTargets, Options, Scope, Support};
 use callscope_model::interpret::Machine;
 use callscope_model::record::{Reading, Status};
 use callscope_model::{
-    BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Inbox, Item, Place, Plan, Read,
-    Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
+    BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Inbox, Item, Place, Plan,
+    Provider, Read, Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
 };
 use callscope_testkit::{Scratch, on_both_kernels};
 use proptest::prelude::*;
@@ -208,6 +208,7 @@ impl Tracer {
             function: Function {
                 name: "tuxcall".into(),
                 object: "syscall".into(),
+                provider: Provider::Syscall,
                 space: Space::Kernel,
                 file: None,
                 line: None,

@@ -6,8 +6,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Event, EventKind, Function, FunctionId, Sink, Summary, Thread, Value};
+use callscope_model::{Function, FunctionId, Summary, Thread, Value};
 use callscope_report::{json_object, json_value};
+use callscope_tree::{Event, EventKind, Sink};
 use rustc_hash::FxHashMap;
 
 use self::columns::{Cell, Columns};

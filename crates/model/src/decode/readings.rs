@@ -24,6 +24,7 @@ pub struct Readings<'a> {
 }
 
 impl<'a> Readings<'a> {
+    /// `payload` is that of a record which `plan` wrote.
     #[inline]
     pub fn new(plan: &'a Plan, payload: &'a [u64]) -> Readings<'a> {
         Readings { reads: &plan.reads, payload, map: None }

@@ -1,7 +1,8 @@
 //! Why a spec matches no function: the one true reason, and the next step.
 
 use callscope_elf::SymbolKind;
-use callscope_model::{Reason, Refusal, source_name};
+use callscope_model::{Reason, Refusal};
+use callscope_names::source_name;
 
 use super::object::Object;
 use super::selector::Selector;

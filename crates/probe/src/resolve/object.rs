@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_dwarf::{Cfi, Dwarf, Subprogram};
 use callscope_elf::Elf;
-use callscope_model::{FileAddress, Reason, Refusal, source_name};
+use callscope_model::{FileAddress, Reason, Refusal};
+use callscope_names::source_name;
 
 use super::package;
 use crate::Pattern;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use callscope_dwarf::Body;
 use callscope_elf::{Name, Symbol, SymbolKind};
-use callscope_model::{FileAddress, source_name};
+use callscope_model::FileAddress;
+use callscope_names::source_name;
 use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 

@@ -2,8 +2,9 @@
 
 use callscope_dwarf::{Body, Language, Point, Subprogram};
 use callscope_model::{
-    BinaryOp, Call, Capture, Expr, FileAddress, Function, Layout, Place, Space, Target, source_name,
+    BinaryOp, Call, Capture, Expr, FileAddress, Function, Layout, Place, Provider, Space, Target,
 };
+use callscope_names::source_name;
 use callscope_values::{Conventions, Options, Parameter, library_call};
 
 use super::object::Object;
@@ -126,7 +127,15 @@ impl<'a> Builder<'a> {
 
     fn function(&self, name: &str, exit: Capture) -> Function {
         let object = self.object.name().clone();
-        Function { name: name.into(), object, space: Space::User, file: None, line: None, exit }
+        Function {
+            name: name.into(),
+            object,
+            provider: Provider::User,
+            space: Space::User,
+            file: None,
+            line: None,
+            exit,
+        }
     }
 
     fn scope(&self, point: &Point) -> DwarfScope<'a> {

@@ -7,7 +7,7 @@ mod scope;
 use std::sync::Arc;
 
 use callscope_dwarf::Point;
-use callscope_model::{Capture, Function, Layout, Place, Space, Target};
+use callscope_model::{Capture, Function, Layout, Place, Provider, Space, Target};
 use callscope_values::field;
 
 pub use self::lines::{function_lines, line_rows, source_lines};
@@ -22,6 +22,7 @@ pub fn hit(point: &Point, object: &Arc<str>, space: Space) -> Target {
         function: Function {
             name: body.name.as_str().into(),
             object: Arc::clone(object),
+            provider: if space == Space::Kernel { Provider::Kernel } else { Provider::User },
             space,
             file: body.file.clone(),
             line: body.line,

@@ -12,6 +12,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use callscope_model::Provider;
+
 use crate::Pattern;
 use cursor::Cursor;
 pub(crate) use place::is_source_file;
@@ -19,14 +21,6 @@ use term::{Item, Term};
 
 /// The longest probe, in bytes.
 const MAX_LENGTH: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Provider {
-    User,
-    Kernel,
-    Syscall,
-    Tracepoint,
-}
 
 /// Where in a function or a source file a probe lies.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -122,7 +122,7 @@ impl Frames {
         let stacks = self.others.values().chain([&self.current]);
         let mut user: Vec<_> = stacks.flat_map(|stack| Record::all(stack.words())).collect();
         if !self.others.is_empty() {
-            user.sort_by_key(|record| record.time_ns());
+            user.sort_by_key(|record| record.time());
         }
         words.extend(user.iter().flat_map(|record| record.words()));
         words.extend(self.kernel.values().flat_map(|stack| stack.words()));

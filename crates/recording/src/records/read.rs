@@ -1,13 +1,15 @@
 //! Rebuilds records from their differences.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use callscope_model::record::HEADER_WORDS;
 use zerocopy::IntoBytes;
 
 use super::{PREDICTED_WORDS, Previous, SECTIONS, Slots, TIME_BIAS, WORD_BIAS, sign_extend};
+use crate::allowance::Allowance;
 use crate::column::{self, ColumnReader};
-use crate::wire::{Malformed, Result};
+use crate::wire::{Flaw, Malformed, Result};
 
 /// The sections of a block's records, ready to be read.
 pub struct Columns<'a> {
@@ -17,9 +19,15 @@ pub struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    pub fn new(sections: [Cow<'a, [u8]>; SECTIONS]) -> Result<Columns<'a>> {
+    pub fn new(
+        sections: [Cow<'a, [u8]>; SECTIONS],
+        allowance: &mut Allowance,
+    ) -> Result<Columns<'a>> {
         let [_, wide_times, _, wide_words, _] = &sections;
-        let (wide_times, wide_words) = (column::unpack(wide_times)?, column::unpack(wide_words)?);
+        // A wide number takes at least two bytes, and becomes eight.
+        allowance.spend(4 * (wide_times.len() + wide_words.len()))?;
+        let wide_times = column::unpack(wide_times)?;
+        let wide_words = column::unpack(wide_words)?;
         Ok(Columns { sections, wide_times, wide_words })
     }
 
@@ -44,10 +52,17 @@ pub struct RecordReader<'a> {
 }
 
 impl RecordReader<'_> {
-    /// Puts the words of the next `count` records at index `start`, and returns where they end.
-    pub fn read(&mut self, count: usize, buffer: &mut Vec<u64>, start: usize) -> Result<usize> {
-        let (mut previous, mut times, mut words) = (self.previous, self.times, self.words);
-        let mut end = start;
+    /// Puts the words of the next `count` records at the start of `room`, and returns where they
+    /// end. The buffer grows as needed, but not past `room`.
+    pub fn read(
+        &mut self,
+        count: usize,
+        buffer: &mut Vec<u64>,
+        room: Range<usize>,
+    ) -> Result<usize> {
+        // As local copies, these stay in registers.
+        let RecordReader { mut previous, mut times, mut words, .. } = *self;
+        let mut end = room.start;
         for _ in 0..count {
             let change = words.next()?;
             let successor = &mut self.slots.of(previous.site).successor;
@@ -67,6 +82,9 @@ impl RecordReader<'_> {
             let start = end;
             end += usize::from(slot.upper as u16);
             if buffer.len() < end {
+                if end > room.end {
+                    return Err(Flaw::TooLarge);
+                }
                 buffer.resize(end, 0);
             }
             let (head, payload) =
@@ -82,7 +100,9 @@ impl RecordReader<'_> {
                 rest.copy_from_slice(self.verbatim.split_off(..rest.len()).ok_or(Malformed)?);
             }
         }
-        (self.previous, self.times, self.words) = (previous, times, words);
+        self.previous = previous;
+        self.times = times;
+        self.words = words;
         Ok(end)
     }
 }

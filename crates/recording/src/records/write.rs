@@ -1,7 +1,7 @@
 //! Turns records into differences. This is most of what recording costs.
 
-use callscope_model::Record;
 use callscope_model::record::HEADER_WORDS;
+use callscope_model::{Nanos, Record};
 use zerocopy::IntoBytes;
 
 use super::{PREDICTED_WORDS, Previous, SLOTS, Slot, Slots, TIME_BIAS, WORD_BIAS, sign_extend};
@@ -152,7 +152,7 @@ impl RecordWriter {
         let payload = facts.scrubbed_payload(record, &mut self.scrubbed);
         let (predicted, rest) = payload.split_at(payload.len().min(PREDICTED_WORDS));
         let (mut at, first) = (run.end, run.end.differences);
-        let head = [header, record.time_ns(), record.stack_pointer()];
+        let head = [header, record.time().0, record.stack_pointer()];
         run.push(&mut at, head, predicted, &mut slots.0, previous);
         run.differences[first] = run.differences[first].wrapping_add(u64::from(upper_change) << 32);
         if !rest.is_empty() {
@@ -166,8 +166,8 @@ impl RecordWriter {
         &self.run
     }
 
-    pub fn last_time_ns(&self) -> u64 {
-        self.previous.time_ns
+    pub fn last_time(&self) -> Nanos {
+        Nanos(self.previous.time_ns)
     }
 
     /// Appends the sections, and starts afresh.

@@ -136,7 +136,7 @@ fn a_damaged_signature_costs_nothing() {
 
 #[test]
 fn the_warning_says_what_is_missing() {
-    let block = ORIGINAL.blocks[5];
+    let block = &ORIGINAL.blocks[5];
     let mut bytes = ORIGINAL.bytes.clone();
     bytes[block.offset as usize + 70] ^= 1;
     bytes.truncate(bytes.len() / 2);

@@ -61,7 +61,7 @@ fn put_together(parts: &[Vec<u8>], harm: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 fn write(blocks: impl Iterator<Item = Vec<u8>>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     let bytes: Vec<u8> =
-        b"\x89callscope\r\n\x01\0\0\0".iter().copied().chain(blocks.flatten()).collect();
+        b"\x89callscope\r\n\x02\0\0\0".iter().copied().chain(blocks.flatten()).collect();
     fs::write(file.path(), bytes).unwrap();
     file
 }
@@ -96,7 +96,7 @@ proptest! {
         }));
         match printed(file.path()) {
             Ok(lines) => prop_assert!(lines.last().is_some_and(|last| last.contains("summary"))),
-            Err(error) => prop_assert!(matches!(error, Error::NoDefinitions(_)), "{error}"),
+            Err(error) => prop_assert!(matches!(error, Error::NoDefinitions(_) | Error::UnknownFeature(_) | Error::TooLarge(_)), "{error}"),
         }
     }
 }

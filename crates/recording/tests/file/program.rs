@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use callscope_model::record::{Status, header, push_memory};
 use callscope_model::{
-    Capture, Consumer, Expr, Field, Function, FunctionId, Item, Layout, Member, Object, ObjectId,
-    Piece, Plan, Read, Role, Selection, Shape, Site, SiteId, Source, Space, Symbol, Thread,
+    Capture, Consumer, Expr, Field, Finish, Function, FunctionId, Item, Layout, Member, Nanos,
+    Object, ObjectId, Piece, Plan, Provider, Read, Role, Shape, Site, SiteId, Source, Space, Start,
+    Symbol, Thread,
 };
 use callscope_recording::Writer;
 use zerocopy::IntoBytes;
@@ -53,11 +54,12 @@ impl Program {
             time_ns: 1 << 40,
             defined: 0,
         };
-        let (time_ns, command) = (program.time_ns, &["made-up".to_owned()]);
-        let selection = Selection::default();
-        program.emit(writer, Item::Start { time_ns, unix_ns: 9, host: "here", command, selection });
+        let start = Start { time: Nanos(program.time_ns), host: "here".into(), ..Start::default() };
+        program.emit(writer, Item::Start(Arc::new(start)));
         let symbols = vec![Symbol { address: 0x1000, size: 64, name: "main".into() }];
-        program.emit(writer, Item::Object(Arc::new(Object { id: ObjectId(0), symbols })));
+        let object =
+            Object { id: ObjectId(0), path: "/made-up".into(), build_id: [1, 2].into(), symbols };
+        program.emit(writer, Item::Object(Arc::new(object)));
         (0..FUNCTIONS / 2).for_each(|_| program.define(writer));
         for thread in WORKERS.into_iter().chain([SLEEPER]) {
             let (pid, range) = (thread.pid, 0x5000..0x9000);
@@ -83,10 +85,10 @@ impl Program {
     }
 
     pub fn finish(&mut self, mut writer: Writer) {
-        let time_ns = self.time_ns;
-        self.emit(&mut writer, Item::Lost { thread: WORKERS[2], time_ns, count: 3 });
-        self.emit(&mut writer, Item::Ended { thread: WORKERS[2], time_ns });
-        self.emit(&mut writer, Item::Finish { time_ns, probed: 12, probe_cost_ns: 30 });
+        let time = Nanos(self.time_ns);
+        self.emit(&mut writer, Item::Lost { thread: WORKERS[2], time, count: 3 });
+        self.emit(&mut writer, Item::Ended { thread: WORKERS[2], time });
+        self.emit(&mut writer, Item::Finish(Finish { time, probed: 12, probe_cost: Nanos(30) }));
         writer.close().unwrap();
     }
 
@@ -120,6 +122,7 @@ impl Program {
         let function = Function {
             name: format!("function_{id}").into(),
             object: "made-up".into(),
+            provider: Provider::User,
             space: Space::User,
             file: Some("made-up.c".into()),
             line: Some(id),

@@ -79,7 +79,7 @@ fn any_block_replays_alone_with_its_open_frames() {
         for record in facts.records() {
             let Fact::Record(thread, words) = record else { unreachable!() };
             assert!(originals.any(|original| original == record));
-            assert!((block.first_ns..=block.last_ns).contains(&words[1]));
+            assert!((block.first.0..=block.last.0).contains(&words[1]));
             assert!(facts.0.iter().any(|it| matches!(it, Fact::Open(whose, _) if whose == thread)));
             let name = Item::Named { thread: *thread, comm: &format!("thread-{}", thread.tid) };
             assert!(facts.0.contains(&Fact::Other(format!("{name:?}"))));
@@ -169,7 +169,7 @@ fn other_files_are_told_apart() {
 
     Program::record(&path, 7, 1);
     let mut bytes = fs::read(&path).unwrap();
-    bytes[12] = 2;
+    bytes[12] = 3;
     fs::write(&path, bytes).unwrap();
-    assert!(matches!(replay(&path), Err(Error::Newer { version: 2, .. })));
+    assert!(matches!(replay(&path), Err(Error::Newer { version: 3, .. })));
 }

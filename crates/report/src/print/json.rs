@@ -2,7 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Event, EventKind, Function, Sink, Summary, Thread, Value};
+use callscope_model::{Function, Summary, Thread, Value};
+use callscope_tree::{Event, EventKind, Sink};
 
 use super::{Output, PerFunction, PerThread};
 use crate::errno::errno_name;

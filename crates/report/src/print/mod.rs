@@ -8,7 +8,8 @@ mod tree;
 use std::io::{self, Write};
 use std::str::FromStr;
 
-use callscope_model::{Event, Function, Sink, Thread};
+use callscope_model::{Function, Thread};
+use callscope_tree::{Event, Sink};
 
 use crate::Style;
 use crate::units::Append;

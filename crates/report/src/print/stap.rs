@@ -2,7 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Event, EventKind, Sink, Space, Summary, Thread, Value};
+use callscope_model::{Space, Summary, Thread, Value};
+use callscope_tree::{Event, EventKind, Sink};
 use rustc_hash::FxHashMap;
 
 use super::{Output, PerThread, push_indent};

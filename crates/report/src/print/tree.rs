@@ -6,8 +6,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use callscope_model::{Event, EventKind, Function, Sink, Space, Summary, Thread, Value};
-use callscope_tree::is_error;
+use callscope_model::{Function, Space, Summary, Thread, Value};
+use callscope_tree::{Event, EventKind, Sink, is_error};
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};

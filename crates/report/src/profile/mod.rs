@@ -6,7 +6,8 @@ mod table;
 use std::io;
 use std::sync::Arc;
 
-use callscope_model::{Event, EventKind, Function, Sink, Space, Summary, Thread};
+use callscope_model::{Function, Space, Summary, Thread};
+use callscope_tree::{Event, EventKind, Sink};
 use rustc_hash::FxHashMap;
 
 use self::histogram::Histogram;
@@ -228,7 +229,7 @@ impl Sink for Profile {
     }
 
     fn finish(&mut self, summary: &Summary) -> io::Result<()> {
-        self.probe_cost_ns = summary.probe_cost_ns;
+        self.probe_cost_ns = summary.probe_cost.0 as u32;
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use callscope_elf::{Code, Elf};
-use callscope_model::{Call, Capture, Function, Layout, Place, Space, Target};
+use callscope_model::{Call, Capture, Function, Layout, Place, Provider, Space, Target};
 
 fn open(path: impl AsRef<Path>) -> Arc<Elf> {
     Arc::new(Elf::open(path.as_ref()).unwrap_or_else(|error| panic!("{error}")))
@@ -16,7 +16,15 @@ fn open(path: impl AsRef<Path>) -> Arc<Elf> {
 
 fn target(elf: &Elf, name: &str, place: Place) -> Target {
     let (name, object, exit) = (name.into(), elf.name().clone(), Capture::default());
-    let function = Function { name, object, space: Space::User, file: None, line: None, exit };
+    let function = Function {
+        name,
+        object,
+        provider: Provider::User,
+        space: Space::User,
+        file: None,
+        line: None,
+        exit,
+    };
     Target {
         function,
         place,

@@ -4,7 +4,8 @@
 
 use std::io;
 
-use callscope_model::{Role, Sink};
+use crate::Sink;
+use callscope_model::Role;
 
 use super::stack::Frame;
 use super::threads::ThreadState;

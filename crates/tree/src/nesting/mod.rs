@@ -16,7 +16,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Record, Role, Sink, SiteId, Space, Thread};
+use crate::Sink;
+use callscope_model::{Record, Role, SiteId, Space, Thread};
 use rustc_hash::FxHashSet;
 
 use self::stack::{Frame, NEAR, Stack};
@@ -137,7 +138,7 @@ impl<S: Sink> Nesting<S> {
         record: Record<'_>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
-        let (site, recorded_ns) = (payload.site(), record.time_ns());
+        let (site, recorded_ns) = (payload.site(), record.time().0);
         thread.now_ns = thread.now_ns.max(recorded_ns);
         let seen =
             Seen { payload, sp: record.stack_pointer(), recorded_ns, time_ns: thread.now_ns };
@@ -150,7 +151,7 @@ impl<S: Sink> Nesting<S> {
         if !self.stacks[thread.current].kernel.is_empty() {
             self.end_kernel_frames(thread.current, 0, seen.time_ns, NOT_OBSERVED)?;
         }
-        if site.layout.goroutine.is_some() {
+        if site.layout.runtime.is_some() {
             return self.apply_in_goroutine(thread, seen);
         }
         if self.find_stack(thread, seen)? {
@@ -161,10 +162,11 @@ impl<S: Sink> Nesting<S> {
 
     /// Go names its stacks, so there is nothing to infer.
     fn apply_in_goroutine(&mut self, thread: &mut ThreadState, seen: Seen<'_>) -> io::Result<()> {
-        let layout = seen.payload.site().layout;
-        let (Some(id), Some(sp)) =
-            (seen.payload.word(layout.goroutine), seen.payload.word(layout.frame))
-        else {
+        let layout = seen.payload.site().layout.runtime;
+        let (Some(id), Some(sp)) = (
+            seen.payload.word(layout.map(|it| it.lane)),
+            seen.payload.word(layout.map(|it| it.key)),
+        ) else {
             return Ok(());
         };
         let key = (thread.owner.thread.pid, id);

@@ -10,7 +10,8 @@
 
 use std::io;
 
-use callscope_model::{Role, Sink};
+use crate::Sink;
+use callscope_model::Role;
 
 use super::stack::{Frame, NEAR, Stack};
 use super::threads::ThreadState;

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Record, Role, Sink, Site, SiteId, Thread};
+use crate::Sink;
+use callscope_model::{Record, Role, Site, SiteId, Thread};
 use rustc_hash::FxHashSet;
 
 use super::Nesting;
@@ -111,7 +112,7 @@ impl<S: Sink> Nesting<S> {
     pub fn expect_repeat(&mut self, thread: Thread, site: &Site, sp: u64) {
         self.with_thread(thread, |nesting, state| {
             // A preempted goroutine may go on in another thread, with its stack moved.
-            if let Some(id) = state.goroutine.filter(|_| site.layout.goroutine.is_some()) {
+            if let Some(id) = state.goroutine.filter(|_| site.layout.runtime.is_some()) {
                 let repeats = nesting.goroutine_repeats.entry((thread.pid, id)).or_default();
                 repeats.extend((repeats.len() < MAX_REPEATS).then_some(site.id));
                 return;
@@ -165,13 +166,13 @@ impl<S: Sink> Nesting<S> {
     /// Resumes a thread after a gap in a recording, from the entries of the frames open there.
     pub fn reopen(&mut self, thread: Thread, words: &[u64], known: &Definitions) -> io::Result<()> {
         let open: FxHashSet<_> =
-            Record::all(words).map(|entry| (entry.stack_pointer(), entry.time_ns())).collect();
+            Record::all(words).map(|entry| (entry.stack_pointer(), entry.time().0)).collect();
         let read_until_ns = self.with_thread(thread, |nesting, state| {
             state.slots().try_for_each(|slot| nesting.forget_frames(slot, &open))?;
             io::Result::Ok(state.now_ns)
         })?;
         Record::all(words)
-            .filter(|record| record.time_ns() > read_until_ns)
+            .filter(|record| record.time().0 > read_until_ns)
             .try_for_each(|record| self.read(thread, record.words(), known))
     }
 

@@ -3,7 +3,8 @@
 
 use std::io;
 
-use callscope_model::{Record, Sink};
+use crate::Sink;
+use callscope_model::Record;
 
 use super::stack::{Frame, NEAR};
 use super::threads::ThreadState;
@@ -30,7 +31,7 @@ impl<S: Sink> Nesting<S> {
             && let [.., outer, top] = &stack.frames[..]
         {
             let payload = Payload { known, words: record.payload() };
-            let (sp, time_ns) = (record.stack_pointer(), thread.now_ns.max(record.time_ns()));
+            let (sp, time_ns) = (record.stack_pointer(), thread.now_ns.max(record.time().0));
             match &known.usual {
                 Usual::Entry(function)
                     if (1..=NEAR).contains(&top.sp.wrapping_sub(sp))
@@ -39,7 +40,7 @@ impl<S: Sink> Nesting<S> {
                 {
                     stack.frames.push(Frame {
                         sp,
-                        time_ns: record.time_ns(),
+                        time_ns: record.time().0,
                         return_address: payload.return_address(),
                         function: Some(function.id),
                         ..Frame::default()

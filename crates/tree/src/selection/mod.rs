@@ -10,7 +10,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Selection, Sink, Thread};
+use crate::Sink;
+use callscope_model::{Selection, Thread};
 use rustc_hash::FxHashSet;
 
 use self::queue::{Held, Waiting};
@@ -121,7 +122,8 @@ impl<S: Sink> Selector<S> {
         self.required_triggers = triggers(selection.triggered, !filter.triggers.is_empty());
         self.depth_limit =
             selection.depth.into_iter().chain(filter.depth).min().unwrap_or(u32::MAX);
-        self.min_time_ns = selection.min_time_ns.max(filter.min_time_ns).unwrap_or(0);
+        self.min_time_ns =
+            selection.min_time.map(|time| time.0).max(filter.min_time_ns).unwrap_or(0);
         self.from_ns = filter.from_ns.map_or(0, |from| start_ns.saturating_add(from));
         self.to_ns = filter.to_ns.map_or(u64::MAX, |to| start_ns.saturating_add(to));
     }

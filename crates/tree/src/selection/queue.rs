@@ -8,7 +8,7 @@
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::Sink;
+use crate::Sink;
 
 use super::{Fate, Selector, Slot};
 use crate::definitions::{KnownFunction, KnownSite, Payload};

@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::Sink;
+use crate::Sink;
 
 use super::{Fate, Lane, OpenCall, Selector, Slot, triggers};
 use crate::definitions::{KnownFunction, Payload};

@@ -1,6 +1,6 @@
 //! Records that no program could have made.
 
-use callscope_model::{Item, Role, Selection, SiteId, record};
+use callscope_model::{Item, Nanos, Role, Selection, SiteId, record};
 use callscope_testkit::Script;
 use callscope_tree::Filter;
 use proptest::prelude::*;
@@ -36,7 +36,7 @@ proptest! {
         steps in prop::collection::vec((0..48, roles(), 0..NAMES.len(), addresses(), -1..2i64), 0..300),
         junk in prop::collection::vec((0..40u32, 0..12usize, any::<[u64; 4]>()), 0..20),
     ) {
-        let mut script = Script::new(Selection { triggered, depth, min_time_ns });
+        let mut script = Script::new(Selection { triggered, depth, min_time: min_time_ns.map(Nanos) });
         for (choice, role, name, sp, n) in steps {
             let (thread, small) = (script.thread, name as u32 % 3);
             match choice {

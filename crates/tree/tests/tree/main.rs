@@ -8,9 +8,9 @@ mod simulation;
 use std::collections::HashMap;
 use std::io;
 
-use callscope_model::{Event, EventKind, Sink, Summary, Thread, Value};
+use callscope_model::{Summary, Thread, Value};
 use callscope_testkit::Script;
-use callscope_tree::{Builder, Filter};
+use callscope_tree::{Builder, Event, EventKind, Filter, Sink};
 use proptest::test_runner::{Config, RngSeed};
 
 /// Addresses in the first thread's stack, and in a stack far below it.

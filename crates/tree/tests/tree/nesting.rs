@@ -8,7 +8,7 @@ use callscope_testkit::Script;
 use crate::{HEAP, MAIN, outline};
 
 const KERNEL: u64 = 0xffff_c900_0000_4000;
-const TRIGGERED: Selection = Selection { triggered: true, depth: None, min_time_ns: None };
+const TRIGGERED: Selection = Selection { triggered: true, depth: None, min_time: None };
 
 #[test]
 fn a_hidden_exit_ends_a_chain_of_tail_calls_but_no_other_frame() {

@@ -1,6 +1,6 @@
 //! A simulated program knows its own call tree. The builder must recover it from the records.
 
-use callscope_model::Selection;
+use callscope_model::{Nanos, Selection};
 use callscope_testkit::Script;
 use callscope_tree::Filter;
 use proptest::prelude::*;
@@ -200,7 +200,7 @@ proptest! {
 
     #[test]
     fn triggers_and_depth_are_exact(actions in prop::collection::vec(actions(), 0..200), depth in 1..6usize) {
-        let selection = Selection { triggered: true, depth: Some(depth as u32), min_time_ns: None };
+        let selection = Selection { triggered: true, depth: Some(depth as u32), min_time: None };
         let program = run(selection, actions, false);
         let mut expected = program.expected(|call| {
             let mut calls = std::iter::successors(Some(call), |call| program.events[*call].parent);
@@ -215,7 +215,7 @@ proptest! {
         // Calls are held back lane by lane, so only the order within a thread is certain.
         actions.retain(|action| !matches!(action, Action::OtherThread));
         actions.push(Action::Jump(0, true));
-        let mut program = run(Selection { min_time_ns: Some(least), ..Selection::default() }, actions, false);
+        let mut program = run(Selection { min_time: Some(Nanos(least)), ..Selection::default() }, actions, false);
         program.script.wait(least);
         let is_long = |call: usize| {
             let end = program.events[call + 1..].iter().find(|event| event.call == call);

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use callscope_model::{FileAddress, source_name};
+use callscope_model::FileAddress;
+use callscope_names::source_name;
 use iced_x86::FlowControl;
 
 use super::Conventions;

@@ -9,8 +9,8 @@ use callscope_arch::x86_64;
 use callscope_dwarf::Dwarf;
 use callscope_elf::{Elf, GoTable};
 use callscope_model::{
-    BinaryOp, Capture, Expr, FileAddress, Function, Layout, Place, Plan, Read, Space, Target,
-    TypeSource,
+    BinaryOp, Capture, Expr, FileAddress, Function, Layout, Place, Plan, Provider, Read,
+    RuntimeFrame, Space, Target, TypeSource,
 };
 use iced_x86::{FlowControl, Mnemonic, Register};
 
@@ -97,6 +97,7 @@ impl<'a> Runtime<'a> {
             let function = Function {
                 name: name.into(),
                 object: self.elf.name().clone(),
+                provider: Provider::User,
                 space: Space::User,
                 file: None,
                 line: None,
@@ -114,11 +115,12 @@ impl<'a> Runtime<'a> {
 
     fn layout_at(&self, plan: &mut Plan, frame: Expr) -> Layout {
         let Some(id_offset) = self.id_offset else { return Layout::default() };
-        Layout {
-            goroutine: Some(plan.add(Read::Word(GOROUTINE.offset(id_offset as i64).load(8)))),
-            frame: Some(plan.add(Read::Word(frame))),
-            ..Layout::default()
-        }
+        let frame = RuntimeFrame {
+            runtime: callscope_model::Runtime::Go,
+            lane: plan.add(Read::Word(GOROUTINE.offset(id_offset as i64).load(8))),
+            key: plan.add(Read::Word(frame)),
+        };
+        Layout { runtime: Some(frame), ..Layout::default() }
     }
 }
 

@@ -52,7 +52,7 @@ pub fn library_signature(symbol: &str) -> Option<String> {
         FloatFormat::X87 => "long double ",
         _ => "double ",
     };
-    let name = callscope_model::source_name(symbol);
+    let name = callscope_names::source_name(symbol);
     let renamed = line.replacen(&format!("{}(", prototype::name(line)?), &format!("{name}("), 1);
     let additions = [("text char", "char"), ("raw char", "char"), ("[<=", "["), ("real ", real)];
     Some(additions.iter().fold(renamed, |text, (addition, c)| text.replace(addition, c)))

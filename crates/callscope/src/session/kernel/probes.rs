@@ -94,8 +94,9 @@ impl KernelProbes {
         if resolution.names_code && !self.symbols_sent {
             self.symbols_sent = true;
             let id = ids.object();
-            consumer
-                .accept(Item::Object(Arc::new(Object { id, symbols: self.kernel.symbols() })))?;
+            let symbols = self.kernel.symbols();
+            let object = Object { id, path: Box::default(), build_id: Box::default(), symbols };
+            consumer.accept(Item::Object(Arc::new(object)))?;
             consumer.accept(Item::Mapped {
                 pid: KERNEL_PID,
                 object: id,

@@ -8,8 +8,7 @@ use anyhow::{Result, bail, ensure};
 use callscope_bpf::{Engine, Placed, Support, Uprobe, UserObject};
 use callscope_elf::DebugSearch;
 use callscope_model::{
-    Consumer, Function, FunctionId, Ids, Item, Object, ObjectId, Reason, Refusal, Role, Site,
-    Target,
+    Consumer, Function, FunctionId, Ids, Item, ObjectId, Reason, Refusal, Role, Site, Target,
 };
 use callscope_patch::code_symbols;
 use callscope_probe::{Request, Resolver};
@@ -203,7 +202,7 @@ impl Uprobes {
             return Ok(known.id);
         }
         let id = ids.object();
-        consumer.accept(Item::Object(Arc::new(Object { id, symbols: Vec::new() })))?;
+        consumer.accept(Item::Object(Arc::new(object.elf.as_object(id, Vec::new()))))?;
         self.stacks.add_object(id, &object.elf);
         self.objects.push(Known { id, object, targets: None, symbols_sent: false });
         Ok(id)
@@ -241,7 +240,7 @@ impl Uprobes {
     fn send_symbols(&mut self, consumer: &mut dyn Consumer) -> Result<()> {
         for known in self.objects.iter_mut().filter(|known| !known.symbols_sent) {
             known.symbols_sent = true;
-            let object = Object { id: known.id, symbols: code_symbols(&known.object.elf) };
+            let object = known.object.elf.as_object(known.id, code_symbols(&known.object.elf));
             consumer.accept(Item::Object(Arc::new(object)))?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::{Function, FunctionId, Refusal, Thread, Value};
+use callscope_model::{Function, FunctionId, Summary, Thread, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum EventKind {
@@ -39,16 +39,6 @@ pub struct Event<'a> {
     /// 0 is the outermost call shown.
     pub depth: u32,
     pub args: &'a [(&'a str, Value)],
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Summary {
-    pub calls: u64,
-    pub lost: u64,
-    pub probed: u64,
-    pub skipped: Vec<Arc<Refusal>>,
-    /// What tracing adds to one user call, or 0 if it is not known.
-    pub probe_cost_ns: u32,
 }
 
 /// Takes the call tree: a printer, a report or an export.

@@ -1,23 +1,38 @@
-//! The stored form of the model's types. Tags and the order of fields never change.
+//! The file's own names for the model's types: a tag for each variant, and an order for fields.
+//!
+//! The model may rename and reorder as it likes. What is here only grows, with no new version:
+//!
+//! | To add | Write |
+//! |---|---|
+//! | A shape, an expression, a read or another variant | `NEXT_TAG => Variant { its, fields },` |
+//! | A field | `; NEXT_TAG => field` after the first fields. Its `Default` must mean what older files meant. |
+//! | A reason | Nothing: it is stored as its word. |
+//! | An item | A variant of `Definition` or `Step`, in its own file. |
+//!
+//! A tag is never given another meaning, and first fields are never changed.
 
 use std::sync::Arc;
 
 use callscope_model::{
-    Arm, BinaryOp, Capture, Expr, Field, FileAddress, FloatFormat, Function, FunctionId, Layout,
-    MAX_ID, Member, Object, ObjectId, Piece, Plan, Read, Reason, Refusal, Reg, Role, Selection,
-    Shape, Site, SiteId, Source, Space, Symbol, TextTest, Thread, UnaryOp,
+    Architecture, Arm, BinaryOp, Capture, Expr, Field, FileAddress, Finish, FloatFormat, Function,
+    FunctionId, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan, Provider, Read,
+    Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId, Source,
+    Space, Start, Symbol, TextTest, Thread, UnaryOp,
 };
 
-use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs};
+use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
 
 structs! {
     Thread { pid, tid }
-    Selection { triggered, depth, min_time_ns }
-    Object { id, symbols }
+    Start { time, unix_time, host, command, selection; 1 => architecture }
+    Finish { time, probed, probe_cost }
+    Selection { triggered, depth, min_time }
+    Object { id, symbols; 1 => path, 2 => build_id }
     Symbol { address, size, name }
-    Function { name, object, space, file, line, exit }
+    Function [version_1::function] { name, object, space, file, line, exit; 1 => provider }
     Site { id, role, space, function, trigger, capture, layout }
-    Layout { return_address, goroutine, frame }
+    Layout [version_1::layout] { return_address, runtime }
+    RuntimeFrame { runtime, lane, key }
     Refusal { function, object, reason, message, remedy }
     Capture { plan, args, value, keep_if }
     Field { name, shape, source }
@@ -28,7 +43,10 @@ structs! {
 }
 
 enums! {
+    Architecture { 0 => X86_64, }
     Space { 0 => User, 1 => Kernel, }
+    Provider { 0 => User, 1 => Kernel, 2 => Syscall, 3 => Tracepoint, }
+    Runtime { 0 => Go, }
     Role {
         0 => Entry,
         1 => LibraryCall,
@@ -53,7 +71,7 @@ enums! {
         5 => Comm,
         6 => Stack,
     }
-    Expr {
+    Expr [version_1::expr] {
         0 => Const(value),
         1 => Reg(register),
         2 => Vector(register),
@@ -128,7 +146,8 @@ macro_rules! ids {
             }
 
             fn get(input: &mut Decoder<'_>) -> Result<Self> {
-                Some(input.get()?).filter(|id| *id < MAX_ID).map($name).ok_or(Malformed)
+                let id = input.get()?;
+                if id < MAX_ID { Ok($name(id)) } else { Err(Malformed) }
             }
         }
     )*};
@@ -143,7 +162,10 @@ macro_rules! pooled {
             }
 
             fn get(input: &mut Decoder<'_>) -> Result<Self> {
-                input.get_shared(|input| input.get().map(Arc::new))
+                input.get_shared(|input| {
+                    input.pay_for_allocation(size_of::<$name>())?;
+                    input.get().map(Arc::new)
+                })
             }
         }
     )*};
@@ -158,33 +180,26 @@ macro_rules! in_place {
             }
 
             fn get(input: &mut Decoder<'_>) -> Result<Self> {
+                input.pay_for_allocation(size_of::<$name>())?;
                 input.get().map(Arc::new)
             }
         }
     )*};
 }
-in_place!(Object, Function, Site, Refusal);
+in_place!(Start, Object, Function, Site, Refusal);
 
-/// The DWARF numbers of the registers, by their tags.
-const REGISTERS: [u16; 17] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15, 49];
+/// Stores each as the number that it wraps.
+macro_rules! wrappers {
+    ($($name:ident),*) => {$(
+        impl Wire for $name {
+            fn put(&self, out: &mut Encoder) {
+                self.0.put(out);
+            }
 
-impl Wire for Reg {
-    fn put(&self, out: &mut Encoder) {
-        let tag = REGISTERS.iter().position(|number| *number == self.0);
-        tag.unwrap_or(REGISTERS.len()).put(out);
-    }
-
-    fn get(input: &mut Decoder<'_>) -> Result<Self> {
-        REGISTERS.get(input.get::<usize>()?).map(|number| Reg(*number)).ok_or(Malformed)
-    }
+            fn get(input: &mut Decoder<'_>) -> Result<Self> {
+                input.get().map($name)
+            }
+        }
+    )*};
 }
-
-impl Wire for FileAddress {
-    fn put(&self, out: &mut Encoder) {
-        self.0.put(out);
-    }
-
-    fn get(input: &mut Decoder<'_>) -> Result<Self> {
-        input.get().map(FileAddress)
-    }
-}
+wrappers!(FileAddress, Nanos, Reg);
