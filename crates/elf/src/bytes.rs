@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use gimli::{CloneStableDeref, EndianReader, LittleEndian, StableDeref};
-use memmap2::Mmap;
+
+use crate::mapping::Mapping;
 
 /// A range of some [`Storage`]. It is cheap to clone, and gimli can read from it.
 pub type Bytes = EndianReader<LittleEndian, Storage>;
@@ -17,18 +18,17 @@ pub type Bytes = EndianReader<LittleEndian, Storage>;
 pub struct Storage(Arc<Owner>);
 
 enum Owner {
-    Mapped(Mmap),
+    Mapped(Mapping),
     Buffer(Vec<u8>),
 }
 
 impl Storage {
     pub(crate) fn map(file: &File) -> io::Result<Bytes> {
-        // SAFETY: the mapping is read-only. Nothing can stop another process from rewriting the
-        // file in place, but linkers and package managers replace files instead.
-        let mapping = unsafe { Mmap::map(file) }?;
+        let mapping = Mapping::new(file)?;
         Ok(Bytes::new(Storage(Arc::new(Owner::Mapped(mapping))), LittleEndian))
     }
 
+    /// All of a buffer.
     pub fn buffer(buffer: Vec<u8>) -> Bytes {
         Bytes::new(Storage(Arc::new(Owner::Buffer(buffer))), LittleEndian)
     }
@@ -39,7 +39,7 @@ impl Deref for Storage {
 
     fn deref(&self) -> &[u8] {
         match &*self.0 {
-            Owner::Mapped(mapping) => mapping,
+            Owner::Mapped(mapping) => mapping.bytes(),
             Owner::Buffer(buffer) => buffer,
         }
     }
@@ -51,7 +51,7 @@ impl fmt::Debug for Storage {
     }
 }
 
-// SAFETY: the bytes belong to the `Arc`'s contents, which never change or move.
+// SAFETY: the bytes belong to the `Arc`'s contents, which never move.
 unsafe impl StableDeref for Storage {}
 // SAFETY: a clone shares the same `Arc`.
 unsafe impl CloneStableDeref for Storage {}
@@ -67,21 +67,41 @@ pub(crate) fn string_at(table: &[u8], offset: u64) -> Option<&str> {
     std::ffi::CStr::from_bytes_until_nul(table.get(offset as usize..)?).ok()?.to_str().ok()
 }
 
-/// A symbol's name, left where it is in the file.
+/// A table of names that each end with a NUL. It is a copy, so names stay as they were read even if
+/// their file is overwritten.
+pub(crate) struct Strings(Bytes);
+
+impl Strings {
+    pub fn copy(table: &[u8]) -> Strings {
+        Strings(Storage::buffer(table.to_vec()))
+    }
+
+    pub fn text_at(&self, offset: u64) -> Option<&str> {
+        string_at(&self.0, offset)
+    }
+
+    /// The name at `offset`, less any `@VERSION`.
+    pub fn name_at(&self, offset: u32) -> Option<Name> {
+        let start = offset as usize;
+        let end = start + memchr::memchr2(0, b'@', self.0.get(start..)?)?;
+        let bytes = &self.0.bytes()[start..end];
+        let is_text = bytes.is_ascii() || str::from_utf8(bytes).is_ok();
+        if bytes.is_empty() || !is_text {
+            return None;
+        }
+        Some(Name(self.0.range(start..end)))
+    }
+}
+
+/// A symbol's name. It shares its table's memory, so it is cheap to clone.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Name(Bytes);
 
 impl Name {
-    /// The name at `offset` in a string table, less any `@VERSION`.
-    pub(crate) fn at(table: &Bytes, offset: u32) -> Option<Name> {
-        let start = offset as usize;
-        let end = start + memchr::memchr2(0, b'@', table.get(start..)?).filter(|end| *end > 0)?;
-        let bytes = &table.bytes()[start..end];
-        (bytes.is_ascii() || str::from_utf8(bytes).is_ok()).then(|| Name(table.range(start..end)))
-    }
-
+    /// The name as text.
     pub fn as_str(&self) -> &str {
-        // SAFETY: both constructors make sure that the bytes are UTF-8.
+        // SAFETY: both constructors make sure that the bytes are UTF-8, and are in a buffer, which
+        // nothing changes.
         unsafe { std::str::from_utf8_unchecked(&self.0) }
     }
 }

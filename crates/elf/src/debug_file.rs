@@ -1,11 +1,10 @@
 //! Finds separate debug info where gdb does, and makes sure that it is of this very build.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::bytes::string_at;
-use crate::{Elf, compression, debuginfod};
+use crate::{Elf, compression};
 
 const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 const SYSTEM_LIBRARY_DIRS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
@@ -46,10 +45,7 @@ impl DebugSearch {
 
 /// A build id as it is usually written.
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[derive(Default)]
@@ -75,8 +71,10 @@ impl Elf {
     /// and `DEBUGINFOD_URLS` is set, it is downloaded.
     pub fn debug_file(&self) -> Option<&Arc<Elf>> {
         let download = || {
-            let id = self.build_id().filter(|_| !self.has_dwarf())?;
-            debuginfod::find(id, self.name(), &self.search).map(|file| self.adopt(file))
+            if self.has_dwarf() {
+                return None;
+            }
+            self.search.download(self.build_id()?, self.name()).map(|file| self.adopt(file))
         };
         let on_disk = self.on_disk().found.as_ref();
         let whole = on_disk.filter(|file| file.has_dwarf());
@@ -130,7 +128,7 @@ impl Elf {
         let mut files = paths.iter().filter_map(|path| Elf::open_with(path, &self.search).ok());
         let on_disk =
             files.find(|f| f.build_id() == Some(id) || f.supplement_link() == Some(("", id)));
-        on_disk.or_else(|| debuginfod::find(id, self.name(), &self.search))
+        on_disk.or_else(|| self.search.download(id, self.name()))
     }
 
     /// The supplement's name and id, in GNU's form or DWARF 5's. In the latter the supplement
@@ -156,7 +154,8 @@ impl Elf {
 
     /// The folder that the file is really in, once links are followed.
     fn folder(&self) -> PathBuf {
-        let real = self.path().canonicalize().ok().filter(|_| self.search.root.is_none());
+        // Links in another mount namespace cannot be followed from this one.
+        let real = if self.search.root.is_none() { self.path().canonicalize().ok() } else { None };
         real.as_deref().unwrap_or(self.path()).parent().unwrap_or(Path::new("")).to_owned()
     }
 
@@ -169,8 +168,10 @@ impl Elf {
             for path in self.debug_file_paths() {
                 let Ok(file) = Elf::open_with(&path, &self.search) else { continue };
                 if !self.is_same_build(&file) {
+                    log::info!("{} is of another build of {}", path.display(), self.name());
                     outcome.mismatch.get_or_insert(path);
                 } else if file.has_dwarf() {
+                    log::info!("the debug info of {} is in {}", self.name(), path.display());
                     return Outcome { found: Some(self.adopt(file)), mismatch: None };
                 } else if file.has_symbol_table() && outcome.found.is_none() {
                     outcome.found = Some(self.adopt(file));

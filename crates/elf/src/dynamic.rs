@@ -4,13 +4,13 @@ use callscope_model::FileAddress;
 use object::read::elf::{GnuHashTable, ProgramHeader};
 use object::{LittleEndian as LE, elf};
 
-use crate::bytes::{part, string_at};
+use crate::bytes::{Strings, part};
 use crate::symbols::array;
 use crate::{Bytes, Elf};
 
 pub(crate) struct Dynamic {
     entries: Vec<(elf::DynamicTag, u64)>,
-    pub strings: Bytes,
+    pub strings: Strings,
     /// From the first symbol to the end of its segment: the table's length is not recorded.
     pub symbols: Bytes,
 }
@@ -25,9 +25,9 @@ impl Dynamic {
             .take_while(|(tag, _)| *tag != elf::DT_NULL);
         let empty = file.data.range(0..0);
         let mut dynamic =
-            Dynamic { entries: entries.collect(), strings: empty.clone(), symbols: empty };
+            Dynamic { entries: entries.collect(), strings: Strings::copy(&[]), symbols: empty };
         if let Some(strings) = dynamic.table(file, elf::DT_STRTAB, elf::DT_STRSZ) {
-            dynamic.strings = strings;
+            dynamic.strings = Strings::copy(&strings);
         }
         if let Some(symbols) = dynamic.address(elf::DT_SYMTAB).and_then(|at| file.shared_from(at)) {
             dynamic.symbols = symbols;
@@ -48,7 +48,7 @@ impl Dynamic {
     }
 
     fn texts(&self, tag: elf::DynamicTag) -> impl Iterator<Item = &str> {
-        self.values(tag).filter_map(|offset| string_at(&self.strings, offset))
+        self.values(tag).filter_map(|offset| self.strings.text_at(offset))
     }
 
     /// A table that one tag gives the address of, and another the size.
@@ -80,6 +80,7 @@ impl Elf {
         self.cache.dynamic.get_or_init(|| Dynamic::read(self))
     }
 
+    /// The name that programs ask for a library by.
     pub fn soname(&self) -> Option<&str> {
         self.dynamic().texts(elf::DT_SONAME).next()
     }

@@ -3,29 +3,41 @@
 use std::io;
 use std::path::PathBuf;
 
+/// A file that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct Error {
+    /// The file.
     pub path: PathBuf,
+    /// What is wrong with it.
     pub problem: Problem,
 }
 
+/// What can be wrong with a file.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
+    /// It does not exist.
     #[error("no such file")]
     Missing,
+    /// It may not be read.
     #[error("no permission to read it")]
     Permission,
+    /// Reading it failed in another way.
     #[error("cannot be read: {0}")]
     Io(io::Error),
+    /// It is a folder, a device or a pipe.
     #[error("not a regular file")]
     NotAFile,
+    /// It is of another format, such as a script.
     #[error("not an ELF file")]
     NotElf,
+    /// Its addresses have 32 bits.
     #[error("a 32-bit ELF file; only 64-bit x86 is supported")]
     ThirtyTwoBit,
+    /// Its code is for a processor that is not supported.
     #[error("an ELF file for another processor; only 64-bit x86 is supported")]
     OtherMachine,
+    /// Its headers or a compressed section make no sense, in this way.
     #[error("truncated or damaged ELF file: {0}")]
     Damaged(String),
 }

@@ -1,8 +1,9 @@
 //! An open ELF file, and access to its bytes.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -24,6 +25,8 @@ use crate::{
 pub struct Elf {
     path: PathBuf,
     name: Arc<str>,
+    /// The file as it was when it was opened. `None` for an image that has no file.
+    opened: Option<Metadata>,
     pub(crate) data: Bytes,
     pub(crate) headers: Headers,
     pub(crate) search: DebugSearch,
@@ -44,13 +47,17 @@ pub(crate) struct Cache {
     pub debug: DebugFiles,
 }
 
+/// The contents of one section.
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
+    /// Zero for a section that is not loaded.
     pub address: FileAddress,
+    /// Decompressed.
     pub data: &'a [u8],
 }
 
 impl Elf {
+    /// Opens a file whose debug info is sought only in the usual places.
     pub fn open(path: &Path) -> Result<Elf, Error> {
         Elf::open_with(path, &DebugSearch::default())
     }
@@ -65,9 +72,10 @@ impl Elf {
     /// been deleted, or be in another mount namespace.
     pub fn from_file(file: File, path: &Path, search: &DebugSearch) -> Result<Elf, Error> {
         let read = || {
+            let opened = Some(file.metadata()?);
             let data = Storage::map(&file)?;
             let data = compression::unpack_file(&data)?.map_or(data, Storage::buffer);
-            Elf::parse(data, path, search)
+            Ok(Elf { opened, ..Elf::parse(data, path, search)? })
         };
         read().map_err(|problem| Error { path: path.into(), problem })
     }
@@ -82,6 +90,7 @@ impl Elf {
         let elf = Elf {
             path: path.into(),
             name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into(),
+            opened: None,
             headers: Headers::parse(&data)?,
             search: search.clone(),
             cache: Cache::default(),
@@ -90,8 +99,19 @@ impl Elf {
         Ok(elf.with_section_addresses(|_| None))
     }
 
+    /// The path that it was opened by.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the file has been overwritten in place since it was opened. What has not yet been read
+    /// from it is then lost. A file that was deleted or replaced by another has not changed.
+    pub fn has_changed(&self) -> bool {
+        let Some(opened) = &self.opened else { return false };
+        let identity = |file: &Metadata| (file.dev(), file.ino());
+        let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
+        let mut files = self.search.views(&self.path).into_iter().flat_map(|path| path.metadata());
+        files.any(|now| identity(&now) == identity(opened) && version(&now) != version(opened))
     }
 
     /// The file name, without its folder.
@@ -99,6 +119,7 @@ impl Elf {
         &self.name
     }
 
+    /// The GNU build id.
     pub fn build_id(&self) -> Option<&[u8]> {
         self.headers.build_id.as_deref()
     }
@@ -109,14 +130,17 @@ impl Elf {
         Object { id, path, build_id: self.build_id().unwrap_or_default().into(), symbols }
     }
 
+    /// Where a program starts to run.
     pub fn entry(&self) -> FileAddress {
         self.headers.entry
     }
 
+    /// The path of the loader that a dynamic program asks for.
     pub fn interpreter(&self) -> Option<&str> {
         string_at(self.headers.program_header(elf::PT_INTERP)?.data(LE, &*self.data).ok()?, 0)
     }
 
+    /// Whether it has Go's runtime in it.
     pub fn is_go(&self) -> bool {
         let marks = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
         self.sections().iter().any(|section| marks.contains(&&*section.name))
@@ -137,12 +161,16 @@ impl Elf {
     /// Where a program's thread-local variables start, relative to the thread pointer. For a
     /// library only the loader knows.
     pub fn tls_offset(&self) -> Option<i64> {
-        let tls = self.headers.program_header(elf::PT_TLS).filter(|_| self.is_program())?;
+        if !self.is_program() {
+            return None;
+        }
+        let tls = self.headers.program_header(elf::PT_TLS)?;
         let end = tls.p_vaddr(LE).checked_add(tls.p_memsz(LE))?;
         let aligned_end = end.checked_next_multiple_of(tls.p_align(LE).max(1))?;
         Some(tls.p_vaddr(LE).wrapping_sub(aligned_end) as i64)
     }
 
+    /// In the order of the program headers.
     pub fn segments(&self) -> &[Segment] {
         &self.headers.segments
     }
@@ -159,6 +187,7 @@ impl Elf {
         start.0.wrapping_add(bias)..end.0.wrapping_add(bias)
     }
 
+    /// In the order of the section table. Empty if there is none.
     pub fn sections(&self) -> &[SectionHeader] {
         &self.headers.sections
     }

@@ -14,6 +14,7 @@ const START_UP_BYTES: usize = 96;
 /// A function, or a part of one that the compiler moved away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
+    /// Its addresses.
     pub range: Range<FileAddress>,
     /// Its best name, as an index into [`Elf::symbols`].
     pub symbol: Option<usize>,

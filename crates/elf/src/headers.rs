@@ -16,18 +16,28 @@ const MAX_NAME: usize = 256;
 /// A part of the file that the loader maps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment {
+    /// Where it starts in memory.
     pub address: FileAddress,
+    /// Where it starts in the file.
     pub offset: u64,
+    /// How many of its bytes come from the file. The rest are zero.
     pub file_size: u64,
+    /// Its size in memory.
     pub memory_size: u64,
+    /// It holds code.
     pub executable: bool,
 }
 
+/// An entry of the section table.
 #[derive(Clone, Debug)]
 pub struct SectionHeader {
+    /// Such as `.text`.
     pub name: Box<str>,
+    /// Zero for a section that is not loaded.
     pub address: FileAddress,
+    /// In bytes, before any decompression.
     pub size: u64,
+    /// It holds code.
     pub executable: bool,
     /// It takes up memory when the object is loaded.
     pub allocated: bool,
@@ -35,6 +45,7 @@ pub struct SectionHeader {
 }
 
 impl SectionHeader {
+    /// Its addresses.
     pub fn range(&self) -> Range<FileAddress> {
         self.address..self.address.saturating_add(self.size)
     }
@@ -50,7 +61,7 @@ impl SectionHeader {
 
     /// The offset and size of its bytes. In a debug file, most sections have none.
     pub(crate) fn file_range(&self) -> Option<(u64, u64)> {
-        self.raw.file_range(LE).filter(|_| self.kind() != elf::SHT_NULL)
+        if self.kind() == elf::SHT_NULL { None } else { self.raw.file_range(LE) }
     }
 }
 

@@ -4,6 +4,7 @@
 //! it is first asked for, and a damaged entry is left out of its table.
 //!
 //! Internal to callscope: no stable API.
+#![deny(missing_docs)]
 
 mod bytes;
 mod compression;
@@ -16,9 +17,12 @@ mod frames;
 mod functions;
 mod go;
 mod headers;
+mod mapping;
 mod relocatable;
 mod relocations;
+mod search;
 mod symbols;
+mod versions;
 
 pub use bytes::{Bytes, Name, Storage};
 pub use debug_file::DebugSearch;

@@ -13,6 +13,7 @@ const FIRST_ADDRESS: u64 = 0x1_0000;
 const SPACING: u64 = 0x1000;
 
 impl Elf {
+    /// Whether it is an object file or a kernel module, which has yet to be linked.
     pub fn is_relocatable(&self) -> bool {
         self.headers.kind == elf::ET_REL
     }

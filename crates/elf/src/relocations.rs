@@ -7,6 +7,7 @@ use object::{LittleEndian as LE, elf};
 use crate::symbols::array;
 use crate::{Bytes, Elf, Name};
 
+/// How an object uses an imported address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImportKind {
     /// The slot of a PLT stub.
@@ -20,9 +21,13 @@ pub enum ImportKind {
 /// A word that the loader fills with a symbol's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Import {
+    /// The symbol's name, without a version.
     pub name: Name,
+    /// Where the word is.
     pub slot: FileAddress,
+    /// What the word is for.
     pub kind: ImportKind,
+    /// The symbol is known to be a function.
     pub is_function: bool,
     /// This object defines the symbol too, though another may interpose.
     pub defined: bool,
@@ -113,7 +118,7 @@ impl Elf {
         kind: ImportKind,
     ) -> Option<Import> {
         Some(Import {
-            name: Name::at(&self.dynamic().strings, symbol.st_name(LE))?,
+            name: self.dynamic().strings.name_at(symbol.st_name(LE))?,
             slot,
             kind,
             is_function: kind == ImportKind::JumpSlot

@@ -7,27 +7,33 @@ use callscope_names::NameIndex;
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, Pod, elf};
 
+use crate::bytes::Strings;
+use crate::versions::HIDDEN_VERSION;
 use crate::{Bytes, Elf, GoTable, Name};
 
-/// The bit of a version index that marks `name@VERSION`, as opposed to `name@@VERSION`.
-const HIDDEN_VERSION: u16 = 0x8000;
-
+/// What a symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SymbolKind {
+    /// Code.
     Function,
     /// The address is that of the resolver, which returns the real function.
     Ifunc,
+    /// A variable or a constant.
     Data,
     /// The address is an offset in the object's thread-local block.
     Tls,
 }
 
+/// A name that the file defines.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
     /// Without a version.
     pub name: Name,
+    /// Where the thing starts.
     pub address: FileAddress,
+    /// In bytes. Zero if it is not known.
     pub size: u64,
+    /// What the thing is.
     pub kind: SymbolKind,
     /// Other objects can bind to it.
     pub exported: bool,
@@ -40,6 +46,7 @@ pub struct Symbol {
 }
 
 impl Symbol {
+    /// Whether it is a function or an IFUNC's resolver.
     pub fn is_code(&self) -> bool {
         matches!(self.kind, SymbolKind::Function | SymbolKind::Ifunc)
     }
@@ -82,7 +89,12 @@ impl Elf {
     /// debug file, of MiniDebugInfo, and of a stripped Go program's own table.
     pub fn symbols(&self) -> &[Symbol] {
         self.cache.symbols.by_address.get_or_init(|| {
-            let mut symbols = self.dynamic_symbols();
+            if self.has_changed() {
+                log::info!("{} was overwritten before its symbols were read", self.name());
+                return Vec::new();
+            }
+            let mut symbols: Vec<Symbol> =
+                self.dynamic_symbols().into_iter().map(|(symbol, _)| symbol).collect();
             if self.has_symbol_table() {
                 self.add_static_symbols(&mut symbols);
             } else if let Some(file) = self.symbol_file() {
@@ -124,17 +136,17 @@ impl Elf {
         self.sections().iter().any(|section| section.kind() == elf::SHT_SYMTAB)
     }
 
-    fn dynamic_symbols(&self) -> Vec<Symbol> {
+    /// Each with the index of its version, or zero.
+    pub(crate) fn dynamic_symbols(&self) -> Vec<(Symbol, u16)> {
         let dynamic = self.dynamic();
         let versions = dynamic.address(elf::DT_VERSYM).and_then(|at| self.bytes_from(at));
         let (versions, _) = versions.unwrap_or_default().as_chunks();
-        let is_default = |index: usize| {
-            versions.get(index).is_none_or(|v| u16::from_le_bytes(*v) & HIDDEN_VERSION == 0)
-        };
         let entries = array(&dynamic.symbols).iter().take(dynamic.symbol_count(self).unwrap_or(0));
         let symbols = entries.enumerate().filter_map(|(index, entry)| {
             let symbol = self.symbol(entry, &dynamic.strings)?;
-            Some(Symbol { exported: symbol.global, default_version: is_default(index), ..symbol })
+            let version = versions.get(index).map_or(0, |bytes| u16::from_le_bytes(*bytes));
+            let default_version = version & HIDDEN_VERSION == 0;
+            Some((Symbol { exported: symbol.global, default_version, ..symbol }, version))
         });
         symbols.collect()
     }
@@ -147,16 +159,16 @@ impl Elf {
             entry.st_type() == elf::STT_NOTYPE && entry.st_size(LE) == 0 && !entry.is_undefined(LE)
         };
         let label = |entry: &elf::Sym64<LE>| {
-            Some((Name::at(&strings, entry.st_name(LE))?, self.symbol_address(entry)))
+            Some((strings.name_at(entry.st_name(LE))?, self.symbol_address(entry)))
         };
         array(&entries).iter().filter(is_label).filter_map(label).collect()
     }
 
     /// The entries of `.symtab`, and their strings.
-    fn symbol_table(&self) -> Option<(Bytes, Bytes)> {
+    fn symbol_table(&self) -> Option<(Bytes, Strings)> {
         let table = self.sections().iter().find(|section| section.kind() == elf::SHT_SYMTAB)?;
         let strings = self.sections().get(table.raw.sh_link(LE) as usize)?;
-        Some((self.raw_contents(table)?, self.raw_contents(strings)?))
+        Some((self.raw_contents(table)?, Strings::copy(&self.raw_contents(strings)?)))
     }
 
     fn add_static_symbols(&self, symbols: &mut Vec<Symbol>) {
@@ -171,12 +183,13 @@ impl Elf {
         }));
     }
 
-    fn symbol(&self, entry: &elf::Sym64<LE>, strings: &Bytes) -> Option<Symbol> {
+    fn symbol(&self, entry: &elf::Sym64<LE>, strings: &Strings) -> Option<Symbol> {
         let section = entry.st_shndx(LE);
         if section == elf::SHN_UNDEF || section == elf::SHN_ABS {
             return None;
         }
-        let (global, size) = (entry.st_bind() != elf::STB_LOCAL, entry.st_size(LE));
+        let global = entry.st_bind() != elf::STB_LOCAL;
+        let size = entry.st_size(LE);
         let address = self.symbol_address(entry);
         let kind = match entry.st_type() {
             elf::STT_FUNC => SymbolKind::Function,
@@ -190,7 +203,7 @@ impl Elf {
             }
             _ => return None,
         };
-        let name = Name::at(strings, entry.st_name(LE))?;
+        let name = strings.name_at(entry.st_name(LE))?;
         Some(Symbol { kind, global, ..Symbol::inferred(name, address, size) })
     }
 }

@@ -104,11 +104,62 @@ fn landing_pads_are_the_labels_in_the_compilers_tables() {
 #[test]
 fn a_stripped_go_program_is_named_by_its_own_table() {
     let scratch = Scratch::with_fixtures("debug_info");
-    scratch.sh("go build -o whole hello.go && strip whole -o stripped");
-    let (names, stripped) = (nm(&scratch, "whole"), open(&scratch, "stripped"));
-    for name in ["main.main", "main.divide", "runtime.mallocgc"] {
-        assert_eq!(name_at(&stripped, names[name]), Some(name));
+    for options in ["hello.go", "hello.go with_c.go", "-buildmode=pie hello.go with_c.go"] {
+        scratch.sh(&format!("go build -o whole {options} && strip whole -o stripped"));
+        let names = nm(&scratch, "whole");
+        let stripped = open(&scratch, "stripped");
+        for name in ["main.main", "main.divide", "runtime.mallocgc"] {
+            assert_eq!(name_at(&stripped, names[name]), Some(name), "{options}");
+        }
+        let question = "python print(gdb.lookup_type('runtime.g')['goid'].bitpos // 8)";
+        let in_gdb = scratch.sh(&format!("gdb -nx -batch -ex \"{question}\" whole"));
+        let offset = in_gdb.lines().last().unwrap().parse().unwrap();
+        assert_eq!(stripped.goroutine_id_offset(), Some(offset), "{options}");
     }
+}
+
+#[test]
+fn a_go_table_that_does_not_fit_the_code_is_not_used() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("go build -ldflags='-s -w' -o stripped hello.go");
+    let stripped = open(&scratch, "stripped");
+    assert!(stripped.go_table().is_some());
+    let text = stripped.section(".text").unwrap();
+    let start = stripped.file_offset(text.address).unwrap() as usize;
+    let mut bytes = std::fs::read(scratch.join("stripped")).unwrap();
+    bytes[start..start + text.data.len()].rotate_right(256);
+    scratch.write("shifted", bytes);
+    let shifted = open(&scratch, "shifted");
+    assert!(shifted.go_table().is_none() && shifted.symbols_named("main.main").next().is_none());
+}
+
+#[test]
+fn a_file_that_is_shortened_keeps_its_names_and_reads_as_zeros() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    scratch.sh("gcc -g shapes.c -o shapes");
+    let read_early = open(&scratch, "shapes");
+    let read_late = open(&scratch, "shapes");
+    let main = read_early.symbols_named("main").next().unwrap();
+    assert!(!read_early.has_changed());
+    scratch.write("shapes", "");
+    assert!(read_early.has_changed());
+    assert_eq!(main.name, "main");
+    assert_eq!(read_early.bytes_at(main.address, 4), Some(&[0; 4][..]));
+    assert!(read_late.symbols().is_empty());
+}
+
+#[test]
+fn each_version_of_a_symbol_is_where_nm_says() {
+    let scratch = Scratch::empty();
+    scratch.sh("cp \"$(gcc -print-file-name=libc.so.6)\" libc");
+    let listed = nm(&scratch, "-D libc");
+    let libc = open(&scratch, "libc");
+    for (version, spelling) in
+        [("GLIBC_2.3", "realpath@@GLIBC_2.3"), ("GLIBC_2.2.5", "realpath@GLIBC_2.2.5")]
+    {
+        assert_eq!(libc.address_of_version("realpath", version), Some(listed[spelling]));
+    }
+    assert_eq!(libc.address_of_version("realpath", "GLIBC_2.4"), None);
 }
 
 #[test]
