@@ -1,9 +1,9 @@
 //! Where printed output goes, and how it looks there.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -112,15 +112,8 @@ impl Destination {
     }
 }
 
-/// Output holds the traced program's data, so only its owner may read it.
 fn create_private(path: &Path) -> io::Result<File> {
-    const MODE: u32 = 0o600;
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(MODE).open(path)?;
-    // A file that was there keeps its mode. If it is another user's, that is for them to choose.
-    if path.symlink_metadata()?.is_file() {
-        let _ = file.set_permissions(Permissions::from_mode(MODE));
-    }
-    Ok(file)
+    callscope_recording::Destination::open(path)?.claim()
 }
 
 /// A file whose errors say which one it is.

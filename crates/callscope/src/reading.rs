@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
-use callscope_model::{Function, Summary};
-use callscope_probe::{Position, Spec, did_you_mean, nearest_names};
+use callscope_model::{Function, Nanos, Summary};
+use callscope_probe::{Position, RecordedCall, Spec, did_you_mean, nearest_names};
 use callscope_recording::Reader;
 use callscope_report::escape;
 use callscope_tree::{Builder, Condition, Filter, Rule, Sink, ThreadRule, Values};
@@ -23,7 +23,7 @@ const BLOCKS_WORTH_A_BAR: usize = 64;
 /// A recording, and the part of it that is wanted.
 #[derive(clap::Args)]
 pub struct Input {
-    /// The recording
+    /// The recording, or - for standard input
     #[arg(default_value = DEFAULT_RECORDING)]
     pub file: PathBuf,
 
@@ -77,11 +77,11 @@ impl Input {
             bail!("--until is earlier than --since");
         }
         let mut reading = Reading {
-            reader: Reader::open(path)?,
+            reader: Reader::open(if path == "-" { Path::new("/dev/stdin") } else { path })?,
             filter: Filter::default(),
             searches: Vec::new(),
         };
-        let nanoseconds = |time: Option<Duration>| time.map(|time| time.as_nanos() as u64);
+        let nanoseconds = |time: Option<Duration>| time.map(|time| Nanos(time.as_nanos() as u64));
         let threads = self.thread.iter().map(|thread| {
             thread.parse().map_or_else(|_| ThreadRule::Comm(thread.clone()), ThreadRule::Tid)
         });
@@ -91,9 +91,9 @@ impl Input {
             excludes: reading.entry_rules(&self.exclude)?,
             threads: threads.chain(self.pid.iter().copied().map(ThreadRule::Pid)).collect(),
             depth: self.depth,
-            min_time_ns: nanoseconds(self.min_time),
-            from_ns: nanoseconds(self.since),
-            to_ns: nanoseconds(self.until),
+            min_time: nanoseconds(self.min_time),
+            since: nanoseconds(self.since),
+            until: nanoseconds(self.until),
             errors: self.errors,
         };
         Ok(reading)
@@ -126,8 +126,8 @@ impl Reading {
         });
         let condition = condition.map(|condition| Condition {
             needs_result: condition.needs_result() || spec.position == Position::Return,
-            holds: Box::new(move |call: &Values| {
-                condition.holds(call.args, call.result, call.comm)
+            holds: Box::new(move |&Values { args, shapes, result, comm }: &Values| {
+                condition.holds(&RecordedCall { args, shapes, result, comm })
             }),
         });
         Ok(Rule { matches, condition })

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use callscope_testkit::{Scratch, Trace, wait_until};
+use callscope_testkit::{Guest, Scratch, Terminal, Trace};
 use serde_json::Value;
 
 /// A folder with `trace.callscope`, in which `main` begins with this many calls of `fib(1)`.
@@ -129,41 +129,6 @@ fn the_report_adds_up_the_replay() {
     assert_eq!((&changes[0]["calls"], &changes[0]["before"]["calls"]), (&25.into(), &18.into()));
 }
 
-/// A shell in a tmux server of its own.
-struct Terminal<'a>(&'a Scratch);
-
-impl Terminal<'_> {
-    fn new(scratch: &Scratch, columns: u32) -> Terminal<'_> {
-        let terminal = Terminal(scratch);
-        terminal.tmux(&format!(
-            "-f /dev/null -u new-session -d -x {columns} -y 24 'env -u NO_COLOR sh'"
-        ));
-        terminal
-    }
-
-    fn tmux(&self, command: &str) -> String {
-        self.0.sh(&format!("tmux -S tmux.socket {command}"))
-    }
-
-    /// Sends keys, and gives the screen once it shows `text`.
-    #[track_caller]
-    fn press(&self, keys: &str, text: &str) -> String {
-        self.tmux(&format!("send-keys {keys}"));
-        let mut screen = String::new();
-        wait_until(text, || {
-            screen = self.tmux("capture-pane -p");
-            screen.contains(text)
-        });
-        screen
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.0.shell("tmux -S tmux.socket kill-server");
-    }
-}
-
 #[test]
 fn at_a_terminal_lines_are_paged_or_cut_and_coloured() {
     let scratch = recorded(0);
@@ -199,4 +164,68 @@ fn a_report_does_not_overwrite_the_recording_that_it_compares_with() {
     scratch.sh("callscope record -- true && cp trace.callscope old");
     assert_eq!(scratch.shell("callscope report --diff old -o old").status, 125);
     scratch.sh("cmp old trace.callscope");
+}
+
+#[test]
+fn a_condition_picks_the_same_calls_live_and_in_a_replay() {
+    let scratch = Scratch::with_fixtures("analysis");
+    scratch.sh("gcc -g -O1 numbers.c -o numbers && callscope record take -- ./numbers");
+    let indexes = |trace: Trace| -> Vec<u64> {
+        trace
+            .of("call", "take")
+            .iter()
+            .map(|call| call["args"]["index"].as_u64().unwrap())
+            .collect()
+    };
+    // The program has the same conditions in C, and prints the indexes for which each holds.
+    let expected = scratch.sh("./numbers");
+    assert!(expected.lines().count() > 10);
+    for line in expected.lines() {
+        let (condition, holds_for) = line.split_once(':').unwrap();
+        let holds_for: Vec<u64> =
+            holds_for.split_whitespace().map(|it| it.parse().unwrap()).collect();
+        let probe = format!("take if {condition}");
+        assert_eq!(indexes(replay(&scratch, &[&probe])), holds_for, "replay: {condition}");
+        assert_eq!(indexes(scratch.trace(&[&probe, "--", "./numbers"])), holds_for, "{condition}");
+    }
+}
+
+#[test]
+fn a_filter_does_not_change_the_cost_of_the_probes() {
+    let scratch = recorded(1000);
+    let of_main = |args: &[&str]| {
+        let rows = report(&scratch, args);
+        rows.iter().find(|row| row["function"] == "main").unwrap()["probe_ns"].as_u64().unwrap()
+    };
+    assert!(of_main(&[]) > 1000);
+    for filter in [&["trace.callscope", "main"][..], &["-D", "1"], &["-e", "fib"]] {
+        assert_eq!(of_main(filter), of_main(&[]), "{filter:?}");
+    }
+}
+
+/// Only root can make another user's files, so elsewhere this runs in a guest.
+#[test]
+fn output_never_goes_into_another_users_file_or_through_their_link() {
+    let scratch = recorded(0);
+    let script = r#"
+        unset SUDO_UID; mkdir -m 777 open && cd open && echo precious >own && mkdir folder their_folder
+        touch file && mkfifo fifo && ln -s own link && ln -s new dangling && ln -s folder way && ln own hard
+        chown -h 61001 file fifo link dangling way their_folder
+        for path in file fifo link dangling way/new hard; do
+            for command in 'record -- true' 'record --last 1M -- true' 'trace -- true' \
+                'replay ../trace.callscope' 'export ../trace.callscope --to svg'; do
+                callscope ${command%% *} -o $path ${command#* } 2>&1 | grep -q 'use another path' ||
+                    echo "not refused: $command $path"
+            done
+        done
+        for path in their_folder way/new; do
+            callscope export ../trace.callscope --to ctf -o $path 2>/dev/null && echo "not refused: $path"
+        done
+        cat own file; find folder their_folder new -mindepth 1 2>/dev/null
+        ln -s mine my_link && callscope record -o my_link -- true && stat -c %a mine
+        SUDO_UID=61001 callscope replay ../trace.callscope -o file && grep -c 'main(' file
+        callscope replay ../trace.callscope -o /dev/stdout | grep -c 'main('"#;
+    let is_root = scratch.sh("id -u") == "0\n";
+    let printed = if is_root { scratch.sh(script) } else { Guest::Linux6_12.sh(&scratch, script) };
+    assert_eq!(printed, "precious\n600\n1\n1\n");
 }

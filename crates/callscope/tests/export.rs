@@ -160,6 +160,21 @@ fn perfetto_reads_every_call() {
 }
 
 #[test]
+fn perfetto_reads_calls_that_are_deeper_than_one_of_its_tracks() {
+    let scratch = Scratch::with_fixtures("export");
+    scratch.sh("gcc -g -O0 deep.c -o deep && callscope record down -- ./deep && callscope export -o a.pftrace");
+    let timed = |calls: Vec<Call>| -> Vec<_> {
+        calls
+            .into_iter()
+            .map(|call| (call.time_ns, call.duration_ns, call.args, call.value))
+            .collect()
+    };
+    let expected = timed(replayed(&scratch));
+    assert_eq!(expected.len(), 1201);
+    assert!(timed(slices(&read_with(&scratch, "perfetto_to_chrome.py", "a.pftrace"))) == expected);
+}
+
+#[test]
 fn babeltrace_reads_every_call() {
     let (scratch, mut calls) = export("ctf");
     for call in calls.iter_mut().filter(|call| call.value == Some(json!(true))) {
@@ -289,6 +304,7 @@ fn nothing_else_is_overwritten() {
         ("--to ctf -o .", "holds other files"),
         ("--to chrome -o ./trace.callscope", "would overwrite the recording"),
         ("values.c --to chrome -o out", "not a callscope recording"),
+        ("-o out.txt", "name a format with --to"),
         ("--to parquet -o /dev/full", "No space left"),
     ] {
         let run = scratch.shell(&format!("callscope export {arguments}"));

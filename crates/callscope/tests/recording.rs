@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::Write;
 
 use callscope_recording::Reader;
-use callscope_testkit::{Background, Scratch, Trace, callscope, wait_until};
+use callscope_testkit::{Background, Scratch, Terminal, Trace, callscope, wait_until};
 use serde_json::{Value, json};
 
 fn built(program: &str) -> Scratch {
@@ -149,18 +149,109 @@ fn a_run_that_cannot_start_leaves_the_last_recording_alone() {
     }
 }
 
-/// Each file here was written by a release, and must be read by every later one. Never regenerate it.
 #[test]
-fn recordings_of_every_format_version_still_replay() {
+fn a_dump_shows_a_blocked_call_as_lasting_until_then() {
+    let scratch = built("rounds");
+    let mut recorder = start_rounds(&scratch, &["--last", "1M"], "1");
+    play_round(&mut recorder, 1);
+    // Nothing more is recorded, so only the time of a dump can make `serve` last this long.
+    wait_until("a late enough dump", || {
+        recorder.signal("USR1");
+        !replay(&scratch, "--min-time 1s").of("unwind", "serve").is_empty()
+    });
+    assert!(recorder.wait().ok().ends_with("done\n"));
+}
+
+#[test]
+fn a_live_minimum_time_shows_a_call_while_it_is_blocked() {
+    let scratch = built("rounds");
+    let mut command = scratch.command(callscope());
+    let tracer = Background::start(command.args([
+        "trace",
+        "serve",
+        "--min-time",
+        "200ms",
+        "--",
+        "./rounds",
+        "1",
+    ]));
+    wait_until("the blocked call", || tracer.stdout().contains("serve("));
+    tracer.wait().ok();
+}
+
+#[test]
+fn a_recording_goes_through_a_pipe_apart_from_the_commands_output() {
+    let scratch = built("rounds");
+    let run = scratch.shell(
+        "set -o pipefail; echo | callscope record -o - step -- ./rounds 3 | callscope replay - --format json",
+    );
+    assert!(run.status == 0 && run.stderr.contains("3\ndone\n"), "{run:?}");
+    assert_eq!(steps(&Trace::new(&run.stdout.clone(), run)), [1, 2, 3]);
+    assert!(!scratch.join("-").exists());
+}
+
+/// Each of these files was written by a release, with that release's JSON beside it. Every later one
+/// must read it. Never regenerate them.
+const RELEASED: [&str; 5] =
+    ["version-1", "version-1-kernel", "version-1-go", "version-1-lines", "version-1-flight"];
+
+#[test]
+fn released_recordings_replay_as_they_did_but_for_added_fields() {
     let scratch = Scratch::with_fixtures("recording");
-    let trace = replay(&scratch, "version-1.callscope");
-    assert_eq!((trace.run.status, &*trace.run.stderr), (0, ""));
-    let expected = scratch.read("version-1.json");
-    assert_eq!(trace.events.len(), expected.lines().count());
-    for (event, line) in trace.events.iter().zip(expected.lines()) {
-        // A later release may add fields.
-        for (field, value) in serde_json::from_str::<Value>(line).unwrap().as_object().unwrap() {
-            assert_eq!(&event[field], value, "{field} of {line}");
+    for name in RELEASED {
+        let trace = replay(&scratch, &format!("{name}.callscope"));
+        assert_eq!((trace.run.status, &*trace.run.stderr), (0, ""), "{name}");
+        let expected = scratch.read(&format!("{name}.json"));
+        assert_eq!(trace.events.len(), expected.lines().count(), "{name}");
+        for (event, line) in trace.events.iter().zip(expected.lines()) {
+            for (field, value) in line.parse::<Value>().unwrap().as_object().unwrap() {
+                assert_eq!(&event[field], value, "{field} of {line}");
+            }
         }
+    }
+}
+
+#[test]
+fn released_recordings_report_view_and_export() {
+    let scratch = Scratch::with_fixtures("recording");
+    for name in RELEASED {
+        let events: Vec<Value> = scratch
+            .read(&format!("{name}.json"))
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect();
+        let calls = events.last().unwrap()["calls"].as_u64().unwrap();
+        let callscope =
+            |command: &str| scratch.sh(&format!("callscope {command} {name}.callscope"));
+
+        let rows = callscope("report --format json");
+        let calls_of = |row: &str| row.parse::<Value>().unwrap()["calls"].as_u64().unwrap();
+        assert_eq!(rows.lines().map(calls_of).sum::<u64>(), calls, "{name}");
+
+        assert_eq!(callscope("export --to chrome").matches(r#""ph":"B""#).count() as u64, calls);
+        for output in ["a.pftrace", "a.ctf", "a.folded", "a.svg", "a.parquet"] {
+            callscope(&format!("export -o {output}"));
+        }
+        let first = events[0]["function"].as_str().unwrap();
+        assert!(scratch.read("a.folded").contains(first) && scratch.read("a.svg").contains(first));
+
+        let terminal = Terminal::new(&scratch, 100);
+        let command = format!("'callscope view {name}.callscope' Enter");
+        assert!(terminal.press(&command, &format!("{calls} calls")).contains(first), "{name}");
+    }
+}
+
+#[test]
+fn a_version_1_provider_is_known_from_its_object() {
+    let scratch = Scratch::with_fixtures("recording");
+    for (probe, function) in [
+        ("syscall:o*", "openat"),
+        ("kernel:v*", "vfs_read"),
+        ("tracepoint:*", "raw_syscalls:sys_exit"),
+    ] {
+        let trace = replay(&scratch, &format!("version-1-kernel.callscope '{probe}'"));
+        let functions: HashSet<_> =
+            trace.events.iter().filter_map(|it| it["function"].as_str()).collect();
+        assert_eq!(functions, [function].into());
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use callscope_model::Start;
 use callscope_report::{json_object, json_string};
 
 use crate::Output;
@@ -39,8 +40,8 @@ impl Chrome {
         number(",\"pid\":", track.pid.into(), 0);
         number(",\"tid\":", track.tid.into(), 0);
         // Microseconds, to three places: the thousand keeps the fraction's leading zeros.
-        number(",\"ts\":", track.time_ns / 1000, 0);
-        number(".", 1000 + track.time_ns % 1000, 1);
+        number(",\"ts\":", track.time.0 / 1000, 0);
+        number(".", 1000 + track.time.0 % 1000, 1);
         line.extend_from_slice(b",\"args\":");
         args(line);
         line.push(b'}');
@@ -49,10 +50,10 @@ impl Chrome {
 }
 
 impl Format for Chrome {
-    fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
+    fn start(&mut self, start: &Start) -> io::Result<()> {
         let mut head = b"{\"displayTimeUnit\":\"ns\",\"otherData\":{\"host\":".to_vec();
-        json_string(&mut head, host);
-        write!(head, ",\"start_unix_ns\":\"{unix_ns}\"}},\"traceEvents\":[")?;
+        json_string(&mut head, &start.host);
+        write!(head, ",\"start_unix_ns\":\"{}\"}},\"traceEvents\":[", start.unix_time.0)?;
         self.out.write_all(&head)
     }
 

@@ -19,13 +19,15 @@ const TEXT_INSET: f64 = 3.0;
 
 pub fn write(profile: &Profile, title: &str, out: &mut impl Write) -> io::Result<()> {
     let outermost = profile.walk().filter(|stack| stack.depth == 0);
-    let whole_ns = outermost.fold(0, |sum, stack| stack.total_ns.saturating_add(sum));
+    let whole_ns = outermost.fold(0, |sum, stack| stack.total.0.saturating_add(sum));
     let scale = (WIDTH - 2.0 * MARGIN) / whole_ns.max(1) as f64;
-    let is_visible = |stack: &Stack<'_>| stack.total_ns as f64 * scale >= MIN_FRAME_WIDTH;
+    let is_visible = |stack: &Stack<'_>| stack.total.0 as f64 * scale >= MIN_FRAME_WIDTH;
     let stacks: Vec<_> = profile.walk().filter(is_visible).collect();
     let rows = stacks.iter().map(|stack| stack.depth + 1).max().unwrap_or(0);
     let floor = HEADING_HEIGHT + rows * ROW_HEIGHT;
-    let (height, title, whole) = (floor + MARGIN as usize, xml(title), duration_text(whole_ns));
+    let height = floor + MARGIN as usize;
+    let title = xml(title);
+    let whole = duration_text(whole_ns);
     write!(
         out,
         r##"<?xml version="1.0" encoding="UTF-8"?>
@@ -37,19 +39,23 @@ pub fn write(profile: &Profile, title: &str, out: &mut impl Write) -> io::Result
 "##
     )?;
     for stack in &stacks {
-        let (x, width) = (MARGIN + stack.offset_ns as f64 * scale, stack.total_ns as f64 * scale);
+        let x = MARGIN + stack.offset.0 as f64 * scale;
+        let width = stack.total.0 as f64 * scale;
         let y = floor - (stack.depth + 1) * ROW_HEIGHT;
-        let (name, calls) = (xml(&stack.frame.name), count_text(stack.calls, "call"));
-        let [total, own] = [stack.total_ns, stack.self_ns].map(duration_text);
-        let percent = 100.0 * stack.total_ns as f64 / whole_ns as f64;
-        let (fill, height) = (colour(stack.frame), ROW_HEIGHT - 1);
+        let name = xml(&stack.frame.name);
+        let calls = count_text(stack.calls, "call");
+        let [total, own] = [stack.total.0, stack.own.0].map(duration_text);
+        let percent = 100.0 * stack.total.0 as f64 / whole_ns as f64;
+        let fill = colour(stack.frame);
+        let height = ROW_HEIGHT - 1;
         write!(out, "<g><title>{name} ({calls}, {total}, {percent:.2}%, self {own})</title>")?;
         write!(
             out,
             r#"<rect x="{x:.2}" y="{y}" width="{width:.2}" height="{height}" rx="1.5" fill="{fill}"/>"#
         )?;
         if let Some(label) = label(&stack.frame.name, width) {
-            let (x, y) = (x + TEXT_INSET, y + 13);
+            let x = x + TEXT_INSET;
+            let y = y + 13;
             write!(out, r#"<text x="{x:.2}" y="{y}">{}</text>"#, xml(&label))?;
         }
         writeln!(out, "</g>")?;
@@ -60,7 +66,8 @@ pub fn write(profile: &Profile, title: &str, out: &mut impl Write) -> io::Result
 
 /// As much of the name as fits, if that is enough to be of use.
 fn label(name: &str, width: f64) -> Option<String> {
-    let (name, room) = (escape(name), ((width - 2.0 * TEXT_INSET) / CHARACTER_WIDTH) as usize);
+    let name = escape(name);
+    let room = ((width - 2.0 * TEXT_INSET) / CHARACTER_WIDTH) as usize;
     if name.chars().count() <= room {
         return Some(name.into_owned());
     }

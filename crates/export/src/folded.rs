@@ -23,7 +23,7 @@ pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         if stack.frame.space == Space::Kernel {
             path.push_str("_[k]");
         }
-        writeln!(out, "{path} {}", stack.self_ns)?;
+        writeln!(out, "{path} {}", stack.own.0)?;
     }
     out.flush()
 }

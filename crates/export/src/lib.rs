@@ -5,7 +5,8 @@
 //!
 //! Internal to callscope: no stable API.
 
-mod calls;
+#![deny(missing_docs)]
+
 mod chrome;
 mod ctf;
 mod flame;

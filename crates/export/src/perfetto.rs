@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use callscope_model::Value;
+use callscope_model::{Start, Value};
 use prost::Message;
 use rustc_hash::FxHashSet;
 
@@ -170,9 +170,14 @@ impl Perfetto {
             Phase::End => (2, "", ""),
             Phase::Instant => (3, category, name),
         };
-        let (track_uuid, categories, name) = (uuid(track), category.into(), name.into());
-        let event = TrackEvent { debug_annotations, r#type, track_uuid, categories, name };
-        let timestamp = Some(track.time_ns);
+        let event = TrackEvent {
+            debug_annotations,
+            r#type,
+            track_uuid: uuid(track),
+            categories: category.into(),
+            name: name.into(),
+        };
+        let timestamp = Some(track.time.0);
         self.write(TracePacket { timestamp, track_event: Some(event), ..TracePacket::default() })
     }
 }
@@ -182,7 +187,7 @@ fn uuid(track: &Track) -> u64 {
 }
 
 impl Format for Perfetto {
-    fn start(&mut self, _host: &str, _unix_ns: u64) -> io::Result<()> {
+    fn start(&mut self, _: &Start) -> io::Result<()> {
         let sequence_flags = SEQ_INCREMENTAL_STATE_CLEARED;
         self.write(TracePacket { sequence_flags, ..TracePacket::default() })
     }

@@ -2,11 +2,9 @@
 
 use std::io;
 
-use callscope_model::{FunctionId, Space, Summary, Thread};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_model::{FunctionId, Nanos, Space, Summary};
+use callscope_tree::{Event, EventKind, PerCall, Sink};
 use rustc_hash::FxHashMap;
-
-use crate::calls::OpenCalls;
 
 /// A call beyond either limit counts as its caller's own time. Without the first, the folded stacks
 /// of a deep recursion would grow with the square of its depth.
@@ -28,7 +26,7 @@ struct Node {
     frame: usize,
     depth: u32,
     calls: u64,
-    total_ns: u64,
+    total: Nanos,
 }
 
 /// A stack, as a walk of the profile comes to it.
@@ -38,11 +36,11 @@ pub struct Stack<'a> {
     /// How many frames are outside that one.
     pub depth: usize,
     pub calls: u64,
-    pub self_ns: u64,
+    pub own: Nanos,
     /// With the stacks that extend it.
-    pub total_ns: u64,
+    pub total: Nanos,
     /// Where it starts, if each stack is laid out over the start of the one that it extends.
-    pub offset_ns: u64,
+    pub offset: Nanos,
 }
 
 pub struct Profile {
@@ -54,31 +52,37 @@ impl Profile {
     /// Each stack, followed by those that extend it in the order of their names.
     pub fn walk(&self) -> impl Iterator<Item = Stack<'_>> {
         // A coroutine can outlast the call that started it, so a total may have to grow.
-        let mut inner_ns = vec![0u64; self.nodes.len()];
-        let total = |id: usize, inner_ns: &[u64]| self.nodes[id].total_ns.max(inner_ns[id]);
+        let mut inner = vec![Nanos(0); self.nodes.len()];
+        let total = |id: usize, inner: &[Nanos]| self.nodes[id].total.max(inner[id]);
         for (id, node) in self.nodes.iter().enumerate().skip(1).rev() {
-            inner_ns[node.parent] = inner_ns[node.parent].saturating_add(total(id, &inner_ns));
+            inner[node.parent] = inner[node.parent] + total(id, &inner);
         }
         let mut by_parent: Vec<usize> = (1..self.nodes.len()).collect();
         by_parent
             .sort_by_key(|id| (self.nodes[*id].parent, &self.frames[self.nodes[*id].frame].name));
 
-        let mut pending = vec![(ROOT, 0u64)];
+        let mut pending = vec![(ROOT, Nanos(0))];
         let visit = move || {
-            let (id, offset_ns) = pending.pop()?;
+            let (id, offset) = pending.pop()?;
             let first = by_parent.partition_point(|child| self.nodes[*child].parent < id);
             let count = by_parent[first..].partition_point(|child| self.nodes[*child].parent == id);
-            let mut end_ns = offset_ns.saturating_add(inner_ns[id]);
+            let mut end = offset + inner[id];
             for child in by_parent[first..first + count].iter().rev() {
-                end_ns = end_ns.saturating_sub(total(*child, &inner_ns));
-                pending.push((*child, end_ns));
+                end = end.since(total(*child, &inner));
+                pending.push((*child, end));
             }
-            Some((id, offset_ns, total(id, &inner_ns), inner_ns[id]))
+            Some((id, offset, total(id, &inner), inner[id]))
         };
-        std::iter::from_fn(visit).skip(1).map(|(id, offset_ns, total_ns, inner_ns)| {
+        std::iter::from_fn(visit).skip(1).map(|(id, offset, total, inner)| {
             let Node { frame, depth, calls, .. } = self.nodes[id];
-            let (frame, depth) = (&self.frames[frame], depth as usize - 1);
-            Stack { frame, depth, calls, self_ns: total_ns - inner_ns, total_ns, offset_ns }
+            Stack {
+                frame: &self.frames[frame],
+                depth: depth as usize - 1,
+                calls,
+                own: total.since(inner),
+                total,
+                offset,
+            }
         })
     }
 }
@@ -88,7 +92,7 @@ pub struct Profiler<W> {
     write: W,
     profile: Profile,
     /// The node of each open call, if it is within the limits.
-    open: OpenCalls<Option<usize>>,
+    open: PerCall<Option<usize>>,
     frame_ids: FxHashMap<Frame, usize>,
     frame_of_function: FxHashMap<FunctionId, usize>,
     /// By parent and frame.
@@ -100,7 +104,7 @@ impl<W: FnMut(&Profile) -> io::Result<()>> Profiler<W> {
         Profiler {
             write,
             profile: Profile { frames: Vec::new(), nodes: vec![Node::default()] },
-            open: OpenCalls::new(),
+            open: PerCall::default(),
             frame_ids: FxHashMap::default(),
             frame_of_function: FxHashMap::default(),
             children: FxHashMap::default(),
@@ -123,7 +127,7 @@ impl<W: FnMut(&Profile) -> io::Result<()>> Profiler<W> {
         let depth = nodes[parent].depth + 1;
         (depth <= MAX_DEPTH && nodes.len() < MAX_NODES).then(|| {
             self.children.insert(key, nodes.len() as u32);
-            nodes.push(Node { parent, frame, depth, calls: 0, total_ns: 0 });
+            nodes.push(Node { parent, frame, depth, calls: 0, total: Nanos(0) });
             nodes.len() - 1
         })
     }
@@ -135,30 +139,24 @@ impl<W: FnMut(&Profile) -> io::Result<()>> Sink for Profiler<W> {
     }
 
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        match event.kind {
-            EventKind::Call => {
-                let parent = self.open.parent(event).map_or(Some(ROOT), |node| *node);
+        match &event.kind {
+            EventKind::Call(call) => {
+                let parent = match event.parent.and_then(|parent| self.open.get_mut(parent)) {
+                    Some(node) => *node,
+                    None => Some(ROOT),
+                };
                 let node = parent.and_then(|parent| self.child(parent, event));
-                self.open.push(event, node);
+                self.open.insert(*call, node);
             }
-            EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
-                if let Some(id) = self.open.pop(event.lane).flatten() {
+            EventKind::End(end) => {
+                if let Some(id) = self.open.remove(end.call).flatten() {
                     let node = &mut self.profile.nodes[id];
                     node.calls += 1;
-                    node.total_ns = node.total_ns.saturating_add(duration_ns);
+                    node.total += end.duration;
                 }
             }
             EventKind::Hit { .. } => {}
         }
-        Ok(())
-    }
-
-    fn lost(&mut self, _: Thread, _: &str, _: u64, _: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        self.open.split(lane, calls, new_lane);
         Ok(())
     }
 

@@ -2,16 +2,17 @@
 //!
 //! Viewers need the slices of a track to nest, and its time never to go back. A thread's own track
 //! serves while only one of its lanes has calls open. Signal stacks, coroutines, goroutines and
-//! interrupts get extra tracks, which are used again when they fall empty.
+//! interrupts get extra tracks, which are used again when they fall empty. So do calls that are
+//! deeper than one track can be.
 
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Function, FunctionId, Summary, Thread, Value};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_model::{Function, FunctionId, Nanos, Start, Summary, Thread, Value};
+use callscope_tree::{CallId, Event, EventKind, Loss, Outcome, Sink};
 use rustc_hash::FxHashMap;
 
-use crate::values::{RESULT, result};
+use crate::values::RESULT;
 
 /// Made-up thread ids start above any that Linux hands out.
 const FIRST_EXTRA_TID: u32 = 1 << 23;
@@ -26,7 +27,7 @@ pub struct Track {
     pub comm: String,
     /// Which of its thread's tracks it is. The thread's own is 0.
     pub ordinal: usize,
-    pub time_ns: u64,
+    pub time: Nanos,
     owner: Thread,
     open: Vec<Callee>,
 }
@@ -69,8 +70,11 @@ impl Mark<'_> {
 }
 
 pub trait Format {
-    /// `unix_ns` is the wall-clock time at time zero.
-    fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()>;
+    /// How many slices may be open on one track. Perfetto, which also reads Chrome's format, drops
+    /// what is more than 512 deep.
+    const MAX_DEPTH: usize = 500;
+
+    fn start(&mut self, start: &Start) -> io::Result<()>;
     /// Comes before a track's first use, and again if its thread's name changes.
     fn name(&mut self, track: &Track) -> io::Result<()>;
     fn mark(&mut self, track: &Track, mark: &Mark<'_>) -> io::Result<()>;
@@ -89,8 +93,8 @@ pub struct Timeline<F> {
     format: F,
     tracks: Vec<Track>,
     threads: FxHashMap<Thread, ThreadTracks>,
-    /// The track of each lane that has calls open.
-    lanes: FxHashMap<u64, usize>,
+    /// The tracks of each lane that has calls open. All but the last are full.
+    lanes: FxHashMap<u64, Vec<usize>>,
     /// Calls that have been split off a lane, and go on a track if their lane is heard of again.
     moved: FxHashMap<u64, Vec<Callee>>,
     functions: FxHashMap<FunctionId, Rc<Function>>,
@@ -109,15 +113,23 @@ impl<F: Format> Timeline<F> {
     }
 
     fn add_track(&mut self, owner: Thread, comm: &str) -> io::Result<usize> {
-        let (index, tracks) = (self.tracks.len(), self.threads.entry(owner).or_default());
+        let index = self.tracks.len();
+        let tracks = self.threads.entry(owner).or_default();
         let ordinal = tracks.made;
         tracks.made += 1;
-        let mut tid = FIRST_EXTRA_TID + index as u32;
         if ordinal == 0 {
-            (tracks.own, tid) = (index, owner.tid);
+            tracks.own = index;
         }
-        let (pid, comm, open) = (owner.pid, comm.to_owned(), Vec::new());
-        self.tracks.push(Track { index, pid, tid, comm, ordinal, time_ns: 0, owner, open });
+        self.tracks.push(Track {
+            index,
+            pid: owner.pid,
+            tid: if ordinal == 0 { owner.tid } else { FIRST_EXTRA_TID + index as u32 },
+            comm: comm.to_owned(),
+            ordinal,
+            time: Nanos(0),
+            owner,
+            open: Vec::new(),
+        });
         self.format.name(&self.tracks[index])?;
         Ok(index)
     }
@@ -139,15 +151,9 @@ impl<F: Format> Timeline<F> {
     }
 
     /// Brings a track up to date with something that happens on it.
-    fn advance(
-        &mut self,
-        index: usize,
-        thread: Thread,
-        comm: &str,
-        time_ns: u64,
-    ) -> io::Result<()> {
+    fn advance(&mut self, index: usize, thread: Thread, comm: &str, time: Nanos) -> io::Result<()> {
         let track = &mut self.tracks[index];
-        track.time_ns = track.time_ns.max(time_ns);
+        track.time = track.time.max(time);
         if track.owner == thread && track.comm != comm {
             comm.clone_into(&mut track.comm);
             self.format.name(track)?;
@@ -155,99 +161,114 @@ impl<F: Format> Timeline<F> {
         Ok(())
     }
 
-    fn track_of(&mut self, event: &Event<'_>) -> io::Result<usize> {
-        if let Some(index) = self.lanes.get(&event.lane) {
-            return Ok(*index);
-        }
-        let moved = self.moved.remove(&event.lane).unwrap_or_default();
-        if moved.is_empty() && event.kind != EventKind::Call {
-            return self.own_track(event.thread, event.comm);
-        }
-        let index = self.empty_track(event.thread, event.comm)?;
-        self.lanes.insert(event.lane, index);
-        self.advance(index, event.thread, event.comm, event.time_ns)?;
-        for callee in &moved {
-            self.mark_cut(index, Phase::Begin, callee)?;
-        }
-        self.tracks[index].open = moved;
-        Ok(index)
+    /// The track that has the lane's innermost open call.
+    fn innermost_track(&self, lane: u64) -> Option<usize> {
+        self.lanes.get(&lane)?.last().copied()
     }
 
-    /// Marks where a call's slice breaks off or goes on, although the call does not end or begin.
-    fn mark_cut(&mut self, index: usize, phase: Phase, (id, function): &Callee) -> io::Result<()> {
-        let note = if phase == Phase::Begin { "$continued" } else { "$interrupted" };
-        let notes = &[(note, Value::Bool(true))];
-        let mark = Mark { phase, function_id: *id, function, args: &[], result: None, notes };
-        self.format.mark(&self.tracks[index], &mark)
+    /// Begins a slice inside the innermost of the event's lane.
+    fn begin_slice(&mut self, event: &Event<'_>, mark: &Mark<'_>) -> io::Result<()> {
+        let index = match self.innermost_track(event.lane) {
+            Some(index) if self.tracks[index].open.len() < F::MAX_DEPTH => index,
+            _ => {
+                let index = self.empty_track(event.thread, event.comm)?;
+                self.lanes.entry(event.lane).or_default().push(index);
+                index
+            }
+        };
+        self.advance(index, event.thread, event.comm, event.time)?;
+        let function = self.functions.entry(mark.function_id);
+        let function = function.or_insert_with(|| mark.function.clone().into()).clone();
+        self.tracks[index].open.push((mark.function_id, function));
+        self.format.mark(&self.tracks[index], mark)
     }
 
-    fn release_if_empty(&mut self, lane: u64, index: usize) {
-        let track = &self.tracks[index];
-        if track.open.is_empty() && self.lanes.remove(&lane).is_some() && track.ordinal > 0 {
-            self.threads.entry(track.owner).or_default().spare.push(index);
+    /// Takes the innermost call of a lane off its track, which is free if that leaves it empty.
+    fn pop(&mut self, lane: u64) -> Option<(usize, Callee)> {
+        let tracks = self.lanes.get_mut(&lane)?;
+        let track = &mut self.tracks[*tracks.last()?];
+        let callee = track.open.pop()?;
+        if track.open.is_empty() {
+            tracks.pop();
+            if tracks.is_empty() {
+                self.lanes.remove(&lane);
+            }
+            if track.ordinal > 0 {
+                self.threads.entry(track.owner).or_default().spare.push(track.index);
+            }
         }
+        Some((track.index, callee))
     }
 }
 
+/// Where a call's slice breaks off or goes on, although the call does not end or begin.
+fn cut_mark(phase: Phase, (id, function): &Callee) -> Mark<'_> {
+    const CONTINUED: &[(&str, Value)] = &[("$continued", Value::Bool(true))];
+    const INTERRUPTED: &[(&str, Value)] = &[("$interrupted", Value::Bool(true))];
+    let notes = if phase == Phase::Begin { CONTINUED } else { INTERRUPTED };
+    Mark { phase, function_id: *id, function, args: &[], result: None, notes }
+}
+
 impl<F: Format> Sink for Timeline<F> {
-    fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
-        self.format.start(host, unix_ns)
+    fn start(&mut self, start: &Start) -> io::Result<()> {
+        self.format.start(start)
     }
 
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        let index = self.track_of(event)?;
-        self.advance(index, event.thread, event.comm, event.time_ns)?;
+        if !self.moved.is_empty() {
+            for callee in self.moved.remove(&event.lane).unwrap_or_default() {
+                self.begin_slice(event, &cut_mark(Phase::Begin, &callee))?;
+            }
+        }
         let Event { function_id, function, args, .. } = *event;
+        let begin =
+            Mark { phase: Phase::Begin, function_id, function, args, result: None, notes: &[] };
         let mut notes = Vec::new();
-        let phase = match &event.kind {
-            EventKind::Call => Phase::Begin,
-            EventKind::Return { .. } => Phase::End,
-            EventKind::Unwind { .. } => {
-                notes.push(("$unwound", Value::Bool(true)));
-                Phase::End
+        let (index, mark) = match &event.kind {
+            EventKind::Call(_) => return self.begin_slice(event, &begin),
+            EventKind::End(end) => {
+                let Some((index, _)) = self.pop(event.lane) else { return Ok(()) };
+                if let Outcome::Unwound(_) = end.outcome {
+                    notes.push(("$unwound", Value::Bool(true)));
+                }
+                (index, Mark { phase: Phase::End, result: end.result(), notes: &notes, ..begin })
             }
             EventKind::Hit { file, line, .. } => {
                 notes.extend(file.iter().map(|file| ("$file", Value::Name(file.to_string()))));
                 notes.extend(line.map(|line| ("$line", Value::Unsigned(line.into()))));
-                Phase::Instant
+                let index = match self.innermost_track(event.lane) {
+                    Some(index) => index,
+                    None => self.own_track(event.thread, event.comm)?,
+                };
+                (index, Mark { phase: Phase::Instant, notes: &notes, ..begin })
             }
         };
-        let mark =
-            Mark { phase, function_id, function, args, result: result(&event.kind), notes: &notes };
-        self.format.mark(&self.tracks[index], &mark)?;
-        if phase == Phase::Begin {
-            let kept = self.functions.entry(function_id).or_insert_with(|| function.clone().into());
-            self.tracks[index].open.push((function_id, kept.clone()));
-        } else if phase == Phase::End {
-            self.tracks[index].open.pop();
-            self.release_if_empty(event.lane, index);
-        }
-        Ok(())
+        self.advance(index, event.thread, event.comm, event.time)?;
+        self.format.mark(&self.tracks[index], &mark)
     }
 
-    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
+    fn lost(&mut self, Loss { thread, comm, time, count }: Loss<'_>) -> io::Result<()> {
         let index = self.own_track(thread, comm)?;
-        self.advance(index, thread, comm, time_ns)?;
+        self.advance(index, thread, comm, time)?;
         self.format.lost(&self.tracks[index], count)
     }
 
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        let innermost = |open: &mut Vec<Callee>| open.split_off(open.len().saturating_sub(calls));
-        let moved = match self.lanes.get(&lane).copied() {
-            Some(index) => {
-                let moved = innermost(&mut self.tracks[index].open);
-                moved
-                    .iter()
-                    .rev()
-                    .try_for_each(|callee| self.mark_cut(index, Phase::End, callee))?;
-                self.release_if_empty(lane, index);
-                moved
+    fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {
+        let mut moved = Vec::new();
+        // The slices break off at the lane's last event, which is on its innermost track.
+        let time = self.innermost_track(lane).map(|index| self.tracks[index].time);
+        for _ in calls {
+            if let Some((index, callee)) = self.pop(lane) {
+                let track = &mut self.tracks[index];
+                track.time = track.time.max(time.unwrap_or_default());
+                self.format.mark(track, &cut_mark(Phase::End, &callee))?;
+                moved.push(callee);
+            } else if let Some(waiting) = self.moved.get_mut(&lane) {
+                moved.extend(waiting.pop());
             }
-            None => self.moved.get_mut(&lane).map(innermost).unwrap_or_default(),
-        };
-        if !moved.is_empty() {
-            self.moved.insert(new_lane, moved);
         }
+        moved.reverse();
+        self.moved.insert(new_lane, moved);
         Ok(())
     }
 

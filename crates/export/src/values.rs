@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use callscope_model::Value;
 use callscope_report::{json_value, whole_characters};
-use callscope_tree::EventKind;
 
 /// The name under which a result is shown among arguments. No parameter can have it.
 pub const RESULT: &str = "return";
@@ -51,8 +50,4 @@ impl Scalar<'_> {
             }
         }
     }
-}
-
-pub fn result(kind: &EventKind) -> Option<&Value> {
-    if let EventKind::Return { value, .. } = kind { value.as_ref() } else { None }
 }

@@ -45,7 +45,8 @@ impl<const BIAS: u64> ColumnWriter<BIAS> {
 
     #[inline(always)]
     fn add_group(&mut self, numbers: &[u64; GROUP]) {
-        let (mut bytes, mut escapes) = ([[0; LANES]; GROUP / LANES], 0u64);
+        let mut bytes = [[0; LANES]; GROUP / LANES];
+        let mut escapes = 0u64;
         for (index, (bytes, numbers)) in bytes.iter_mut().zip(numbers.as_chunks().0).enumerate() {
             let narrow = Self::narrow(numbers);
             let is_escape = cmp_eq_mask_i8_m128i(narrow, [ESCAPE; LANES].into());
@@ -56,7 +57,8 @@ impl<const BIAS: u64> ColumnWriter<BIAS> {
         if escapes == 0 {
             return;
         }
-        let (packed, mut end) = (&mut self.packed, 0);
+        let packed = &mut self.packed;
+        let mut end = 0;
         while escapes != 0 {
             let number = numbers[escapes.trailing_zeros() as usize % GROUP];
             let zigzag = (number << 1) ^ (number.cast_signed() >> 63).cast_unsigned();

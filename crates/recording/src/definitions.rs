@@ -12,8 +12,8 @@ use crate::wire::{Decoder, Encoder, Result, Version, enums};
 /// What the readers of a stream keep for each id up to the highest, used or not.
 const BYTES_PER_ID: usize = 64;
 /// What they keep for a site or a function, and for each read of a site or of its function's exit.
-const BYTES_PER_DEFINITION: usize = 192;
-const BYTES_PER_READ: usize = 16;
+const BYTES_PER_DEFINITION: usize = 256;
+const BYTES_PER_READ: usize = 32;
 
 pub enum Definition {
     Start(Arc<Start>),
@@ -96,7 +96,7 @@ impl Parser {
             }
             Definition::Site(site) => {
                 let exit_reads = site.function.and_then(|id| self.exit_reads.get(&id));
-                (site.id.0, exit_reads.copied().unwrap_or(0))
+                (site.id.0, site.capture.plan.reads.len() + exit_reads.copied().unwrap_or(0))
             }
             _ => return 0,
         };

@@ -118,6 +118,10 @@ impl Events {
         }
     }
 
+    pub fn turn_off_fast_paths(&mut self) {
+        self.records.fast_paths = false;
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.size() == 0
     }
@@ -156,7 +160,8 @@ impl Events {
 
     /// Adds the records that the next step, a [`Step::ThreadState`], counts off. Returns how many.
     pub fn add_open_records(&mut self, open: &[u64], sites: &Sites) -> usize {
-        let (mut count, mut rest) = (0, open);
+        let mut count = 0;
+        let mut rest = open;
         while let run @ Progress { records: 1.., .. } = self.records.add_run(rest, sites) {
             count += run.records;
             rest = &rest[run.words..];

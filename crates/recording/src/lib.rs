@@ -17,7 +17,6 @@ mod destination;
 mod error;
 mod events;
 mod flight;
-mod frames;
 mod index;
 mod output;
 mod playback;
@@ -31,6 +30,7 @@ mod wire;
 mod writer;
 
 pub use damage::Damage;
+pub use destination::Destination;
 pub use error::Error;
 pub use playback::Playback;
 pub use reader::{Block, Reader};

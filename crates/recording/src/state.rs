@@ -1,11 +1,13 @@
 //! What a block must restate to be read alone: mappings, thread names and open frames.
 
-use callscope_model::{KERNEL_PID, Record, SiteId, Thread};
+use std::io;
+
+use callscope_model::{Item, KERNEL_PID, SiteId, Thread};
+use callscope_tree::{OpenFrames, Run};
 use rustc_hash::FxHashMap;
 
 use crate::events::{Events, Mapping, Step};
-use crate::frames::{self, Frames, Goroutines};
-use crate::sites::{Effect, Sites};
+use crate::sites::Sites;
 
 #[derive(Default)]
 struct ProcessState {
@@ -15,7 +17,6 @@ struct ProcessState {
     threads: usize,
     /// Its last thread has ended, and nothing has been mapped since.
     ended: bool,
-    goroutines: Goroutines,
 }
 
 #[derive(Default)]
@@ -23,32 +24,19 @@ struct ThreadState {
     /// The last block that mentioned it.
     block: Option<u32>,
     comm: Option<String>,
-    frames: Frames,
 }
 
-impl ProcessState {
-    fn restate(&self, pid: u32, events: &mut Events) {
-        events.step(&Step::ProcessState { pid, mappings: self.mappings.clone() });
-    }
-}
-
-impl ThreadState {
-    fn restate(&self, thread: Thread, process: &ProcessState, events: &mut Events, sites: &Sites) {
-        let mut open = Vec::new();
-        self.frames.copy_to(&mut open);
-        process.goroutines.copy_to(thread.tid, &mut open);
-        let open_records = events.add_open_records(&open, sites);
-        let (comm, inherited) = (self.comm.clone(), self.frames.inherited());
-        events.step(&Step::ThreadState { thread, comm, inherited, open_records });
-    }
-}
-
+/// All that the stream has said so far, and that still holds.
 #[derive(Default)]
 pub struct State {
-    /// The number of the block that is being filled.
-    block: u32,
     /// The calls that have begun.
     pub calls: u64,
+    /// Every record goes through the general rules for open frames.
+    pub without_fast_paths: bool,
+    /// The number of the block that is being filled. A continuation is not a block of its own here.
+    block: u32,
+    sites: Sites,
+    frames: OpenFrames,
     processes: FxHashMap<u32, ProcessState>,
     threads: FxHashMap<Thread, ThreadState>,
 }
@@ -60,10 +48,15 @@ impl State {
         self.block += 1;
     }
 
-    pub fn add_step(&mut self, step: &Step, events: &mut Events, sites: &Sites) {
-        if let Step::Repeat { site, .. } = *step {
-            self.calls = self.calls.saturating_sub(sites.brief(site).begins_call.into());
+    pub fn define(&mut self, definition: Item<'_>) -> io::Result<()> {
+        if let Item::Site(site) = &definition {
+            self.sites.define(site);
         }
+        self.frames.observe(definition)
+    }
+
+    /// Adds a step that counts off no records.
+    pub fn add_step(&mut self, step: &Step, events: &mut Events) -> io::Result<()> {
         match *step {
             Step::Mapped { pid, ref mapping } => {
                 let process = self.mention_process(pid, events);
@@ -75,28 +68,35 @@ impl State {
                 process.ended = false;
             }
             Step::Named { thread, ref comm } => {
-                self.mention(thread, events, sites).0.comm = Some(comm.clone());
+                self.mention(thread, events).comm = Some(comm.clone())
             }
             Step::Inherited { thread, stack_pointer } => {
-                self.mention(thread, events, sites).0.frames.inherit(stack_pointer);
+                self.mention(thread, events);
+                self.frames.observe(Item::Inherited { thread, stack_pointer })?;
             }
-            Step::Ended { thread, .. } => {
-                let (_, process) = self.mention(thread, events, sites);
-                process.threads -= 1;
-                if process.threads == 0 {
-                    process.ended = thread.pid != KERNEL_PID;
-                    process.goroutines = Goroutines::default();
-                }
+            Step::Ended { thread, time } => {
+                self.mention(thread, events);
                 self.threads.remove(&thread);
+                let process = self.processes.entry(thread.pid).or_default();
+                process.threads -= 1;
+                process.ended = process.threads == 0 && thread.pid != KERNEL_PID;
+                self.frames.observe(Item::Ended { thread, time })?;
             }
-            Step::Repeat { thread, .. } | Step::Lost { thread, .. } => {
+            Step::Repeat { thread, site, stack_pointer } => {
+                self.calls = self.calls.saturating_sub(self.sites.brief(site).begins_call.into());
+                self.mention(thread, events);
+                self.frames.observe(Item::Repeat { thread, site, stack_pointer })?;
+            }
+            Step::Lost { thread, time, count } => {
                 if self.threads.contains_key(&thread) {
-                    self.mention(thread, events, sites);
+                    self.mention(thread, events);
+                    self.frames.observe(Item::Lost { thread, time, count })?;
                 }
             }
             Step::Records { .. } | Step::ProcessState { .. } | Step::ThreadState { .. } => {}
         }
         events.step(step);
+        Ok(())
     }
 
     /// Adds a run of records from the start of `words`, and returns how many words they took.
@@ -105,117 +105,76 @@ impl State {
         thread: Thread,
         words: &[u64],
         events: &mut Events,
-        sites: &Sites,
-    ) -> usize {
-        let (ThreadState { frames, .. }, process) = self.mention(thread, events, sites);
-        let Some(run) = events.add_run(thread, words, sites) else { return 0 };
-        let (starts, stack_pointers) =
-            (&run.starts[..run.end.records], &run.stack_pointers[..run.end.records]);
-        let record =
-            |index: usize| Record::split(&words[starts[index]..]).map(|(record, _)| record);
-        let (mut calls, mut on_user_stacks) = (0, true);
+    ) -> io::Result<usize> {
+        self.mention(thread, events);
+        let Some(coded) = events.add_run(thread, words, &self.sites) else { return Ok(0) };
+        let words = &words[..coded.end.words];
+        let starts = &coded.starts[..coded.end.records];
+        let mut calls = 0;
+        let mut is_native = true;
         for start in starts {
-            let site = sites.brief(SiteId(words[*start] as u32));
+            let site = self.sites.brief(SiteId(words[*start] as u32));
             calls += u64::from(site.begins_call);
-            on_user_stacks &= site.is_on_user_stack;
-        }
-        if on_user_stacks && frames::is_one_stack(stack_pointers) {
-            frames.observe_run(stack_pointers, |index| {
-                record(index).map(|record| (record, sites.of(record).effect))
-            });
-        } else {
-            observe_each(&words[..run.end.words], thread, frames, &mut process.goroutines, sites);
+            is_native &= site.is_native;
         }
         self.calls += calls;
-        run.end.words
+        if self.without_fast_paths {
+            self.frames.observe(Item::Records { thread, words })?;
+        } else {
+            let stack_pointers = &coded.stack_pointers[..coded.end.records];
+            self.frames.observe_run(thread, Run { words, starts, stack_pointers, is_native })?;
+        }
+        Ok(words.len())
     }
 
     /// Restates the threads that no block from number `block` on mentions.
-    pub fn restate_quiet_since(&self, block: u32, events: &mut Events, sites: &Sites) {
-        let mut quiet: Vec<_> =
-            self.threads.iter().filter(|(_, state)| state.block < Some(block)).collect();
-        quiet.sort_by_key(|(thread, _)| **thread);
-        if let Some(kernel) = self.processes.get(&KERNEL_PID) {
-            kernel.restate(KERNEL_PID, events);
-        }
-        for threads in quiet.chunk_by(|a, b| a.0.pid == b.0.pid) {
-            let pid = threads[0].0.pid;
-            let Some(process) = self.processes.get(&pid) else { continue };
-            process.restate(pid, events);
-            threads.iter().for_each(|(id, state)| state.restate(**id, process, events, sites));
+    pub fn restate_quiet_since(&self, block: u32, events: &mut Events) {
+        let quiet = self.threads.iter().filter(|(_, state)| state.block < Some(block));
+        let mut quiet: Vec<Thread> = quiet.map(|(thread, _)| *thread).collect();
+        quiet.sort_unstable();
+        self.restate_process(KERNEL_PID, events);
+        for threads in quiet.chunk_by(|a, b| a.pid == b.pid) {
+            self.restate_process(threads[0].pid, events);
+            for thread in threads {
+                self.restate_thread(*thread, events);
+            }
         }
     }
 
-    fn mention_process(&mut self, pid: u32, events: &mut Events) -> &mut ProcessState {
-        let process = self.processes.entry(pid).or_default();
-        if process.block.replace(self.block) != Some(self.block) {
-            process.restate(pid, events);
+    fn restate_process(&self, pid: u32, events: &mut Events) {
+        if let Some(process) = self.processes.get(&pid) {
+            events.step(&Step::ProcessState { pid, mappings: process.mappings.clone() });
         }
-        process
+    }
+
+    fn restate_thread(&self, thread: Thread, events: &mut Events) {
+        let open_records = events.add_open_records(&self.frames.records_of(thread), &self.sites);
+        let comm = self.threads.get(&thread).and_then(|state| state.comm.clone());
+        let inherited = self.frames.inherited_trigger(thread);
+        events.step(&Step::ThreadState { thread, comm, inherited, open_records });
+    }
+
+    /// Restates what the process has mapped, unless this block has done so.
+    fn mention_process(&mut self, pid: u32, events: &mut Events) -> &mut ProcessState {
+        let last_mention = self.processes.entry(pid).or_default().block.replace(self.block);
+        if last_mention != Some(self.block) {
+            self.restate_process(pid, events);
+        }
+        self.processes.entry(pid).or_default()
     }
 
     /// Restates the thread and what it has mapped, unless this block has done so.
-    fn mention(
-        &mut self,
-        thread: Thread,
-        events: &mut Events,
-        sites: &Sites,
-    ) -> (&mut ThreadState, &mut ProcessState) {
-        let is_new = self.threads.get(&thread).is_none_or(|state| state.block != Some(self.block));
-        if is_new {
+    fn mention(&mut self, thread: Thread, events: &mut Events) -> &mut ThreadState {
+        let last_mention = self.threads.entry(thread).or_default().block.replace(self.block);
+        if last_mention != Some(self.block) {
             self.mention_process(KERNEL_PID, events);
-            self.mention_process(thread.pid, events);
+            let process = self.mention_process(thread.pid, events);
+            if last_mention.is_none() {
+                process.threads += 1;
+                process.ended = false;
+            }
+            self.restate_thread(thread, events);
         }
-        let process = self.processes.entry(thread.pid).or_default();
-        let state = self.threads.entry(thread).or_insert_with(|| {
-            process.threads += 1;
-            process.ended = false;
-            ThreadState::default()
-        });
-        if is_new {
-            state.block = Some(self.block);
-            state.restate(thread, process, events, sites);
-        }
-        (state, process)
+        self.threads.entry(thread).or_default()
     }
-}
-
-/// Follows the open frames through records of any kind.
-fn observe_each(
-    mut words: &[u64],
-    thread: Thread,
-    frames: &mut Frames,
-    goroutines: &mut Goroutines,
-    sites: &Sites,
-) {
-    while let Some((record, after)) = Record::split(words) {
-        let facts = sites.of(record);
-        if facts.is_kernel {
-            frames
-                .observe_kernel(record.context(), kernel_run(&mut words, record.context(), sites));
-            continue;
-        }
-        words = after;
-        if sites.brief(record.site()).is_on_user_stack {
-            frames.observe_user(record, facts.effect);
-        } else if let Some(place) = facts.goroutine_place(record) {
-            goroutines.observe(thread.tid, place, record, facts.effect);
-        }
-    }
-}
-
-/// Takes records from the start of `words` for as long as they are the kernel's, in this context.
-fn kernel_run<'a>(
-    words: &mut &'a [u64],
-    context: u16,
-    sites: &Sites,
-) -> impl Iterator<Item = (Record<'a>, Effect)> {
-    std::iter::from_fn(move || {
-        let (record, after) = Record::split(words)?;
-        let facts = sites.of(record);
-        (facts.is_kernel && record.context() == context).then(|| {
-            *words = after;
-            (record, facts.effect)
-        })
-    })
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use callscope_model::{Consumer, Item, Thread};
+use callscope_model::{Consumer, Finish, Item, Nanos, Record, Thread};
 
 use crate::block::{Header, Kind, Sealed};
 use crate::definitions::{self, Definition};
@@ -14,7 +14,6 @@ use crate::destination::Destination;
 use crate::events::{Events, Mapping, Step};
 use crate::flight::Flight;
 use crate::output::Output;
-use crate::sites::Sites;
 use crate::state::State;
 use crate::wire::Encoder;
 
@@ -51,44 +50,59 @@ pub struct Writer {
     /// How many more words must be written before it is worth restating open frames again. Until
     /// then, each block continues the one before.
     words_until_restating: usize,
+    /// How many functions have been defined.
+    functions: u64,
+    is_finished: bool,
     definitions: Encoder,
     events: Events,
-    sites: Sites,
     state: State,
 }
 
 impl Writer {
     /// Opens the file, with mode 0600. What it holds stays until [`Writer::started`].
     pub fn create(path: &Path) -> io::Result<Writer> {
-        Writer::new(path, Store::Waiting(Vec::new()), MAX_BLOCK_WORDS)
+        let destination = Destination::open(path).map_err(|error| with_path(path, &error))?;
+        Ok(Writer::new(destination, path))
     }
 
-    /// Keeps about the newest `bytes` of coded events, and touches the file only to dump them.
-    pub fn flight(path: &Path, bytes: u64) -> io::Result<Writer> {
+    /// Makes it a flight recorder, which keeps about the newest `bytes` of coded events and touches
+    /// the file only to dump them. It must not have been given any item yet.
+    #[must_use]
+    pub fn keeping_last(mut self, bytes: u64) -> Writer {
         // A word is seldom coded in more than 4 bytes, so the budget holds 8 blocks or more.
-        let block_words = ((bytes / 32) as usize).clamp(MIN_BLOCK_WORDS, MAX_BLOCK_WORDS);
-        let mut writer = Writer::new(path, Store::Flight(Flight::new(bytes)), block_words)?;
-        writer.destination.remove_placeholder();
-        Ok(writer)
+        self.max_block_words = ((bytes / 32) as usize).clamp(MIN_BLOCK_WORDS, MAX_BLOCK_WORDS);
+        self.store = Store::Flight(Flight::new(bytes));
+        self.destination.remove_placeholder();
+        self
     }
 
-    fn new(path: &Path, store: Store, max_block_words: usize) -> io::Result<Writer> {
+    /// `path` is what its errors call the file.
+    pub fn new(destination: Destination, path: &Path) -> Writer {
         let mut totals = Header::default();
         totals.recording = RandomState::new().hash_one(path);
-        Ok(Writer {
+        Writer {
             path: path.to_owned(),
-            destination: Destination::open(path).map_err(|error| with_path(path, &error))?,
-            store,
+            destination,
+            store: Store::Waiting(Vec::new()),
             totals,
             sealed_words: 0,
-            max_block_words,
+            max_block_words: MAX_BLOCK_WORDS,
             last_sealed: Instant::now(),
             words_until_restating: 0,
+            functions: 0,
+            is_finished: false,
             definitions: Encoder::default(),
             events: Events::new(),
-            sites: Sites::default(),
             state: State::default(),
-        })
+        }
+    }
+
+    /// Sends every record the general way. What is stored must be the same, which tests check.
+    #[must_use]
+    pub fn without_fast_paths(mut self) -> Writer {
+        self.events.turn_off_fast_paths();
+        self.state.without_fast_paths = true;
+        self
     }
 
     /// The run is under way, so an earlier recording at this path may now be overwritten.
@@ -102,20 +116,39 @@ impl Writer {
         })
     }
 
-    /// Writes what a flight recorder holds now, in place of its last dump. Others do nothing.
-    pub fn dump(&mut self) -> io::Result<()> {
+    /// Writes what a flight recorder holds, in place of its last dump. Others do nothing.
+    ///
+    /// Every record before `now` must have been given. Calls that are open are shown as lasting
+    /// until then.
+    pub fn dump(&mut self, now: Nanos) -> io::Result<()> {
+        let finish = Finish { time: now, probed: self.functions, probe_cost: Nanos(0) };
+        self.write_flight(if self.is_finished { None } else { Some(finish) })
+    }
+
+    /// `finish` ends this file, while the stream goes on.
+    fn write_flight(&mut self, finish: Option<Finish>) -> io::Result<()> {
         if !matches!(self.store, Store::Flight(_)) {
             return Ok(());
         }
         self.naming_errors(|writer| {
             writer.seal()?;
             let Store::Flight(flight) = &writer.store else { return Ok(()) };
-            let prelude = flight.cut().map(|oldest| prelude(oldest, &writer.state, &writer.sites));
+            let prelude = flight.cut().map(|oldest| prelude(oldest, &writer.state));
+            let mut totals = writer.totals;
+            let ending = finish.map(|finish| {
+                let mut encoder = Encoder::default();
+                encoder.put_sized(&Definition::Finish(finish));
+                Sealed::new(Kind::Definitions, totals, definitions::payload(&encoder))
+            });
+            totals.definitions += u32::from(ending.is_some());
             writer.destination.replace(|file| {
                 let mut output = Output::new(file)?;
-                let mut blocks = flight.definitions().chain(&prelude).chain(flight.events());
-                blocks.try_for_each(|block| output.push(block))?;
-                output.finish(writer.totals)
+                for block in
+                    flight.definitions().chain(&prelude).chain(flight.events()).chain(&ending)
+                {
+                    output.push(block)?;
+                }
+                output.finish(totals)
             })
         })
     }
@@ -128,7 +161,7 @@ impl Writer {
     /// Writes everything that is left, and the index.
     pub fn close(mut self) -> io::Result<()> {
         self.started()?;
-        self.dump()?;
+        self.write_flight(None)?;
         self.naming_errors(Writer::seal)?;
         let Store::Streaming(output) = self.store else { return Ok(()) };
         output.finish(self.totals).map_err(|error| with_path(&self.path, &error))
@@ -145,14 +178,16 @@ impl Writer {
                 self.define(&Definition::Start(start))
             }
             Item::Object(object) => self.define(&Definition::Object(object)),
-            Item::Function(id, function) => self.define(&Definition::Function(id, function)),
-            Item::Site(site) => {
-                self.define(&Definition::Site(site.clone()))?;
-                self.sites.define(&site);
-                Ok(())
+            Item::Function(id, function) => {
+                self.functions += 1;
+                self.define(&Definition::Function(id, function))
             }
+            Item::Site(site) => self.define(&Definition::Site(site)),
             Item::Skipped(refusal) => self.define(&Definition::Skipped(refusal)),
-            Item::Finish(finish) => self.define(&Definition::Finish(finish)),
+            Item::Finish(finish) => {
+                self.is_finished = true;
+                self.define(&Definition::Finish(finish))
+            }
             Item::Records { thread, words } | Item::Open { thread, words } => {
                 self.records(thread, words)
             }
@@ -177,6 +212,7 @@ impl Writer {
             self.seal()?;
         }
         self.definitions.put_sized(definition);
+        self.state.define(definition.item())?;
         if self.definitions.size() >= DEFINITIONS_BLOCK_BYTES {
             self.seal_definitions()?;
         }
@@ -184,13 +220,13 @@ impl Writer {
     }
 
     fn step(&mut self, step: Step) -> io::Result<()> {
-        self.state.add_step(&step, &mut self.events, &self.sites);
+        self.state.add_step(&step, &mut self.events)?;
         self.seal_if_full()
     }
 
     fn records(&mut self, thread: Thread, mut words: &[u64]) -> io::Result<()> {
-        while let used @ 1.. = self.state.add_run(thread, words, &mut self.events, &self.sites) {
-            words = &words[used..];
+        while Record::split(words).is_some() {
+            words = &words[self.state.add_run(thread, words, &mut self.events)?..];
             self.seal_if_full()?;
         }
         Ok(())
@@ -265,9 +301,9 @@ impl Consumer for Writer {
 
 /// The block that goes before `oldest` in a dump. It holds the threads that have been quiet since
 /// then, which in a hang are the ones that matter.
-fn prelude(oldest: Header, state: &State, sites: &Sites) -> Sealed {
+fn prelude(oldest: Header, state: &State) -> Sealed {
     let mut events = Events::new();
-    state.restate_quiet_since(oldest.number, &mut events, sites);
+    state.restate_quiet_since(oldest.number, &mut events);
     let mut header = oldest;
     header.number -= 1;
     header.last_ns = oldest.first_ns;

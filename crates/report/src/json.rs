@@ -72,6 +72,7 @@ pub fn json_value(out: &mut Vec<u8>, value: &Value) {
     }
 }
 
+/// Appends named values as an object.
 #[inline]
 pub fn json_object<'a>(out: &mut Vec<u8>, members: impl Iterator<Item = (&'a str, &'a Value)>) {
     out.push(b'{');

@@ -4,11 +4,13 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 mod errno;
 mod escape;
 mod json;
-mod lanes;
 mod print;
+#[allow(missing_docs)]
 pub mod profile;
 mod style;
 mod summary;
@@ -17,7 +19,6 @@ mod units;
 
 pub use escape::escape;
 pub use json::{json_object, json_string, json_value, whole_characters};
-pub use lanes::Lanes;
 pub use print::{Format, printer};
 pub use style::Style;
 pub use summary::summary_text;

@@ -7,6 +7,7 @@ use crate::units::Append;
 /// The default suits a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Style {
+    /// Colour codes are written.
     pub colour: bool,
     /// Lines are cut to this many columns.
     pub width: Option<usize>,
@@ -71,10 +72,12 @@ impl Style {
         if width_of(&out[start..]) <= width {
             return;
         }
-        let (end, mut used) = match width_of(&out[out.len() - ending..]) {
-            columns if columns <= width / 3 => (out.len() - ending, columns),
-            _ => (out.len(), 0),
-        };
+        let mut end = out.len() - ending;
+        let mut used = width_of(&out[end..]);
+        if used > width / 3 {
+            end = out.len();
+            used = 0;
+        }
         let overflow = characters(&out[start..end]).find(|(_, columns)| {
             used += columns;
             used >= width

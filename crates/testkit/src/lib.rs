@@ -10,6 +10,7 @@ mod manual;
 mod process;
 mod scratch;
 mod script;
+mod terminal;
 mod trace;
 
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ pub use manual::{commands_in, transcripts_in};
 pub use process::{Background, Run, run, wait_until};
 pub use scratch::Scratch;
 pub use script::Script;
+pub use terminal::Terminal;
 pub use trace::Trace;
 
 /// The root of the repository.

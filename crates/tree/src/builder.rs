@@ -2,32 +2,57 @@
 
 use std::io;
 
-use crate::Sink;
-use callscope_arch::Registers;
-use callscope_model::{Consumer, Item, Reason, Summary};
+use callscope_model::{Consumer, Item, Nanos, Reason, Summary};
 
+use crate::Sink;
 use crate::definitions::Definitions;
 use crate::filter::Filter;
 use crate::nesting::Nesting;
 use crate::selection::Selector;
 
+/// Each takes memory, and only a forged stream has more.
+const MAX_THREADS: usize = 1 << 18;
+
 /// Builds the call tree of a stream, and hands it to a sink.
 pub struct Builder<S> {
     definitions: Definitions,
-    nesting: Nesting<S>,
+    nesting: Nesting<Selector<S>>,
     summary: Summary,
+    fast_paths: bool,
 }
 
 impl<S: Sink> Builder<S> {
+    /// Shows what passes both `filter` and the stream's own selection.
     pub fn new(sink: S, filter: Filter) -> Self {
-        let nesting = Nesting::new(Selector::new(sink, filter));
-        Builder { definitions: Definitions::default(), nesting, summary: Summary::default() }
+        Builder {
+            definitions: Definitions::default(),
+            nesting: Nesting::new(Selector::new(sink, filter)),
+            summary: Summary::default(),
+            fast_paths: true,
+        }
+    }
+
+    /// Sends every record the general way. The events must be the same, which tests check.
+    #[must_use]
+    pub fn without_fast_paths(self) -> Self {
+        Builder { fast_paths: false, ..self }
+    }
+
+    /// The sink, for one that collects events to be taken out between items.
+    pub fn sink(&mut self) -> &mut S {
+        &mut self.nesting.listener.emitter.sink
+    }
+
+    /// Says that every record up to `time` has been given. Calls that are still open, and have by
+    /// then lasted long enough to be shown, need not wait for their thread's next record.
+    pub fn catch_up(&mut self, time: Nanos) -> io::Result<()> {
+        self.nesting.listener.release_all(time)
     }
 
     /// Ends the calls that are still open, and finishes the sink.
     pub fn finish(mut self) -> io::Result<Summary> {
         self.nesting.end_all()?;
-        let emitter = &mut self.nesting.selector.emitter;
+        let emitter = &mut self.nesting.listener.emitter;
         let summary = Summary { calls: emitter.calls, lost: self.nesting.lost, ..self.summary };
         emitter.sink.finish(&summary)?;
         Ok(summary)
@@ -36,14 +61,10 @@ impl<S: Sink> Builder<S> {
 
 impl<S: Sink> Consumer for Builder<S> {
     fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
-        let Builder { definitions, nesting, summary } = self;
-        let selector = &mut nesting.selector;
+        let Builder { definitions, nesting, summary, fast_paths } = self;
+        let selector = &mut nesting.listener;
         match item {
-            Item::Start(start) => {
-                selector.start(start.time.0, start.selection);
-                selector.emitter.registers = Registers::of(start.architecture);
-                selector.emitter.sink.start(&start.host, start.unix_time.0)?;
-            }
+            Item::Start(start) => selector.start(&start)?,
             Item::Object(object) => selector.emitter.symbols.add_object(object),
             Item::Function(id, function) => {
                 // This stands if the stream is cut off before it says how many there were.
@@ -54,17 +75,9 @@ impl<S: Sink> Consumer for Builder<S> {
             Item::Mapped { pid, object, bias, range } => {
                 selector.emitter.symbols.map(pid, object, bias, range);
             }
-            Item::Named { thread, comm } => nesting.rename(thread, comm),
-            Item::Records { thread, words } => nesting.read(thread, words, definitions)?,
-            Item::Repeat { thread, site, stack_pointer } => {
-                if let Some(known) = definitions.site(site) {
-                    nesting.expect_repeat(thread, &known.site, stack_pointer);
-                }
+            Item::Records { thread, words } if *fast_paths => {
+                nesting.read_quickly(thread, words, definitions)?;
             }
-            Item::Inherited { thread, stack_pointer } => nesting.inherit(thread, stack_pointer),
-            Item::Lost { thread, time, count } => nesting.lose(thread, time.0, count)?,
-            Item::Open { thread, words } => nesting.reopen(thread, words, definitions)?,
-            Item::Ended { thread, time } => nesting.end_thread(thread, time.0)?,
             Item::Skipped(refusal) => {
                 if refusal.reason == Reason::ExitNotObserved {
                     selector.partly_observed.insert(refusal.function.as_str().into());
@@ -72,15 +85,20 @@ impl<S: Sink> Consumer for Builder<S> {
                 summary.skipped.push(refusal);
             }
             Item::Finish(finish) => {
-                nesting.latest_ns = nesting.latest_ns.max(finish.time.0);
+                nesting.latest = nesting.latest.max(finish.time);
                 summary.probed = finish.probed;
                 summary.probe_cost = finish.probe_cost;
             }
+            of_thread => nesting.accept(of_thread, definitions)?,
+        }
+        if nesting.thread_count() > MAX_THREADS {
+            let why = format!("the trace has more than {MAX_THREADS} threads alive at once");
+            return Err(io::Error::other(why));
         }
         Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.nesting.selector.emitter.sink.flush()
+        self.sink().flush()
     }
 }

@@ -4,10 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Field, Function, FunctionId, MAX_ID, Piece, Plan, Read, ReadMap, Readings, Role, Site, SiteId,
-    Source, Space, record,
+    Expr, Field, Function, FunctionId, MAX_ID, Piece, Plan, Read, ReadMap, Readings, Record, Role,
+    Runtime, Site, SiteId, Source, Space, record,
 };
 
+use crate::RuntimeLane;
 use crate::filter::{Filter, Verdict};
 
 pub(crate) struct KnownFunction {
@@ -39,13 +40,66 @@ pub(crate) struct KnownSite {
     /// Set if its reads are single words and then the return address, which no value needs. That
     /// is most entries, and without the last read their values are found with no search.
     before_return_address: Option<Plan>,
+    /// Where its records have their lane and their key, if it is a runtime's.
+    runtime: Option<(Runtime, [WordAt; 2])>,
 }
 
-/// The payload of a record, and the site that gives it meaning.
+/// Where the value of a `Word` read is in a payload.
+#[derive(Clone, Copy)]
+enum WordAt {
+    /// This many words from the start. With `has_status`, the word before says if it faulted.
+    FromStart { offset: usize, has_status: bool },
+    /// This many words before the last.
+    FromEnd { offset: usize, has_status: bool },
+    /// Among reads of varying length, at this index.
+    Search(usize),
+}
+
+impl WordAt {
+    fn find(plan: &Plan, index: usize) -> WordAt {
+        let Some(read @ Read::Word(_)) = plan.reads.get(index) else {
+            return WordAt::Search(index);
+        };
+        let has_status = record::words_of(read).0 == 2;
+        let fixed_length = |reads: &[Read]| -> Option<usize> {
+            reads
+                .iter()
+                .map(record::words_of)
+                .map(|(fixed, more)| (more == 0).then_some(fixed))
+                .sum()
+        };
+        if let Some(before) = fixed_length(&plan.reads[..index]) {
+            WordAt::FromStart { offset: before + usize::from(has_status), has_status }
+        } else if let Some(offset) = fixed_length(&plan.reads[index + 1..]) {
+            WordAt::FromEnd { offset, has_status }
+        } else {
+            WordAt::Search(index)
+        }
+    }
+
+    /// `None` if the read faulted, or the record is malformed.
+    #[inline]
+    fn read(self, payload: Payload<'_>) -> Option<u64> {
+        let words = payload.record.payload();
+        let (at, has_status) = match self {
+            WordAt::FromStart { offset, has_status } => (offset, has_status),
+            WordAt::FromEnd { offset, has_status } => {
+                (words.len().checked_sub(offset + 1)?, has_status)
+            }
+            WordAt::Search(index) => return payload.readings().word(index),
+        };
+        if has_status && *words.get(at.checked_sub(1)?)? != record::Status::Whole as u64 {
+            return None;
+        }
+        words.get(at).copied()
+    }
+}
+
+/// A record, and the site that gives it meaning.
 #[derive(Clone, Copy)]
 pub(crate) struct Payload<'a> {
     pub known: &'a Rc<KnownSite>,
-    pub words: &'a [u64],
+    pub record: Record<'a>,
 }
 
 impl<'a> Payload<'a> {
@@ -55,30 +109,35 @@ impl<'a> Payload<'a> {
     }
 
     #[inline]
+    pub fn function(self) -> Option<&'a Rc<KnownFunction>> {
+        self.known.function.as_ref()
+    }
+
+    #[inline]
     pub fn readings(self) -> Readings<'a> {
+        let words = self.record.payload();
         match &self.known.before_return_address {
-            Some(plan) => {
-                Readings::new(plan, self.words.get(..plan.reads.len()).unwrap_or_default())
-            }
-            None => Readings::new(&self.site().capture.plan, self.words),
+            Some(plan) => Readings::new(plan, words.get(..plan.reads.len()).unwrap_or_default()),
+            None => Readings::new(&self.site().capture.plan, words),
         }
     }
 
     /// Zero if it is not known.
     #[inline(always)]
     pub fn return_address(self) -> u64 {
-        match self.known.before_return_address {
+        if self.known.before_return_address.is_some() {
             // A read that faults leaves zero.
-            Some(_) => self.words.last().copied(),
-            None => self.word(self.site().layout.return_address),
+            return self.record.payload().last().copied().unwrap_or(0);
         }
-        .unwrap_or(0)
+        let read = self.site().layout.return_address;
+        read.and_then(|read| self.readings().word(read)).unwrap_or(0)
     }
 
-    /// The value of one of the reads that the site's layout names.
+    /// Of a runtime's record: its lane, and what stands for its stack pointer.
     #[inline]
-    pub fn word(self, read: Option<usize>) -> Option<u64> {
-        read.and_then(|read| self.readings().word(read))
+    pub fn runtime_place(self) -> Option<(RuntimeLane, u64)> {
+        let (runtime, [lane, key]) = self.known.runtime?;
+        Some((RuntimeLane { runtime, id: lane.read(self)? }, key.read(self)?))
     }
 }
 
@@ -106,7 +165,7 @@ impl Definitions {
         self.functions.insert(id.0, known);
     }
 
-    pub fn add_site(&mut self, site: &Site) {
+    pub fn add_site(&mut self, site: &Arc<Site>) {
         let function = site.function.and_then(|id| self.functions.get(id.0)).cloned();
         let exit_reads = function
             .as_ref()
@@ -119,14 +178,25 @@ impl Definitions {
             (Role::Return, Some(_)) => Usual::Return,
             _ => Usual::No,
         };
-        let known =
-            KnownSite { usual, site: site.clone(), function, exit_reads, before_return_address };
-        self.sites.insert(site.id.0, known);
+        let runtime = site.layout.runtime.map(|frame| {
+            let reads = [frame.lane, frame.key];
+            (frame.runtime, reads.map(|read| WordAt::find(&site.capture.plan, read)))
+        });
+        let site = Site::clone(site);
+        let id = site.id;
+        let known = KnownSite { usual, site, function, exit_reads, before_return_address, runtime };
+        self.sites.insert(id.0, known);
     }
 
     #[inline]
     pub fn site(&self, id: SiteId) -> Option<&Rc<KnownSite>> {
         self.sites.get(id.0)
+    }
+
+    /// `None` if the record's site is not known.
+    #[inline]
+    pub fn payload<'a>(&'a self, record: Record<'a>) -> Option<Payload<'a>> {
+        Some(Payload { known: self.site(record.site())?, record })
     }
 }
 
@@ -138,7 +208,9 @@ fn before_return_address(site: &Site) -> Option<Plan> {
         && matches!(last, Read::Word(_))
         && others.iter().all(|read| record::words_of(read) == (1, 0))
         && !site.capture.args.iter().any(is_used);
-    applies.then(|| Plan { reads: others.to_vec(), ..Plan::default() })
+    // Only their sizes matter, and their expressions may be large.
+    let one_word = Read::Word(Expr::Const(0));
+    applies.then(|| Plan { reads: vec![one_word; others.len()], ..Plan::default() })
 }
 
 /// The indexes of the reads that hold a field's own bytes.

@@ -3,49 +3,30 @@
 use std::io;
 use std::rc::Rc;
 
-use crate::{Event, EventKind, Sink};
 use callscope_arch::Registers;
-use callscope_model::{Architecture, Plan, ReadMap, Readings, Role, Thread, Value, decode};
+use callscope_model::{Architecture, Nanos, Plan, ReadMap, Readings, Shape, Value, decode};
 use smallvec::SmallVec;
 
 use crate::definitions::{KnownFunction, Payload, reads_of};
 use crate::filter::{Values, Verdict, is_error};
+use crate::nesting::{Ending, Owner};
 use crate::symbols::Symbols;
+use crate::{CallId, Event, EventKind, Outcome, RuntimeLane, Sink};
 
 type Args<'a> = SmallVec<[(&'a str, Value); 8]>;
-
-/// A thread under one of its names.
-pub(crate) struct Owner {
-    pub thread: Thread,
-    pub comm: Box<str>,
-    /// The filter lets its calls through.
-    pub shown: bool,
-}
-
-/// How a call ended.
-#[derive(Clone, Copy)]
-pub(crate) enum Ending {
-    /// At one of its own exits.
-    Returned,
-    /// At an exit of a function that it tail-called.
-    ReturnedByCallee,
-    /// It must have returned, but no record says with what, for this reason.
-    Unobserved(&'static str),
-    Unwound,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum StepKind {
     Call,
     Hit,
-    End { ending: Ending, duration_ns: u64 },
+    End { ending: Ending, duration: Nanos, probes: u64 },
 }
 
-/// An event whose values are not decoded yet.
+/// An event that has no place in the tree yet, and whose values are not decoded.
 #[derive(Clone, Copy)]
 pub(crate) struct Step<'a> {
     pub kind: StepKind,
-    pub time_ns: u64,
+    pub time: Nanos,
     pub function: &'a Rc<KnownFunction>,
     pub payload: Option<Payload<'a>>,
 }
@@ -54,8 +35,9 @@ pub(crate) struct Step<'a> {
 pub(crate) struct Position<'a> {
     pub owner: &'a Owner,
     pub lane: u64,
-    pub goroutine: Option<u64>,
+    pub runtime_lane: Option<RuntimeLane>,
     pub depth: u32,
+    pub parent: Option<CallId>,
 }
 
 pub(crate) struct Emitter<S> {
@@ -64,53 +46,51 @@ pub(crate) struct Emitter<S> {
     /// Of the traced processor.
     pub registers: &'static Registers,
     /// When the trace started.
-    pub start_ns: u64,
+    pub start: Nanos,
+    /// How many calls have been given to the sink.
     pub calls: u64,
+    /// Values of [`CallId::index`] that no lane holds.
+    pub free_indexes: Vec<u32>,
+    indexes_made: u32,
     wants_values: bool,
 }
 
 impl<S: Sink> Emitter<S> {
     pub fn new(sink: S) -> Self {
-        let wants_values = sink.wants_values();
-        let symbols = Symbols::default();
         Emitter {
+            wants_values: sink.wants_values(),
             sink,
-            symbols,
+            symbols: Symbols::default(),
             registers: Registers::of(Architecture::HOST),
-            start_ns: 0,
+            start: Nanos(0),
             calls: 0,
-            wants_values,
+            free_indexes: Vec::new(),
+            indexes_made: 0,
         }
     }
 
+    /// A value of [`CallId::index`] that no lane holds.
+    pub fn take_index(&mut self) -> u32 {
+        self.free_indexes.pop().unwrap_or_else(|| {
+            self.indexes_made += 1;
+            self.indexes_made - 1
+        })
+    }
+
+    /// `kind` has no values yet.
     #[inline(always)]
-    pub fn emit(&mut self, step: Step<'_>, at: Position<'_>) -> io::Result<()> {
-        let kind = match step.kind {
-            StepKind::Call => {
-                self.calls += 1;
-                EventKind::Call
-            }
-            StepKind::End { ending: Ending::Unwound, duration_ns } => {
-                EventKind::Unwind { duration_ns }
-            }
-            StepKind::End { duration_ns, .. } => EventKind::Return { duration_ns, value: None },
-            StepKind::Hit => match step.payload.map(|payload| &payload.site().role) {
-                Some(Role::Hit { file, line, inlined }) => {
-                    EventKind::Hit { file: file.clone(), line: *line, inlined: *inlined }
-                }
-                _ => EventKind::Hit { file: None, line: None, inlined: false },
-            },
-        };
+    pub fn emit(&mut self, kind: EventKind, step: Step<'_>, at: Position<'_>) -> io::Result<()> {
         let mut event = Event {
             kind,
-            time_ns: step.time_ns.saturating_sub(self.start_ns),
+            time: step.time.since(self.start),
             thread: at.owner.thread,
             comm: &at.owner.comm,
             lane: at.lane,
-            goroutine: at.goroutine,
+            runtime_lane: at.runtime_lane,
             function_id: step.function.id,
             function: &step.function.function,
             depth: at.depth,
+            parent: at.parent,
             args: &[],
         };
         if !self.wants_values {
@@ -118,7 +98,10 @@ impl<S: Sink> Emitter<S> {
         }
         let mut args = Args::new();
         let result = self.decode(step, at.owner, &mut args);
-        if let EventKind::Return { value, .. } = &mut event.kind {
+        if let EventKind::End(end) = &mut event.kind
+            && let Outcome::Returned(value) = &mut end.outcome
+        {
+            end.failed = result.as_ref().is_some_and(is_error);
             *value = result;
         }
         event.args = &args;
@@ -127,11 +110,11 @@ impl<S: Sink> Emitter<S> {
 
     /// Whether `verdict` holds for a call or a hit, by the values at its start.
     pub fn holds_on_entry(&mut self, verdict: &Verdict, call: Step<'_>, owner: &Owner) -> bool {
+        let Verdict::Depends(_) = verdict else { return matches!(verdict, Verdict::Always) };
         let mut args = Args::new();
-        if let Verdict::Depends(_) = verdict {
-            self.decode(call, owner, &mut args);
-        }
-        verdict.holds(&Values { args: &args, result: None, comm: &owner.comm })
+        self.decode(call, owner, &mut args);
+        let shapes = shapes_of(call);
+        verdict.holds(&Values { args: &args, shapes: &shapes, result: None, comm: &owner.comm })
     }
 
     /// Whether a call passes the tests that wait for its end.
@@ -152,15 +135,29 @@ impl<S: Sink> Emitter<S> {
                 return false;
             }
         }
-        let mut args = Args::new();
-        if let Verdict::Depends(_) = known.shown {
-            self.decode(call, owner, &mut args);
-        } else if !only_errors {
-            return true;
+        if only_errors && !self.decode(end, owner, &mut Args::new()).as_ref().is_some_and(is_error)
+        {
+            return false;
         }
+        self.holds_at_end(&known.shown, [call, end], owner)
+    }
+
+    /// Whether `verdict` holds for a call, by the values at its start and at its end.
+    pub fn holds_at_end(
+        &mut self,
+        verdict: &Verdict,
+        [call, end]: [Step<'_>; 2],
+        owner: &Owner,
+    ) -> bool {
+        let Verdict::Depends(_) = verdict else { return matches!(verdict, Verdict::Always) };
+        let exit = &call.function.function.exit;
+        let mut args = Args::new();
+        self.decode(call, owner, &mut args);
         let result = self.decode(end, owner, &mut args);
-        let values = Values { args: &args, result: result.as_ref(), comm: &owner.comm };
-        known.shown.holds(&values) && (!only_errors || values.result.is_some_and(is_error))
+        let mut shapes = shapes_of(call);
+        shapes.extend(exit.args.iter().map(|field| &field.shape));
+        let result = result.as_ref().zip(exit.value.as_ref().map(|field| &field.shape));
+        verdict.holds(&Values { args: &args, shapes: &shapes, result, comm: &owner.comm })
     }
 
     /// Appends the step's named values to `args`, and gives its result.
@@ -186,15 +183,22 @@ impl<S: Sink> Emitter<S> {
                 let holds = matches!(ending, Ending::Returned)
                     || reads_of(field)
                         .all(|read| survives_tail_call(self.registers, &exit.plan, read));
-                let gone = || Value::Unavailable("the function left by a tail call".into());
-                args.push((
-                    &field.name,
-                    if holds { decode(field, readings, &mut name_code) } else { gone() },
-                ));
+                let value = if holds {
+                    decode(field, readings, &mut name_code)
+                } else {
+                    Value::Unavailable("the function left by a tail call".into())
+                };
+                args.push((&field.name, value));
             }
             exit.value.as_ref().map(|field| decode(field, readings, &mut name_code))
         })
     }
+}
+
+/// The shapes of the values that a call or a hit has at its start.
+fn shapes_of(step: Step<'_>) -> SmallVec<[&Shape; 8]> {
+    let fields = step.payload.iter().flat_map(|payload| &payload.site().capture.args);
+    fields.map(|field| &field.shape).collect()
 }
 
 /// Whether a read of a function's exit means the same at the exit of one that it tail-called.

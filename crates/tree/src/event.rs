@@ -1,110 +1,126 @@
 //! Decoded events: the call tree, as outputs see it.
 
-use std::io;
 use std::sync::Arc;
 
-use callscope_model::{Function, FunctionId, Summary, Thread, Value};
+use callscope_model::{Function, FunctionId, Nanos, Runtime, Thread, Value};
 
+/// Names one call that is shown. [`crate::PerCall`] keeps something under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CallId {
+    /// Calls are numbered from 1, in the order in which they are given to the sink.
+    pub number: u64,
+    /// A small number that no other open call has.
+    pub(crate) index: u32,
+}
+
+/// A stack that a language's runtime manages, such as a goroutine's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RuntimeLane {
+    /// Whose it is.
+    pub runtime: Runtime,
+    /// The runtime's own id for it.
+    pub id: u64,
+}
+
+/// Why a call ended without returning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// An exception, a panic or a `longjmp` left it.
+    Jump,
+    /// Its thread ended, or the trace did.
+    End,
+}
+
+/// How a call ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// With its result, unless it is void, has no type information or is not wanted.
+    Returned(Option<Value>),
+    /// Without returning.
+    Unwound(Cause),
+}
+
+/// The end of a call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct End {
+    /// The call.
+    pub call: CallId,
+    /// The time since it began.
+    pub duration: Nanos,
+    /// That time, less the durations of the callees that are shown on the same lane.
+    pub own: Nanos,
+    /// How many user probes ran in that time, shown or not. Of its own two, one counts.
+    pub probes: u64,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Its outcome reports a failure. Always false for a sink that wants no values.
+    pub failed: bool,
+}
+
+impl End {
+    /// What the call returned, if it did and that is known.
+    #[inline]
+    pub fn result(&self) -> Option<&Value> {
+        match &self.outcome {
+            Outcome::Returned(value) => value.as_ref(),
+            Outcome::Unwound(_) => None,
+        }
+    }
+}
+
+/// What an event is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum EventKind {
-    Call,
-    Return {
-        duration_ns: u64,
-        value: Option<Value>,
-    },
-    /// The frame ended without returning.
-    Unwind {
-        duration_ns: u64,
-    },
+    /// A call begins.
+    Call(CallId),
+    /// A call ends.
+    End(End),
+    /// A line, an offset, an inlined call or a tracepoint is reached.
     Hit {
+        /// The source file.
         file: Option<Arc<str>>,
+        /// The line.
         line: Option<u32>,
+        /// It is where an inlined call starts.
         inlined: bool,
     },
 }
 
+/// One thing in the call tree.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event<'a> {
+    /// What it is.
     pub kind: EventKind,
     /// Since the trace started.
-    pub time_ns: u64,
+    pub time: Nanos,
+    /// The thread that it happened on. A call may end on another thread than it began on.
     pub thread: Thread,
+    /// That thread's name.
     pub comm: &'a str,
     /// Unique within the trace. Calls nest properly within a lane: one stack of one thread, a
-    /// goroutine or an interrupt context.
+    /// runtime's lane or an interrupt context.
     pub lane: u64,
-    pub goroutine: Option<u64>,
+    /// Set if the lane is a runtime's.
+    pub runtime_lane: Option<RuntimeLane>,
+    /// Each compiled copy of a function has its own.
     pub function_id: FunctionId,
+    /// The function that is called, or that the hit is in.
     pub function: &'a Function,
     /// 0 is the outermost call shown.
     pub depth: u32,
+    /// The call that it is shown inside. For the outermost call of a signal handler or a coroutine,
+    /// that is on another lane, and may end first.
+    pub parent: Option<CallId>,
+    /// Parameters and captures. At an end, only those that are read at the return.
     pub args: &'a [(&'a str, Value)],
 }
 
-/// Takes the call tree: a printer, a report or an export.
-pub trait Sink {
-    /// If not, `args` is empty and no return has a value, which is much faster.
-    fn wants_values(&self) -> bool {
-        true
-    }
-
-    /// Comes first. `unix_ns` is the wall-clock time at which the trace started.
-    fn start(&mut self, _host: &str, _unix_ns: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn event(&mut self, event: &Event<'_>) -> io::Result<()>;
-
-    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()>;
-
-    /// The innermost `calls` open calls of `lane` belong to `new_lane` from here on: they have
-    /// turned out to be on a stack of their own, or to have ended where records are missing.
-    fn split(&mut self, _lane: u64, _calls: usize, _new_lane: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    /// Nothing more is ready just now. What is finally written must not depend on these calls.
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn finish(&mut self, summary: &Summary) -> io::Result<()>;
-}
-
-/// Forwards every method, so that a sink can be boxed or lent.
-macro_rules! forward_sink {
-    ($pointer:ty) => {
-        impl<S: Sink + ?Sized> Sink for $pointer {
-            fn wants_values(&self) -> bool {
-                (**self).wants_values()
-            }
-
-            fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
-                (**self).start(host, unix_ns)
-            }
-
-            #[inline(always)]
-            fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-                (**self).event(event)
-            }
-
-            fn lost(&mut self, thread: Thread, comm: &str, at: u64, count: u64) -> io::Result<()> {
-                (**self).lost(thread, comm, at, count)
-            }
-
-            fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-                (**self).split(lane, calls, new_lane)
-            }
-
-            fn flush(&mut self) -> io::Result<()> {
-                (**self).flush()
-            }
-
-            fn finish(&mut self, summary: &Summary) -> io::Result<()> {
-                (**self).finish(summary)
-            }
+impl Event<'_> {
+    /// The id of its goroutine, in Go code.
+    #[inline]
+    pub fn goroutine(&self) -> Option<u64> {
+        match self.runtime_lane? {
+            RuntimeLane { runtime: Runtime::Go, id } => Some(id),
         }
-    };
+    }
 }
-forward_sink!(Box<S>);
-forward_sink!(&mut S);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use callscope_model::{Function, Thread, Value};
+use callscope_model::{Function, Nanos, Shape, Thread, Value};
 
 /// Narrows a trace further than its own [`callscope_model::Selection`]. The default keeps all.
 #[derive(Clone, Default)]
@@ -16,23 +16,29 @@ pub struct Filter {
     pub excludes: Vec<Rc<Rule>>,
     /// If there are any, a thread is shown only if one of them holds.
     pub threads: Vec<ThreadRule>,
+    /// Keeps this many levels of what the rest leave.
     pub depth: Option<u32>,
-    pub min_time_ns: Option<u64>,
+    /// Keeps only calls that took this long.
+    pub min_time: Option<Nanos>,
     /// Leaves out calls that ended before this time, counted from the start of the trace.
-    pub from_ns: Option<u64>,
+    pub since: Option<Nanos>,
     /// Leaves out calls that began after this time.
-    pub to_ns: Option<u64>,
+    pub until: Option<Nanos>,
     /// Keeps only calls whose result [`is_error`].
     pub errors: bool,
 }
 
 /// Picks calls by their function, and perhaps by their values.
 pub struct Rule {
+    /// Asked once for each function.
     pub matches: Box<dyn Fn(&Function) -> bool>,
+    /// What a call of such a function must pass as well.
     pub condition: Option<Condition>,
 }
 
+/// A test of the values of a call.
 pub struct Condition {
+    /// The test.
     pub holds: Box<dyn Fn(&Values<'_>) -> bool>,
     /// It can be tested only once the call has returned.
     pub needs_result: bool,
@@ -42,14 +48,22 @@ pub struct Condition {
 pub struct Values<'a> {
     /// Parameters and captures, followed by those read at the return.
     pub args: &'a [(&'a str, Value)],
-    pub result: Option<&'a Value>,
+    /// The shape of each of those.
+    pub shapes: &'a [&'a Shape],
+    /// Once the call has returned.
+    pub result: Option<(&'a Value, &'a Shape)>,
+    /// The thread's name.
     pub comm: &'a str,
 }
 
+/// Picks threads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ThreadRule {
+    /// The thread with this id.
     Tid(u32),
+    /// The threads of this process.
     Pid(u32),
+    /// Threads while they have this name.
     Comm(String),
 }
 

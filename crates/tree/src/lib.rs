@@ -3,13 +3,17 @@
 //! A [`Builder`] passes each record through three stages:
 //!
 //! 1. `nesting` works out from stack pointers which calls begin and end, and on which stack.
-//! 2. `selection` decides which calls are shown, and at what depth.
-//! 3. `emitter` decodes the values of those calls and hands events to the sink.
+//! 2. `selection` decides which calls are shown, at what depth and inside which call.
+//! 3. `emitter` decodes the values of those calls and hands events to a [`Sink`].
 //!
-//! Every call that is shown gets exactly one return or unwind, except across a damaged part of a
-//! recording. Memory grows with the calls that are open, never with the length of the trace.
+//! Memory grows with the calls that are open, never with the length of the trace.
+//!
+//! [`OpenFrames`] is the first stage alone. A recording's writer uses it to say which frames are
+//! open where a block starts, so the writer and the reader cannot disagree about them.
 //!
 //! Internal to callscope: no stable API.
+
+#![deny(missing_docs)]
 
 mod builder;
 mod definitions;
@@ -17,9 +21,15 @@ mod emitter;
 mod event;
 mod filter;
 mod nesting;
+mod open_frames;
+mod per_call;
 mod selection;
+mod sink;
 mod symbols;
 
 pub use builder::Builder;
-pub use event::{Event, EventKind, Sink};
+pub use event::{CallId, Cause, End, Event, EventKind, Outcome, RuntimeLane};
 pub use filter::{Condition, Filter, Rule, ThreadRule, Values, is_error};
+pub use open_frames::{OpenFrames, Run};
+pub use per_call::PerCall;
+pub use sink::{Loss, Sink};

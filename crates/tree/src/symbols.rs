@@ -36,6 +36,9 @@ impl Symbols {
     }
 
     pub fn map(&mut self, pid: u32, object: ObjectId, bias: u64, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
         self.ended.retain(|ended| *ended != pid);
         let mappings = self.mappings.entry(pid).or_default();
         mappings.retain(|old| old.range.end <= range.start || range.end <= old.range.start);

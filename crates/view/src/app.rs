@@ -177,7 +177,8 @@ impl App {
 
     fn press_on_row(&mut self, key: KeyCode) {
         let Some(row) = self.cursor.clone() else { return };
-        let (node, is_folded) = (row.node(), self.browser.is_folded(row.node()));
+        let node = row.node();
+        let is_folded = self.browser.is_folded(node);
         match key {
             KeyCode::Enter => self.browser.set_folded(node, !is_folded),
             KeyCode::Char('l') | KeyCode::Right => self.browser.set_folded(node, false),
@@ -235,7 +236,10 @@ impl App {
 
     fn go_to_edge(&mut self, direction: Direction) {
         match self.browser.edge(direction) {
-            Some(row) => (self.cursor, self.rows_above) = (Some(row), self.height),
+            Some(row) => {
+                self.cursor = Some(row);
+                self.rows_above = self.height;
+            }
             None => self.notice = Some("this thread's last row has not been found yet".into()),
         }
     }
@@ -272,12 +276,15 @@ impl App {
     fn jump(&mut self, row: Option<Row>) {
         if let Some(row) = row {
             self.browser.reveal(&row);
-            (self.cursor, self.rows_above) = (Some(row), self.height / 2);
+            self.cursor = Some(row);
+            self.rows_above = self.height / 2;
         }
     }
 
     fn start_search(&mut self, direction: Direction) {
-        if let Some(row) = self.cursor.as_ref().filter(|_| !self.search.is_empty()) {
+        if let Some(row) = &self.cursor
+            && !self.search.is_empty()
+        {
             self.mode = Mode::Searching { direction, block: row.block, passed: Some(row.index) };
         }
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use callscope_model::Thread;
+use callscope_model::{Nanos, Thread};
 use callscope_recording::{Error, Reader};
 use rustc_hash::FxHashMap;
 
@@ -103,12 +103,18 @@ impl Browser {
         let known = self.cache.iter().rposition(|cached| cached.block == block);
         let cached = known.and_then(|index| self.cache.remove(index)).unwrap_or_else(|| {
             let mut held: usize = self.cache.iter().map(Cached::weight).sum();
-            while let Some(oldest) = self.cache.pop_front_if(|_| held > CACHED_NODES) {
+            while held > CACHED_NODES
+                && let Some(oldest) = self.cache.pop_front()
+            {
                 held -= oldest.weight();
             }
             // The survey reports what cannot be read.
-            let page = Page::read(&self.reader, block).unwrap_or_default().into();
-            Cached { block, page, visible: OnceCell::new() }
+            let mut page = Page::read(&self.reader, block).unwrap_or_default();
+            let threads = &self.survey.findings.threads;
+            page.give_rows_to_carried_calls(|thread| {
+                threads.get(&thread).is_some_and(|known| known.blocks.first() == Some(&block))
+            });
+            Cached { block, page: page.into(), visible: OnceCell::new() }
         });
         self.cache.push_back_mut(cached)
     }
@@ -174,10 +180,10 @@ impl Browser {
 
     /// The row of a call.
     pub fn find(&mut self, Bookmark { key, block }: Bookmark) -> Option<Row> {
-        let start_ns = key.start_ns.saturating_add(self.page(block).origin_ns);
+        let start = key.start + self.page(block).origin;
         let reader = self.reader.clone();
-        let spans = reader.blocks().iter().map(|block| block.first.0..=block.last.0);
-        let by_time = spans.enumerate().filter(|(_, span)| span.contains(&start_ns));
+        let spans = reader.blocks().iter().map(|block| block.first..=block.last);
+        let by_time = spans.enumerate().filter(|(_, span)| span.contains(&start));
         let mut candidates = [block].into_iter().chain(by_time.map(|(block, _)| block)).chain([0]);
         candidates.find_map(|block| {
             let page = self.page(block);
@@ -230,27 +236,27 @@ impl Browser {
                 && (node.carried || node.open_call().is_some())
                 && self.is_folded(node)
         });
-        let start_ns = |node: &Node| page.origin_ns.saturating_add(node.time_ns);
+        let start = |node: &Node| page.origin + node.time;
         let blocks = self.reader.blocks();
         let may_have =
             |block: &usize| self.thread.is_none_or(|thread| self.survey.may_have(*block, thread));
         if direction == Direction::Up {
-            let until_ns =
-                folded.filter(|node| node.carried).map(start_ns).min().unwrap_or(u64::MAX);
+            let until =
+                folded.filter(|node| node.carried).map(start).min().unwrap_or(Nanos(u64::MAX));
             let earlier = (0..passed.unwrap_or(blocks.len())).rev();
             return earlier
-                .filter(|block| *block == 0 || blocks[*block].first.0 <= until_ns)
+                .filter(|block| *block == 0 || blocks[*block].first <= until)
                 .find(may_have);
         }
-        let end_ns = |node: &Node| match self.end_of(node) {
-            Some(end) => start_ns(node).saturating_add(end.duration_ns),
-            None if self.survey.is_complete() => 0,
-            None => u64::MAX,
+        let end = |node: &Node| match self.end_of(node) {
+            Some(end) => start(node) + end.duration,
+            None if self.survey.is_complete() => Nanos(0),
+            None => Nanos(u64::MAX),
         };
-        let from_ns =
-            folded.filter(|node| node.open_call().is_some()).map(end_ns).max().unwrap_or(0);
+        let from =
+            folded.filter(|node| node.open_call().is_some()).map(end).max().unwrap_or_default();
         let later = passed.map_or(0, |block| block + 1)..blocks.len();
-        later.filter(|block| blocks[*block].last.0 >= from_ns).find(may_have)
+        later.filter(|block| blocks[*block].last >= from).find(may_have)
     }
 }
 

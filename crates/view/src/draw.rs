@@ -1,11 +1,12 @@
 //! What the screen shows.
 
+use callscope_model::Nanos;
 use callscope_report::{count_text, duration_text, escape};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Clear, List, ListState, Padding, Paragraph, Wrap};
+use ratatui::widgets::{Block, Borders, Clear, List, ListState, Padding, Paragraph};
 
 use crate::app::{App, KEYS, Mode};
 use crate::browser::{Browser, Row};
@@ -31,7 +32,8 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
     if let Some(row) = &app.cursor {
         let border = Block::new().borders(if is_wide { Borders::LEFT } else { Borders::TOP });
         let border = border.border_style(Style::new().dim()).padding(Padding::left(1));
-        let text = Paragraph::new(details_of(row.node(), &app.browser)).wrap(Wrap { trim: false });
+        let text =
+            Paragraph::new(wrapped(details_of(row.node(), &app.browser), border.inner(details)));
         frame.render_widget(text.block(border), details);
     }
     frame.render_widget(status_line(app), status);
@@ -90,9 +92,10 @@ fn draw_tree(frame: &mut Frame, area: Rect, app: &mut App) {
 }
 
 fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Line<'static> {
-    let (node, end) = (row.node(), browser.end_of(row.node()));
+    let node = row.node();
+    let end = browser.end_of(node);
     let duration = match end {
-        Some(end) => duration_text(end.duration_ns),
+        Some(end) => duration_text(end.duration.0),
         None => node.open_call().map_or("", |_| "…").to_owned(),
     };
     let marker = match (browser.has_children(node), browser.is_folded(node)) {
@@ -102,14 +105,16 @@ fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Lin
     };
     let indent = 2 * node.depth.saturating_sub(hidden_levels).min(width.into()) as usize;
     let mut spans = vec![
-        format!("{:>10}  ", seconds(node.time_ns)).dim(),
+        format!("{:>10}  ", seconds(node.time)).dim(),
         format!("{duration:>8}  {:indent$}{marker}", "").into(),
     ];
     spans.extend(node.call().and_then(|call| call.goroutine).map(|id| format!("g{id} ").dim()));
     let mut arguments = None;
     node.describe(end, |part, text| {
         let span = Span::from(text.to_owned());
-        arguments = arguments.or(matches!(part, Part::Arguments).then_some(spans.len()));
+        if matches!(part, Part::Arguments) {
+            arguments = Some(spans.len());
+        }
         spans.push(match part {
             Part::Plain | Part::Arguments => span,
             Part::Name => span.bold(),
@@ -118,26 +123,83 @@ fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Lin
         });
     });
     let excess = spans.iter().map(Span::width).sum::<usize>().saturating_sub(width.into());
-    if let Some(index) = arguments.filter(|_| excess != 0) {
+    if let Some(index) = arguments
+        && excess != 0
+    {
         spans[index] = shortened(&spans[index], excess);
     }
-    Line::from(spans)
+    fitted(Line::from(spans), width)
+}
+
+/// Cuts a line that is too wide, and marks the cut: what is left of a number reads as another.
+fn fitted(line: Line<'static>, width: u16) -> Line<'static> {
+    if line.width() <= width.into() {
+        return line;
+    }
+    let mut room = usize::from(width).saturating_sub(1);
+    let mut spans = Vec::new();
+    for span in line.spans {
+        if let Some(left) = room.checked_sub(span.width()) {
+            room = left;
+            spans.push(span);
+        } else {
+            spans.push(Span::styled(start_of(&span, room) + "…", span.style));
+            break;
+        }
+    }
+    Line { spans, ..line }
+}
+
+/// As much of a span's text as fits in some columns.
+fn start_of(span: &Span<'_>, mut columns: usize) -> String {
+    let text = span.styled_graphemes(Style::new()).map_while(|grapheme| {
+        columns = columns.checked_sub(Span::raw(grapheme.symbol).width())?;
+        Some(grapheme.symbol)
+    });
+    text.collect()
+}
+
+/// Wraps lines at any character, and marks the end if they do not all fit in `area`.
+fn wrapped(lines: Vec<Line<'static>>, area: Rect) -> Vec<Line<'static>> {
+    let width = usize::from(area.width);
+    let height = usize::from(area.height);
+    let mut rows = Vec::new();
+    for line in &lines {
+        let mut row = Line::default();
+        let mut used = 0;
+        for grapheme in line.styled_graphemes(Style::new()) {
+            let span = Span::styled(grapheme.symbol.to_owned(), grapheme.style);
+            if used + span.width() > width {
+                rows.push(std::mem::take(&mut row));
+                used = 0;
+            }
+            if rows.len() > height {
+                break;
+            }
+            used += span.width();
+            row.push_span(span);
+        }
+        rows.push(row);
+    }
+    if rows.len() > height {
+        rows.truncate(height);
+        if let Some(mut last) = rows.pop() {
+            last.push_span(" …");
+            rows.push(fitted(last, area.width));
+        }
+    }
+    rows
 }
 
 /// Takes columns off the end of the arguments, so that the result after them stays in sight.
 fn shortened(arguments: &Span<'_>, by: usize) -> Span<'static> {
     const ELLIPSIS: &str = "…)";
     const LEAST: usize = 12;
-    let mut room = arguments.width().saturating_sub(by + 2).max(LEAST);
-    let text = arguments.styled_graphemes(Style::new()).map_while(|grapheme| {
-        room = room.checked_sub(Span::raw(grapheme.symbol).width())?;
-        Some(grapheme.symbol)
-    });
-    let text: String = text.collect();
+    let text = start_of(arguments, arguments.width().saturating_sub(by + 2).max(LEAST));
     if text == arguments.content { text.into() } else { (text + ELLIPSIS).into() }
 }
 
-fn seconds(ns: u64) -> String {
+fn seconds(Nanos(ns): Nanos) -> String {
     format!("{}.{:06}", ns / 1_000_000_000, ns % 1_000_000_000 / 1000)
 }
 
@@ -153,10 +215,10 @@ fn details_of(node: &Node, browser: &Browser) -> Vec<Line<'static>> {
         call.file.as_ref().map(|file| format!(" at {}{line}", escape(file))).unwrap_or_default();
     let place = format!(" in {}{source}", escape(&call.function.object));
     let took =
-        end.map(|end| format!(", took {}", duration_text(end.duration_ns))).unwrap_or_default();
+        end.map(|end| format!(", took {}", duration_text(end.duration.0))).unwrap_or_default();
     let mut lines = vec![
         Line::from(vec![escape(&call.function.name).into_owned().bold(), place.into()]),
-        format!("depth {}, at {} s{took}", node.depth, seconds(node.time_ns)).dim().into(),
+        format!("depth {}, at {} s{took}", node.depth, seconds(node.time)).dim().into(),
     ];
     lines.extend(call.values.lines().map(|value| Line::from(value.to_owned())));
     if let Some(end) = end {
@@ -195,12 +257,15 @@ fn thread_lines(app: &App) -> Vec<Line<'static>> {
     lines.collect()
 }
 
-fn draw_popup(frame: &mut Frame, title: &str, lines: Vec<Line<'_>>, selected: Option<usize>) {
+fn draw_popup(frame: &mut Frame, title: &str, lines: Vec<Line<'static>>, selected: Option<usize>) {
     let width = lines.iter().map(Line::width).max().unwrap_or(title.len()) + 4;
     let [width, height] = [width, lines.len() + 2].map(|size| size.try_into().unwrap_or(u16::MAX));
     let area = frame.area().centered(Constraint::Length(width), Constraint::Length(height));
     let border = Block::bordered().title(title).padding(Padding::horizontal(1));
-    let list = List::new(lines).block(border).highlight_style(Style::new().reversed());
+    let room = border.inner(area).width;
+    let list = List::new(lines.into_iter().map(|line| fitted(line, room)))
+        .block(border)
+        .highlight_style(Style::new().reversed());
     frame.render_widget(Clear, area);
     frame.render_stateful_widget(list, area, &mut ListState::default().with_selected(selected));
 }

@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Summary, Thread, Value,
+    Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Thread, Value,
 };
 use callscope_recording::{Error, Reader};
-use callscope_report::{Lanes, count_text, escape, text_value};
-use callscope_tree::{Builder, Event, EventKind, Filter, Sink, is_error};
+use callscope_report::{count_text, escape, text_value};
+use callscope_tree::{self as tree, Builder, Event, EventKind, Filter, Loss, PerCall, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Names a call in every block that it is open in.
@@ -18,24 +18,17 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct CallKey {
     pid: u32,
     pub function: FunctionId,
-    pub start_ns: u64,
+    pub start: Nanos,
 }
 
 impl CallKey {
     /// The key of the call that an event begins or ends.
     pub fn of(event: &Event<'_>) -> CallKey {
-        let start_ns = event.time_ns.saturating_sub(duration_ns(event).unwrap_or(0));
-        CallKey { pid: event.thread.pid, function: event.function_id, start_ns }
-    }
-}
-
-/// `Some` if the event ends a call.
-pub fn duration_ns(event: &Event<'_>) -> Option<u64> {
-    match event.kind {
-        EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
-            Some(duration_ns)
-        }
-        EventKind::Call | EventKind::Hit { .. } => None,
+        let start = match &event.kind {
+            EventKind::End(end) => event.time.since(end.duration),
+            _ => event.time,
+        };
+        CallKey { pid: event.thread.pid, function: event.function_id, start }
     }
 }
 
@@ -46,22 +39,22 @@ pub enum Outcome {
 }
 
 pub struct End {
-    pub duration_ns: u64,
+    pub duration: Nanos,
     pub outcome: Outcome,
     /// Those read at the return, as in [`Call::values`].
     pub values: Box<str>,
 }
 
 impl End {
-    pub fn of(event: &Event<'_>) -> Option<End> {
-        let outcome = match &event.kind {
-            EventKind::Return { value: Some(value), .. } => {
-                Outcome::Value { text: text_of(value).into(), is_error: is_error(value) }
+    pub fn of(event: &Event<'_>, end: &tree::End) -> End {
+        let outcome = match &end.outcome {
+            tree::Outcome::Returned(Some(value)) => {
+                Outcome::Value { text: text_of(value).into(), is_error: end.failed }
             }
-            EventKind::Return { value: None, .. } => Outcome::Void,
-            _ => Outcome::Unwound,
+            tree::Outcome::Returned(None) => Outcome::Void,
+            tree::Outcome::Unwound(_) => Outcome::Unwound,
         };
-        Some(End { duration_ns: duration_ns(event)?, outcome, values: lines_of(event.args) })
+        End { duration: end.duration, outcome, values: lines_of(event.args) }
     }
 }
 
@@ -87,9 +80,9 @@ pub enum Content {
 pub struct Node {
     pub content: Content,
     pub thread: Thread,
-    pub time_ns: u64,
+    pub time: Nanos,
     pub depth: u32,
-    /// The nearest node before it that is less deep.
+    /// The node of the call that it is inside.
     pub parent: Option<usize>,
     pub has_children: bool,
     /// It began in an earlier block, which has its row. Here it is only a parent.
@@ -147,7 +140,7 @@ pub struct Page {
     pub nodes: Vec<Node>,
     pub comms: FxHashMap<Thread, String>,
     /// What to add to a node's time, to compare it with a block's.
-    pub origin_ns: u64,
+    pub origin: Nanos,
 }
 
 impl Page {
@@ -157,8 +150,7 @@ impl Page {
             context: &context,
             page: Page::default(),
             functions: FxHashMap::default(),
-            open: Lanes::default(),
-            ancestors: FxHashMap::default(),
+            open: PerCall::default(),
         };
         let mut source =
             Source { builder: Builder::new(&mut sink, Filter::default()), context: &context };
@@ -170,21 +162,27 @@ impl Page {
         }
         source.builder.finish()?;
         let mut page = sink.page;
-        page.origin_ns = context.borrow().origin_ns;
-        if block == 0 {
-            // A flight recording has no earlier block for the calls that were open at its start.
-            page.nodes.iter_mut().for_each(|node| node.carried = false);
+        page.origin = context.borrow().origin;
+        if reader.blocks().iter().take(block).all(|earlier| earlier.records == 0) {
+            page.give_rows_to_carried_calls(|_| true);
         }
         Ok(page)
+    }
+
+    /// For the threads that no earlier block has. In a flight recording, they start inside calls.
+    pub fn give_rows_to_carried_calls(&mut self, is_new: impl Fn(Thread) -> bool) {
+        for node in self.nodes.iter_mut().filter(|node| node.carried && is_new(node.thread)) {
+            node.carried = false;
+        }
     }
 }
 
 /// What the stream says that its events do not.
 #[derive(Default)]
 struct Context {
-    origin_ns: u64,
+    origin: Nanos,
     /// When the calls began that were open at the start of the block.
-    carried_ns: FxHashSet<u64>,
+    carried: FxHashSet<Nanos>,
     /// The builder is closing what the block left open.
     past_end: bool,
 }
@@ -197,13 +195,13 @@ struct Source<'a, S> {
 impl<S: Sink> Consumer for Source<'_, S> {
     fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
         match item {
-            Item::Start(ref start) => self.context.borrow_mut().origin_ns = start.time.0,
+            Item::Start(ref start) => self.context.borrow_mut().origin = start.time,
             Item::Open { words, .. } => {
-                let Context { origin_ns, carried_ns, .. } = &mut *self.context.borrow_mut();
-                let mut latest_ns = *origin_ns;
-                carried_ns.extend(Record::all(words).map(|entry| {
-                    latest_ns = latest_ns.max(entry.time().0);
-                    latest_ns - *origin_ns
+                let Context { origin, carried, .. } = &mut *self.context.borrow_mut();
+                let mut latest = *origin;
+                carried.extend(Record::all(words).map(|entry| {
+                    latest = latest.max(entry.time());
+                    latest.since(*origin)
                 }));
             }
             _ => {}
@@ -220,69 +218,71 @@ struct PageSink<'a> {
     context: &'a RefCell<Context>,
     page: Page,
     functions: FxHashMap<FunctionId, Rc<Function>>,
-    open: Lanes<usize>,
-    /// For each thread or goroutine, the nodes that the next one could be shown under.
-    ancestors: FxHashMap<(Thread, Option<u64>), Vec<usize>>,
+    /// The node of each open call.
+    open: PerCall<usize>,
 }
 
 impl PageSink<'_> {
     fn add(&mut self, event: &Event<'_>, is_hit: bool, file: Option<Arc<str>>, line: Option<u32>) {
         let Page { nodes, comms, .. } = &mut self.page;
-        let Event { thread, time_ns, depth, goroutine, .. } = *event;
+        let Event { thread, time, depth, .. } = *event;
         comms.entry(thread).or_insert_with(|| escape(event.comm).into_owned());
-        let owner = Thread { tid: if goroutine.is_some() { 0 } else { thread.tid }, ..thread };
-        let ancestors = self.ancestors.entry((owner, goroutine)).or_default();
-        while ancestors.pop_if(|index| nodes[*index].depth >= depth).is_some() {}
-        let parent = ancestors.last().copied();
-        ancestors.push(nodes.len());
-        parent.inspect(|parent| nodes[*parent].has_children = true);
+        let parent = event.parent.and_then(|parent| self.open.get_mut(parent)).copied();
+        if let Some(parent) = parent {
+            nodes[parent].has_children = true;
+        }
 
         let function = self.functions.entry(event.function_id);
         let function = function.or_insert_with(|| event.function.clone().into()).clone();
-        let (key, values) = (CallKey::of(event), lines_of(event.args));
         // A return condition holds a call back until its end, so the earlier block has no row.
         let carried = !is_hit
             && function.exit.keep_if.is_none()
-            && self.context.borrow().carried_ns.contains(&time_ns);
-        let call = Call { key, function, goroutine, values, is_hit, file, line, end: None };
+            && self.context.borrow().carried.contains(&time);
+        let call = Call {
+            key: CallKey::of(event),
+            function,
+            goroutine: event.goroutine(),
+            values: lines_of(event.args),
+            is_hit,
+            file,
+            line,
+            end: None,
+        };
         let content = Content::Call(call);
-        nodes.push(Node { content, thread, time_ns, depth, parent, has_children: false, carried });
+        nodes.push(Node { content, thread, time, depth, parent, has_children: false, carried });
     }
 }
 
 impl Sink for PageSink<'_> {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         match &event.kind {
-            EventKind::Call => {
-                self.open.stack(event.lane).push(self.page.nodes.len());
+            EventKind::Call(call) => {
+                self.open.insert(*call, self.page.nodes.len());
                 self.add(event, false, event.function.file.clone(), event.function.line);
             }
             EventKind::Hit { file, line, .. } => self.add(event, true, file.clone(), *line),
-            EventKind::Return { .. } | EventKind::Unwind { .. } => {
-                if let Some(index) = self.open.stack(event.lane).pop()
+            EventKind::End(end) => {
+                if let Some(index) = self.open.remove(end.call)
                     && let Content::Call(call) = &mut self.page.nodes[index].content
                     && !self.context.borrow().past_end
                 {
-                    call.end = End::of(event);
+                    call.end = Some(End::of(event, end));
                 }
             }
         }
         Ok(())
     }
 
-    fn lost(&mut self, thread: Thread, _comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
-        let (content, has_children, carried) = (Content::Lost { count }, false, false);
-        let node = Node { content, thread, time_ns, depth: 0, parent: None, has_children, carried };
-        self.page.nodes.push(node);
-        Ok(())
-    }
-
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        self.open.split(lane, calls, new_lane);
-        Ok(())
-    }
-
-    fn finish(&mut self, _summary: &Summary) -> io::Result<()> {
+    fn lost(&mut self, Loss { thread, time, count, .. }: Loss<'_>) -> io::Result<()> {
+        self.page.nodes.push(Node {
+            content: Content::Lost { count },
+            thread,
+            time,
+            depth: 0,
+            parent: None,
+            has_children: false,
+            carried: false,
+        });
         Ok(())
     }
 }

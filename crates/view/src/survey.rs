@@ -6,13 +6,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
-use callscope_model::{FunctionId, Summary, Thread};
+use callscope_model::{FunctionId, Nanos, Summary, Thread};
 use callscope_recording::Reader;
-use callscope_report::{Lanes, escape};
-use callscope_tree::{Builder, Event, EventKind, Filter, Sink};
+use callscope_report::escape;
+use callscope_tree::{self as tree, Builder, Event, EventKind, Filter, Loss, PerCall, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::page::{CallKey, End, duration_ns};
+use crate::page::{CallKey, End};
 
 /// Where to find a call's row.
 #[derive(Clone, Copy)]
@@ -52,7 +52,8 @@ impl Findings {
     fn append(&mut self, later: Findings) {
         for (thread, new) in later.threads {
             let known = self.threads.entry(thread).or_default();
-            (known.comm, known.calls) = (new.comm, known.calls + new.calls);
+            known.comm = new.comm;
+            known.calls += new.calls;
             known.blocks.extend(new.blocks);
         }
         self.blocks_read = self.blocks_read.max(later.blocks_read);
@@ -67,32 +68,32 @@ impl Findings {
 pub struct Survey {
     pub findings: Findings,
     /// `None` once it is complete.
-    news: Option<Receiver<Findings>>,
+    updates: Option<Receiver<Findings>>,
 }
 
 impl Survey {
     pub fn start(reader: Arc<Reader>) -> Survey {
-        let (sender, news) = channel();
+        let (sender, updates) = channel();
         std::thread::spawn(move || {
             let warning =
                 read_all(&reader, &sender).unwrap_or_else(|error| Some(error.to_string()));
             // Nobody listens once the user has quit.
             let _ = sender.send(Findings { warning, ..Findings::default() });
         });
-        Survey { findings: Findings::default(), news: Some(news) }
+        Survey { findings: Findings::default(), updates: Some(updates) }
     }
 
     pub fn is_complete(&self) -> bool {
-        self.news.is_none()
+        self.updates.is_none()
     }
 
     /// Takes in what has been found since the last time.
     pub fn update(&mut self) {
-        while let Some(news) = &self.news {
-            match news.try_recv() {
+        while let Some(updates) = &self.updates {
+            match updates.try_recv() {
                 Ok(later) => self.findings.append(later),
                 Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => self.news = None,
+                Err(TryRecvError::Disconnected) => self.updates = None,
             }
         }
     }
@@ -115,9 +116,9 @@ fn read_all(
         block: &block,
         sender,
         unsent: Findings::default(),
-        open: Lanes::default(),
-        longest_ns: Vec::new(),
-        slowest_ns: 0,
+        open: PerCall::default(),
+        longest: Vec::new(),
+        slowest: Nanos(0),
     };
     let mut builder = Builder::new(sink, Filter::default());
     let mut playback = reader.play()?;
@@ -131,7 +132,6 @@ fn read_all(
 
 struct OpenCall {
     block: usize,
-    callees_ns: u64,
     is_leaf: bool,
 }
 
@@ -141,10 +141,10 @@ struct Surveyor<'a> {
     sender: &'a Sender<Findings>,
     /// Of the block after its `blocks_read`.
     unsent: Findings,
-    open: Lanes<OpenCall>,
+    open: PerCall<OpenCall>,
     /// By function id.
-    longest_ns: Vec<Option<u64>>,
-    slowest_ns: u64,
+    longest: Vec<Option<Nanos>>,
+    slowest: Nanos,
 }
 
 impl Surveyor<'_> {
@@ -166,26 +166,24 @@ impl Surveyor<'_> {
         Ok(self.unsent.threads.entry(thread).or_insert_with(new))
     }
 
-    fn end(&mut self, event: &Event<'_>, duration_ns: u64) {
-        let stack = self.open.stack(event.lane);
-        let Some(call) = stack.pop() else { return };
-        if let Some(caller) = stack.last_mut() {
-            caller.callees_ns = caller.callees_ns.saturating_add(duration_ns);
-        }
+    fn end(&mut self, event: &Event<'_>, end: &tree::End) {
+        let Some(call) = self.open.remove(end.call) else { return };
         let bookmark = Bookmark { key: CallKey::of(event), block: call.block };
         if call.block != self.block.get() {
-            self.unsent.ends.extend(End::of(event).map(|end| (bookmark.key, end)));
-            self.unsent.leaves.extend(call.is_leaf.then_some(bookmark.key));
+            self.unsent.ends.insert(bookmark.key, End::of(event, end));
+            if call.is_leaf {
+                self.unsent.leaves.insert(bookmark.key);
+            }
         }
         let function = event.function_id.0 as usize;
-        self.longest_ns.resize(self.longest_ns.len().max(function + 1), None);
-        if self.longest_ns[function] < Some(duration_ns) {
-            self.longest_ns[function] = Some(duration_ns);
+        self.longest.resize(self.longest.len().max(function + 1), None);
+        if self.longest[function] < Some(end.duration) {
+            self.longest[function] = Some(end.duration);
             self.unsent.longest.insert(event.function_id, bookmark);
         }
-        let own_ns = duration_ns.saturating_sub(call.callees_ns);
-        if own_ns > self.slowest_ns {
-            (self.slowest_ns, self.unsent.slowest) = (own_ns, Some(bookmark));
+        if end.own > self.slowest {
+            self.slowest = end.own;
+            self.unsent.slowest = Some(bookmark);
         }
     }
 }
@@ -193,31 +191,22 @@ impl Surveyor<'_> {
 impl Sink for Surveyor<'_> {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         let thread = self.note_thread(event.thread, event.comm)?;
-        if let Some(duration_ns) = duration_ns(event) {
-            self.end(event, duration_ns);
-            return Ok(());
+        match &event.kind {
+            EventKind::Call(call) => {
+                thread.calls += 1;
+                self.open.insert(*call, OpenCall { block: self.block.get(), is_leaf: true });
+            }
+            EventKind::End(end) => self.end(event, end),
+            EventKind::Hit { .. } => {}
         }
-        let is_call = matches!(event.kind, EventKind::Call);
-        thread.calls += u64::from(is_call);
-        let stack = self.open.stack(event.lane);
-        if let Some(caller) = stack.last_mut() {
+        if let Some(caller) = event.parent.and_then(|parent| self.open.get_mut(parent)) {
             caller.is_leaf = false;
         }
-        stack.extend(is_call.then(|| OpenCall {
-            block: self.block.get(),
-            callees_ns: 0,
-            is_leaf: true,
-        }));
         Ok(())
     }
 
-    fn lost(&mut self, thread: Thread, comm: &str, _time_ns: u64, _count: u64) -> io::Result<()> {
-        self.note_thread(thread, comm).map(drop)
-    }
-
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        self.open.split(lane, calls, new_lane);
-        Ok(())
+    fn lost(&mut self, loss: Loss<'_>) -> io::Result<()> {
+        self.note_thread(loss.thread, loss.comm).map(drop)
     }
 
     fn finish(&mut self, _summary: &Summary) -> io::Result<()> {

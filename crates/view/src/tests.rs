@@ -140,6 +140,20 @@ fn arguments_give_way_to_the_result() {
 }
 
 #[test]
+fn a_number_is_never_cut_without_a_mark() {
+    let mut session = Session::new(Script::default().leaf("a_long_name", STACK, i64::MAX));
+    for width in 20..140 {
+        session.terminal.backend_mut().resize(width, 24);
+        let screen = session.press("");
+        let row = screen[2].split('│').next().unwrap().trim_end();
+        assert!(row.ends_with(&format!("= {}", i64::MAX)) || row.ends_with('…'), "{width}: {row}");
+        let details: String = screen[17..23].concat().split_whitespace().collect();
+        let is_whole = details.contains(&format!("returned{}", i64::MAX));
+        assert!(width >= 120 || is_whole || details.ends_with('…'), "{width}: {details}");
+    }
+}
+
+#[test]
 fn no_key_fails_on_an_empty_recording_or_a_tiny_screen() {
     let mut one_call = Script::default();
     one_call.call("main", STACK, 0).lose(3);

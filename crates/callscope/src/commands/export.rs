@@ -1,6 +1,7 @@
 //! `callscope export`: writes a recording in another tool's format.
 
 use std::io::BufWriter;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -19,17 +20,17 @@ const BUFFER_SIZE: usize = 256 << 10;
 #[command(mut_arg("color", |unused| unused.hide(true)))]
 #[command(after_help = "\
 Examples:
-  callscope export --to perfetto -o trace.pftrace
+  callscope export -o trace.pftrace
   callscope export --to chrome -o slow.json --min-time 100us
-  callscope export --to svg -o flame.svg -t handle_request
-  callscope export app.callscope --to parquet -o app.parquet")]
+  callscope export -o flame.svg -t handle_request
+  callscope export app.callscope -o app.parquet")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
 
-    /// The format to write
+    /// The format to write [default: the one that the output's extension stands for]
     #[arg(long, value_name = "FORMAT")]
-    to: Format,
+    to: Option<Format>,
 
     #[command(flatten)]
     destination: Destination,
@@ -51,7 +52,26 @@ enum Format {
     Parquet,
 }
 
+impl Format {
+    /// The format that files with this name are usually in.
+    fn of_file(path: &Path) -> Option<Format> {
+        Some(match &*path.extension()?.to_str()?.to_lowercase() {
+            "pftrace" | "perfetto" | "perfetto-trace" => Format::Perfetto,
+            "json" => Format::Chrome,
+            "ctf" => Format::Ctf,
+            "folded" => Format::Folded,
+            "svg" => Format::Svg,
+            "parquet" => Format::Parquet,
+            _ => return None,
+        })
+    }
+}
+
 pub fn run(Args { input, to, destination }: Args) -> anyhow::Result<ExitCode> {
+    let to = to.or_else(|| Format::of_file(destination.output.as_ref()?)).context(
+        "name a format with --to, or an output that ends in .pftrace, .json, .ctf, .folded, .svg \
+         or .parquet",
+    )?;
     let reading = input.open(&input.file)?;
     let mut watched = false;
     let mut file = || -> anyhow::Result<export::Output> {

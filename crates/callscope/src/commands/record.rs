@@ -1,13 +1,15 @@
 //! `callscope record`: writes a recording.
 
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
-use callscope_model::{Consumer, Item, Summary};
-use callscope_recording::Writer;
+use anyhow::{Result, ensure};
+use callscope_model::{Consumer, Item, Nanos, Summary};
+use callscope_recording::{Destination, Writer};
 use callscope_report::summary_text;
+use callscope_sys::clock;
 
 use crate::say;
 use crate::session::{self, Options, Output};
@@ -26,21 +28,35 @@ pub struct Args {
     #[command(flatten)]
     options: Options,
 
-    /// The recording to write
+    /// The recording to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = crate::reading::DEFAULT_RECORDING)]
     output: PathBuf,
 }
 
 pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
     let open = || {
-        let writer = options
-            .last
-            .map_or_else(|| Writer::create(&output), |bytes| Writer::flight(&output, bytes))?;
+        let mut writer =
+            if output == *"-" { to_standard_output()? } else { Writer::create(&output)? };
+        if let Some(bytes) = options.last {
+            writer = writer.keeping_last(bytes);
+        }
         Ok(Recorder { writer, summary: Summary::default() })
     };
     session::run(&options, open, |summary| {
         say(format_args!("recorded {}: {}", output.display(), summary_text(&summary)))
     })
+}
+
+/// Takes standard output for the recording. A command that is launched later writes its own output
+/// to standard error, where it cannot get among the blocks.
+fn to_standard_output() -> Result<Writer> {
+    ensure!(
+        !io::stdout().is_terminal(),
+        "a recording is not text: name a file with -o, or use a pipe"
+    );
+    let file = io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    Ok(Writer::new(Destination::from_file(file.into()), Path::new("standard output")))
 }
 
 /// A recording, and the totals of what went into it.
@@ -75,7 +91,7 @@ impl Output for Recorder {
     }
 
     fn dump(&mut self) -> Result<()> {
-        Ok(self.writer.dump()?)
+        Ok(self.writer.dump(Nanos(clock::now_ns()))?)
     }
 
     fn close(self) -> Result<Summary> {

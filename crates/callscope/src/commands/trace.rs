@@ -1,11 +1,13 @@
 //! `callscope trace`: prints calls as they happen.
 
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use callscope_model::{Consumer, Summary};
+use callscope_model::{Consumer, Item, Nanos, Summary};
 use callscope_recording::{Reader, Writer};
 use callscope_report::{Format, summary_text};
+use callscope_sys::clock;
 use callscope_tree::{Builder, Filter, Sink};
 
 use crate::output::OutputArgs;
@@ -42,7 +44,7 @@ pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
     match options.last {
         None => session::run(
             &options,
-            || Ok(Live(Builder::new(output.printer()?, Filter::default()))),
+            || Ok(Live::new(Builder::new(output.printer()?, Filter::default()))),
             finish,
         ),
         Some(bytes) => session::run(&options, || Flight::new(output.printer()?, bytes), finish),
@@ -50,15 +52,43 @@ pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
 }
 
 /// Prints as the records come.
-struct Live(Builder<Box<dyn Sink>>);
+struct Live {
+    builder: Builder<Box<dyn Sink>>,
+    /// The time of an earlier flush. The engines have been read since, so no older record is to come.
+    read_until: Nanos,
+}
+
+impl Live {
+    /// How often calls that `--min-time` holds back are checked for having lasted long enough.
+    const CATCH_UP_INTERVAL: Nanos = Nanos(100_000_000);
+
+    fn new(builder: Builder<Box<dyn Sink>>) -> Live {
+        Live { builder, read_until: Nanos(0) }
+    }
+}
+
+impl Consumer for Live {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
+        self.builder.accept(item)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let now = Nanos(clock::now_ns());
+        if now.since(self.read_until) >= Live::CATCH_UP_INTERVAL {
+            self.builder.catch_up(self.read_until)?;
+            self.read_until = now;
+        }
+        self.builder.flush()
+    }
+}
 
 impl Output for Live {
     fn consumer(&mut self) -> &mut dyn Consumer {
-        &mut self.0
+        self
     }
 
     fn close(self) -> Result<Summary> {
-        Ok(self.0.finish()?)
+        Ok(self.builder.finish()?)
     }
 }
 
@@ -75,14 +105,14 @@ impl Flight {
     fn new(printer: Box<dyn Sink>, bytes: u64) -> Result<Flight> {
         let folder = tempfile::tempdir()?;
         Ok(Flight {
-            writer: Writer::flight(&folder.path().join(Self::FILE), bytes)?,
+            writer: Writer::create(&folder.path().join(Self::FILE))?.keeping_last(bytes),
             folder,
             printer,
         })
     }
 
     fn print(&mut self) -> Result<Summary> {
-        self.writer.dump()?;
+        self.writer.dump(Nanos(clock::now_ns()))?;
         let mut builder = Builder::new(&mut self.printer, Filter::default());
         Reader::open(&self.folder.path().join(Self::FILE))?.replay(&mut builder)?;
         Ok(builder.finish()?)

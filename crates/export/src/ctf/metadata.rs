@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use callscope_model::Nanos;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// As in LTTng, with the NUL.
@@ -13,9 +14,10 @@ pub fn is_ours(metadata: &[u8]) -> bool {
 }
 
 /// Tools choose how to read a trace by `domain` and the tracer's name and version.
-pub fn write_preamble(out: &mut impl Write, host: &str, unix_ns: u64) -> io::Result<()> {
+pub fn write_preamble(out: &mut impl Write, host: &str, unix_time: Nanos) -> io::Result<()> {
     let host = host.replace(|c: char| c.is_control() || matches!(c, '"' | '\\'), "_");
-    let (seconds, nanoseconds) = (unix_ns / 1_000_000_000, unix_ns % 1_000_000_000);
+    let seconds = unix_time.0 / 1_000_000_000;
+    let nanoseconds = unix_time.0 % 1_000_000_000;
     write!(
         out,
         r#"{SIGNATURE}

@@ -7,12 +7,12 @@ mod metadata;
 mod streams;
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use callscope_model::{FunctionId, Value};
+use callscope_model::{FunctionId, Start, Value};
+use callscope_recording::Destination;
 use callscope_report::escape;
 
 use self::metadata::{Classes, PROCNAME_SIZE, Type};
@@ -36,11 +36,11 @@ pub struct Ctf {
 
 impl Ctf {
     pub fn create(folder: &Path) -> io::Result<Ctf> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        Destination::create_folder(folder)?;
         clear(folder)?;
         Ok(Ctf {
             folder: folder.to_owned(),
-            metadata: BufWriter::new(private().truncate(true).open(folder.join(METADATA))?),
+            metadata: BufWriter::new(Destination::open(&folder.join(METADATA))?.claim()?),
             classes: Classes::default(),
             streams: Streams::new(folder),
             fields: Vec::new(),
@@ -107,8 +107,10 @@ fn clear(folder: &Path) -> io::Result<()> {
 }
 
 impl Format for Ctf {
-    fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
-        metadata::write_preamble(&mut self.metadata, host, unix_ns)
+    const MAX_DEPTH: usize = usize::MAX;
+
+    fn start(&mut self, start: &Start) -> io::Result<()> {
+        metadata::write_preamble(&mut self.metadata, &start.host, start.unix_time)
     }
 
     /// Every event carries its thread's name.
@@ -147,16 +149,9 @@ impl Format for Ctf {
         self.streams.flush()?;
         self.metadata.flush()?;
         let folder = self.folder.join(SYMBOLS_FOLDER);
-        fs::create_dir_all(&folder)?;
+        Destination::create_folder(&folder)?;
         let line = |(id, name): (_, &str)| format!("{:016x} T {}\n", address(id), escape(name));
         let map: String = self.names.iter().map(|(id, name)| line((*id, name))).collect();
-        private().truncate(true).open(folder.join("functions.txt"))?.write_all(map.as_bytes())
+        Destination::open(&folder.join("functions.txt"))?.claim()?.write_all(map.as_bytes())
     }
-}
-
-/// How a file is opened for writing. The folder may be one that others can read.
-fn private() -> OpenOptions {
-    let mut options = File::options();
-    options.write(true).create(true).mode(0o600);
-    options
 }

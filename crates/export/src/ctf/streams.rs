@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::timeline::Track;
+use callscope_model::Nanos;
+use callscope_recording::Destination;
 
 const PREFIX: &str = "stream_";
 const PACKET_MAGIC: u32 = 0xc1fc_1fc1;
@@ -23,8 +25,8 @@ struct Stream {
     path: PathBuf,
     /// Those of the packet that is being filled.
     events: Vec<u8>,
-    first_ns: u64,
-    last_ns: u64,
+    first: Nanos,
+    last: Nanos,
 }
 
 impl Stream {
@@ -34,8 +36,8 @@ impl Stream {
             return Ok(());
         }
         let bits = (HEAD_SIZE + self.events.len()) as u64 * 8;
-        let head = [PACKET_MAGIC.into(), self.first_ns, self.last_ns, bits, bits];
-        let mut file = super::private().append(true).open(&self.path)?;
+        let head = [PACKET_MAGIC.into(), self.first.0, self.last.0, bits, bits];
+        let mut file = Destination::open(&self.path)?.append()?;
         file.write_all(head.map(u64::to_le_bytes).as_flattened())?;
         file.write_all(&self.events)?;
         self.events.clear();
@@ -59,11 +61,11 @@ impl Streams {
     pub fn write(&mut self, track: &Track, class: u32, fields: &[u8]) -> io::Result<()> {
         let stream = self.choose(track);
         if stream.events.is_empty() {
-            stream.first_ns = track.time_ns;
+            stream.first = track.time;
         }
-        stream.last_ns = track.time_ns;
+        stream.last = track.time;
         stream.events.extend(class.to_le_bytes());
-        stream.events.extend(track.time_ns.to_le_bytes());
+        stream.events.extend(track.time.0.to_le_bytes());
         stream.events.extend_from_slice(fields);
         if stream.events.len() >= PACKET_SIZE { stream.flush() } else { Ok(()) }
     }
@@ -77,13 +79,13 @@ impl Streams {
             self.of_track.resize(track.index + 1, None);
         }
         let count = self.streams.len();
-        let fits = |index: &usize| self.streams[*index].last_ns <= track.time_ns;
-        let closest = || (0..count).filter(fits).max_by_key(|index| self.streams[*index].last_ns);
+        let fits = |index: &usize| self.streams[*index].last <= track.time;
+        let closest = || (0..count).filter(fits).max_by_key(|index| self.streams[*index].last);
         let shared = || if count < UNSHARED_STREAMS { None } else { closest() };
         let index = self.of_track[track.index].filter(fits).or_else(shared).unwrap_or(count);
         if index == count {
             let path = self.folder.join(format!("{PREFIX}{index}"));
-            self.streams.push(Stream { path, events: Vec::new(), first_ns: 0, last_ns: 0 });
+            self.streams.push(Stream { path, events: Vec::new(), first: Nanos(0), last: Nanos(0) });
         }
         self.of_track[track.index] = Some(index);
         &mut self.streams[index]

@@ -102,7 +102,8 @@ impl Columns {
     }
 
     fn write_group(&mut self) -> Result<(), ParquetError> {
-        (self.rows, self.text_bytes) = (0, 0);
+        self.rows = 0;
+        self.text_bytes = 0;
         let mut group = self.file.next_row_group()?;
         for column in &mut self.columns {
             let Column { present, numbers, text, texts } = std::mem::take(column);

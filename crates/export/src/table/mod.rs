@@ -6,15 +6,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Function, FunctionId, Summary, Thread, Value};
+use callscope_model::{Function, FunctionId, Nanos, Start, Summary, Thread, Value};
 use callscope_report::{json_object, json_value};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_tree::{End, Event, EventKind, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
 use self::columns::{Cell, Columns};
 use crate::Output;
-use crate::calls::OpenCalls;
-use crate::values::result;
 
 /// Signed integers and microseconds, since those are what every query engine reads.
 const SCHEMA: &str = "message call {
@@ -48,19 +46,16 @@ struct Call {
     goroutine: Option<u64>,
     depth: u32,
     function: Rc<Function>,
-    time_ns: u64,
-    /// In the calls that it has made on its own stack.
-    inner_ns: u64,
+    time: Nanos,
     args: Vec<u8>,
 }
 
 pub struct Table {
     columns: Columns,
     host: String,
-    unix_ns: u64,
+    unix_time: Nanos,
     recording_id: u64,
-    calls: u64,
-    open: OpenCalls<Call>,
+    open: PerCall<Call>,
     functions: FxHashMap<FunctionId, Rc<Function>>,
     last_comm: Rc<str>,
 }
@@ -70,49 +65,41 @@ impl Table {
         Ok(Table {
             columns: Columns::new(out, SCHEMA)?,
             host: String::new(),
-            unix_ns: 0,
+            unix_time: Nanos(0),
             recording_id: 0,
-            calls: 0,
-            open: OpenCalls::new(),
+            open: PerCall::default(),
             functions: FxHashMap::default(),
             last_comm: "".into(),
         })
     }
 
-    fn begin(&mut self, event: &Event<'_>) {
-        let Event { thread, goroutine, depth, time_ns, .. } = *event;
+    /// What is kept about a call until its end.
+    fn begin(&mut self, event: &Event<'_>, number: u64) -> Call {
         if *self.last_comm != *event.comm {
             self.last_comm = event.comm.into();
         }
         let function = self.functions.entry(event.function_id);
-        let function = function.or_insert_with(|| event.function.clone().into()).clone();
-        self.calls += 1;
-        let (id, parent) =
-            (self.recording_id + self.calls, self.open.parent(event).map(|it| it.id));
-        let (comm, args) = (self.last_comm.clone(), json_args(event.args));
-        let call = Call {
-            id,
-            parent,
-            thread,
-            comm,
-            goroutine,
-            depth,
-            function,
-            time_ns,
-            inner_ns: 0,
-            args,
-        };
-        self.open.push(event, call);
+        Call {
+            id: self.recording_id + number,
+            parent: event.parent.map(|parent| self.recording_id + parent.number),
+            thread: event.thread,
+            comm: self.last_comm.clone(),
+            goroutine: event.goroutine(),
+            depth: event.depth,
+            function: function.or_insert_with(|| event.function.clone().into()).clone(),
+            time: event.time,
+            args: json_args(event.args),
+        }
     }
 
-    /// `end` is the event that ended the call and its duration, unless that was lost.
-    fn write(&mut self, call: &Call, end: Option<(&Event<'_>, u64)>) -> io::Result<()> {
-        let (event, duration_ns) = end.unzip();
-        let ended_by = event.map(|event| match event.kind {
-            EventKind::Unwind { .. } => "unwind",
-            _ => "return",
+    /// `ending` is the event that ended the call, unless that was lost.
+    fn write(&mut self, call: &Call, ending: Option<(&Event<'_>, &End)>) -> io::Result<()> {
+        let (event, end) = ending.unzip();
+        let ended_by = end.map(|end| match end.outcome {
+            Outcome::Returned(_) => "return",
+            Outcome::Unwound(_) => "unwind",
         });
-        let value = event.and_then(|event| result(&event.kind)).map(|value| {
+        let value = end.and_then(End::result).map(|value| {
             let mut json = Vec::new();
             json_value(&mut json, value);
             json
@@ -133,10 +120,10 @@ impl Table {
             Cell::text(&call.function.name),
             Cell::text(&call.function.object),
             Cell::text(call.function.space.word()),
-            number(self.unix_ns.saturating_add(call.time_ns) / 1000),
-            number(call.time_ns),
-            Cell::Number(duration_ns),
-            Cell::Number(duration_ns.map(|total| total.saturating_sub(call.inner_ns))),
+            number((self.unix_time + call.time).0 / 1000),
+            number(call.time.0),
+            Cell::Number(end.map(|end| end.duration.0)),
+            Cell::Number(end.map(|end| end.own.0)),
             Cell::Bytes(ended_by.map(str::as_bytes)),
             Cell::Bytes(Some(&call.args)),
             Cell::Bytes(value.as_deref()),
@@ -152,41 +139,38 @@ fn json_args(args: &[(&str, Value)]) -> Vec<u8> {
 }
 
 impl Sink for Table {
-    fn start(&mut self, host: &str, unix_ns: u64) -> io::Result<()> {
+    fn start(&mut self, start: &Start) -> io::Result<()> {
         // Calls count up from a point among 2^62, so two recordings' ids all but never meet.
         let mut hasher = DefaultHasher::new();
-        (host, unix_ns).hash(&mut hasher);
-        (self.host, self.unix_ns, self.recording_id) = (host.into(), unix_ns, hasher.finish() >> 2);
+        (&start.host, start.unix_time.0).hash(&mut hasher);
+        self.recording_id = hasher.finish() >> 2;
+        self.host.clone_from(&start.host);
+        self.unix_time = start.unix_time;
         Ok(())
     }
 
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        match event.kind {
-            EventKind::Call => self.begin(event),
-            EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
-                let Some(call) = self.open.pop(event.lane) else { return Ok(()) };
-                if let Some(caller) = self.open.innermost(event.lane) {
-                    caller.inner_ns = caller.inner_ns.saturating_add(duration_ns);
+        match &event.kind {
+            EventKind::Call(id) => {
+                let call = self.begin(event, id.number);
+                if let Some(unended) = self.open.insert(*id, call) {
+                    self.write(&unended, None)?;
                 }
-                self.write(&call, Some((event, duration_ns)))?;
+            }
+            EventKind::End(end) => {
+                if let Some(call) = self.open.remove(end.call) {
+                    self.write(&call, Some((event, end)))?;
+                }
             }
             EventKind::Hit { .. } => {}
         }
         Ok(())
     }
 
-    /// The total goes in the file's metadata.
-    fn lost(&mut self, _: Thread, _: &str, _: u64, _: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        self.open.split(lane, calls, new_lane);
-        Ok(())
-    }
-
     fn finish(&mut self, summary: &Summary) -> io::Result<()> {
-        self.open.take_unended().iter().try_for_each(|call| self.write(call, None))?;
+        for unended in std::mem::take(&mut self.open).drain() {
+            self.write(&unended, None)?;
+        }
         self.columns.finish("callscope.lost", summary.lost.to_string())
     }
 }

@@ -14,13 +14,10 @@ impl Evaluator<'_> {
             return Ok(Operand::in_memory(ty, address));
         }
         let (integer, word) = self.integer(operand)?;
-        let result = common_type(integer, Integer::INT);
-        let (op, constant) = match prefix {
-            Prefix::Not => return Ok(truth(word.map(logic::not))),
-            Prefix::Negate => (BinaryOp::Sub, 0),
-            _ => (BinaryOp::Xor, u64::MAX),
-        };
-        Ok(Operand::value(result.ty(), word.map(|word| fold(op, Expr::Const(constant), word))))
+        if prefix == Prefix::Not {
+            return Ok(truth(word.map(logic::not)));
+        }
+        Ok(Operand::value(promoted(integer).ty(), word.map(|word| negated(prefix, word))))
     }
 
     pub fn infix(&mut self, infix: Infix, left: &Term, right: &Term) -> Evaluated {
@@ -53,15 +50,40 @@ impl Evaluator<'_> {
                 Operand::value(Ty::Pointer(target.into()), moved)
             });
         }
-        let is_shift = matches!(infix, Infix::Shl | Infix::Shr);
-        let common = common_type(left_type, if is_shift { Integer::INT } else { right_type });
-        let convert = |word, from: Integer| {
-            if from.signed && !common.signed { common.extend(word) } else { word }
-        };
-        let words = words.map(|(a, b)| (convert(a, left_type), convert(b, right_type)));
-        let word = words.map(|(a, b)| operate(infix, common.signed, a, b));
-        Ok(if infix.gives_truth() { truth(word) } else { Operand::value(common.ty(), word) })
+        let word = words.map(|(a, b)| applied(infix, (left_type, a), (right_type, b)));
+        if infix.gives_truth() {
+            return Ok(truth(word));
+        }
+        Ok(Operand::value(operand_type(infix, left_type, right_type).ty(), word))
     }
+}
+
+/// The type that an integer has once an operator has been applied to it.
+pub(crate) fn promoted(integer: Integer) -> Integer {
+    common_type(integer, Integer::INT)
+}
+
+/// `-word` or `~word`.
+pub(crate) fn negated(prefix: Prefix, word: Expr) -> Expr {
+    if prefix == Prefix::Negate {
+        fold(BinaryOp::Sub, Expr::Const(0), word)
+    } else {
+        fold(BinaryOp::Xor, Expr::Const(u64::MAX), word)
+    }
+}
+
+/// The type that an operator works in, which is also its result's unless it gives a truth value.
+pub(crate) fn operand_type(infix: Infix, left: Integer, right: Integer) -> Integer {
+    if matches!(infix, Infix::Shl | Infix::Shr) { promoted(left) } else { common_type(left, right) }
+}
+
+/// An operator on two integers, each extended to 64 bits. It is computed now if both are constants.
+pub(crate) fn applied(infix: Infix, left: (Integer, Expr), right: (Integer, Expr)) -> Expr {
+    let common = operand_type(infix, left.0, right.0);
+    let convert = |(from, word): (Integer, Expr)| {
+        if from.signed && !common.signed { common.extend(word) } else { word }
+    };
+    operate(infix, common.signed, convert(left), convert(right))
 }
 
 /// C's usual arithmetic conversions.

@@ -4,7 +4,7 @@
 //! may make sense at its other places. [`check`] finds the ones that make sense nowhere.
 
 mod access;
-mod arithmetic;
+pub(crate) mod arithmetic;
 mod call;
 mod error;
 mod evaluate;
@@ -19,7 +19,7 @@ use callscope_model::{Capture, Field, Shape, Source};
 pub use self::call::{check_call, compile_call};
 pub use self::error::CaptureError;
 use self::evaluate::Evaluator;
-pub(crate) use self::operand::is_integer_name;
+pub(crate) use self::operand::{Integer, is_integer_name};
 use self::scope::withhold_if_pending;
 pub use self::scope::{Scope, Variable, var_rows};
 use crate::spec::term::Item;

@@ -27,7 +27,7 @@ pub(super) struct Operand {
 pub(super) type Word = Result<Expr, Box<str>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Integer {
+pub(crate) struct Integer {
     pub size: u8,
     pub signed: bool,
 }
@@ -36,6 +36,12 @@ impl Integer {
     pub const INT: Integer = Integer { size: 4, signed: true };
     pub const LONG: Integer = Integer { size: 8, signed: true };
     pub const ADDRESS: Integer = Integer { size: 8, signed: false };
+
+    /// The type of a number in a probe: the first of `int`, `long` and `unsigned long` to hold it.
+    pub fn of_literal(value: u64) -> Integer {
+        let size = if i32::try_from(value).is_ok() { 4 } else { 8 };
+        Integer { size, signed: i64::try_from(value).is_ok() }
+    }
 
     /// How the values of a shape take part in arithmetic, if they can.
     pub fn of(shape: &Shape) -> Option<Integer> {
@@ -86,7 +92,7 @@ impl Integer {
         }
     }
 
-    pub fn ty(self) -> Ty {
+    pub(super) fn ty(self) -> Ty {
         Ty::Shown(Shape::Int { size: self.size, signed: self.signed })
     }
 }

@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 use super::{PREDICTED_WORDS, Previous, SLOTS, Slot, Slots, TIME_BIAS, WORD_BIAS, sign_extend};
 use crate::column::ColumnWriter;
 use crate::section;
-use crate::sites::Sites;
+use crate::sites::{self, Sites};
 
 /// The most records that are coded at a time. What they are turned into stays in the cache.
 const RUN_RECORDS: usize = 256;
@@ -48,7 +48,8 @@ impl Run {
         previous: &mut Previous,
     ) {
         let change = |last: &mut u64, now: u64| now.wrapping_sub(std::mem::replace(last, now));
-        let (site, length) = (header as u32, usize::from((header >> 32) as u16));
+        let site = header as u32;
+        let length = usize::from((header >> 32) as u16);
         let successor = &mut slots[previous.site as usize % SLOTS].successor;
         let out = &mut self.differences[at.differences..at.differences + MAX_DIFFERENCES];
         out[0] = sign_extend(site.wrapping_sub(std::mem::replace(successor, site)));
@@ -70,7 +71,8 @@ impl Run {
     /// It calls nothing and its arguments are known to be distinct, so its state stays in registers.
     #[inline(never)]
     fn push_usual(&mut self, words: &[u64], slots: &mut [Slot; SLOTS], previous: &mut Previous) {
-        let (mut at, mut last) = (self.end, *previous);
+        let mut at = self.end;
+        let mut last = *previous;
         while at.records < RUN_RECORDS
             && let Some(&[header, time_ns, stack_pointer, ref payload @ ..]) =
                 words.get(at.words..).and_then(<[u64]>::first_chunk::<USUAL_WORDS>)
@@ -79,11 +81,14 @@ impl Run {
         {
             self.push(&mut at, [header, time_ns, stack_pointer], payload, slots, &mut last);
         }
-        (self.end, *previous) = (at, last);
+        self.end = at;
+        *previous = last;
     }
 }
 
 pub struct RecordWriter {
+    /// Off, no record counts as a usual one.
+    pub fast_paths: bool,
     slots: Slots,
     /// The sites whose slots have to be cleared for the next block. Few, if the block is small.
     used: Vec<u32>,
@@ -98,6 +103,7 @@ pub struct RecordWriter {
 impl RecordWriter {
     pub fn new() -> RecordWriter {
         RecordWriter {
+            fast_paths: true,
             slots: Slots::new(),
             used: Vec::new(),
             previous: Previous::default(),
@@ -138,20 +144,28 @@ impl RecordWriter {
     #[inline(always)]
     fn push_any(&mut self, record: Record<'_>, sites: &Sites) {
         let RecordWriter { slots, previous, run, .. } = self;
-        let (header, facts) = (record.words()[0], sites.of(record));
+        let header = record.words()[0];
+        let padded = sites.padded(record.site());
         let is_short = record.words().len() <= USUAL_WORDS;
         let slot = slots.of(record.site().0);
         let upper_change = ((header >> 32) as u32).wrapping_sub(slot.upper);
         if upper_change != 0 {
-            self.used.extend((slot.upper == 0).then_some(record.site().0));
+            if slot.upper == 0 {
+                self.used.push(record.site().0);
+            }
             slot.set_upper((header >> 32) as u32);
         }
-        let is_usual = is_short && !facts.has_padding;
+        let is_usual = self.fast_paths && is_short && padded.is_none();
         slot.usual_header = if is_usual { header } else { 0 };
 
-        let payload = facts.scrubbed_payload(record, &mut self.scrubbed);
+        let mut payload = record.payload();
+        if let Some(site) = padded {
+            sites::scrub(site, record, &mut self.scrubbed);
+            payload = &self.scrubbed;
+        }
         let (predicted, rest) = payload.split_at(payload.len().min(PREDICTED_WORDS));
-        let (mut at, first) = (run.end, run.end.differences);
+        let mut at = run.end;
+        let first = at.differences;
         let head = [header, record.time().0, record.stack_pointer()];
         run.push(&mut at, head, predicted, &mut slots.0, previous);
         run.differences[first] = run.differences[first].wrapping_add(u64::from(upper_change) << 32);
@@ -181,7 +195,9 @@ impl RecordWriter {
         self.words.clear();
         self.verbatim.clear();
         // A block's first record follows that of site 0.
-        self.used.drain(..).chain([0]).for_each(|site| *self.slots.of(site) = Slot::default());
+        for site in self.used.drain(..).chain([0]) {
+            *self.slots.of(site) = Slot::default();
+        }
         self.previous = Previous::default();
     }
 }

@@ -14,7 +14,7 @@ const BUDGET: u64 = 48 << 10;
 fn each_dump_holds_the_newest_records_and_the_frames_open_before_them() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("file");
-    let mut writer = Writer::flight(&path, BUDGET).unwrap();
+    let mut writer = Writer::create(&path).unwrap().keeping_last(BUDGET);
     let mut program = Program::start(&mut writer, 21);
     writer.started().unwrap();
     let check = |program: &Program| {
@@ -32,7 +32,7 @@ fn each_dump_holds_the_newest_records_and_the_frames_open_before_them() {
 
     program.run(&mut writer, 600);
     assert!(!path.exists());
-    writer.dump().unwrap();
+    writer.dump(callscope_model::Nanos(1 << 41)).unwrap();
     check(&program);
     program.run(&mut writer, 600);
     program.finish(writer);
@@ -44,7 +44,7 @@ fn each_dump_holds_the_newest_records_and_the_frames_open_before_them() {
 fn a_short_run_is_kept_whole_and_replaces_the_old_file_only_then() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(file.path(), "earlier").unwrap();
-    let mut writer = Writer::flight(file.path(), BUDGET).unwrap();
+    let mut writer = Writer::create(file.path()).unwrap().keeping_last(BUDGET);
     let mut program = Program::start(&mut writer, 22);
     writer.started().unwrap();
     program.run(&mut writer, 20);

@@ -12,7 +12,7 @@ use crate::program::Program;
 use crate::{layout, printed, replay, seeded};
 
 /// Each block of a recording without its index, as a header and uncompressed sections.
-static BLOCKS: LazyLock<Vec<Vec<Vec<u8>>>> = LazyLock::new(|| {
+pub static BLOCKS: LazyLock<Vec<Vec<Vec<u8>>>> = LazyLock::new(|| {
     let file = tempfile::NamedTempFile::new().unwrap();
     Program::record(file.path(), 31, 12);
     let bytes = fs::read(file.path()).unwrap();
@@ -42,8 +42,9 @@ fn take_apart(block: &[u8]) -> Vec<Vec<u8>> {
 }
 
 /// Joins the parts of a block, lets `harm` at the payload, and makes the checksums right.
-fn put_together(parts: &[Vec<u8>], harm: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    let number = |n: usize| [n as u8 | 0x80, (n >> 7) as u8 | 0x80, (n >> 14) as u8];
+pub fn put_together(parts: &[Vec<u8>], harm: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let number =
+        |n: usize| [n as u8 | 0x80, (n >> 7) as u8 | 0x80, (n >> 14) as u8 | 0x80, (n >> 21) as u8];
     let section = |bytes: &Vec<u8>| {
         let stored = lz4_flex::compress(bytes);
         let stored = if bytes.is_empty() { bytes } else { &stored };
@@ -58,7 +59,7 @@ fn put_together(parts: &[Vec<u8>], harm: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     [block, payload].concat()
 }
 
-fn write(blocks: impl Iterator<Item = Vec<u8>>) -> tempfile::NamedTempFile {
+pub fn write(blocks: impl Iterator<Item = Vec<u8>>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     let bytes: Vec<u8> =
         b"\x89callscope\r\n\x02\0\0\0".iter().copied().chain(blocks.flatten()).collect();

@@ -1,7 +1,9 @@
 //! Recordings of made-up programs, written, harmed and read back.
 
 mod damage;
+mod deep;
 mod flight;
+mod forged;
 mod fuzz;
 mod program;
 mod storing;

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use callscope_model::record::header;
 use callscope_model::{Consumer, Item, SiteId};
-use callscope_recording::{Error, Reader, Writer};
+use callscope_recording::{Error, Playback, Reader, Writer};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -60,6 +60,42 @@ proptest! {
         writer.accept(item).unwrap();
         program.finish(writer);
         prop_assert!(replay(&path).unwrap().0.records().eq(program.facts.records()));
+    }
+}
+
+#[test]
+fn the_fast_paths_change_nothing_that_is_stored() {
+    let [quick, general] = [true, false].map(|fast_paths| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::create(file.path()).unwrap();
+        if !fast_paths {
+            writer = writer.without_fast_paths();
+        }
+        let mut program = Program::start(&mut writer, 8);
+        program.run(&mut writer, 600);
+        program.finish(writer);
+        let reader = Reader::open(file.path()).unwrap();
+        let mut facts = Facts::default();
+        for index in 0..reader.blocks().len() {
+            reader.replay_blocks(index..index + 1, &mut facts).unwrap();
+        }
+        facts.0
+    });
+    assert!(quick == general);
+}
+
+#[test]
+fn two_recordings_can_be_pulled_from_in_turn() {
+    let files = [9, 10].map(|seed| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        (Program::record(file.path(), seed, 200), Reader::open(file.path()).unwrap())
+    });
+    let mut runs = files.each_ref().map(|(_, reader)| (reader.play().unwrap(), Facts::default()));
+    let advance = |(playback, facts): &mut (Playback<'_>, Facts)| playback.advance(facts).unwrap();
+    while runs.each_mut().map(advance).contains(&true) {}
+    for ((playback, mut facts), (program, _)) in runs.into_iter().zip(&files) {
+        assert!(playback.finish(&mut facts).unwrap().is_empty());
+        assert!(facts.records().eq(program.facts.records()));
     }
 }
 

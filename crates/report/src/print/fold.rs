@@ -10,10 +10,12 @@
 
 use std::ops::Range;
 
+use callscope_model::Nanos;
+
 /// A run that is no longer than this, plus one, is never folded.
 const SHOWN: u64 = 32;
 /// A run starts afresh after this long, so that a live trace of a slow loop keeps moving.
-const MAX_SPAN_NS: u64 = 1_000_000_000;
+const MAX_SPAN: Nanos = Nanos(1_000_000_000);
 /// No more text than this is held back.
 const MAX_HELD: usize = 1 << 15;
 
@@ -21,8 +23,8 @@ const MAX_HELD: usize = 1 << 15;
 pub(super) struct Finished {
     /// Stands for its function and the kind of its ending.
     pub identity: u64,
-    pub time_ns: u64,
-    pub duration_ns: Option<u64>,
+    pub time: Nanos,
+    pub duration: Option<Nanos>,
 }
 
 /// The calls that were left out of a run.
@@ -32,19 +34,19 @@ pub(super) struct Folded {
     pub position: usize,
     pub depth: u32,
     pub count: u64,
-    pub time_ns: u64,
+    pub time: Nanos,
     /// The total and the longest duration. Hits have none.
-    pub durations_ns: Option<(u64, u64)>,
+    pub durations: Option<(Nanos, Nanos)>,
 }
 
 impl Folded {
     fn add(&mut self, call: &Finished) {
         if self.count == 0 {
-            self.time_ns = call.time_ns;
+            self.time = call.time;
         }
         self.count += 1;
-        let (total, longest) = self.durations_ns.unwrap_or_default();
-        self.durations_ns = call.duration_ns.map(|ns| (total.saturating_add(ns), longest.max(ns)));
+        let (total, longest) = self.durations.unwrap_or_default();
+        self.durations = call.duration.map(|duration| (total + duration, longest.max(duration)));
     }
 }
 
@@ -63,7 +65,7 @@ struct Level {
     callees: u64,
     run_shape: u64,
     run_length: u64,
-    run_start_ns: u64,
+    run_start: Nanos,
     /// The latest call of a long run. Its text starts at `folded.position`.
     last: Option<Finished>,
     folded: Folded,
@@ -116,10 +118,11 @@ impl Folder {
         let shape = mix(callees, call.identity);
         let level = &mut self.level;
         level.callees = mix(level.callees, shape);
-        let continues = shape == level.run_shape
-            && call.time_ns.saturating_sub(level.run_start_ns) < MAX_SPAN_NS;
-        let Some(start) = start.filter(|_| continues) else {
-            (level.run_shape, level.run_length, level.run_start_ns) = (shape, 1, call.time_ns);
+        let continues = shape == level.run_shape && call.time.since(level.run_start) < MAX_SPAN;
+        let (Some(start), true) = (start, continues) else {
+            level.run_shape = shape;
+            level.run_length = 1;
+            level.run_start = call.time;
             return self.end_run();
         };
         level.run_length += 1;

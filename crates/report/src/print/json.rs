@@ -2,8 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Function, Summary, Thread, Value};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_model::{Function, Nanos, Summary, Thread, Value};
+use callscope_tree::{End, Event, EventKind, Loss, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
 use crate::errno::errno_name;
@@ -23,12 +23,12 @@ impl JsonPrinter {
 
     /// Writes the fields that every event has.
     #[inline]
-    fn begin(&mut self, event: &str, time_ns: u64, who: (Thread, &str, Option<u64>)) {
+    fn begin(&mut self, event: &str, time: Nanos, who: (Thread, &str, Option<u64>)) {
         let out = &mut self.output.bytes;
         out.text("{\"event\":\"");
         out.text(event);
         out.text("\",\"time_ns\":");
-        out.number(time_ns);
+        out.number(time.0);
         let (Thread { pid, tid }, comm, goroutine) = who;
         out.extend_from_slice(self.thread.get(who, |out| {
             out.display(format_args!(",\"pid\":{pid},\"tid\":{tid}"));
@@ -43,30 +43,36 @@ impl JsonPrinter {
 impl Sink for JsonPrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         let name = match event.kind {
-            EventKind::Call => "call",
-            EventKind::Return { .. } => "return",
-            EventKind::Unwind { .. } => "unwind",
+            EventKind::Call(_) => "call",
+            EventKind::End(End { outcome: Outcome::Returned(_), .. }) => "return",
+            EventKind::End(End { outcome: Outcome::Unwound(_), .. }) => "unwind",
             EventKind::Hit { .. } => "hit",
         };
-        self.begin(name, event.time_ns, (event.thread, event.comm, event.goroutine));
+        self.begin(name, event.time, (event.thread, event.comm, event.goroutine()));
         let out = &mut self.output.bytes;
         out.extend_from_slice(self.functions.get(event, push_function));
         out.text(",\"depth\":");
         out.number(event.depth);
-        if let EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } =
-            event.kind
-        {
-            out.text(",\"duration_ns\":");
-            out.number(duration_ns);
-        }
         match &event.kind {
-            EventKind::Return { value: Some(value), .. } => push_result(out, value),
-            EventKind::Hit { file, line, inlined } => {
-                file.iter().for_each(|file| push_string_field(out, "file", file));
-                line.iter().for_each(|line| out.display(format_args!(",\"line\":{line}")));
-                out.text(if *inlined { ",\"inlined\":true" } else { "" });
+            EventKind::Call(_) => {}
+            EventKind::End(end) => {
+                out.text(",\"duration_ns\":");
+                out.number(end.duration.0);
+                if let Some(value) = end.result() {
+                    push_result(out, value);
+                }
             }
-            _ => {}
+            EventKind::Hit { file, line, inlined } => {
+                if let Some(file) = file {
+                    push_string_field(out, "file", file);
+                }
+                if let Some(line) = line {
+                    out.display(format_args!(",\"line\":{line}"));
+                }
+                if *inlined {
+                    out.text(",\"inlined\":true");
+                }
+            }
         }
         out.text(",\"args\":");
         json_object(out, event.args.iter().map(|(name, value)| (*name, value)));
@@ -74,8 +80,8 @@ impl Sink for JsonPrinter {
         self.output.write_if_full()
     }
 
-    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
-        self.begin("lost", time_ns, (thread, comm, None));
+    fn lost(&mut self, Loss { thread, comm, time, count }: Loss<'_>) -> io::Result<()> {
+        self.begin("lost", time, (thread, comm, None));
         self.output.bytes.display(format_args!(",\"count\":{count}}}\n"));
         self.output.write_if_full()
     }

@@ -17,15 +17,20 @@ use crate::units::Append;
 /// Output is written in pieces of about this size.
 const CHUNK: usize = 1 << 16;
 
+/// How a call tree is printed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Format {
+    /// Indented, with a column for durations.
     #[default]
     Tree,
+    /// An object a line.
     Json,
+    /// As SystemTap's `para-callgraph.stp` does.
     Stap,
 }
 
 impl Format {
+    /// What the user calls them.
     pub const NAMES: [&str; 3] = ["tree", "json", "stap"];
 }
 

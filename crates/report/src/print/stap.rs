@@ -2,8 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Space, Summary, Thread, Value};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_model::{Nanos, Space, Summary, Thread, Value};
+use callscope_tree::{End, Event, EventKind, Loss, Outcome, Sink};
 use rustc_hash::FxHashMap;
 
 use super::{Output, PerThread, push_indent};
@@ -17,7 +17,7 @@ pub(super) struct StapPrinter {
     style: Style,
     thread: PerThread,
     /// When each thread's outermost call began. Its lines are timed from then.
-    origins: FxHashMap<Thread, u64>,
+    origins: FxHashMap<Thread, Nanos>,
 }
 
 impl StapPrinter {
@@ -26,12 +26,12 @@ impl StapPrinter {
     }
 
     /// Starts a line, and says where.
-    fn begin(&mut self, thread: Thread, comm: &str, time_ns: u64) -> usize {
+    fn begin(&mut self, thread: Thread, comm: &str, time: Nanos) -> usize {
         let out = &mut self.output.bytes;
         let start = out.len();
-        let origin = self.origins.get(&thread).unwrap_or(&time_ns);
+        let origin = self.origins.get(&thread).unwrap_or(&time);
         let mut digits = itoa::Buffer::new();
-        let microseconds = digits.format(time_ns.saturating_sub(*origin) / 1000);
+        let microseconds = digits.format(time.since(*origin).0 / 1000);
         out.resize(start + 6usize.saturating_sub(microseconds.len()), b' ');
         out.text(microseconds);
         out.extend_from_slice(self.thread.get((thread, comm, None), |out| {
@@ -50,36 +50,37 @@ impl StapPrinter {
 
 impl Sink for StapPrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        if event.depth == 0 && event.kind == EventKind::Call {
-            self.origins.insert(event.thread, event.time_ns);
+        if event.depth == 0 && matches!(event.kind, EventKind::Call(_)) {
+            self.origins.insert(event.thread, event.time);
         }
-        let start = self.begin(event.thread, event.comm, event.time_ns);
+        let start = self.begin(event.thread, event.comm, event.time);
         let out = &mut self.output.bytes;
         push_indent(out, event.depth, 1);
-        let (arrow, ends) = match event.kind {
-            EventKind::Call => ("->", false),
-            EventKind::Return { .. } | EventKind::Unwind { .. } => ("<-", true),
-            EventKind::Hit { .. } => ("--", false),
-        };
-        out.text(arrow);
+        out.text(match event.kind {
+            EventKind::Call(_) => "->",
+            EventKind::End(_) => "<-",
+            EventKind::Hit { .. } => "--",
+        });
         let colour =
             if event.function.space == Space::Kernel { Colour::Kernel } else { Colour::Bold };
         self.style.paint(out, colour, |out| push_name(out, &event.function.name));
         match &event.kind {
-            EventKind::Return { value: Some(value), .. } => push_value(out, "return", value),
-            EventKind::Unwind { .. } => out.text(" <unwound>"),
+            EventKind::End(End { outcome: Outcome::Returned(Some(value)), .. }) => {
+                push_value(out, "return", value)
+            }
+            EventKind::End(End { outcome: Outcome::Unwound(_), .. }) => out.text(" <unwound>"),
             EventKind::Hit { line: Some(line), .. } => out.display(format_args!(":{line}")),
             _ => {}
         }
         event.args.iter().for_each(|(name, value)| push_value(out, name, value));
-        if event.depth == 0 && ends {
+        if event.depth == 0 && matches!(event.kind, EventKind::End(_)) {
             self.origins.remove(&event.thread);
         }
         self.end(start)
     }
 
-    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
-        let start = self.begin(thread, comm, time_ns);
+    fn lost(&mut self, Loss { thread, comm, time, count }: Loss<'_>) -> io::Result<()> {
+        let start = self.begin(thread, comm, time);
         self.output.bytes.display(format_args!("!! {} lost", count_text(count, "event")));
         self.end(start)
     }

@@ -6,8 +6,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use callscope_model::{Function, Space, Summary, Thread, Value};
-use callscope_tree::{Event, EventKind, Sink, is_error};
+use callscope_model::{Function, Nanos, Space, Summary, Thread, Value};
+use callscope_tree::{CallId, End, Event, EventKind, Loss, Outcome, Sink};
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};
@@ -38,7 +38,6 @@ struct Unfinished {
     start: usize,
     /// Where its duration goes.
     duration_at: usize,
-    time_ns: u64,
 }
 
 /// The columns before the text of a line, which many lines in a row share, and then spaces.
@@ -68,7 +67,7 @@ pub(super) struct TreePrinter {
     unfinished: Option<Unfinished>,
     folder: Folder,
     /// The time of the last event.
-    last_ns: u64,
+    last: Nanos,
     silence: Silence,
 }
 
@@ -84,19 +83,19 @@ impl TreePrinter {
             lane: None,
             unfinished: None,
             folder: Folder::default(),
-            last_ns: 0,
+            last: Nanos(0),
             silence: Silence::None,
         }
     }
 
     /// Writes the columns before the text of a line, and its indent.
     #[inline(always)]
-    fn begin(&mut self, time_ns: u64, who: Who<'_>, depth: u32) -> Unfinished {
-        if self.margin.microsecond != Some(time_ns / 1000) || !self.thread.is_for(who) {
-            self.renew_margin(time_ns, who);
+    fn begin(&mut self, time: Nanos, who: Who<'_>, depth: u32) -> Unfinished {
+        if self.margin.microsecond != Some(time.0 / 1000) || !self.thread.is_for(who) {
+            self.renew_margin(time, who);
         }
-        let (start, Margin { text, width, duration_at, .. }) =
-            (self.output.position(), &self.margin);
+        let start = self.output.position();
+        let Margin { text, width, duration_at, .. } = &self.margin;
         match text.get(..width + 2 * depth as usize) {
             Some(indented) => self.output.bytes.extend_from_slice(indented),
             None => {
@@ -104,19 +103,19 @@ impl TreePrinter {
                 push_indent(&mut self.output.bytes, depth, 2);
             }
         }
-        Unfinished { start, duration_at: start + duration_at, time_ns }
+        Unfinished { start, duration_at: start + duration_at }
     }
 
     #[inline(never)]
-    fn renew_margin(&mut self, time_ns: u64, who: Who<'_>) {
+    fn renew_margin(&mut self, time: Nanos, who: Who<'_>) {
         if self.output.position() == 0 {
             self.style.paint(&mut self.output.bytes, Colour::Faint, |out| out.text(HEADER));
             self.style.end_line(&mut self.output.bytes, 0);
         }
         let Margin { microsecond, text, width, duration_at } = &mut self.margin;
         text.clear();
-        (*microsecond, *duration_at) =
-            (Some(time_ns / 1000), push_time(text, &self.style, time_ns));
+        *microsecond = Some(time.0 / 1000);
+        *duration_at = push_time(text, &self.style, time);
         let (Thread { tid, .. }, comm, goroutine) = who;
         text.extend_from_slice(self.thread.get(who, |out| {
             let goroutine = goroutine.map(|id| format!(":g{id}")).unwrap_or_default();
@@ -132,8 +131,8 @@ impl TreePrinter {
     /// Writes a line up to the end of its function's name, with `sign` before the name.
     #[inline(always)]
     fn begin_event(&mut self, event: &Event<'_>, sign: &str) -> Unfinished {
-        let who = (event.thread, event.comm, event.goroutine);
-        let line = self.begin(event.time_ns, who, event.depth);
+        let who = (event.thread, event.comm, event.goroutine());
+        let line = self.begin(event.time, who, event.depth);
         let out = &mut self.output.bytes;
         if event.function.space == Space::Kernel {
             self.style.paint(out, Colour::Kernel, |out| out.text("[k] "));
@@ -167,31 +166,30 @@ impl TreePrinter {
     }
 
     #[inline]
-    fn end_call(&mut self, event: &Event<'_>, duration_ns: u64) {
-        let (line, start, callees, time_ns);
-        if let Some(leaf) = self.unfinished.take() {
-            (start, callees, time_ns) = (Some(leaf.start), 0, leaf.time_ns);
-            line = leaf;
-        } else {
-            let edit;
-            (start, callees, edit) = self.folder.close();
-            self.edit(edit);
-            line = self.begin_event(event, "} ");
-            time_ns = event.time_ns.saturating_sub(duration_ns);
-        }
+    fn end_call(&mut self, event: &Event<'_>, end: &End) {
+        let (line, text_start, callees) = match self.unfinished.take() {
+            Some(leaf) => {
+                let start = leaf.start;
+                (leaf, Some(start), 0)
+            }
+            None => {
+                let (start, callees, edit) = self.folder.close();
+                self.edit(edit);
+                (self.begin_event(event, "} "), start, callees)
+            }
+        };
         let out = &mut self.output.bytes;
         let duration_at = line.duration_at - self.output.written;
-        out[duration_at..][..8].copy_from_slice(&duration_field(duration_ns));
+        out[duration_at..][..8].copy_from_slice(&duration_field(end.duration.0));
         let ending_at = out.len();
-        let ending = push_ending(out, &self.style, event);
+        let ending = push_ending(out, &self.style, event, end);
         self.end_line(&line, self.output.bytes.len() - ending_at);
-        let identity = u64::from(event.function_id.0) | ending << 32;
-        self.fold(
-            Finished { identity, time_ns, duration_ns: Some(duration_ns) },
-            callees,
-            start,
-            event,
-        );
+        let call = Finished {
+            identity: u64::from(event.function_id.0) | ending << 32,
+            time: event.time.since(end.duration),
+            duration: Some(end.duration),
+        };
+        self.fold(call, callees, text_start, event);
     }
 
     fn hit(&mut self, event: &Event<'_>, file: Option<&str>, number: Option<u32>, inlined: bool) {
@@ -209,7 +207,7 @@ impl TreePrinter {
         });
         self.end_line(&line, 0);
         let identity = u64::from(event.function_id.0) | !u64::from(number.unwrap_or(0)) << 32;
-        let hit = Finished { identity, time_ns: event.time_ns, duration_ns: None };
+        let hit = Finished { identity, time: event.time, duration: None };
         self.fold(hit, 0, Some(line.start), event);
     }
 
@@ -230,7 +228,8 @@ impl TreePrinter {
                 self.output.bytes.drain(text.start - written..text.end - written);
             }
             Some(Edit::Insert(folded)) => {
-                let (at, line) = (folded.position - written, self.folded_line(folded));
+                let at = folded.position - written;
+                let line = self.folded_line(folded);
                 self.output.bytes.splice(at..at, line);
             }
         }
@@ -239,14 +238,14 @@ impl TreePrinter {
     #[cold]
     fn folded_line(&self, folded: Folded) -> Vec<u8> {
         let mut line = Vec::new();
-        let duration_at = push_time(&mut line, &self.style, folded.time_ns);
+        let duration_at = push_time(&mut line, &self.style, folded.time);
         line.extend_from_slice(&self.thread.text);
         push_indent(&mut line, folded.depth, 2);
-        let text = match folded.durations_ns {
+        let text = match folded.durations {
             Some((total, longest)) => {
-                line[duration_at..][..8].copy_from_slice(&duration_field(total));
+                line[duration_at..][..8].copy_from_slice(&duration_field(total.0));
                 let calls = count_text(folded.count, "more such call");
-                format!("... {calls}, the longest {}", duration_text(longest))
+                format!("... {calls}, the longest {}", duration_text(longest.0))
             }
             None => format!("... {}", count_text(folded.count, "more such hit")),
         };
@@ -270,21 +269,20 @@ impl TreePrinter {
 impl Sink for TreePrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         let lane = Some((event.lane, event.thread));
-        let paused = event.time_ns.saturating_sub(self.last_ns) >= PAUSE.as_nanos() as u64;
-        (self.last_ns, self.silence) = (event.time_ns, Silence::None);
+        let paused = event.time.since(self.last).0 >= PAUSE.as_nanos() as u64;
+        self.last = event.time;
+        self.silence = Silence::None;
         if self.lane != lane || paused || self.folder.holds_too_much(self.output.position()) {
             self.settle();
             self.lane = lane;
         }
         match &event.kind {
-            EventKind::Call => {
+            EventKind::Call(_) => {
                 self.open_block();
                 self.unfinished = Some(self.begin_event(event, ""));
                 push_arguments(&mut self.output.bytes, event.args);
             }
-            EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
-                self.end_call(event, *duration_ns);
-            }
+            EventKind::End(end) => self.end_call(event, end),
             EventKind::Hit { file, line, inlined } => {
                 self.hit(event, file.as_deref(), *line, *inlined);
             }
@@ -292,9 +290,9 @@ impl Sink for TreePrinter {
         if self.output.bytes.len() < CHUNK { Ok(()) } else { self.write_final_text() }
     }
 
-    fn lost(&mut self, thread: Thread, comm: &str, time_ns: u64, count: u64) -> io::Result<()> {
+    fn lost(&mut self, Loss { thread, comm, time, count }: Loss<'_>) -> io::Result<()> {
         self.settle();
-        let line = self.begin(time_ns, (thread, comm, None), 0);
+        let line = self.begin(time, (thread, comm, None), 0);
         self.style.paint(&mut self.output.bytes, Colour::Error, |out| {
             out.display(format_args!("!! {} lost", count_text(count, "event")));
         });
@@ -302,7 +300,7 @@ impl Sink for TreePrinter {
         self.output.write_if_full()
     }
 
-    fn split(&mut self, _lane: u64, _calls: usize, _new_lane: u64) -> io::Result<()> {
+    fn split(&mut self, _lane: u64, _calls: &[CallId], _new_lane: u64) -> io::Result<()> {
         self.settle();
         Ok(())
     }
@@ -329,8 +327,8 @@ impl Sink for TreePrinter {
 
 /// Appends the time column and an empty duration column, and says where that is.
 #[inline]
-fn push_time(out: &mut Vec<u8>, style: &Style, time_ns: u64) -> usize {
-    let microseconds = time_ns / 1000;
+fn push_time(out: &mut Vec<u8>, style: &Style, time: Nanos) -> usize {
+    let microseconds = time.0 / 1000;
     style.paint(out, Colour::Faint, |out| {
         if microseconds < 1_000_000_000 {
             let mut field = [b' '; 10];
@@ -357,18 +355,18 @@ fn push_arguments(out: &mut Vec<u8>, args: &[(&str, Value)]) {
 
 /// Appends how a call ended, and gives a number for each kind of ending that must stand out.
 #[inline]
-fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>) -> u64 {
-    let kind = match &event.kind {
-        EventKind::Return { value: None, .. } => 0,
-        EventKind::Return { value: Some(value), .. } => {
+fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>, end: &End) -> u64 {
+    let kind = match &end.outcome {
+        Outcome::Returned(None) => 0,
+        Outcome::Returned(Some(value)) => {
             out.text(" = ");
             match value {
                 Value::Errno(_) => style.paint(out, Colour::Error, |out| text_value(out, value)),
                 _ => text_value(out, value),
             }
-            u64::from(is_error(value))
+            u64::from(end.failed)
         }
-        _ => {
+        Outcome::Unwound(_) => {
             style.paint(out, Colour::Notice, |out| out.text(" <unwound>"));
             2
         }

@@ -6,13 +6,12 @@ mod table;
 use std::io;
 use std::sync::Arc;
 
-use callscope_model::{Function, Space, Summary, Thread};
-use callscope_tree::{Event, EventKind, Sink};
+use callscope_model::{Function, Nanos, Summary};
+use callscope_tree::{CallId, End, Event, EventKind, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
 use self::histogram::Histogram;
 pub use self::table::{Column, Table};
-use crate::Lanes;
 
 /// Stands for the caller of an outermost call.
 const NO_CALLER: &str = "(top level)";
@@ -67,9 +66,6 @@ struct Known {
 struct OpenCall {
     function: Known,
     counted_in: Option<u32>,
-    callees_ns: u64,
-    /// How many probes have run inside it.
-    probes: u64,
 }
 
 /// A sink that adds up calls, in memory that depends only on the number of functions.
@@ -82,7 +78,7 @@ pub struct Profile {
     tallies: Vec<Tally>,
     /// The open calls of a tally in lanes other than its latest.
     open_elsewhere: FxHashMap<(u32, u64), u32>,
-    lanes: Lanes<OpenCall>,
+    open: PerCall<OpenCall>,
     probe_cost_ns: u32,
 }
 
@@ -94,7 +90,7 @@ impl Profile {
             by_name: FxHashMap::default(),
             tallies: vec![Tally::new(NO_CALLER.into(), Arc::default())],
             open_elsewhere: FxHashMap::default(),
-            lanes: Lanes::default(),
+            open: PerCall::default(),
             probe_cost_ns: 0,
         }
     }
@@ -142,12 +138,11 @@ impl Profile {
     }
 
     #[inline(always)]
-    fn begin(&mut self, event: &Event<'_>) {
+    fn begin(&mut self, event: &Event<'_>, call: CallId) {
         let index = event.function_id.0 as usize;
         let known = self.functions.get(index).copied().flatten();
         let function = known.unwrap_or_else(|| self.learn(index, event.function));
-        let stack = self.lanes.stack(event.lane);
-        let caller = || stack.last().map(|call| call.function);
+        let mut caller = || Some(self.open.get_mut(event.parent?)?.function);
         let counted_in = match self.grouping {
             Grouping::Functions => Some(function.tally),
             Grouping::CallersOf(_) => {
@@ -155,7 +150,7 @@ impl Profile {
             }
             Grouping::CalleesOf(_) => caller().filter(|known| known.chosen).map(|_| function.tally),
         };
-        stack.push(OpenCall { function, counted_in, callees_ns: 0, probes: 0 });
+        self.open.insert(call, OpenCall { function, counted_in });
         if let Some(index) = counted_in {
             let tally = self.tally_in(index, event.lane);
             tally.row.calls += 1;
@@ -164,24 +159,19 @@ impl Profile {
     }
 
     #[inline(always)]
-    fn end(&mut self, event: &Event<'_>, duration_ns: u64) {
-        let stack = self.lanes.stack(event.lane);
-        let Some(call) = stack.pop() else { return };
-        // Of a call's own two probes, about one falls between the times that they read.
-        let own_probes = u64::from(event.function.space == Space::User);
-        if let Some(caller) = stack.last_mut() {
-            caller.callees_ns = caller.callees_ns.saturating_add(duration_ns);
-            caller.probes += call.probes + 2 * own_probes;
-        }
-        let Some(index) = call.counted_in else { return };
+    fn end(&mut self, event: &Event<'_>, end: &End) {
+        let Some(index) = self.open.remove(end.call).and_then(|call| call.counted_in) else {
+            return;
+        };
+        let Nanos(duration_ns) = end.duration;
         let tally = self.tally_in(index, event.lane);
         let row = &mut tally.row;
         tally.open -= 1;
         if tally.open == 0 {
             row.total_ns = row.total_ns.saturating_add(duration_ns);
-            tally.probes += call.probes + own_probes;
+            tally.probes += end.probes;
         }
-        row.self_ns = row.self_ns.saturating_add(duration_ns.saturating_sub(call.callees_ns));
+        row.self_ns = row.self_ns.saturating_add(end.own.0);
         row.max_ns = row.max_ns.max(duration_ns);
         tally.min_ns = tally.min_ns.min(duration_ns);
         tally.durations.add(duration_ns);
@@ -205,23 +195,19 @@ impl Sink for Profile {
 
     #[inline(always)]
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        match event.kind {
-            EventKind::Call => self.begin(event),
-            EventKind::Return { duration_ns, .. } | EventKind::Unwind { duration_ns } => {
-                self.end(event, duration_ns);
-            }
+        match &event.kind {
+            EventKind::Call(call) => self.begin(event, *call),
+            EventKind::End(end) => self.end(event, end),
             EventKind::Hit { .. } => {}
         }
         Ok(())
     }
 
-    fn lost(&mut self, _thread: Thread, _comm: &str, _time_ns: u64, _count: u64) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn split(&mut self, lane: u64, calls: usize, new_lane: u64) -> io::Result<()> {
-        let moved = self.lanes.split(lane, calls, new_lane);
-        for index in Vec::from_iter(moved.iter().filter_map(|call| call.counted_in)) {
+    fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {
+        for call in calls {
+            let Some(index) = self.open.get_mut(*call).and_then(|call| call.counted_in) else {
+                continue;
+            };
             self.tally_in(index, lane).open -= 1;
             self.tally_in(index, new_lane).open += 1;
         }

@@ -4,14 +4,11 @@
 
 use std::io;
 
-use crate::Sink;
-use callscope_model::Role;
+use callscope_model::{Nanos, Role};
 
 use super::stack::Frame;
 use super::threads::ThreadState;
-use super::{INTERRUPT_LANE, NOT_OBSERVED, Nesting, Seen};
-use crate::emitter::Ending;
-use crate::selection::Slot;
+use super::{Ending, INTERRUPT_LANE, Listener, NOT_OBSERVED, Nesting, Seen, Slot};
 
 /// The largest kernel stack. An entry further than this above a frame is on an interrupt stack.
 const STACK_SIZE: u64 = 32 << 10;
@@ -20,7 +17,7 @@ const MAX_FRAMES: usize = 1024;
 /// The stack pointer of a syscall's records.
 const SYSCALL: u64 = u64::MAX;
 
-impl<S: Sink> Nesting<S> {
+impl<L: Listener> Nesting<L> {
     pub(super) fn apply_in_kernel(
         &mut self,
         thread: &mut ThreadState,
@@ -28,9 +25,7 @@ impl<S: Sink> Nesting<S> {
         seen: Seen<'_>,
     ) -> io::Result<()> {
         if context == 0 {
-            if thread.goroutine.is_some() {
-                self.nest_in_goroutine(thread);
-            }
+            self.nest_in_runtime_lane(thread);
             return self.apply_kernel_record(thread, thread.current, seen);
         }
         let slot = thread.interrupts.remove(&context).unwrap_or_else(|| {
@@ -53,7 +48,7 @@ impl<S: Sink> Nesting<S> {
         slot: Slot,
         seen: Seen<'_>,
     ) -> io::Result<()> {
-        let Seen { sp, time_ns, payload, .. } = seen;
+        let Seen { sp, time, payload, .. } = seen;
         let frames = &self.stacks[slot].kernel;
         let is_same_call =
             |frame: &Frame| frame.sp == sp && frame.function == payload.site().function;
@@ -69,18 +64,18 @@ impl<S: Sink> Nesting<S> {
                         || sp == SYSCALL
                         || frames.len() >= MAX_FRAMES
                 });
-                self.end_kernel_frames(slot, kept, time_ns, NOT_OBSERVED)?;
+                self.end_kernel_frames(slot, kept, time, NOT_OBSERVED)?;
                 if self.is_full() {
-                    return self.report_lost(&thread.owner, time_ns, 1);
+                    return self.report_lost(&thread.owner, time, 1);
                 }
                 self.stacks[slot].kernel.push(seen.frame());
                 self.open_frames += 1;
-                self.selector.enter(slot, time_ns, function, payload)
+                self.listener.enter(slot, time, function, payload)
             }
             (Role::Return, _) => {
                 let Some(index) = frames.iter().rposition(is_same_call) else { return Ok(()) };
                 let tail_called = frames[index..].iter().take_while(|frame| frame.sp == sp);
-                self.end_kernel_frames(slot, index + tail_called.count(), time_ns, NOT_OBSERVED)?;
+                self.end_kernel_frames(slot, index + tail_called.count(), time, NOT_OBSERVED)?;
                 while self.stacks[slot].kernel.len() > index
                     && let Some(frame) = self.stacks[slot].kernel.pop()
                 {
@@ -94,11 +89,9 @@ impl<S: Sink> Nesting<S> {
             }
             (Role::Landing, _) => {
                 let kept = count_live(&|frame| frame.sp < sp);
-                self.end_kernel_frames(slot, kept, time_ns, NOT_OBSERVED)
+                self.end_kernel_frames(slot, kept, time, NOT_OBSERVED)
             }
-            (Role::Hit { .. }, Some(function)) => {
-                self.selector.hit(slot, time_ns, function, payload)
-            }
+            (Role::Hit { .. }, Some(function)) => self.listener.hit(slot, time, function, payload),
             _ => Ok(()),
         }
     }
@@ -108,13 +101,13 @@ impl<S: Sink> Nesting<S> {
         &mut self,
         slot: Slot,
         kept: usize,
-        time_ns: u64,
+        time: Nanos,
         ending: Ending,
     ) -> io::Result<()> {
         while self.stacks[slot].kernel.len() > kept {
             self.stacks[slot].kernel.pop();
             self.open_frames -= 1;
-            self.selector.leave(slot, time_ns, ending, None)?;
+            self.listener.leave(slot, time, ending, None)?;
         }
         Ok(())
     }

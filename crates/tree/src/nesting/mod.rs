@@ -2,36 +2,39 @@
 //!
 //! Frames are known by their stack pointer. A thread runs on a chain of stacks: its own, then any
 //! that a signal or a coroutine switch took it to. [`switching`] finds the stack that a record is
-//! on, this module applies the record to it, [`kernel`] does both for kernel records, and
-//! [`threads`] follows what happens to a thread between records. [`usual`] is a short cut through
-//! all of that.
+//! on, and this module applies the record to it. [`kernel`] and [`runtime`] do both for their own
+//! kinds of record, and [`threads`] follows what happens to a thread between records. [`usual`] is
+//! a fast path through all of that. What comes of it goes to a [`Listener`].
 
 mod kernel;
+mod listener;
+mod runtime;
 mod stack;
 mod switching;
 mod threads;
 mod usual;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
-use crate::Sink;
-use callscope_model::{Record, Role, SiteId, Space, Thread};
+use callscope_model::{Item, Nanos, Record, Role, SiteId, Space, Thread};
 use rustc_hash::FxHashSet;
 
-use self::stack::{Frame, NEAR, Stack};
-use self::threads::ThreadState;
+pub(crate) use self::listener::{Ending, Listener, Owner, Slot};
+use self::runtime::LaneKey;
+pub(crate) use self::stack::{FAR, NEAR};
+use self::stack::{Frame, Stack};
+pub(crate) use self::threads::ThreadState;
 use crate::definitions::{Definitions, KnownFunction, Payload};
-use crate::emitter::{Ending, Owner};
-use crate::selection::{Selector, Slot};
+use crate::{Cause, RuntimeLane};
 
 /// Calls beyond these limits count as lost. No real program comes near them.
 const MAX_FRAMES: usize = 1 << 21;
 const MAX_STACKS: usize = 1 << 18;
 
 /// Lane ids that are computed from what the lane stands for. The rest are counted from zero.
-const GOROUTINE_LANE: u64 = 1 << 63;
+const RUNTIME_LANE: u64 = 1 << 63;
 const INTERRUPT_LANE: u64 = 1 << 62;
 
 const NOT_OBSERVED: Ending = Ending::Unobserved("return not observed");
@@ -41,10 +44,10 @@ const AFTER_LOSS: Ending = Ending::Unobserved("events were lost during this call
 #[derive(Clone, Copy)]
 struct Seen<'a> {
     payload: Payload<'a>,
+    /// The stack pointer, or what stands for it in a runtime.
     sp: u64,
-    recorded_ns: u64,
     /// Never before an earlier record of the thread, although engines read different clocks.
-    time_ns: u64,
+    time: Nanos,
 }
 
 impl<'a> Seen<'a> {
@@ -55,7 +58,7 @@ impl<'a> Seen<'a> {
 
     #[inline]
     fn function(self) -> Option<&'a Rc<KnownFunction>> {
-        self.payload.known.function.as_ref()
+        self.payload.function()
     }
 
     /// Whether this return, tail jump or loop can belong to a frame that is at its address.
@@ -68,7 +71,7 @@ impl<'a> Seen<'a> {
     fn frame(self) -> Frame {
         Frame {
             sp: self.sp,
-            time_ns: self.recorded_ns,
+            time: self.payload.record.time(),
             return_address: self.payload.return_address(),
             function: self.payload.site().function,
             library: !matches!(self.role(), Role::Entry),
@@ -77,11 +80,11 @@ impl<'a> Seen<'a> {
     }
 }
 
-pub(crate) struct Nesting<S> {
-    pub selector: Selector<S>,
+pub(crate) struct Nesting<L> {
+    pub listener: L,
     pub lost: u64,
     /// The latest time in the stream.
-    pub latest_ns: u64,
+    pub latest: Nanos,
     stacks: Vec<Stack>,
     free_slots: Vec<Slot>,
     lanes_made: u64,
@@ -90,58 +93,71 @@ pub(crate) struct Nesting<S> {
     threads: BTreeMap<Thread, Box<ThreadState>>,
     /// Stacks that have frames but no thread, by process and innermost stack pointer.
     suspended: BTreeMap<(u32, u64), Slot>,
-    /// Goroutines that have frames, by process and goroutine id.
-    goroutines: BTreeMap<(u32, u64), Slot>,
-    /// The sites whose records a goroutine will write a second time.
-    goroutine_repeats: BTreeMap<(u32, u64), Vec<SiteId>>,
+    /// Stacks that have frames and a thread: the process, the outermost stack pointer and the thread.
+    running: BTreeSet<(u32, u64, u32)>,
+    /// The runtimes' lanes that have frames.
+    runtime_lanes: BTreeMap<LaneKey, Slot>,
+    /// The sites whose records such a lane will write a second time.
+    runtime_repeats: BTreeMap<LaneKey, Vec<SiteId>>,
     /// Processes whose first thread has ended before the others.
     leaderless: FxHashSet<u32>,
 }
 
-impl<S: Sink> Nesting<S> {
-    pub fn new(selector: Selector<S>) -> Self {
+impl<L: Listener> Nesting<L> {
+    pub fn new(listener: L) -> Self {
         Nesting {
-            selector,
+            listener,
             lost: 0,
-            latest_ns: 0,
+            latest: Nanos(0),
             stacks: Vec::new(),
             free_slots: Vec::new(),
             lanes_made: 0,
             open_frames: 0,
             threads: BTreeMap::new(),
             suspended: BTreeMap::new(),
-            goroutines: BTreeMap::new(),
-            goroutine_repeats: BTreeMap::new(),
+            running: BTreeSet::new(),
+            runtime_lanes: BTreeMap::new(),
+            runtime_repeats: BTreeMap::new(),
             leaderless: FxHashSet::default(),
         }
     }
 
-    /// Applies one thread's records. Those of unknown sites are ignored.
-    pub fn read(&mut self, thread: Thread, words: &[u64], known: &Definitions) -> io::Result<()> {
-        self.with_thread(thread, |nesting, state| {
-            let mut words = words;
-            while let Some((record, rest)) = Record::split(nesting.read_usual(state, words, known)?)
-            {
-                words = rest;
-                if let Some(known) = known.site(record.site()) {
-                    nesting.apply(state, record, Payload { known, words: record.payload() })?;
+    /// Applies an item that is about one thread. Others mean nothing here.
+    pub fn accept(&mut self, item: Item<'_>, known: &Definitions) -> io::Result<()> {
+        match item {
+            Item::Named { thread, comm } => self.rename(thread, comm),
+            Item::Records { thread, words } => self.read(thread, words, known)?,
+            Item::Repeat { thread, site, stack_pointer } => {
+                if let Some(known) = known.site(site) {
+                    self.expect_repeat(thread, &known.site, stack_pointer);
                 }
+            }
+            Item::Inherited { thread, stack_pointer } => self.inherit(thread, stack_pointer),
+            Item::Lost { thread, time, count } => self.lose(thread, time, count)?,
+            Item::Open { thread, words } => self.reopen(thread, words, known)?,
+            Item::Ended { thread, time } => self.end_thread(thread, time)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Applies one thread's records. Those of unknown sites are ignored.
+    fn read(&mut self, thread: Thread, words: &[u64], known: &Definitions) -> io::Result<()> {
+        self.with_thread(thread, |nesting, state| {
+            for payload in Record::all(words).filter_map(|record| known.payload(record)) {
+                nesting.apply(state, payload)?;
             }
             Ok(())
         })
     }
 
-    #[inline(always)]
-    fn apply(
-        &mut self,
-        thread: &mut ThreadState,
-        record: Record<'_>,
-        payload: Payload<'_>,
-    ) -> io::Result<()> {
-        let (site, recorded_ns) = (payload.site(), record.time().0);
-        thread.now_ns = thread.now_ns.max(recorded_ns);
-        let seen =
-            Seen { payload, sp: record.stack_pointer(), recorded_ns, time_ns: thread.now_ns };
+    /// Applies a record of any kind.
+    #[inline]
+    pub fn apply(&mut self, thread: &mut ThreadState, payload: Payload<'_>) -> io::Result<()> {
+        let site = payload.site();
+        let record = payload.record;
+        thread.now = thread.now.max(record.time());
+        let seen = Seen { payload, sp: record.stack_pointer(), time: thread.now };
         if site.space == Space::Kernel {
             return self.apply_in_kernel(thread, record.context(), seen);
         }
@@ -149,10 +165,10 @@ impl<S: Sink> Nesting<S> {
             return Ok(());
         }
         if !self.stacks[thread.current].kernel.is_empty() {
-            self.end_kernel_frames(thread.current, 0, seen.time_ns, NOT_OBSERVED)?;
+            self.end_kernel_frames(thread.current, 0, seen.time, NOT_OBSERVED)?;
         }
         if site.layout.runtime.is_some() {
-            return self.apply_in_goroutine(thread, seen);
+            return self.apply_in_runtime(thread, seen);
         }
         if self.find_stack(thread, seen)? {
             self.apply_on(thread.current, seen, &thread.owner)?;
@@ -160,35 +176,16 @@ impl<S: Sink> Nesting<S> {
         Ok(())
     }
 
-    /// Go names its stacks, so there is nothing to infer.
-    fn apply_in_goroutine(&mut self, thread: &mut ThreadState, seen: Seen<'_>) -> io::Result<()> {
-        let layout = seen.payload.site().layout.runtime;
-        let (Some(id), Some(sp)) = (
-            seen.payload.word(layout.map(|it| it.lane)),
-            seen.payload.word(layout.map(|it| it.key)),
-        ) else {
-            return Ok(());
-        };
-        let key = (thread.owner.thread.pid, id);
-        thread.goroutine = Some(id);
-        if self.is_goroutine_repeat(key, seen.payload.site().id) {
-            return Ok(());
-        }
-        let slot = match self.goroutines.get(&key) {
-            Some(slot) => *slot,
-            None => {
-                let lane = GOROUTINE_LANE | u64::from(key.0) << 40 | id & ((1 << 40) - 1);
-                let slot = self.open_stack(lane, &thread.owner, Some(id));
-                self.goroutines.insert(key, slot);
-                slot
-            }
-        };
-        self.selector.set_owner(slot, &thread.owner);
-        self.apply_on(slot, Seen { sp, ..seen }, &thread.owner)?;
-        if self.stacks[slot].frames.is_empty() {
-            self.goroutines.remove(&key);
-            self.free_slots.push(slot);
-        }
+    /// Whether code that runs at `sp` must be on the stack that the thread is on.
+    pub fn is_on_current_stack(&self, thread: &ThreadState, sp: u64) -> bool {
+        self.stacks[thread.current].holds(sp)
+    }
+
+    /// Ends the frames below `sp` on the stack that the thread is on, as code has run there.
+    pub fn end_frames_below(&mut self, thread: &ThreadState, sp: u64) -> io::Result<()> {
+        let kept = self.stacks[thread.current].count_from(sp);
+        self.end_dead_frames(thread.current, kept, thread.now)?;
+        self.stacks[thread.current].home = sp;
         Ok(())
     }
 
@@ -197,20 +194,29 @@ impl<S: Sink> Nesting<S> {
     fn apply_on(&mut self, slot: Slot, seen: Seen<'_>, owner: &Owner) -> io::Result<()> {
         let stack = &self.stacks[slot];
         if stack.frames.last().is_some_and(|top| top.sp < seen.sp) {
-            let (kept, at) = (stack.count_from(seen.sp), stack.frame_at(seen.sp));
+            let kept = stack.count_from(seen.sp);
             match seen.role() {
-                Role::Landing => self.unwind(slot, kept, seen.time_ns)?,
-                Role::Return | Role::Tail | Role::Loop if at.is_none() => {}
-                _ => self.end_dead_frames(slot, kept, seen.time_ns)?,
+                Role::Landing => self.unwind(slot, kept, seen.time, Cause::Jump)?,
+                Role::Return | Role::Tail | Role::Loop if stack.frame_at(seen.sp).is_none() => {}
+                _ => self.end_dead_frames(slot, kept, seen.time)?,
             }
         }
         let top = self.stacks[slot].frames.last_mut();
         let here = top.filter(|top| top.sp == seen.sp && seen.fits(top));
         match (seen.role(), here, seen.function()) {
             (Role::Return, Some(_), _) => self.return_from(slot, seen)?,
-            (Role::Tail, Some(frame), _) => frame.tailed = true,
-            (Role::Loop, Some(frame), _) => frame.looping = true,
-            (Role::Entry, Some(frame), _) if frame.looping => frame.looping = false,
+            (Role::Tail, Some(frame), _) if !frame.tailed => {
+                frame.tailed = true;
+                self.listener.jump(slot, seen.payload);
+            }
+            (Role::Loop, Some(frame), _) if !frame.looping => {
+                frame.looping = true;
+                self.listener.jump(slot, seen.payload);
+            }
+            (Role::Entry, Some(frame), _) if frame.looping => {
+                frame.looping = false;
+                self.listener.end_loop(slot);
+            }
             (Role::Entry | Role::LibraryCall | Role::LibraryEntry, here, Some(function)) => {
                 if here.is_some() {
                     self.end_replaced_frames(slot, seen)?;
@@ -218,7 +224,7 @@ impl<S: Sink> Nesting<S> {
                 self.enter(slot, seen, function, owner)?;
             }
             (Role::Hit { .. }, _, Some(function)) => {
-                self.selector.hit(slot, seen.time_ns, function, seen.payload)?;
+                self.listener.hit(slot, seen.time, function, seen.payload)?;
             }
             _ => {}
         }
@@ -231,12 +237,13 @@ impl<S: Sink> Nesting<S> {
         let frames = &self.stacks[slot].frames;
         let Some(top) = frames.last() else { return Ok(()) };
         let jumped = top.tailed || (top.library && !matches!(seen.role(), Role::LibraryCall));
-        let (old, new) = (top.return_address, seen.payload.return_address());
+        let old = top.return_address;
+        let new = seen.payload.return_address();
         if jumped && (old == new || old == 0 || new == 0) {
             return Ok(());
         }
         let kept = frames.partition_point(|frame| frame.sp > seen.sp);
-        self.end_dead_frames(slot, kept, seen.time_ns)
+        self.end_dead_frames(slot, kept, seen.time)
     }
 
     #[inline(always)]
@@ -250,11 +257,11 @@ impl<S: Sink> Nesting<S> {
         let in_library = self.stacks[slot].frames.last().map(|frame| frame.library);
         match (seen.role(), in_library) {
             (Role::LibraryCall, Some(true)) | (Role::LibraryEntry, Some(true) | None) => Ok(()),
-            _ if self.is_full() => self.report_lost(owner, seen.time_ns, 1),
+            _ if self.is_full() => self.report_lost(owner, seen.time, 1),
             _ => {
                 self.stacks[slot].frames.push(seen.frame());
                 self.open_frames += 1;
-                self.selector.enter(slot, seen.time_ns, function, seen.payload)
+                self.listener.enter(slot, seen.time, function, seen.payload)
             }
         }
     }
@@ -280,38 +287,38 @@ impl<S: Sink> Nesting<S> {
             _ => (Ending::Returned, Some(seen.payload)),
         };
         self.open_frames -= 1;
-        self.selector.leave(slot, seen.time_ns, ending, payload)
+        self.listener.leave(slot, seen.time, ending, payload)
     }
 
     /// Ends all but `kept` frames, which are gone although no record said how.
-    fn end_dead_frames(&mut self, slot: Slot, kept: usize, time_ns: u64) -> io::Result<()> {
+    fn end_dead_frames(&mut self, slot: Slot, kept: usize, time: Nanos) -> io::Result<()> {
         while let Some(frame) = self.stacks[slot].frames[kept..].last() {
             let ending = match frame {
                 Frame { unsure: true, .. } => AFTER_LOSS,
-                _ if frame.is_waiting() || self.selector.may_return_unseen(slot) => NOT_OBSERVED,
+                _ if frame.is_waiting() || self.listener.may_return_unseen(slot) => NOT_OBSERVED,
                 // Only a jump skips a frame's own exits, and it left the outer frames as well.
-                _ => return self.unwind(slot, kept, time_ns),
+                _ => return self.unwind(slot, kept, time, Cause::Jump),
             };
-            self.end_top_frame(slot, time_ns, ending)?;
+            self.end_top_frame(slot, time, ending)?;
         }
         Ok(())
     }
 
     /// Ends all but `kept` frames without a return.
-    fn unwind(&mut self, slot: Slot, kept: usize, time_ns: u64) -> io::Result<()> {
-        self.end_kernel_frames(slot, 0, time_ns, Ending::Unwound)?;
+    fn unwind(&mut self, slot: Slot, kept: usize, time: Nanos, cause: Cause) -> io::Result<()> {
+        self.end_kernel_frames(slot, 0, time, Ending::Unwound(cause))?;
         while self.stacks[slot].frames.len() > kept {
-            self.end_top_frame(slot, time_ns, Ending::Unwound)?;
+            self.end_top_frame(slot, time, Ending::Unwound(cause))?;
         }
         Ok(())
     }
 
-    fn end_top_frame(&mut self, slot: Slot, time_ns: u64, ending: Ending) -> io::Result<()> {
+    fn end_top_frame(&mut self, slot: Slot, time: Nanos, ending: Ending) -> io::Result<()> {
         let stack = &mut self.stacks[slot];
         stack.home = stack.top();
         stack.frames.pop();
         self.open_frames -= 1;
-        self.selector.leave(slot, time_ns, ending, None)
+        self.listener.leave(slot, time, ending, None)
     }
 
     /// Makes the stack that a user record is on the thread's current one. `false` if the record
@@ -340,9 +347,9 @@ impl<S: Sink> Nesting<S> {
         self.lanes_made
     }
 
-    fn open_stack(&mut self, lane: u64, owner: &Rc<Owner>, goroutine: Option<u64>) -> Slot {
-        let slot = self.store(Stack::default());
-        self.selector.open_lane(slot, lane, owner, goroutine);
+    fn open_stack(&mut self, lane: u64, owner: &Rc<Owner>, runtime: Option<RuntimeLane>) -> Slot {
+        let slot = self.store(Stack { lane, ..Stack::default() });
+        self.listener.open_lane(slot, lane, owner, runtime);
         slot
     }
 
@@ -358,26 +365,20 @@ impl<S: Sink> Nesting<S> {
     /// Moves all but `kept` frames to a stack of their own. Kernel frames must have been ended.
     fn split(&mut self, slot: Slot, kept: usize) -> io::Result<Slot> {
         let frames = self.stacks[slot].frames.split_off(kept);
-        let (new_slot, lane) =
-            (self.store(Stack { frames, ..Stack::default() }), self.new_lane_id());
-        self.selector.split(slot, kept, new_slot, lane)?;
+        let lane = self.new_lane_id();
+        let new_slot = self.store(Stack { lane, frames, ..Stack::default() });
+        self.listener.split(slot, kept, new_slot, lane)?;
         Ok(new_slot)
     }
 
     /// Unwinds every frame of a stack, and frees its slot.
-    fn close_stack(&mut self, slot: Slot, time_ns: u64) -> io::Result<()> {
+    fn close_stack(&mut self, slot: Slot, time: Nanos, cause: Cause) -> io::Result<()> {
         self.free_slots.push(slot);
-        self.unwind(slot, 0, time_ns)
+        self.unwind(slot, 0, time, cause)
     }
 
-    fn report_lost(&mut self, owner: &Owner, time_ns: u64, count: u64) -> io::Result<()> {
+    fn report_lost(&mut self, owner: &Owner, time: Nanos, count: u64) -> io::Result<()> {
         self.lost = self.lost.saturating_add(count);
-        let emitter = &mut self.selector.emitter;
-        emitter.sink.lost(
-            owner.thread,
-            &owner.comm,
-            time_ns.saturating_sub(emitter.start_ns),
-            count,
-        )
+        self.listener.lost(owner, time, count)
     }
 }

@@ -1,17 +1,17 @@
 //! The open frames of one stack, and what their addresses say about another address.
 
-use callscope_model::FunctionId;
+use callscope_model::{FunctionId, Nanos};
 
 /// Two addresses this close are on the same stack: no stack is small enough to end between them.
-pub(super) const NEAR: u64 = 1 << 10;
+pub(crate) const NEAR: u64 = 1 << 10;
 /// Two addresses this far apart are taken to be on different stacks.
-pub(super) const FAR: u64 = 4 << 20;
+pub(crate) const FAR: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Frame {
     pub sp: u64,
     /// As recorded, so that the entry can be recognised if it is given again.
-    pub time_ns: u64,
+    pub time: Nanos,
     /// Zero if it is not known.
     pub return_address: u64,
     pub function: Option<FunctionId>,
@@ -34,6 +34,8 @@ impl Frame {
 
 #[derive(Default)]
 pub(super) struct Stack {
+    /// The id of its lane.
+    pub lane: u64,
     /// Outermost first, so the stack pointers never rise.
     pub frames: Vec<Frame>,
     /// The kernel frames that are open inside the innermost of `frames`.
@@ -87,7 +89,8 @@ impl Stack {
 
     /// Notes that records are missing. Kernel frames stay sure, as their engine drops whole calls.
     pub fn doubt(&mut self) {
-        let sure = self.frames.iter_mut().rev().take_while(|frame| !frame.unsure);
-        sure.for_each(|frame| frame.unsure = true);
+        for frame in self.frames.iter_mut().rev().take_while(|frame| !frame.unsure) {
+            frame.unsure = true;
+        }
     }
 }

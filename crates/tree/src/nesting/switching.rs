@@ -10,41 +10,43 @@
 
 use std::io;
 
-use crate::Sink;
-use callscope_model::Role;
+use callscope_model::{Nanos, Role, Thread};
 
 use super::stack::{Frame, NEAR, Stack};
 use super::threads::ThreadState;
-use super::{NOT_OBSERVED, Nesting, Seen};
-use crate::selection::Slot;
+use super::{Listener, NOT_OBSERVED, Nesting, Seen, Slot};
+use crate::Cause;
 
 /// How many stacks nest in one another. More are taken to be siblings under an untraced scheduler.
 const MAX_CHAIN: usize = 4;
+/// Live stacks do not overlap, but one that a thread has left may have been put to new use. So this
+/// many are tried for a frame, from the nearest above it.
+const NEAREST_STACKS: usize = 8;
 
-impl<S: Sink> Nesting<S> {
+impl<L: Listener> Nesting<L> {
     /// For an entry or a hit.
     pub(super) fn switch_for_call(
         &mut self,
         thread: &mut ThreadState,
         seen: Seen<'_>,
     ) -> io::Result<()> {
-        let Seen { sp, time_ns, .. } = seen;
+        let Seen { sp, time, .. } = seen;
         if let Some(link) = self.in_chain(thread, |stack| stack.holds(sp)) {
-            return self.return_to(thread, link, time_ns);
+            return self.return_to(thread, link, time);
         }
         if let Some(slot) = self.take_suspended(thread, sp, |stack| stack.holds(sp)) {
             let begins_call = !matches!(seen.role(), Role::Hit { .. });
             let outermost = self.stacks[slot].frames.first().map_or(0, |frame| frame.sp);
             if outermost > sp || (outermost == sp && !begins_call) {
-                return self.attach(thread, slot, time_ns);
+                return self.attach(thread, slot, time);
             }
             // The stack has been put to new use.
-            self.selector.set_owner(slot, &thread.owner);
-            self.end_dead_frames(slot, 0, time_ns)?;
-            self.close_stack(slot, time_ns)?;
+            self.listener.set_owner(slot, &thread.owner);
+            self.end_dead_frames(slot, 0, time)?;
+            self.close_stack(slot, time, Cause::Jump)?;
         }
         match self.nearest_in_chain(thread, |stack| stack.reach(sp)) {
-            Some(link) => self.return_to(thread, link, time_ns),
+            Some(link) => self.return_to(thread, link, time),
             None => self.start_stack(thread, seen),
         }
     }
@@ -55,14 +57,14 @@ impl<S: Sink> Nesting<S> {
         thread: &mut ThreadState,
         seen: Seen<'_>,
     ) -> io::Result<bool> {
-        let Seen { sp, time_ns, .. } = seen;
+        let Seen { sp, time, .. } = seen;
         let has_frame = |stack: &Stack| stack.frame_at(sp).is_some_and(|frame| seen.fits(frame));
         if let Some(link) = self.in_chain(thread, has_frame) {
-            self.return_to(thread, link, time_ns)?;
+            self.return_to(thread, link, time)?;
         } else if let Some(slot) = self.take_suspended(thread, sp, has_frame) {
-            self.attach(thread, slot, time_ns)?;
+            self.attach(thread, slot, time)?;
         } else if let Some(slot) = self.take_from_other_thread(thread, seen)? {
-            self.attach(thread, slot, time_ns)?;
+            self.attach(thread, slot, time)?;
         } else {
             return Ok(false);
         }
@@ -75,21 +77,21 @@ impl<S: Sink> Nesting<S> {
         thread: &mut ThreadState,
         seen: Seen<'_>,
     ) -> io::Result<()> {
-        let Seen { sp, time_ns, .. } = seen;
+        let Seen { sp, time, .. } = seen;
         if let Some(link) = self.in_chain(thread, |stack| stack.holds(sp)) {
-            self.jump_to(thread, link, time_ns)?;
+            self.jump_to(thread, link, time)?;
         } else if let Some(slot) = self.take_suspended(thread, sp, |stack| stack.holds(sp)) {
-            self.attach(thread, slot, time_ns)?;
+            self.attach(thread, slot, time)?;
         } else if let Some(link) = self.nearest_in_chain(thread, |stack| stack.distance(sp)) {
-            self.jump_to(thread, link, time_ns)?;
+            self.jump_to(thread, link, time)?;
         } else {
             // The first thread's own stack is above all others. If it has not been seen yet, then
             // what has been seen is a signal handler, and this jump leaves it.
             let id = thread.owner.thread;
             if id.pid == id.tid && self.in_chain(thread, |stack| stack.top() > sp).is_none() {
-                self.jump_to(thread, 0, time_ns)?;
+                self.jump_to(thread, 0, time)?;
                 if !self.stacks[thread.current].resumable {
-                    self.unwind(thread.current, 0, time_ns)?;
+                    self.unwind(thread.current, 0, time, Cause::Jump)?;
                 }
             }
             self.start_stack(thread, seen)?;
@@ -113,7 +115,7 @@ impl<S: Sink> Nesting<S> {
             let frames = &self.stacks[slot].frames;
             if frames[start - 1].sp - frames[start].sp > NEAR {
                 let neighbour = self.split(slot, start)?;
-                self.suspend(thread, neighbour, seen.time_ns)?;
+                self.suspend(thread, neighbour, seen.time)?;
             }
         }
         Ok(())
@@ -155,15 +157,18 @@ impl<S: Sink> Nesting<S> {
     ) -> io::Result<Option<Slot>> {
         let is_ours = |frame: &Frame| {
             let same_function = seen.payload.site().function == frame.function;
-            (same_function || frame.is_waiting()) && frame.time_ns <= seen.time_ns
+            (same_function || frame.is_waiting()) && frame.time <= seen.time
         };
         let has_frame = |stack: &Stack| stack.frame_at(seen.sp).is_some_and(is_ours);
-        let found = self
-            .threads_of(thread.owner.thread.pid)
-            .find_map(|(id, other)| Some((*id, self.in_chain(other, has_frame)?)));
+        let pid = thread.owner.thread.pid;
+        let above = self.running.range((pid, seen.sp, 0)..=(pid, u64::MAX, u32::MAX));
+        let found = above.take(NEAREST_STACKS).find_map(|&(_, _, tid)| {
+            let id = Thread { pid, tid };
+            Some((id, self.in_chain(self.threads.get(&id)?, has_frame)?))
+        });
         let Some((id, link)) = found else { return Ok(None) };
         self.with_thread(id, |nesting, other| {
-            nesting.end_kernel_frames(other.current, 0, other.now_ns, NOT_OBSERVED)?;
+            nesting.end_kernel_frames(other.current, 0, other.now, NOT_OBSERVED)?;
             let slot = other.chain.remove(link);
             if other.chain.is_empty() {
                 let lane = nesting.new_lane_id();
@@ -171,7 +176,7 @@ impl<S: Sink> Nesting<S> {
             }
             let mut parent = None;
             for slot in &other.chain {
-                nesting.selector.set_parent(*slot, parent.replace(*slot));
+                nesting.listener.set_parent(*slot, parent.replace(*slot));
                 other.current = *slot;
             }
             Ok(Some(slot))
@@ -179,40 +184,40 @@ impl<S: Sink> Nesting<S> {
     }
 
     /// Goes back to a stack in the chain by a jump, which ends the signal handlers that it leaves.
-    fn jump_to(&mut self, thread: &mut ThreadState, link: usize, time_ns: u64) -> io::Result<()> {
+    fn jump_to(&mut self, thread: &mut ThreadState, link: usize, time: Nanos) -> io::Result<()> {
         for &slot in thread.chain[link + 1..].iter().rev() {
             if !self.stacks[slot].resumable {
-                self.unwind(slot, 0, time_ns)?;
+                self.unwind(slot, 0, time, Cause::Jump)?;
             }
         }
-        self.return_to(thread, link, time_ns)
+        self.return_to(thread, link, time)
     }
 
     /// Goes back to a stack in the chain, and suspends those that it leaves.
-    fn return_to(&mut self, thread: &mut ThreadState, link: usize, time_ns: u64) -> io::Result<()> {
+    fn return_to(&mut self, thread: &mut ThreadState, link: usize, time: Nanos) -> io::Result<()> {
         while thread.chain.len() > link + 1
             && let Some(slot) = thread.chain.pop()
         {
             if self.stacks[slot].frames.is_empty() {
-                thread.spare_lanes.push(self.selector.lane_id(slot));
-                self.close_stack(slot, time_ns)?;
+                thread.spare_lanes.push(self.stacks[slot].lane);
+                self.close_stack(slot, time, Cause::Jump)?;
             } else {
-                self.suspend(thread, slot, time_ns)?;
+                self.suspend(thread, slot, time)?;
             }
         }
         thread.current = thread.chain[link];
-        if link == 0 && thread.goroutine.is_some() {
-            self.nest_in_goroutine(thread);
+        if link == 0 {
+            self.nest_in_runtime_lane(thread);
         }
         Ok(())
     }
 
-    fn suspend(&mut self, thread: &ThreadState, slot: Slot, time_ns: u64) -> io::Result<()> {
-        self.selector.set_parent(slot, None);
+    fn suspend(&mut self, thread: &ThreadState, slot: Slot, time: Nanos) -> io::Result<()> {
+        self.listener.set_parent(slot, None);
         let stack = &mut self.stacks[slot];
         stack.resumable = true;
         match self.suspended.insert((thread.owner.thread.pid, stack.top()), slot) {
-            Some(overwritten) => self.close_stack(overwritten, time_ns),
+            Some(overwritten) => self.close_stack(overwritten, time, Cause::Jump),
             None => Ok(()),
         }
     }
@@ -221,34 +226,24 @@ impl<S: Sink> Nesting<S> {
         let current = &self.stacks[thread.current];
         if current.frames.is_empty() && current.home == 0 {
             // This is the thread's first user record.
-            self.return_to(thread, thread.chain.len() - 1, seen.time_ns)?;
+            self.return_to(thread, thread.chain.len() - 1, seen.time)?;
         } else {
             let lane = thread.spare_lanes.pop().unwrap_or_else(|| self.new_lane_id());
             let slot = self.open_stack(lane, &thread.owner, None);
-            self.attach(thread, slot, seen.time_ns)?;
+            self.attach(thread, slot, seen.time)?;
         }
         self.stacks[thread.current].home = seen.sp;
         Ok(())
     }
 
     /// Makes a stack the thread's current one, nested in the last that has frames.
-    fn attach(&mut self, thread: &mut ThreadState, slot: Slot, time_ns: u64) -> io::Result<()> {
+    fn attach(&mut self, thread: &mut ThreadState, slot: Slot, time: Nanos) -> io::Result<()> {
         let link = self.in_chain(thread, |stack| !stack.frames.is_empty()).unwrap_or(0);
-        self.return_to(thread, link.min(MAX_CHAIN - 2), time_ns)?;
-        self.selector.set_owner(slot, &thread.owner);
-        self.selector.set_parent(slot, Some(thread.current));
+        self.return_to(thread, link.min(MAX_CHAIN - 2), time)?;
+        self.listener.set_owner(slot, &thread.owner);
+        self.listener.set_parent(slot, Some(thread.current));
         thread.chain.push(slot);
         thread.current = slot;
         Ok(())
-    }
-
-    /// C code and kernel code that a goroutine calls run on the thread's own stack.
-    pub(super) fn nest_in_goroutine(&mut self, thread: &ThreadState) {
-        let root = thread.chain[0];
-        let stack = &self.stacks[root];
-        if stack.frames.is_empty() && stack.kernel.is_empty() {
-            let key = thread.goroutine.map(|id| (thread.owner.thread.pid, id));
-            self.selector.set_parent(root, key.and_then(|key| self.goroutines.get(&key).copied()));
-        }
     }
 }

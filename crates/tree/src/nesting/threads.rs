@@ -4,20 +4,19 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
-use crate::Sink;
-use callscope_model::{Record, Role, Site, SiteId, Thread};
+use callscope_model::{Nanos, Record, Role, Site, SiteId, Thread};
 use rustc_hash::FxHashSet;
 
-use super::Nesting;
+use super::runtime::first_key;
 use super::stack::{FAR, Frame, NEAR, Stack};
+use super::{Listener, Nesting, Owner, Slot};
 use crate::definitions::Definitions;
-use crate::emitter::Owner;
-use crate::selection::Slot;
+use crate::{Cause, RuntimeLane};
 
 /// Each nested signal can announce a few repeats. Older ones than this will never come.
-const MAX_REPEATS: usize = 64;
+pub(super) const MAX_REPEATS: usize = 64;
 
-pub(super) struct ThreadState {
+pub(crate) struct ThreadState {
     pub owner: Rc<Owner>,
     /// The stacks that it is running on, outermost first. Never empty.
     pub chain: Vec<Slot>,
@@ -26,9 +25,12 @@ pub(super) struct ThreadState {
     /// Ids of lanes that have ended. Reusing them gives all of a thread's signals one lane.
     pub spare_lanes: Vec<u64>,
     pub interrupts: BTreeMap<u16, Slot>,
-    /// The goroutine that it last ran.
-    pub goroutine: Option<u64>,
-    pub now_ns: u64,
+    /// The runtime's lane that it last ran.
+    pub runtime_lane: Option<RuntimeLane>,
+    /// The latest time among its records.
+    pub now: Nanos,
+    /// The stack pointers under which it is in [`Nesting::running`].
+    listed_at: Vec<u64>,
     /// The site and stack pointer of each record that will come a second time.
     repeats: Vec<(SiteId, u64)>,
     /// Nothing has been heard from it since a loss that may have included its end.
@@ -64,9 +66,9 @@ impl ThreadState {
     }
 }
 
-impl<S: Sink> Nesting<S> {
+impl<L: Listener> Nesting<L> {
     /// Lends a thread's state, which is made if the thread is new.
-    pub(super) fn with_thread<T>(
+    pub fn with_thread<T>(
         &mut self,
         thread: Thread,
         work: impl FnOnce(&mut Self, &mut ThreadState) -> T,
@@ -74,13 +76,40 @@ impl<S: Sink> Nesting<S> {
         let mut state = self.threads.remove(&thread).unwrap_or_else(|| self.new_thread(thread));
         state.maybe_gone = false;
         let result = work(self, &mut state);
-        self.latest_ns = self.latest_ns.max(state.now_ns);
+        self.latest = self.latest.max(state.now);
+        self.list_stacks(&mut state);
         self.threads.insert(thread, state);
         result
     }
 
+    /// Brings the thread's part of [`Nesting::running`] up to date.
+    fn list_stacks(&mut self, state: &mut ThreadState) {
+        let Thread { pid, tid } = state.owner.thread;
+        let outermost = state.chain.iter().filter_map(|slot| self.stacks[*slot].frames.first());
+        let outermost = outermost.map(|frame| frame.sp);
+        if outermost.clone().eq(state.listed_at.iter().copied()) {
+            return;
+        }
+        for sp in state.listed_at.drain(..) {
+            self.running.remove(&(pid, sp, tid));
+        }
+        for sp in outermost {
+            self.running.insert((pid, sp, tid));
+            state.listed_at.push(sp);
+        }
+    }
+
+    fn owner(&self, thread: Thread, comm: &str) -> Rc<Owner> {
+        Rc::new(Owner {
+            thread,
+            comm: comm.into(),
+            shown: self.listener.shows_thread(thread, comm),
+        })
+    }
+
     fn new_thread(&mut self, thread: Thread) -> Box<ThreadState> {
-        let (owner, lane) = (self.selector.owner(thread, ""), self.new_lane_id());
+        let owner = self.owner(thread, "");
+        let lane = self.new_lane_id();
         let slot = self.open_stack(lane, &owner, None);
         Box::new(ThreadState {
             owner,
@@ -88,50 +117,67 @@ impl<S: Sink> Nesting<S> {
             current: slot,
             spare_lanes: Vec::new(),
             interrupts: BTreeMap::new(),
-            goroutine: None,
-            now_ns: 0,
+            runtime_lane: None,
+            now: Nanos(0),
+            listed_at: Vec::new(),
             repeats: Vec::new(),
             maybe_gone: false,
         })
     }
 
-    pub(super) fn threads_of(
-        &self,
-        pid: u32,
-    ) -> impl Iterator<Item = (&Thread, &Box<ThreadState>)> {
-        self.threads.range(Thread { pid, tid: 0 }..=Thread { pid, tid: u32::MAX })
+    /// How many threads have not ended.
+    pub fn thread_count(&self) -> usize {
+        self.threads.len()
     }
 
-    pub fn rename(&mut self, thread: Thread, comm: &str) {
+    /// The stacks that a thread is running on.
+    pub fn slots_of(&self, thread: Thread) -> impl Iterator<Item = Slot> {
+        self.threads.get(&thread).into_iter().flat_map(|state| state.slots())
+    }
+
+    /// The stacks of a process that no thread holds: suspended coroutines, and runtimes' lanes.
+    pub fn movable_slots(&self, pid: u32) -> impl Iterator<Item = Slot> {
+        let suspended = self.suspended.range((pid, 0)..=(pid, u64::MAX)).map(|(_, slot)| *slot);
+        let lanes = self.runtime_lanes.range(first_key(pid)..);
+        suspended.chain(lanes.take_while(move |(key, _)| key.0 == pid).map(|(_, slot)| *slot))
+    }
+
+    /// Where the trigger's frame is, if the thread is still inside one that it inherited.
+    pub fn inherited_trigger(&self, thread: Thread) -> Option<u64> {
+        let mut outermost =
+            self.slots_of(thread).filter_map(|slot| self.stacks[slot].frames.first());
+        outermost.find(|frame| frame.function.is_none()).map(|frame| frame.sp)
+    }
+
+    /// Whether any record of this thread may turn out to be a duplicate.
+    pub fn may_repeat(&self, thread: &ThreadState) -> bool {
+        let pid = thread.owner.thread.pid;
+        let next = self.runtime_repeats.range(first_key(pid)..).next();
+        thread.expects_repeats() || next.is_some_and(|(key, _)| key.0 == pid)
+    }
+
+    pub(super) fn rename(&mut self, thread: Thread, comm: &str) {
         self.with_thread(thread, |nesting, state| {
-            state.owner = nesting.selector.owner(thread, comm);
-            state.slots().for_each(|slot| nesting.selector.set_owner(slot, &state.owner));
+            state.owner = nesting.owner(thread, comm);
+            for slot in state.slots() {
+                nesting.listener.set_owner(slot, &state.owner);
+            }
         });
     }
 
-    pub fn expect_repeat(&mut self, thread: Thread, site: &Site, sp: u64) {
+    pub(super) fn expect_repeat(&mut self, thread: Thread, site: &Site, sp: u64) {
         self.with_thread(thread, |nesting, state| {
-            // A preempted goroutine may go on in another thread, with its stack moved.
-            if let Some(id) = state.goroutine.filter(|_| site.layout.runtime.is_some()) {
-                let repeats = nesting.goroutine_repeats.entry((thread.pid, id)).or_default();
-                repeats.extend((repeats.len() < MAX_REPEATS).then_some(site.id));
-                return;
+            // A runtime's lane may go on in another thread, with its stack moved.
+            if site.layout.runtime.is_some()
+                && let Some(lane) = state.runtime_lane
+            {
+                return nesting.expect_runtime_repeat((thread.pid, lane), site.id);
             }
             if state.repeats.len() == MAX_REPEATS {
                 state.repeats.remove(0);
             }
             state.repeats.push((site.id, sp));
         });
-    }
-
-    /// Whether a goroutine's record is a duplicate that was announced. Duplicates come before
-    /// anything else that it does, so any other record means that a panic took their place.
-    pub(super) fn is_goroutine_repeat(&mut self, key: (u32, u64), site: SiteId) -> bool {
-        let Some(mut repeats) = self.goroutine_repeats.remove(&key) else { return false };
-        let Some(index) = repeats.iter().position(|repeat| *repeat == site) else { return false };
-        repeats.remove(index);
-        self.goroutine_repeats.extend((!repeats.is_empty()).then_some((key, repeats)));
-        true
     }
 
     /// Puts a forked child inside the trigger whose frame is at `sp`.
@@ -141,89 +187,87 @@ impl<S: Sink> Nesting<S> {
             if stack.frames.is_empty() && stack.kernel.is_empty() {
                 stack.frames.push(Frame { sp, ..Frame::default() });
                 nesting.open_frames += 1;
-                nesting.selector.enter_inherited_trigger(state.current);
+                nesting.listener.enter_inherited_trigger(state.current);
             }
         });
     }
 
-    pub fn lose(&mut self, thread: Thread, time_ns: u64, count: u64) -> io::Result<()> {
+    pub fn lose(&mut self, thread: Thread, time: Nanos, count: u64) -> io::Result<()> {
         if thread == Thread::UNKNOWN {
             self.stacks.iter_mut().for_each(Stack::doubt);
             self.threads.values_mut().for_each(|state| state.maybe_gone = true);
-            return self.report_lost(&self.selector.owner(thread, ""), time_ns, count);
+            return self.report_lost(&self.owner(thread, ""), time, count);
         }
         self.with_thread(thread, |nesting, state| {
-            let of_process = (thread.pid, 0)..=(thread.pid, u64::MAX);
-            let movable = [&nesting.suspended, &nesting.goroutines]
-                .into_iter()
-                .flat_map(|stacks| stacks.range(of_process.clone()).map(|(_, slot)| *slot));
-            state.slots().chain(movable).for_each(|slot| nesting.stacks[slot].doubt());
+            let slots: Vec<Slot> = state.slots().chain(nesting.movable_slots(thread.pid)).collect();
+            for slot in slots {
+                nesting.stacks[slot].doubt();
+            }
             state.repeats.clear();
-            nesting.report_lost(&state.owner, time_ns.max(state.now_ns), count)
+            nesting.report_lost(&state.owner, time.max(state.now), count)
         })
     }
 
     /// Resumes a thread after a gap in a recording, from the entries of the frames open there.
     pub fn reopen(&mut self, thread: Thread, words: &[u64], known: &Definitions) -> io::Result<()> {
         let open: FxHashSet<_> =
-            Record::all(words).map(|entry| (entry.stack_pointer(), entry.time().0)).collect();
-        let read_until_ns = self.with_thread(thread, |nesting, state| {
+            Record::all(words).map(|entry| (entry.stack_pointer(), entry.time())).collect();
+        let read_until = self.with_thread(thread, |nesting, state| {
             state.slots().try_for_each(|slot| nesting.forget_frames(slot, &open))?;
-            io::Result::Ok(state.now_ns)
+            io::Result::Ok(state.now)
         })?;
         Record::all(words)
-            .filter(|record| record.time().0 > read_until_ns)
+            .filter(|record| record.time() > read_until)
             .try_for_each(|record| self.read(thread, record.words(), known))
     }
 
     /// Drops frames without an event, as how they ended is not known. Those in `open`, by stack
     /// pointer and time, stay.
-    fn forget_frames(&mut self, slot: Slot, open: &FxHashSet<(u64, u64)>) -> io::Result<()> {
+    fn forget_frames(&mut self, slot: Slot, open: &FxHashSet<(u64, Nanos)>) -> io::Result<()> {
         let Stack { frames, kernel, .. } = &mut self.stacks[slot];
         let before = frames.len() + kernel.len();
-        let all = frames.iter_mut().chain(kernel.iter_mut());
-        let kept = all
-            .take_while(|frame| open.contains(&(frame.sp, frame.time_ns)))
-            .map(|frame| frame.unsure = false)
-            .count();
+        let mut kept = 0;
+        for frame in frames.iter_mut().chain(kernel.iter_mut()) {
+            if !open.contains(&(frame.sp, frame.time)) {
+                break;
+            }
+            frame.unsure = false;
+            kept += 1;
+        }
         frames.truncate(kept);
         kernel.truncate(kept - frames.len());
         self.open_frames -= before - kept;
-        let (nowhere, lane) = (self.store(Stack::default()), self.new_lane_id());
+        let nowhere = self.store(Stack::default());
+        let lane = self.new_lane_id();
         self.free_slots.push(nowhere);
-        self.selector.split(slot, kept, nowhere, lane)
+        self.listener.split(slot, kept, nowhere, lane)
     }
 
-    pub fn end_thread(&mut self, thread: Thread, time_ns: u64) -> io::Result<()> {
-        self.latest_ns = self.latest_ns.max(time_ns);
-        let mut time_ns = time_ns;
-        if let Some(state) = self.threads.remove(&thread) {
-            time_ns = time_ns.max(state.now_ns);
-            state.slots().try_for_each(|slot| self.close_stack(slot, time_ns))?;
+    pub(super) fn end_thread(&mut self, thread: Thread, mut time: Nanos) -> io::Result<()> {
+        self.latest = self.latest.max(time);
+        if let Some(mut state) = self.threads.remove(&thread) {
+            time = time.max(state.now);
+            for slot in state.slots() {
+                self.close_stack(slot, time, Cause::End)?;
+            }
+            self.list_stacks(&mut state);
         }
-        if thread.pid == thread.tid {
-            self.leaderless.insert(thread.pid);
+        let pid = thread.pid;
+        if pid == thread.tid {
+            self.leaderless.insert(pid);
         }
-        if self.threads_of(thread.pid).next().is_none() && self.leaderless.remove(&thread.pid) {
-            self.selector.emitter.symbols.end_process(thread.pid);
-            self.end_movable_stacks(thread.pid..=thread.pid, time_ns)?;
+        let mut others = self.threads.range(Thread { pid, tid: 0 }..=Thread { pid, tid: u32::MAX });
+        if others.next().is_none() && self.leaderless.remove(&pid) {
+            self.listener.end_process(pid);
+            let slots: Vec<Slot> = self.movable_slots(pid).collect();
+            self.suspended.extract_if((pid, 0)..=(pid, u64::MAX), |_, _| true).for_each(drop);
+            self.runtime_lanes.retain(|key, _| key.0 != pid);
+            self.runtime_repeats.retain(|key, _| key.0 != pid);
+            for slot in slots {
+                self.close_stack(slot, time, Cause::End)?;
+            }
         }
         Ok(())
-    }
-
-    /// Ends the suspended coroutines and the goroutines of some processes.
-    fn end_movable_stacks(
-        &mut self,
-        pids: std::ops::RangeInclusive<u32>,
-        time_ns: u64,
-    ) -> io::Result<()> {
-        let keys = (*pids.start(), 0)..=(*pids.end(), u64::MAX);
-        self.goroutine_repeats.retain(|key, _| !keys.contains(key));
-        let slots: Vec<Slot> = [&mut self.suspended, &mut self.goroutines]
-            .into_iter()
-            .flat_map(|stacks| stacks.extract_if(keys.clone(), |_, _| true).map(|(_, slot)| slot))
-            .collect();
-        slots.into_iter().try_for_each(|slot| self.close_stack(slot, time_ns))
     }
 
     /// Ends every call that is still open.
@@ -233,9 +277,13 @@ impl<S: Sink> Nesting<S> {
                 if state.maybe_gone {
                     self.forget_frames(slot, &FxHashSet::default())?;
                 }
-                self.close_stack(slot, self.latest_ns)?;
+                self.close_stack(slot, self.latest, Cause::End)?;
             }
         }
-        self.end_movable_stacks(0..=u32::MAX, self.latest_ns)
+        let suspended = std::mem::take(&mut self.suspended).into_values();
+        for slot in suspended.chain(std::mem::take(&mut self.runtime_lanes).into_values()) {
+            self.close_stack(slot, self.latest, Cause::End)?;
+        }
+        Ok(())
     }
 }

@@ -1,38 +1,60 @@
-//! A short cut for what nearly every record is: a plain call just inside the innermost frame, or
+//! A fast path for what nearly every record is: a plain call just inside the innermost frame, or
 //! that frame's return. It does what the general path would, with the stack and its lane at hand.
 
 use std::io;
 
 use crate::Sink;
-use callscope_model::Record;
+use callscope_model::{Record, Thread};
 
 use super::stack::{Frame, NEAR};
 use super::threads::ThreadState;
 use super::{MAX_FRAMES, Nesting};
-use crate::definitions::{Definitions, Payload, Usual};
+use crate::definitions::{Definitions, Usual};
+use crate::selection::Selector;
 
-impl<S: Sink> Nesting<S> {
+impl<S: Sink> Nesting<Selector<S>> {
+    /// Applies one thread's records, by the fast path wherever it serves.
+    pub fn read_quickly(
+        &mut self,
+        thread: Thread,
+        mut words: &[u64],
+        known: &Definitions,
+    ) -> io::Result<()> {
+        self.with_thread(thread, |nesting, state| {
+            loop {
+                words = nesting.read_usual(state, words, known)?;
+                let Some((record, rest)) = Record::split(words) else { return Ok(()) };
+                words = rest;
+                if let Some(payload) = known.payload(record) {
+                    nesting.apply(state, payload)?;
+                }
+            }
+        })
+    }
+
     /// Applies records for as long as they are usual ones, and returns the rest.
     #[inline(never)]
-    pub(super) fn read_usual<'a>(
+    fn read_usual<'a>(
         &mut self,
         thread: &mut ThreadState,
         mut words: &'a [u64],
         sites: &Definitions,
     ) -> io::Result<&'a [u64]> {
-        let is_quiet = !thread.expects_repeats() && !self.is_full();
-        let stack = &mut self.stacks[thread.current];
-        let lane = self.selector.steady(thread.current);
-        let Some(mut lane) = lane.filter(|_| is_quiet && stack.kernel.is_empty()) else {
+        if thread.expects_repeats() || self.is_full() {
             return Ok(words);
-        };
+        }
+        let stack = &mut self.stacks[thread.current];
+        if !stack.kernel.is_empty() {
+            return Ok(words);
+        }
+        let Some(mut lane) = self.listener.steady(thread.current) else { return Ok(words) };
         while let Some((record, rest)) = Record::split(words)
-            && let Some(known) = sites.site(record.site())
+            && let Some(payload) = sites.payload(record)
             && let [.., outer, top] = &stack.frames[..]
         {
-            let payload = Payload { known, words: record.payload() };
-            let (sp, time_ns) = (record.stack_pointer(), thread.now_ns.max(record.time().0));
-            match &known.usual {
+            let sp = record.stack_pointer();
+            let time = thread.now.max(record.time());
+            match &payload.known.usual {
                 Usual::Entry(function)
                     if (1..=NEAR).contains(&top.sp.wrapping_sub(sp))
                         && self.open_frames < MAX_FRAMES
@@ -40,13 +62,14 @@ impl<S: Sink> Nesting<S> {
                 {
                     stack.frames.push(Frame {
                         sp,
-                        time_ns: record.time().0,
+                        time: record.time(),
                         return_address: payload.return_address(),
                         function: Some(function.id),
                         ..Frame::default()
                     });
-                    (self.open_frames, thread.now_ns) = (self.open_frames + 1, time_ns);
-                    lane.enter(time_ns, function, payload)?;
+                    self.open_frames += 1;
+                    thread.now = time;
+                    lane.enter(time, function, payload)?;
                 }
                 Usual::Return
                     if top.sp == sp
@@ -56,8 +79,9 @@ impl<S: Sink> Nesting<S> {
                 {
                     stack.frames.pop();
                     stack.home = sp;
-                    (self.open_frames, thread.now_ns) = (self.open_frames - 1, time_ns);
-                    lane.leave(time_ns, payload)?;
+                    self.open_frames -= 1;
+                    thread.now = time;
+                    lane.leave(time, payload)?;
                 }
                 _ => break,
             }

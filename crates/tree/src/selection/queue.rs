@@ -5,41 +5,68 @@
 //! it grows too long, its first call is postponed: should that call pass in the end, it is shown
 //! then, without its callees inside it.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 
-use crate::Sink;
+use callscope_model::{Nanos, Record};
 
-use super::{Fate, Selector, Slot};
+use super::Selector;
+use super::lane::Fate;
+use crate::Sink;
 use crate::definitions::{KnownFunction, KnownSite, Payload};
-use crate::emitter::{Owner, Step, StepKind};
+use crate::emitter::{Step, StepKind};
+use crate::nesting::{Owner, Slot};
 
 /// How many events may wait in a lane, besides its open calls.
 const MAX_WAITING: usize = 1 << 16;
+/// Once all the lanes hold this many bytes, each lets its events go as if its queue were too long.
+const ENOUGH_BYTES: usize = 256 << 20;
+/// Open calls cannot be let go, and only in a forged stream do they come to this much.
+const MAX_BYTES: usize = 2 * ENOUGH_BYTES;
 
 /// A [`Step`] that owns its parts.
 pub(super) struct Held {
     kind: StepKind,
-    time_ns: u64,
+    time: Nanos,
     function: Rc<KnownFunction>,
-    payload: Option<(Rc<KnownSite>, Box<[u64]>)>,
+    site: Option<Rc<KnownSite>>,
+    /// The step's record, if it has one.
+    words: Box<[u64]>,
     owner: Rc<Owner>,
+    /// Counts this one's bytes for as long as it lives.
+    held_bytes: Rc<Cell<usize>>,
 }
 
 impl Held {
-    fn new(step: Step<'_>, owner: &Rc<Owner>) -> Held {
-        Held {
+    fn new(step: Step<'_>, owner: &Rc<Owner>, held_bytes: &Rc<Cell<usize>>) -> Held {
+        let held = Held {
             kind: step.kind,
-            time_ns: step.time_ns,
+            time: step.time,
             function: step.function.clone(),
-            payload: step.payload.map(|payload| (payload.known.clone(), payload.words.into())),
+            site: step.payload.map(|payload| payload.known.clone()),
+            words: step.payload.map(|payload| payload.record.words().into()).unwrap_or_default(),
             owner: owner.clone(),
-        }
+            held_bytes: held_bytes.clone(),
+        };
+        held_bytes.update(|bytes| bytes + held.size());
+        held
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Waiting>() + size_of_val(&*self.words)
     }
 
     fn step(&self) -> Step<'_> {
-        let payload = self.payload.as_ref().map(|(known, words)| Payload { known, words });
-        Step { kind: self.kind, time_ns: self.time_ns, function: &self.function, payload }
+        let parts = self.site.as_ref().zip(Record::split(&self.words));
+        let payload = parts.map(|(known, (record, _))| Payload { known, record });
+        Step { kind: self.kind, time: self.time, function: &self.function, payload }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.held_bytes.update(|bytes| bytes - self.size());
     }
 }
 
@@ -58,22 +85,34 @@ enum State {
 
 impl<S: Sink> Selector<S> {
     /// Adds a call that is about to open, and gives its position.
-    pub(super) fn enqueue_undecided(&mut self, slot: Slot, call: Step<'_>) -> usize {
+    pub(super) fn enqueue_undecided(&mut self, slot: Slot, call: Step<'_>) -> io::Result<usize> {
+        if self.held_bytes.get() > MAX_BYTES {
+            let megabytes = MAX_BYTES >> 20;
+            let why = format!("the calls that wait for their ends hold more than {megabytes} MiB");
+            return Err(io::Error::other(why));
+        }
         let lane = &mut self.lanes[slot];
         let state = State::Undecided(lane.open.len());
-        lane.queue.push_back(Waiting { held: Held::new(call, &lane.owner), state });
-        lane.dequeued + lane.queue.len() - 1
+        lane.queue
+            .push_back(Waiting { held: Held::new(call, &lane.owner, &self.held_bytes), state });
+        Ok(lane.dequeued + lane.queue.len() - 1)
     }
 
     /// Adds a step that is to be shown.
     pub(super) fn enqueue(&mut self, slot: Slot, step: Step<'_>) -> io::Result<()> {
         let lane = &mut self.lanes[slot];
-        lane.queue.push_back(Waiting { held: Held::new(step, &lane.owner), state: State::Kept });
+        lane.queue.push_back(Waiting {
+            held: Held::new(step, &lane.owner, &self.held_bytes),
+            state: State::Kept,
+        });
         if lane.queue.len() > lane.open.len() + MAX_WAITING {
-            self.release(slot, step.time_ns)?;
+            self.release(slot, step.time)?;
             self.postpone_first(slot);
         }
-        self.release(slot, step.time_ns)
+        if self.held_bytes.get() > ENOUGH_BYTES {
+            self.empty_queue(slot)?;
+        }
+        self.release(slot, step.time)
     }
 
     /// Ends a call that is still in the queue.
@@ -86,7 +125,7 @@ impl<S: Sink> Selector<S> {
         let lane = &self.lanes[slot];
         let index = position - lane.dequeued;
         let call = &lane.queue[index].held;
-        let too_short = end.time_ns < self.long_enough_at(call.time_ns);
+        let too_short = end.time < self.long_enough_at(call.time);
         let kept = !too_short
             && self.emitter.passes_at_end([call.step(), end], &call.owner, self.filter.errors);
         let queue = &mut self.lanes[slot].queue;
@@ -100,7 +139,7 @@ impl<S: Sink> Selector<S> {
         } else {
             queue[index].state = State::Rejected;
         }
-        self.release(slot, end.time_ns)
+        self.release(slot, end.time)
     }
 
     pub(super) fn decide_postponed(
@@ -109,7 +148,7 @@ impl<S: Sink> Selector<S> {
         call: &Held,
         end: Step<'_>,
     ) -> io::Result<()> {
-        if end.time_ns >= self.long_enough_at(call.time_ns)
+        if end.time >= self.long_enough_at(call.time)
             && self.emitter.passes_at_end([call.step(), end], &call.owner, self.filter.errors)
         {
             self.show(slot, call.step())?;
@@ -118,11 +157,11 @@ impl<S: Sink> Selector<S> {
         Ok(())
     }
 
-    /// Emits all that comes before the first call that is still undecided at `now_ns`.
-    pub(super) fn release(&mut self, slot: Slot, now_ns: u64) -> io::Result<()> {
+    /// Emits all that comes before the first call that is still undecided at `now`.
+    pub(super) fn release(&mut self, slot: Slot, now: Nanos) -> io::Result<()> {
         while let Some(Waiting { held, state }) = self.lanes[slot].queue.front() {
             if let State::Undecided(index) = *state {
-                if held.function.needs_result || now_ns < self.long_enough_at(held.time_ns) {
+                if held.function.needs_result || now < self.long_enough_at(held.time) {
                     break;
                 }
                 self.lanes[slot].open[index].fate = Fate::Shown;
@@ -135,11 +174,16 @@ impl<S: Sink> Selector<S> {
         Ok(())
     }
 
+    /// As [`Selector::release`], in every lane.
+    pub fn release_all(&mut self, now: Nanos) -> io::Result<()> {
+        (0..self.lanes.len()).try_for_each(|slot| self.release(slot, now))
+    }
+
     /// Postpones every undecided call, and emits the rest.
     pub(super) fn empty_queue(&mut self, slot: Slot) -> io::Result<()> {
         while !self.lanes[slot].queue.is_empty() {
             self.postpone_first(slot);
-            self.release(slot, 0)?;
+            self.release(slot, Nanos(0))?;
         }
         Ok(())
     }
@@ -155,6 +199,8 @@ impl<S: Sink> Selector<S> {
 
     fn dequeue(&mut self, slot: Slot) -> Option<Waiting> {
         let lane = &mut self.lanes[slot];
-        lane.queue.pop_front().inspect(|_| lane.dequeued += 1)
+        let first = lane.queue.pop_front()?;
+        lane.dequeued += 1;
+        Some(first)
     }
 }

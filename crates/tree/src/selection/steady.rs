@@ -3,11 +3,14 @@
 use std::io;
 use std::rc::Rc;
 
-use crate::Sink;
+use callscope_model::Nanos;
 
-use super::{Fate, Lane, OpenCall, Selector, Slot, triggers};
+use super::lane::{Fate, Lane, OpenCall};
+use super::{NEVER, Selector, triggers};
+use crate::Sink;
 use crate::definitions::{KnownFunction, Payload};
-use crate::emitter::{Emitter, Ending, Step, StepKind};
+use crate::emitter::{Emitter, Step, StepKind};
+use crate::nesting::{Ending, Slot};
 
 pub(crate) struct Steady<'a, S> {
     lane: &'a mut Lane,
@@ -21,7 +24,8 @@ impl<S: Sink> Selector<S> {
     #[inline(always)]
     pub fn steady(&mut self, slot: Slot) -> Option<Steady<'_, S>> {
         let lane = &mut self.lanes[slot];
-        let ignores_time = (self.min_time_ns, self.from_ns, self.to_ns) == (0, 0, u64::MAX);
+        let ignores_time =
+            self.min_time == Nanos(0) && self.since == Nanos(0) && self.until == NEVER;
         (ignores_time && lane.queue.is_empty() && lane.owner.shown).then_some(Steady {
             required_triggers: self.required_triggers & !lane.inherited,
             lane,
@@ -43,35 +47,27 @@ impl<S: Sink> Steady<'_, S> {
         matches!(self.lane.open.last(), Some(OpenCall { fate: Fate::Shown, .. }))
     }
 
-    /// As [`Selector::enter`], given [`Steady::shows_calls`].
+    /// As the listener's `enter`, given [`Steady::shows_calls`].
     #[inline(always)]
     pub fn enter(
         &mut self,
-        time_ns: u64,
+        time: Nanos,
         function: &Rc<KnownFunction>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
         let triggers = self.lane.own_triggers() | triggers(payload.site().trigger, false);
-        let own = Some(function.clone());
-        self.lane.open.push(OpenCall {
-            function: own,
-            start_ns: time_ns,
-            triggers,
-            fate: Fate::Shown,
-        });
-        let step = Step { kind: StepKind::Call, time_ns, function, payload: Some(payload) };
+        self.lane.push(function, time, triggers, Fate::Shown);
+        let step = Step { kind: StepKind::Call, time, function, payload: Some(payload) };
         self.lane.emit(step, None, self.depth_limit, self.emitter)
     }
 
-    /// As [`Selector::leave`] at the call's own exit, given [`Steady::has_shown_innermost`].
+    /// As the listener's `leave` at the call's own exit, given [`Steady::has_shown_innermost`].
     #[inline(always)]
-    pub fn leave(&mut self, time_ns: u64, payload: Payload<'_>) -> io::Result<()> {
-        let Some(OpenCall { function: Some(function), start_ns, .. }) = self.lane.open.pop() else {
+    pub fn leave(&mut self, time: Nanos, payload: Payload<'_>) -> io::Result<()> {
+        let Some((function, kind, _)) = self.lane.pop(time, Ending::Returned) else {
             return Ok(());
         };
-        let duration_ns = time_ns.saturating_sub(start_ns);
-        let kind = StepKind::End { ending: Ending::Returned, duration_ns };
-        let step = Step { kind, time_ns, function: &function, payload: Some(payload) };
+        let step = Step { kind, time, function: &function, payload: Some(payload) };
         self.lane.emit(step, None, self.depth_limit, self.emitter)
     }
 }

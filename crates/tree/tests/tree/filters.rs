@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
-use callscope_model::Value;
+use callscope_model::{Nanos, Value};
 use callscope_testkit::Script;
-use callscope_tree::{Condition, Filter, Rule, ThreadRule, Values};
+use callscope_tree::{Builder, Condition, Filter, Rule, ThreadRule, Values};
 
-use crate::{HEAP, MAIN, lines, outline};
+use crate::{HEAP, MAIN, Outline, lines, outline};
 
 /// `main` calls `a`, which calls `b` twice and fails. It takes a microsecond in the second `b`.
 fn program() -> Script {
@@ -41,7 +41,7 @@ fn a_trigger_may_have_a_condition() {
 #[test]
 fn a_condition_sees_the_arguments_and_the_result_together() {
     let holds =
-        Box::new(|call: &Values| call.result.is_some_and(|result| *result != call.args[0].1));
+        Box::new(|call: &Values| call.result.is_some_and(|(result, _)| *result != call.args[0].1));
     let probes = rule("b", Some(Condition { holds, needs_result: true }));
     assert_eq!(shown(Filter { probes, ..Filter::default() }), ">b 3|<b 5");
 }
@@ -53,7 +53,7 @@ fn errors_are_picked_out() {
 
 #[test]
 fn a_time_range_keeps_the_calls_that_overlap_it() {
-    let filter = Filter { from_ns: Some(500), to_ns: Some(600), ..Filter::default() };
+    let filter = Filter { since: Some(Nanos(500)), until: Some(Nanos(600)), ..Filter::default() };
     assert_eq!(shown(filter), ">main 0| >a 1|  >b 3|  <b 5| <a -1|<main 0");
 }
 
@@ -83,4 +83,15 @@ fn a_call_that_holds_back_too_much_is_shown_after_its_callees() {
     let lines = lines(script.ret("failing", MAIN, -1), Filter::default());
     assert_eq!(lines[0], ">a 0");
     assert_eq!(lines[79_999..], ["<a 39999", ">failing 1", "<failing -1"]);
+}
+
+#[test]
+fn a_call_that_is_still_open_is_shown_once_it_has_lasted_long_enough() {
+    let filter = Filter { min_time: Some(Nanos(1000)), ..Filter::default() };
+    let mut builder = Builder::new(Outline::default(), filter);
+    Script::default().call("stuck", MAIN, 1).play(&mut builder);
+    builder.catch_up(Nanos(1009)).unwrap();
+    assert!(builder.sink().lines.is_empty());
+    builder.catch_up(Nanos(1010)).unwrap();
+    assert_eq!(builder.sink().lines, [">stuck 1"]);
 }

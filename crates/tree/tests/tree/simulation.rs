@@ -199,6 +199,16 @@ proptest! {
     }
 
     #[test]
+    fn a_writer_knows_the_same_open_frames(actions in prop::collection::vec(actions(), 0..200), plain: bool) {
+        // Only without large frames and other stacks do whole runs take the fastest path.
+        let is_plain = |action: &Action| {
+            matches!(action, Action::Call(_, ..=400) | Action::TailCall(_) | Action::Return)
+        };
+        let actions = actions.into_iter().filter(|action| !plain || is_plain(action)).collect();
+        crate::open_frames::check(&run(Selection::default(), actions, true).script);
+    }
+
+    #[test]
     fn triggers_and_depth_are_exact(actions in prop::collection::vec(actions(), 0..200), depth in 1..6usize) {
         let selection = Selection { triggered: true, depth: Some(depth as u32), min_time: None };
         let program = run(selection, actions, false);

@@ -1,0 +1,60 @@
+//! Probes as filters over a recording, where only names and decoded values are left.
+
+mod condition;
+
+use callscope_model::Function;
+
+pub use self::condition::{RecordedCall, RecordedCondition};
+use crate::name::NameMatcher;
+use crate::spec::term::{Prefix, Term};
+use crate::{Pattern, Position, Provider, Spec};
+
+/// The functions of a recording that a probe stands for.
+pub struct RecordedPlace {
+    spec: Spec,
+    name: Option<NameMatcher>,
+}
+
+impl Spec {
+    /// The two halves of this probe as a filter, or why it cannot be one.
+    pub fn as_filter(&self) -> Result<(RecordedPlace, Option<RecordedCondition>), &'static str> {
+        if !matches!(self.position, Position::Call | Position::Return) {
+            return Err("a recording is filtered by function, not by line, offset or address");
+        }
+        if !self.items.is_empty() {
+            return Err("nothing more can be captured from a recording");
+        }
+        if self.condition.as_ref().is_some_and(|term| term.contains(&needs_program)) {
+            return Err("in a recording, a condition can use only the values that were recorded");
+        }
+        let name = self.function.as_ref().map(NameMatcher::new);
+        Ok((
+            RecordedPlace { spec: self.clone(), name },
+            self.condition.clone().map(RecordedCondition),
+        ))
+    }
+}
+
+impl RecordedPlace {
+    /// With no provider, a probe matches kernel functions too.
+    pub fn matches(&self, function: &Function) -> bool {
+        let Spec { provider, object, source, .. } = &self.spec;
+        let is_in =
+            |source: &Pattern| function.file.as_ref().is_some_and(|f| source.matches_path(f));
+        [Provider::User, function.provider].contains(provider)
+            && object.as_ref().is_none_or(|o| o.matches_file_name(&function.object))
+            && source.as_ref().is_none_or(is_in)
+            && self.name.as_ref().is_none_or(|name| name.matches_name(&function.name))
+    }
+}
+
+fn needs_program(term: &Term) -> bool {
+    use Term::{Comm, Index, Infix, Member, Name, Number, Result, Text};
+    match term {
+        Term::Prefix(prefix, _) => *prefix == Prefix::AddressOf,
+        Number(_) | Text(_) | Name { .. } | Result | Comm | Member(..) | Index(..) | Infix(..) => {
+            false
+        }
+        _ => true,
+    }
+}

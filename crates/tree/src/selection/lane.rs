@@ -1,0 +1,191 @@
+//! The open calls of one lane, and the place in the tree of each event on it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::rc::Rc;
+
+use callscope_model::{Nanos, Role, Space};
+
+use super::queue::{Held, Waiting};
+use crate::definitions::{KnownFunction, Payload};
+use crate::emitter::{Emitter, Position, Step, StepKind};
+use crate::nesting::{Ending, Owner, Slot};
+use crate::{CallId, End, EventKind, Outcome, RuntimeLane, Sink};
+
+pub(super) enum Fate {
+    Hidden,
+    /// Its call has been emitted, or is in the queue and certain to be.
+    Shown,
+    /// Its call is at this position in the queue.
+    Undecided(usize),
+    /// Still undecided, but taken out of the queue so that what follows need not wait.
+    Postponed(Box<Held>),
+}
+
+pub(super) struct OpenCall {
+    /// `None` for a trigger that a forked child was already inside.
+    pub function: Option<Rc<KnownFunction>>,
+    pub start: Nanos,
+    /// What [`Lane::probes`] was just after it began.
+    pub probes_before: u64,
+    /// The kinds of trigger that it is, or is inside.
+    pub triggers: u8,
+    pub fate: Fate,
+}
+
+/// A call that the sink has been given, and that has not ended.
+#[derive(Clone, Copy)]
+pub(super) struct Emitted {
+    pub id: CallId,
+    /// The durations of its callees that have ended.
+    callees: Nanos,
+}
+
+pub(super) struct Lane {
+    pub id: u64,
+    pub owner: Rc<Owner>,
+    pub runtime: Option<RuntimeLane>,
+    /// The lane that this one interrupted or was resumed by. The id tells if the slot was reused.
+    pub parent: Option<(Slot, u64)>,
+    /// The triggers that the parent was inside.
+    pub inherited: u8,
+    /// The depth of its outermost shown call, and the call of another lane that it is inside.
+    pub base: u32,
+    pub outer: Option<CallId>,
+    /// How many of its open calls have left the queue to be shown, or cut by the depth limit.
+    pub shown: u32,
+    /// Those of them within the limit, and then spare entries, which keep their indexes.
+    pub emitted: Vec<Emitted>,
+    /// How many user probes have run on it.
+    pub probes: u64,
+    pub open: Vec<OpenCall>,
+    pub queue: VecDeque<Waiting>,
+    /// The position of the queue's front, among all that was ever in it.
+    pub dequeued: usize,
+}
+
+impl Lane {
+    pub fn new(id: u64, owner: Rc<Owner>, runtime: Option<RuntimeLane>) -> Lane {
+        Lane {
+            id,
+            owner,
+            runtime,
+            parent: None,
+            inherited: 0,
+            base: 0,
+            outer: None,
+            shown: 0,
+            emitted: Vec::new(),
+            probes: 0,
+            open: Vec::new(),
+            queue: VecDeque::new(),
+            dequeued: 0,
+        }
+    }
+
+    #[inline]
+    pub fn own_triggers(&self) -> u8 {
+        self.open.last().map_or(0, |call| call.triggers)
+    }
+
+    /// The call that the next one to be shown would be inside.
+    #[inline(always)]
+    pub fn innermost(&self) -> Option<CallId> {
+        match self.emitted.get((self.shown as usize).wrapping_sub(1)) {
+            Some(call) => Some(call.id),
+            None => self.outer,
+        }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, function: &Rc<KnownFunction>, start: Nanos, triggers: u8, fate: Fate) {
+        self.probes += probes_of(function);
+        let probes_before = self.probes;
+        let function = Some(function.clone());
+        self.open.push(OpenCall { function, start, probes_before, triggers, fate });
+    }
+
+    /// Takes the innermost open call, and says how it ended.
+    #[inline(always)]
+    pub fn pop(
+        &mut self,
+        time: Nanos,
+        ending: Ending,
+    ) -> Option<(Rc<KnownFunction>, StepKind, Fate)> {
+        let OpenCall { function, start, probes_before, fate, .. } = self.open.pop()?;
+        let function = function?;
+        self.probes += probes_of(&function);
+        let probes = self.probes - probes_before;
+        Some((function, StepKind::End { ending, duration: time.since(start), probes }, fate))
+    }
+
+    /// `owner` is the thread that made a step which has been held, as lanes move between threads.
+    #[inline(always)]
+    pub fn emit<S: Sink>(
+        &mut self,
+        step: Step<'_>,
+        owner: Option<&Owner>,
+        depth_limit: u32,
+        emitter: &mut Emitter<S>,
+    ) -> io::Result<()> {
+        self.shown -= u32::from(matches!(step.kind, StepKind::End { .. }));
+        let level = self.shown as usize;
+        let depth = self.base.saturating_add(self.shown);
+        let parent = self.innermost();
+        self.shown += u32::from(matches!(step.kind, StepKind::Call));
+        if depth >= depth_limit {
+            return Ok(());
+        }
+        let kind = match step.kind {
+            StepKind::Call => EventKind::Call(self.begin_call(level, emitter)),
+            StepKind::End { ending, duration, probes } => {
+                let Emitted { id, callees } = self.emitted[level];
+                if let Some(caller) = self.emitted.get_mut(level.wrapping_sub(1)) {
+                    caller.callees += duration;
+                }
+                let outcome = match ending {
+                    Ending::Unwound(cause) => Outcome::Unwound(cause),
+                    _ => Outcome::Returned(None),
+                };
+                let own = duration.since(callees);
+                EventKind::End(End { call: id, duration, own, probes, outcome, failed: false })
+            }
+            StepKind::Hit => hit_at(step.payload),
+        };
+        let owner = owner.unwrap_or(&self.owner);
+        let position = Position { owner, lane: self.id, runtime_lane: self.runtime, depth, parent };
+        emitter.emit(kind, step, position)
+    }
+
+    #[inline(always)]
+    fn begin_call<S: Sink>(&mut self, level: usize, emitter: &mut Emitter<S>) -> CallId {
+        if level >= self.emitted.len() {
+            self.add_spare_entry(emitter.take_index());
+        }
+        emitter.calls += 1;
+        let call = &mut self.emitted[level];
+        call.id.number = emitter.calls;
+        call.callees = Nanos(0);
+        call.id
+    }
+
+    #[cold]
+    fn add_spare_entry(&mut self, index: u32) {
+        self.emitted.push(Emitted { id: CallId { number: 0, index }, callees: Nanos(0) });
+    }
+}
+
+/// How many user probes a record of this function stands for.
+#[inline(always)]
+pub(super) fn probes_of(function: &KnownFunction) -> u64 {
+    u64::from(function.function.space == Space::User)
+}
+
+fn hit_at(payload: Option<Payload<'_>>) -> EventKind {
+    match payload.map(|payload| &payload.site().role) {
+        Some(Role::Hit { file, line, inlined }) => {
+            EventKind::Hit { file: file.clone(), line: *line, inlined: *inlined }
+        }
+        _ => EventKind::Hit { file: None, line: None, inlined: false },
+    }
+}
