@@ -62,13 +62,19 @@ impl Symbols {
             [pid, KERNEL_PID].into_iter().flat_map(|pid| self.mappings.get(&pid)).flatten();
         let mapping = mappings.find(|mapping| mapping.range.contains(&address))?;
         let address = address.wrapping_sub(mapping.bias);
-        let symbols = &self.objects.get(&mapping.object)?.symbols;
-        let index = symbols.partition_point(|symbol| symbol.address <= address).checked_sub(1)?;
-        let symbol = &symbols[index];
-        let offset = address.wrapping_sub(symbol.address);
-        (offset < u64::from(symbol.size.max(1))).then(|| {
-            let name = self.names.entry((mapping.object, index));
-            (name.or_insert_with(|| source_name(&symbol.name)).clone(), offset)
-        })
+        let object = self.objects.get(&mapping.object)?;
+        let after = object.symbols.partition_point(|symbol| symbol.address <= address);
+        if let Some(index) = after.checked_sub(1) {
+            let symbol = &object.symbols[index];
+            let offset = address.wrapping_sub(symbol.address);
+            if offset < u64::from(symbol.size.max(1)) {
+                let name = self.names.entry((mapping.object, index));
+                return Some((name.or_insert_with(|| source_name(&symbol.name)).clone(), offset));
+            }
+        }
+        // Code with no symbol goes by its file and its address there, as a probe can write it.
+        let file = object.path.rsplit('/').next().unwrap_or_default();
+        let is_user_code = mapping.range.start >> 63 == 0 && address != 0;
+        if is_user_code && !file.is_empty() { Some((file.to_owned(), address)) } else { None }
     }
 }
