@@ -199,6 +199,32 @@ pub enum Shape {
     },
     /// A part whose value cannot be known, and why.
     Unavailable(Box<str>),
+    /// An integer in the low bits of its bytes, as C's `_BitInt` is. The other bits mean nothing.
+    BitInt {
+        /// Its width in bits, up to 128.
+        bits: u8,
+        /// Whether it has a sign.
+        signed: bool,
+    },
+    /// An integer that may or may not have a sign. It is shown only where that makes no difference.
+    NotNegative {
+        /// Its width in bytes.
+        size: u8,
+    },
+    /// A number whose most significant byte comes first.
+    BigEndian {
+        /// Its width in bytes.
+        size: u8,
+        /// How it is shown once its bytes are reversed.
+        shape: Arc<Shape>,
+    },
+    /// Text in UTF-16 or UTF-32. Behind a pointer, it is found among the `Bytes` reads.
+    Wide {
+        /// The bytes in a code unit: 2 or 4.
+        unit: u8,
+        /// How it is held: as a `CString`, a `CharArray`, or a `Str` whose length counts units.
+        text: Arc<Shape>,
+    },
 }
 
 impl Shape {

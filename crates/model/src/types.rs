@@ -25,6 +25,24 @@ pub enum Encoding {
     Float,
     /// A real and an imaginary part.
     Complex,
+    /// The same, of integers.
+    ComplexInteger,
+    /// C's `_BitInt`: an integer in the low bits of its bytes.
+    BitPrecise {
+        /// How many bits hold the value.
+        bits: u8,
+        /// Whether it has a sign.
+        signed: bool,
+    },
+    /// An integer whose most significant byte comes first.
+    BigEndianInteger {
+        /// Whether it has a sign.
+        signed: bool,
+    },
+    /// A floating-point number whose most significant byte comes first.
+    BigEndianFloat,
+    /// It is passed as an integer is, but the debug info does not say enough to read it.
+    Opaque,
 }
 
 /// A member of an [`Aggregate`].
@@ -71,6 +89,9 @@ pub struct Aggregate {
     /// C++: this class's own declarations make it pass by hidden reference. `None` if the compiler
     /// did not say and they do not: members and bases then decide.
     pub by_reference: Option<bool>,
+    /// C++: it has a constructor or a destructor that may or may not make it pass by hidden
+    /// reference. The debug info leaves out default arguments and constraints, which decide that.
+    pub may_pass_by_reference: bool,
 }
 
 /// One type. Those that it is made of are given by their ids.

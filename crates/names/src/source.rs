@@ -15,11 +15,17 @@ pub fn source_name(symbol: &str) -> String {
         return if may_be_whole { symbol } else { bare }.to_owned();
     }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let cpp = cpp_demangle::Symbol::new(bare).ok();
-    match cpp.and_then(|cpp| cpp.demangle_with_options(&options).ok()) {
-        Some(name) => plain_cpp(name),
-        None => bare.to_owned(),
-    }
+    // The name comes first, so a signature that the demangler cannot read is left as a tail.
+    let Ok((cpp, _)) = cpp_demangle::Symbol::with_tail(bare) else { return bare.to_owned() };
+    let Ok(name) = cpp.demangle_with_options(&options) else { return bare.to_owned() };
+    // Clang's helper for a `co_await` is no call of the coroutine that it is named after.
+    let helper = bare.find(".__await_suspend_wrapper").map_or("", |start| &bare[start..]);
+    plain_cpp(name) + helper
+}
+
+/// Whether a symbol, or what [`source_name`] made of it, is mangled C++ or Rust.
+pub fn is_mangled(name: &str) -> bool {
+    name.starts_with("_Z") || name.starts_with("_R")
 }
 
 fn without_clone_suffix(symbol: &str) -> &str {
@@ -111,6 +117,9 @@ mod tests {
             ("_ZN2ns3VecplERKS0_", "ns::Vec::operator+"),
             ("_ZN2ns3VecC2Ei", "ns::Vec::Vec"),
             ("_Z5twiceIiET_S0_", "twice<int>"),
+            ("_Z5twiceIiENSt9enable_ifIXsrSt11is_integralIT_E5valueES2_E4typeES2_", "twice<int>"),
+            ("_Z4nexti.resume", "next"),
+            ("_Z4nexti.__await_suspend_wrapper__init", "next.__await_suspend_wrapper__init"),
             ("_ZZ4mainENKUliE_clEi", "main::{lambda(int)#1}::operator()"),
             ("_ZN4prog4walk17h0123456789abcdefE.llvm.123", "prog::walk"),
             ("_ZN4prog4walk17h0123456789abcdefE.specialized.1", "prog::walk"),

@@ -46,7 +46,9 @@ pub fn result_field(
         Shape::Pointer | Shape::CString => Some(8),
         _ => None,
     };
-    if let Some(size) = error_size.filter(|_| options.kernel) {
+    if options.kernel
+        && let Some(size) = error_size
+    {
         field.shape = Shape::OrErrno { size, otherwise: field.shape.into() };
     }
     Some(field)
@@ -110,7 +112,10 @@ pub fn word_at(location: &Location, offset: u64, size: u8) -> Option<Expr> {
 pub fn add_read(plan: &mut Plan, read: Read) -> Option<usize> {
     let (fixed, more) = record::words_of(&read);
     let fits = record::max_words(plan) + fixed + more <= MAX_WORDS - RESERVED_WORDS;
-    (fits || plan.reads.contains(&read)).then(|| plan.add(read))
+    if !fits && !plan.reads.contains(&read) {
+        return None;
+    }
+    Some(plan.add(read))
 }
 
 /// The pieces of a value, or if none of them can be read, why.
@@ -142,7 +147,9 @@ fn pieces(
                 0
             }
         };
-        pieces.extend((held < *size).then_some(Piece::Missing { size: size - held }));
+        if held < *size {
+            pieces.push(Piece::Missing { size: size - held });
+        }
     }
     // Debug info leaves out the pieces at the end that it knows nothing of.
     let described: u64 = runs.iter().map(|(_, size)| u64::from(*size)).sum();
@@ -192,7 +199,8 @@ fn piece(
     if !options.vector_registers && needs_vector_registers(&read) {
         return Err("this engine cannot read floating-point registers");
     }
-    let (read, size) = (add_read(plan, read).ok_or("too large to capture")?, size.min(held));
+    let read = add_read(plan, read).ok_or("too large to capture")?;
+    let size = size.min(held);
     Ok((Piece::Read { read, offset: 0, size }, size))
 }
 

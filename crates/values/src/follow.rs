@@ -7,9 +7,11 @@ use crate::field::{add_read, needs_vector_registers, word_at};
 
 /// Each read costs time at every call, so one value gets no more than this many.
 const MAX_READS: usize = 12;
-/// The most elements shown of a slice, and of one whose elements hold pointers to follow.
-const MAX_ELEMENTS: (u32, u32) = (64, 8);
-const MAX_SLICE_BYTES: u32 = 1024;
+/// The most elements shown of a slice.
+pub(crate) const MAX_ELEMENTS: u32 = 64;
+/// The most elements whose own pointers are followed.
+const MAX_FOLLOWED_ELEMENTS: u32 = 8;
+pub(crate) const MAX_SLICE_BYTES: u32 = 1024;
 
 /// Adds reads for the pointers that `shape` follows in the value at `location`.
 pub(crate) fn pointers(plan: &mut Plan, shape: &Shape, location: &Location, options: &Options) {
@@ -65,6 +67,17 @@ impl Follower<'_> {
             Shape::Str { pointer, length } => {
                 self.bytes(part, part.word(*pointer)?, part.word(*length)?, limit)?;
             }
+            Shape::Wide { unit, text } => {
+                let (address, size) = match **text {
+                    Shape::Str { pointer, length } => {
+                        let unit = Expr::Const((*unit).into());
+                        (part.word(pointer)?, Expr::binary(BinaryOp::Mul, part.word(length)?, unit))
+                    }
+                    // No engine looks for a wide NUL, so the decoder does.
+                    _ => (part.word(0)?, Expr::Const(limit.into())),
+                };
+                self.bytes(part, address, size, limit)?;
+            }
             Shape::Slice { pointer, length, length_is_end, stride, element } => {
                 let (start, length) = (part.word(*pointer)?, part.word(*length)?);
                 let size = match (*length_is_end, *stride) {
@@ -90,7 +103,7 @@ impl Follower<'_> {
                 }
             }
             Shape::Array { count, stride, element } => {
-                for index in 0..(*count)?.min(MAX_ELEMENTS.1) {
+                for index in 0..(*count)?.min(MAX_FOLLOWED_ELEMENTS) {
                     self.follow(element, &part.skip(index.checked_mul(*stride)?));
                 }
             }
@@ -125,7 +138,7 @@ impl Follower<'_> {
         start: Expr,
         size: Expr,
     ) -> Option<()> {
-        let most = if has_pointers(element) { MAX_ELEMENTS.1 } else { MAX_ELEMENTS.0 };
+        let most = if has_pointers(element) { MAX_FOLLOWED_ELEMENTS } else { MAX_ELEMENTS };
         let count = MAX_SLICE_BYTES.checked_div(stride)?.min(most);
         if count != 0 {
             self.bytes(part, start.clone(), size.clone(), count * stride)?;
@@ -148,8 +161,11 @@ impl Follower<'_> {
 
     fn add(&mut self, read: Read) -> Option<()> {
         self.reads += 1;
-        let readable = self.options.vector_registers || !needs_vector_registers(&read);
-        readable.then(|| add_read(self.plan, read)).flatten().map(drop)
+        if !self.options.vector_registers && needs_vector_registers(&read) {
+            return None;
+        }
+        add_read(self.plan, read)?;
+        Some(())
     }
 }
 
@@ -183,11 +199,13 @@ fn is_chosen(arm: &Arm, arms: &[Arm], tag: Expr) -> Expr {
     }
 }
 
+/// Whether showing a value of this shape means reading memory that it points to.
 pub fn has_pointers(shape: &Shape) -> bool {
     match shape {
         Shape::CString | Shape::Str { .. } | Shape::Slice { .. } | Shape::Deref { .. } => true,
         Shape::OrErrno { otherwise: inner, .. }
         | Shape::At { shape: inner, .. }
+        | Shape::Wide { text: inner, .. }
         | Shape::Array { element: inner, .. } => has_pointers(inner),
         Shape::Struct(members) | Shape::Tuple(members) => {
             members.iter().any(|member| has_pointers(&member.shape))

@@ -9,6 +9,7 @@ mod readings;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod wide;
 
 use self::bytes::{Assembled, Bytes, NOT_RECORDED, UNREADABLE, Why, shortfall};
 pub use self::readings::{ReadMap, Readings};
@@ -150,6 +151,12 @@ impl<'a> Decoder<'a, '_> {
                 }
                 self.slice(element, *stride, address, count)?
             }
+            Shape::Wide { unit: unit @ (2 | 4), text } => self.wide_text(*unit, text, bytes)?,
+            Shape::BigEndian { size, shape } => {
+                let reversed = bytes.unsigned(*size)?.to_be_bytes();
+                let own = &reversed[reversed.len().saturating_sub(usize::from(*size))..];
+                self.value(shape, Bytes::new(own, NOT_RECORDED))
+            }
             Shape::Deref { size, target } => self.deref(target, *size, bytes.word(0)?)?,
             Shape::At { offset, shape } => self.value(shape, bytes.skip(*offset as usize)),
             Shape::Struct(members) => {
@@ -214,7 +221,8 @@ impl<'a> Decoder<'a, '_> {
 
     fn c_string(&mut self, address: u64) -> Result<Value, Why> {
         self.spend(self.readings.count())?;
-        match self.readings.text_at(address).filter(|_| address != 0) {
+        match self.readings.text_at(address) {
+            _ if address == 0 => Ok(Value::Null),
             None => Ok(scalar::pointer(address)),
             Some(text) if is_unreadable(text) => Ok(unreadable(address)),
             Some(text) => self.text(text.bytes, text.status != Status::Whole),
@@ -229,6 +237,39 @@ impl<'a> Decoder<'a, '_> {
             let held = length.min(text.bytes.len() as u64);
             decoder.text(&text.bytes[..held as usize], held < length)
         })
+    }
+
+    fn wide_text(&mut self, unit: u8, held_as: &Shape, bytes: Bytes<'_>) -> Result<Value, Why> {
+        let show = |decoder: &mut Self, units: &[u8], cut| {
+            decoder.spend(units.len() / 4)?;
+            Ok(Value::Text { bytes: wide::to_utf8(units, unit), cut })
+        };
+        match *held_as {
+            Shape::CString => self.behind(bytes.word(0)?, |decoder, memory| {
+                let whole = wide::before_nul(memory.bytes, unit);
+                show(decoder, whole.unwrap_or(memory.bytes), whole.is_none())
+            }),
+            Shape::CharArray { size } => {
+                let (known, why) = bytes.known();
+                let known = &known[..known.len().min(size as usize)];
+                match wide::before_nul(known, unit) {
+                    Some(whole) => show(self, whole, false),
+                    None if known.is_empty() && size != 0 => Err(why),
+                    None => show(self, known, known.len() < size as usize),
+                }
+            }
+            Shape::Str { pointer, length } => {
+                let size = bytes.word(length)?.saturating_mul(unit.into());
+                if size == 0 {
+                    return show(self, &[], false);
+                }
+                self.behind(bytes.word(pointer)?, |decoder, memory| {
+                    let held = size.min(memory.bytes.len() as u64);
+                    show(decoder, &memory.bytes[..held as usize], held < size)
+                })
+            }
+            _ => Err(TOO_COMPLEX),
+        }
     }
 
     fn slice(&mut self, element: &Shape, stride: u32, at: u64, count: u64) -> Result<Value, Why> {
@@ -254,7 +295,8 @@ impl<'a> Decoder<'a, '_> {
         show: impl FnOnce(&mut Self, Reading<'a>) -> Result<Value, Why>,
     ) -> Result<Value, Why> {
         self.spend(self.readings.count())?;
-        match self.readings.bytes_at(address).filter(|_| address != 0) {
+        match self.readings.bytes_at(address) {
+            _ if address == 0 => Ok(Value::Null),
             Some(memory) if is_unreadable(memory) => Ok(unreadable(address)),
             Some(memory) if !memory.bytes.is_empty() => show(self, memory),
             _ => Ok(scalar::pointer(address)),

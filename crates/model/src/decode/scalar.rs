@@ -16,6 +16,16 @@ pub(super) fn decode(shape: &Shape, bits: u128) -> Option<Value> {
     };
     Some(match *shape {
         Shape::Int { size, signed } => integer(size, signed),
+        Shape::BitInt { bits: width, signed: true } => {
+            Value::Signed(extend(bits, width.into(), true) as i128)
+        }
+        Shape::BitInt { bits: width, signed: false } => {
+            Value::Unsigned(extend(bits, width.into(), false))
+        }
+        Shape::NotNegative { size } if number(size, true) as i128 >= 0 => integer(size, false),
+        Shape::NotNegative { .. } => {
+            Value::Unavailable("the debug info does not say whether it has a sign".to_owned())
+        }
         Shape::Hex { size } => Value::Hex(unsigned(size) as u64),
         Shape::Octal { size } => Value::Octal(unsigned(size) as u64),
         Shape::Char { size, signed } => Value::Char(number(size, signed) as i64),
@@ -40,12 +50,14 @@ pub(super) fn decode(shape: &Shape, bits: u128) -> Option<Value> {
 pub(super) fn size(shape: &Shape) -> Option<u8> {
     match *shape {
         Shape::Int { size, .. }
+        | Shape::NotNegative { size }
         | Shape::Hex { size }
         | Shape::Octal { size }
         | Shape::Char { size, .. }
         | Shape::Bool { size }
         | Shape::Enum { size, .. }
         | Shape::Flags { size, .. } => Some(size),
+        Shape::BitInt { bits, .. } => Some(bits.div_ceil(8)),
         Shape::Float(format) => Some(format.size()),
         Shape::Pointer => Some(8),
         _ => None,
@@ -56,6 +68,7 @@ pub(super) fn is_signed(shape: &Shape) -> bool {
     matches!(
         shape,
         Shape::Int { signed: true, .. }
+            | Shape::BitInt { signed: true, .. }
             | Shape::Char { signed: true, .. }
             | Shape::Enum { signed: true, .. }
     )
@@ -78,7 +91,8 @@ fn name_of(names: &Names, value: u64) -> Option<&str> {
 }
 
 fn flags(value: u64, choice_mask: u64, names: &Names) -> Value {
-    let choice = name_of(names, value & choice_mask).filter(|_| choice_mask != 0 || value == 0);
+    let has_choice = choice_mask != 0 || value == 0;
+    let choice = if has_choice { name_of(names, value & choice_mask) } else { None };
     let mut rest = if choice.is_some() { value & !choice_mask } else { value };
     let mut shown = Vec::from_iter(choice);
     for (bits, name) in names.iter() {

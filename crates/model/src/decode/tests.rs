@@ -56,6 +56,29 @@ fn a_string_is_text_only_as_far_as_it_was_read() {
 }
 
 #[test]
+fn odd_integers_use_only_their_own_bits_in_their_own_order() {
+    let bit_int = |signed| Shape::BitInt { bits: 7, signed };
+    assert_eq!(in_register(bit_int(true), 0x7d, &[]), Value::Signed(-3));
+    assert_eq!(in_register(bit_int(false), 0xfd, &[]), Value::Unsigned(0x7d));
+    let big_endian = Shape::BigEndian { size: 4, shape: INT.into() };
+    assert_eq!(in_register(big_endian, 0x11_feff_ffff, &[]), Value::Signed(-2));
+    let either = Shape::NotNegative { size: 1 };
+    assert_eq!(in_register(either.clone(), 0x17f, &[]), Value::Unsigned(127));
+    assert!(matches!(in_register(either, 0x80, &[]), Value::Unavailable(_)));
+}
+
+#[test]
+fn wide_text_ends_at_a_whole_unit_of_zeros() {
+    let array = |unit| Shape::Wide { unit, text: Shape::CharArray { size: 8 }.into() };
+    assert_eq!(in_register(array(2), 0x0041_0000_0100_0041, &[]), text("AĀ", false));
+    assert_eq!(in_register(array(2), 0xd83d_de00_d83d, &[]), text("😀\u{fffd}", false));
+    assert_eq!(in_register(array(4), 0x41_0001_f600, &[]), text("😀A", false));
+    let read = [Read::Bytes { address: Expr::Argument(0), length: Expr::Const(64), limit: 64 }];
+    let string = Shape::Wide { unit: 2, text: Shape::CString.into() };
+    assert_eq!(in_register(string, 0x1003, &read), text("\u{6564}", true));
+}
+
+#[test]
 fn code_is_named_by_its_function() {
     let name = |name: &str| Value::Name(name.into());
     assert_eq!(in_register(Shape::FunctionPointer, 0x4000, &[]), name("walk"));

@@ -124,6 +124,10 @@ enums! {
         22 => Array { count, stride, element },
         23 => Variant { tag_offset, tag_size, arms },
         24 => Unavailable(why),
+        25 => BitInt { bits, signed },
+        26 => NotNegative { size },
+        27 => BigEndian { size, shape },
+        28 => Wide { unit, text },
     }
 }
 

@@ -14,7 +14,10 @@ pub(super) fn built_in_type(shaper: &mut Shaper<'_>, aggregate: &Aggregate) -> O
     // C has no 8-byte `int`.
     let is_go = length.name.as_deref() == Some("len")
         && matches!(&*strip(shaper.types, length.ty), Type::Base { name, size: 8, .. } if &**name == "int");
-    match (data.name.as_deref().filter(|_| is_go)?, rest) {
+    if !is_go {
+        return None;
+    }
+    match (data.name.as_deref()?, rest) {
         ("str", []) => Some(shaper.text(0, 8)),
         ("array", [capacity]) if capacity.name.as_deref() == Some("cap") => {
             Some(shaper.slice(shaper.pointee(data.ty)?, 0, 8, false))

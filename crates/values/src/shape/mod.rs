@@ -2,15 +2,15 @@
 
 pub(crate) mod cpp;
 pub(crate) mod go;
+mod number;
 mod rust;
 
 use std::sync::Arc;
 
-use callscope_model::{
-    Aggregate, Arm, Encoding, FloatFormat, Member, Shape, Type, TypeId, TypeMember, TypeSource,
-};
+use callscope_model::{Aggregate, Arm, Member, Shape, Type, TypeId, TypeMember, TypeSource};
 
-use crate::types::{MAX_DEPTH, find_nested, is_named, peek, size_of, strip};
+pub(crate) use self::number::float_format;
+use crate::types::{MAX_DEPTH, find_nested, is_named, peek, size_of, strip, wide_character_size};
 
 /// The most members and elements that one shape describes. It bounds the size of recordings.
 const MAX_PARTS: usize = 512;
@@ -42,7 +42,7 @@ impl Shaper<'_> {
         }
         self.depth += 1;
         let shape = match &*strip(self.types, ty) {
-            Type::Base { name, size, encoding } => base(name, *size, *encoding),
+            Type::Base { name, size, encoding } => number::shape(name, *size, *encoding),
             Type::Enum { size: size @ 1..=8, signed, values, .. } => {
                 Shape::Enum { size: *size as u8, signed: *signed, names: values.clone() }
             }
@@ -67,8 +67,12 @@ impl Shaper<'_> {
             _ if name.is_some_and(rust::is_reference) => self.reference(target),
             _ if name.is_some_and(|name| name.starts_with('*')) => Shape::Pointer,
             Type::Function { .. } => Shape::FunctionPointer,
-            pointee if is_character(pointee) && !self.in_union => Shape::CString,
-            _ => Shape::Pointer,
+            _ if self.in_union => Shape::Pointer,
+            pointee if is_character(pointee) => Shape::CString,
+            _ => match wide_character_size(self.types, target) {
+                Some(unit) => text_in(unit, Shape::CString),
+                None => Shape::Pointer,
+            },
         }
     }
 
@@ -84,10 +88,13 @@ impl Shaper<'_> {
         // References among the members of a referent would lead through much of the heap.
         let follows = self.hops == 0 || self.depth <= self.hops as usize + 1;
         let size = size_of(self.types, target).filter(|size| (1..=MAX_REFERENT).contains(size));
-        match size.filter(|_| follows).and_then(|size| Some((size, self.behind(target)?))) {
-            Some((size, target)) => Shape::Deref { size: size as u32, target },
-            None => Shape::Pointer,
+        if follows
+            && let Some(size) = size
+            && let Some(target) = self.behind(target)
+        {
+            return Shape::Deref { size: size as u32, target };
         }
+        Shape::Pointer
     }
 
     /// The shape of something behind a pointer, if the pointer is to be followed.
@@ -113,25 +120,39 @@ impl Shaper<'_> {
     }
 
     fn text(&self, pointer: u32, length: u32) -> Shape {
-        if self.in_union { at(pointer, Shape::Pointer) } else { Shape::Str { pointer, length } }
+        self.text_of(1, pointer, length)
+    }
+
+    /// Text whose length counts code units of `unit` bytes.
+    fn text_of(&self, unit: u8, pointer: u32, length: u32) -> Shape {
+        if self.in_union {
+            return at(pointer, Shape::Pointer);
+        }
+        text_in(unit, Shape::Str { pointer, length })
     }
 
     fn array(&mut self, element: TypeId, counts: &[Option<u64>], vector: bool) -> Shape {
         let narrow = |number: u64| u32::try_from(number).ok();
         let mut stride = size_of(self.types, element).and_then(narrow);
-        let mut is_text = !vector && is_character(&strip(self.types, element));
+        let mut text_unit = match &*strip(self.types, element) {
+            _ if vector => None,
+            stripped if is_character(stripped) => Some(1),
+            _ => wide_character_size(self.types, element),
+        };
         let mut shape = self.shape(element);
         for count in counts.iter().rev().take(MAX_DEPTH) {
-            // A flexible array member has no elements within its struct.
-            let (Some(size), Some(count)) = (stride, narrow(count.unwrap_or(0))) else {
+            let Some(count) = *count else { return unavailable("its length is not a constant") };
+            let (Some(size), Some(count)) = (stride, narrow(count)) else {
                 return unavailable("too large to capture");
             };
-            shape = if is_text && count != 0 {
-                Shape::CharArray { size: count }
-            } else {
-                Shape::Array { count: Some(count), stride: size, element: shape.into() }
+            // Only the innermost dimension is text.
+            shape = match text_unit.take() {
+                Some(unit) if count != 0 => {
+                    text_in(unit, Shape::CharArray { size: count.saturating_mul(unit.into()) })
+                }
+                _ => Shape::Array { count: Some(count), stride: size, element: shape.into() },
             };
-            (stride, is_text) = (size.checked_mul(count), false);
+            stride = size.checked_mul(count);
         }
         shape
     }
@@ -143,6 +164,13 @@ impl Shaper<'_> {
         match known {
             Some(shape) => shape,
             None if aggregate.size.is_none() => unavailable("the debug info lacks this type"),
+            // GCC leaves out the members of a transparent union, such as `connect`'s address.
+            None if aggregate.is_union
+                && aggregate.members.is_empty()
+                && aggregate.size == Some(8) =>
+            {
+                Shape::Pointer
+            }
             None => Shape::Struct(self.members(aggregate).into()),
         }
     }
@@ -191,11 +219,16 @@ impl Shaper<'_> {
             }
             _ => Arc::default(),
         };
+        // A flexible array member has no elements within its struct.
+        let is_flexible = matches!(
+            &*strip(self.types, member.ty),
+            Type::Array { counts, .. } if counts.first() == Some(&None)
+        );
         Some(Member {
             name,
             bit_offset: member.bit_offset.try_into().ok()?,
             bit_size: member.bit_size.map(|size| size.min(128) as u8),
-            shape: self.shape(member.ty),
+            shape: if is_flexible { Shape::Tuple([].into()) } else { self.shape(member.ty) },
         })
     }
 
@@ -219,51 +252,14 @@ impl Shaper<'_> {
     }
 }
 
-fn base(name: &str, size: u64, encoding: Encoding) -> Shape {
-    let integer = |signed| Shape::Int { size: size as u8, signed };
-    match (encoding, size) {
-        (_, 0) => Shape::Tuple([].into()),
-        (Encoding::Float, _) => float(name, size),
-        (Encoding::Complex, ..=32) => {
-            let part = |name: &str, index| (name.into(), index * size as u32 / 2);
-            let parts = [part("re", 0), part("im", 1)];
-            let member =
-                |(part, offset)| Member { name: part, ..field(offset, float(name, size / 2)) };
-            Shape::Struct(parts.map(member).into())
-        }
-        // The debug info does not say how many of the bits are in use.
-        _ if name.contains("_BitInt") || size > 16 => unavailable("an integer of unknown width"),
-        (Encoding::Bool, _) => Shape::Bool { size: size as u8 },
-        (Encoding::Unicode, _) => Shape::Char { size: size as u8, signed: false },
-        _ if name == "char" || name == "wchar_t" => Shape::Char {
-            size: size as u8,
-            signed: matches!(encoding, Encoding::Signed | Encoding::SignedChar),
-        },
-        (Encoding::Signed | Encoding::SignedChar, _) => integer(true),
-        _ => integer(false),
-    }
-}
-
-fn float(name: &str, size: u64) -> Shape {
-    float_format(name, size).map_or_else(|| unavailable("an unknown float format"), Shape::Float)
-}
-
-/// Formats of one size differ only in their names.
-pub(crate) fn float_format(name: &str, size: u64) -> Option<FloatFormat> {
-    Some(match size {
-        2 if name.contains("bf16") => FloatFormat::Brain,
-        2 => FloatFormat::Half,
-        4 => FloatFormat::Single,
-        8 => FloatFormat::Double,
-        16 if name.contains("128") => FloatFormat::Quad,
-        16 => FloatFormat::X87,
-        _ => return None,
-    })
-}
-
 /// `signed char` and `unsigned char` are bytes, and need not end in a NUL.
 fn is_character(ty: &Type) -> bool {
     matches!(ty, Type::Base { name, size: 1, .. } if matches!(&**name, "char" | "char8_t"))
+}
+
+/// A shape of text, for code units of `unit` bytes.
+pub(crate) fn text_in(unit: u8, text: Shape) -> Shape {
+    if unit == 1 { text } else { Shape::Wide { unit, text: text.into() } }
 }
 
 fn byte_offset(member: &TypeMember) -> Option<u32> {

@@ -48,9 +48,9 @@ fn enumeration(shaper: &mut Shaper<'_>, variants: &VariantPart) -> Option<Shape>
     let mask = u128::MAX.checked_shr(128 - 8 * u32::from(tag_size)).unwrap_or(0);
     let arm = |(tag, case): &(Option<u128>, TypeMember)| {
         let Type::Aggregate(body) = &*strip(shaper.types, case.ty) else { return None };
-        let payload = (!body.members.is_empty()).then(|| fields(shaper, body));
+        let payload = if body.members.is_empty() { None } else { Some(fields(shaper, body)) };
         Some(Arm {
-            tag: tag.filter(|_| tag_size != 0).map(|tag| tag & mask),
+            tag: if tag_size == 0 { None } else { tag.map(|tag| tag & mask) },
             name: case.name.as_deref()?.into(),
             payload: payload.zip(byte_offset(case)).map(|(shape, offset)| at(offset, shape)),
         })

@@ -34,6 +34,26 @@ pub(crate) fn is_const(types: &dyn TypeSource, ty: TypeId) -> bool {
     matches!(&*types.peek(ty), Type::Qualified { qualifier, .. } if &**qualifier == "const")
 }
 
+/// The size of a `wchar_t`, a `char16_t` or a `char32_t`. In C they are typedefs of integers.
+pub(crate) fn wide_character_size(types: &dyn TypeSource, mut ty: TypeId) -> Option<u8> {
+    for _ in 0..MAX_DEPTH {
+        ty = match &*types.peek(ty) {
+            Type::Base { name, .. } | Type::Typedef { name, .. }
+                if matches!(&**name, "wchar_t" | "char16_t" | "char32_t") =>
+            {
+                return match *peek(types, ty) {
+                    Type::Base { encoding: Encoding::BigEndianInteger { .. }, .. } => None,
+                    Type::Base { size: size @ (2 | 4), .. } => Some(size as u8),
+                    _ => None,
+                };
+            }
+            Type::Typedef { target, .. } | Type::Qualified { target, .. } => *target,
+            _ => return None,
+        };
+    }
+    None
+}
+
 fn unaliased(types: &dyn TypeSource, mut ty: TypeId) -> TypeId {
     for _ in 0..MAX_DEPTH {
         let (Type::Typedef { target, .. } | Type::Qualified { target, .. }) = *types.peek(ty)
@@ -50,14 +70,18 @@ pub fn size_of(types: &dyn TypeSource, mut ty: TypeId) -> Option<u64> {
     let mut elements = 1u64;
     for _ in 0..MAX_DEPTH {
         let size = match &*strip(types, ty) {
-            Type::Array { element, counts, .. } => {
-                elements = elements.checked_mul(element_count(counts)?)?;
+            Type::Array { element, counts, vector } => {
+                let count = element_count(counts)?;
+                // A vector of three elements takes the room of four.
+                let room = if *vector { count.checked_next_power_of_two()? } else { count };
+                elements = elements.checked_mul(room)?;
                 ty = *element;
                 continue;
             }
             Type::Base { size, .. } | Type::Enum { size, .. } => Some(*size),
             Type::Pointer { .. } | Type::Reference(_) => Some(8),
-            Type::Aggregate(class) => class.size.or(cpp::is_string(class).then_some(32)),
+            Type::Aggregate(class) if class.size.is_none() && cpp::is_string(class) => Some(32),
+            Type::Aggregate(class) => class.size,
             Type::Unknown { size, .. } => *size,
             _ => None,
         };
@@ -77,7 +101,11 @@ pub(crate) fn align_of(types: &dyn TypeSource, ty: TypeId) -> u64 {
         *visits += 1;
         let natural = match &*strip(types, ty) {
             _ if depth > MAX_DEPTH || *visits > MAX_VISITS => 1,
-            Type::Base { size, encoding: Encoding::Complex, .. } => size / 2,
+            Type::Base { size, encoding: Encoding::Complex | Encoding::ComplexInteger, .. } => {
+                size / 2
+            }
+            // Unlike `__int128`, a wide `_BitInt` is aligned as a struct of words.
+            Type::Base { name, size, .. } if name.contains("_BitInt") => (*size).min(8),
             Type::Array { element, vector: false, .. } => align(types, *element, depth + 1, visits),
             Type::Aggregate(Aggregate { alignment: Some(alignment), .. }) => *alignment,
             Type::Aggregate(aggregate) => {

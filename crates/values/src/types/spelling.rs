@@ -27,7 +27,9 @@ pub fn signature(
 }
 
 fn parameter_list(mut parameters: Vec<String>, variadic: bool) -> String {
-    parameters.extend(variadic.then(|| "...".to_owned()));
+    if variadic {
+        parameters.push("...".to_owned());
+    }
     if parameters.is_empty() { "void".to_owned() } else { parameters.join(", ") }
 }
 
