@@ -35,8 +35,11 @@ macro_rules! commands {
 commands! {
     Trace => trace,
     Record => record,
+    Top => top,
     Replay => replay,
     Report => report,
+    Why => why,
+    Diff => diff,
     View => view,
     Doctor => doctor,
     Export => export,

@@ -73,10 +73,9 @@ impl Destination {
                 watched && !declined && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
             }
         };
-        let columns = rustix::termios::tcgetwinsize(&file).map_or(0, |size| size.ws_col.into());
-        let style =
-            Style { colour, watched, width: (columns != 0).then_some(columns), unfolded: false };
-        Ok((Writer { file, name, _pager: None }, style))
+        let writer = Writer { file, name, _pager: None };
+        let width = writer.terminal_size().map(|(columns, _)| columns);
+        Ok((writer, Style { colour, watched, width, unfolded: false }))
     }
 
     /// Fails if the output is this recording.
@@ -122,6 +121,21 @@ pub struct Writer {
     name: String,
     /// Reads from `file`, and so is dropped after it.
     _pager: Option<Pager>,
+}
+
+impl Writer {
+    /// Its columns and its rows just now, if it is a terminal that has a size.
+    pub fn terminal_size(&self) -> Option<(usize, usize)> {
+        let size = rustix::termios::tcgetwinsize(&self.file).ok()?;
+        (size.ws_col != 0).then_some((size.ws_col.into(), size.ws_row.into()))
+    }
+}
+
+/// The formats of a command that prints something other than a tree or a table.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum TextOrJson {
+    Text,
+    Json,
 }
 
 impl Write for Writer {

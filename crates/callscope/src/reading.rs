@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use callscope_model::{Function, Nanos, Summary};
 use callscope_probe::{Position, RecordedCall, Spec, did_you_mean, nearest_names};
 use callscope_recording::Reader;
-use callscope_report::escape;
+use callscope_report::{FunctionTest, count_text, escape};
 use callscope_tree::{Builder, Condition, Filter, Rule, Sink, ThreadRule, Values};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -29,8 +29,15 @@ pub struct Input {
 
     /// Keep only these functions: [PROVIDER:][OBJECT!]FUNCTION[@SOURCE] [if CONDITION]
     #[arg(value_name = "PROBE")]
-    probes: Vec<Spec>,
+    pub probes: Vec<Spec>,
 
+    #[command(flatten)]
+    filters: Filters,
+}
+
+/// The options that narrow a recording.
+#[derive(clap::Args)]
+pub struct Filters {
     /// Keep only this function's calls, and what runs inside them
     #[arg(short, long, value_name = "PROBE", help_heading = "Filters")]
     trigger: Vec<Spec>,
@@ -65,7 +72,7 @@ pub struct Input {
     #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = "Filters")]
     until: Option<Duration>,
 
-    /// Keep only calls that returned an error number, a negative integer or Rust's Err
+    /// Keep only calls that failed
     #[arg(long, help_heading = "Filters")]
     errors: bool,
 }
@@ -73,6 +80,13 @@ pub struct Input {
 impl Input {
     /// Opens a recording and checks the filters, so that mistakes show before any output is made.
     pub fn open(&self, path: &Path) -> anyhow::Result<Reading> {
+        self.filters.open(path, &self.probes)
+    }
+}
+
+impl Filters {
+    /// As [`Input::open`]. If there are any `probes`, only their calls are kept.
+    pub fn open(&self, path: &Path, probes: &[Spec]) -> anyhow::Result<Reading> {
         if self.until.is_some_and(|until| Some(until) < self.since) {
             bail!("--until is earlier than --since");
         }
@@ -86,7 +100,7 @@ impl Input {
             thread.parse().map_or_else(|_| ThreadRule::Comm(thread.clone()), ThreadRule::Tid)
         });
         reading.filter = Filter {
-            probes: reading.rules(&self.probes)?,
+            probes: reading.rules(probes)?,
             triggers: reading.entry_rules(&self.trigger)?,
             excludes: reading.entry_rules(&self.exclude)?,
             threads: threads.chain(self.pid.iter().copied().map(ThreadRule::Pid)).collect(),
@@ -111,7 +125,7 @@ pub struct Reading {
 
 impl Reading {
     /// The rule that a probe stands for. If it matches no function, the user is told.
-    pub fn rule(&mut self, spec: &Spec) -> anyhow::Result<Rule> {
+    fn rule(&mut self, spec: &Spec) -> anyhow::Result<Rule> {
         let (place, condition) = spec.as_filter().map_err(|why| anyhow!("'{spec}': {why}"))?;
         let missed = Rc::new(RefCell::new(Some(BTreeSet::new())));
         self.searches.push((spec.clone(), missed.clone()));
@@ -131,6 +145,12 @@ impl Reading {
             }),
         });
         Ok(Rule { matches, condition })
+    }
+
+    /// The test for a probe that may name only functions. `user` is what takes it.
+    pub fn function_test(&mut self, spec: &Spec, user: &str) -> anyhow::Result<FunctionTest> {
+        ensure!(!spec.reads_values(), "'{spec}': {user} takes only a function");
+        Ok(self.rule(spec)?.matches)
     }
 
     fn rules(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
@@ -170,6 +190,14 @@ impl Reading {
         }
         self.searches.iter().filter_map(unmatched).for_each(say);
         Ok(summary)
+    }
+}
+
+/// Tells the user if a recording lacks events, and what follows from that.
+pub fn warn_of_loss(path: &Path, summary: &Summary, consequence: &str) {
+    if summary.lost != 0 {
+        let lost = count_text(summary.lost, "event");
+        say(format_args!("{} lacks {lost}, so {consequence}", path.display()));
     }
 }
 

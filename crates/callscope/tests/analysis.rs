@@ -229,3 +229,105 @@ fn output_never_goes_into_another_users_file_or_through_their_link() {
     let printed = if is_root { scratch.sh(script) } else { Guest::Linux6_12.sh(&scratch, script) };
     assert_eq!(printed, "precious\n600\n1\n1\n");
 }
+
+/// The values of a key and the count in each row, in order of the values.
+fn counts(rows: &[Value], key: &str) -> Vec<(String, u64)> {
+    let count = |row: &Value| (row["by"][key].to_string(), row["calls"].as_u64().unwrap());
+    let mut counts: Vec<_> = rows.iter().map(count).collect();
+    counts.sort();
+    counts
+}
+
+#[test]
+fn report_and_top_group_by_value() {
+    let scratch = recorded(100);
+    let of_fib = [("0", 3), ("1", 105), ("2", 3), ("3", 2), ("4", 1), ("5", 1)];
+    let of_fib = of_fib.map(|(n, calls)| (n.to_owned(), calls));
+    let rows = report(&scratch, &["--by", "n", "--hist"]);
+    assert_eq!(counts(&rows, "n"), of_fib);
+
+    let trace = replay(&scratch, &["fib if n == 1"]);
+    let durations =
+        trace.of("return", "fib").into_iter().map(|end| end["duration_ns"].as_u64().unwrap());
+    let durations: Vec<u64> = durations.collect();
+    let row = rows.iter().find(|row| row["by"]["n"] == 1).unwrap();
+    let total: u64 = durations.iter().sum();
+    let figures = ["total_ns", "mean_ns", "min_ns"].map(|field| row[field].as_u64().unwrap());
+    assert_eq!(figures, [total, total / 105, *durations.iter().min().unwrap()]);
+    let mut in_buckets = 0;
+    for bucket in row["buckets"].as_array().unwrap() {
+        let [from, to, count] =
+            ["from_ns", "to_ns", "count"].map(|it| bucket[it].as_u64().unwrap());
+        assert_eq!(durations.iter().filter(|it| (from..to).contains(it)).count() as u64, count);
+        in_buckets += count;
+    }
+    assert_eq!(in_buckets, 105);
+
+    let results = report(&scratch, &["trace.callscope", "lookup", "--by", "$retval"]);
+    assert_eq!(counts(&results, "$retval"), [("-1".into(), 1), ("291".into(), 1)]);
+    let members = report(&scratch, &["--by", "order.size,tid"]);
+    assert_eq!(counts(&members, "order.size"), [("2".into(), 1), ("9".into(), 1)]);
+    let unknown = scratch.callscope(&["report", "--by", "m"]);
+    assert!(unknown.status == 125 && unknown.stderr.contains("--by m: no call has"), "{unknown:?}");
+
+    let live = scratch.sh("callscope top --no-libcalls --by n --format json -- ./shop 100");
+    let live: Vec<Value> = live.lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(counts(&live, "n"), of_fib);
+}
+
+#[test]
+fn hits_are_counted_and_csv_keeps_text_as_text() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "say.c",
+        "void say(const char *text) {\n}\nint main(int c, char **v) { while (*++v) say(*v); }",
+    );
+    scratch.sh(
+        r#"gcc -g say.c -o say && callscope record say say.c:2 -- ./say =1+1 'a,"b' =1+1 $'\e'"#,
+    );
+    let rows = report(&scratch, &[]);
+    assert_eq!((&rows[0]["calls"], &rows[0]["hits"]), (&4.into(), &4.into()));
+
+    let read =
+        "import csv, sys; print([(r['text'], r['calls']) for r in csv.DictReader(sys.stdin)][:3])";
+    let command =
+        format!("callscope report --by text --format csv -s name | python3 -c \"{read}\"");
+    assert_eq!(scratch.sh(&command).trim(), r#"[("'=1+1", '2'), ('\\x1b', '1'), ('a,"b', '1')]"#);
+}
+
+#[test]
+fn the_merged_tree_has_each_stack_once() {
+    let scratch = recorded(10);
+    let rows = report(&scratch, &["--tree", "-t", "main", "-D", "3"]);
+    let line = |row: &Value| {
+        format!("{} {} {}", row["depth"], row["function"].as_str().unwrap(), row["calls"])
+    };
+    let mut lines: Vec<String> = rows.iter().map(line).collect();
+    lines.sort();
+    let expected = [
+        "0 main 1",
+        "1 fib 11",
+        "1 lookup 2",
+        "1 nap 1",
+        "1 ship 1",
+        "2 fib 2",
+        "2 price 1",
+        "2 price 1",
+    ];
+    assert_eq!(lines, expected);
+    let totals = rows.iter().filter(|row| row["depth"] == 1).map(|row| row["total_ns"].as_u64());
+    assert!(totals.rev().is_sorted());
+    assert!(scratch.sh("callscope report --tree").contains("      price\n"));
+}
+
+#[test]
+fn top_draws_in_place_at_a_terminal_while_the_target_runs() {
+    let scratch = Scratch::with_fixtures("recording");
+    scratch.sh("gcc -g rounds.c -o rounds");
+    let terminal = Terminal::new(&scratch, 120);
+    terminal.press("'callscope top step --interval 100ms -- ./rounds 1111' Enter", "After");
+    terminal.press("Enter", "1,111");
+    let screen = terminal.press("Enter", "2,222");
+    assert_eq!(screen.matches("FUNCTION").count(), 1, "{screen}");
+    terminal.press("C-d", "2,222 calls");
+}

@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 
 use callscope_model::Space;
+use callscope_report::stacks::{Frame, Order, Stack, Stacks};
 use callscope_report::{count_text, duration_text, escape};
-
-use crate::profile::{Frame, Profile, Stack};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -17,12 +16,12 @@ const MIN_FRAME_WIDTH: f64 = 0.1;
 const CHARACTER_WIDTH: f64 = 7.25;
 const TEXT_INSET: f64 = 3.0;
 
-pub fn write(profile: &Profile, title: &str, out: &mut impl Write) -> io::Result<()> {
-    let outermost = profile.walk().filter(|stack| stack.depth == 0);
+pub fn write(all: &Stacks, title: &str, out: &mut impl Write) -> io::Result<()> {
+    let outermost = all.walk(Order::Name).filter(|stack| stack.depth == 0);
     let whole_ns = outermost.fold(0, |sum, stack| stack.total.0.saturating_add(sum));
     let scale = (WIDTH - 2.0 * MARGIN) / whole_ns.max(1) as f64;
     let is_visible = |stack: &Stack<'_>| stack.total.0 as f64 * scale >= MIN_FRAME_WIDTH;
-    let stacks: Vec<_> = profile.walk().filter(is_visible).collect();
+    let stacks: Vec<_> = all.walk(Order::Name).filter(is_visible).collect();
     let rows = stacks.iter().map(|stack| stack.depth + 1).max().unwrap_or(0);
     let floor = HEADING_HEIGHT + rows * ROW_HEIGHT;
     let height = floor + MARGIN as usize;

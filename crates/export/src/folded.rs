@@ -4,14 +4,13 @@ use std::io::{self, Write};
 
 use callscope_model::Space;
 use callscope_report::escape;
+use callscope_report::stacks::{Order, Stacks};
 
-use crate::profile::Profile;
-
-pub fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
+pub fn write(stacks: &Stacks, out: &mut impl Write) -> io::Result<()> {
     let mut path = String::new();
     // Where each frame of the path starts.
     let mut starts = Vec::new();
-    for stack in profile.walk() {
+    for stack in stacks.walk(Order::Name) {
         path.truncate(starts.get(stack.depth).copied().unwrap_or(path.len()));
         starts.truncate(stack.depth);
         starts.push(path.len());

@@ -12,7 +12,6 @@ mod ctf;
 mod flame;
 mod folded;
 mod perfetto;
-mod profile;
 mod table;
 mod timeline;
 mod values;
@@ -20,9 +19,9 @@ mod values;
 use std::io::{self, Write};
 use std::path::Path;
 
+use callscope_report::stacks::Merger;
 use callscope_tree::Sink;
 
-use crate::profile::Profiler;
 use crate::timeline::Timeline;
 
 /// Where a format that is one file goes. It should be buffered.
@@ -45,12 +44,12 @@ pub fn ctf(folder: &Path) -> io::Result<impl Sink + use<>> {
 
 /// A line for each distinct stack, with the nanoseconds spent in its innermost function.
 pub fn folded(mut out: Output) -> impl Sink {
-    Profiler::new(move |profile| folded::write(profile, &mut out))
+    Merger::new(move |stacks| folded::write(stacks, &mut out))
 }
 
 /// A flame graph in SVG.
 pub fn svg(mut out: Output, title: String) -> impl Sink {
-    Profiler::new(move |profile| flame::write(profile, &title, &mut out))
+    Merger::new(move |stacks| flame::write(stacks, &title, &mut out))
 }
 
 /// A Parquet table with a row for each call.

@@ -1,4 +1,4 @@
-//! Prints call trees and per-function statistics.
+//! Prints call trees, statistics, the origins of failures and the differences between two runs.
 //!
 //! Text from the traced program never reaches the output raw: see [`escape`].
 //!
@@ -6,16 +6,18 @@
 
 #![deny(missing_docs)]
 
+pub mod diff;
 mod errno;
 mod escape;
 mod json;
 mod print;
-#[allow(missing_docs)]
 pub mod profile;
+pub mod stacks;
 mod style;
 mod summary;
 mod text;
 mod units;
+mod why;
 
 pub use escape::escape;
 pub use json::{json_object, json_string, json_value, whole_characters};
@@ -24,3 +26,4 @@ pub use style::Style;
 pub use summary::summary_text;
 pub use text::text_value;
 pub use units::{count_text, duration_text};
+pub use why::{FunctionTest, Why};

@@ -25,6 +25,7 @@ pub(crate) enum Colour {
     Kernel,
     Error,
     Notice,
+    Good,
 }
 
 const RESET: &str = "\x1b[0m";
@@ -45,6 +46,7 @@ impl Style {
                 Colour::Kernel => "\x1b[35m",
                 Colour::Error => "\x1b[31m",
                 Colour::Notice => "\x1b[33m",
+                Colour::Good => "\x1b[32m",
             });
         }
         write(out);

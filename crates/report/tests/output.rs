@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use callscope_model::{Consumer, Value};
-use callscope_report::profile::{Column, Grouping, Profile, Row, Table};
+use callscope_report::profile::{Column, Grouping, Key, Profile, Row, Table};
 use callscope_report::{Format, Style, json_value, printer, text_value};
 use callscope_testkit::Script;
 use callscope_tree::{Builder, Filter};
@@ -214,12 +214,12 @@ fn rows(script: &Script, grouping: Grouping) -> Vec<Row> {
     let mut builder = Builder::new(&mut profile, Filter::default());
     script.play(&mut builder);
     builder.finish().unwrap();
-    profile.into_rows()
+    profile.rows()
 }
 
 fn totals(script: &Script, grouping: Grouping) -> Vec<String> {
     let describe =
-        |row: Row| format!("{} {} {} {}", row.function, row.calls, row.total_ns, row.self_ns);
+        |row: Row| format!("{} {} {} {}", row.function, row.calls, row.total.0, row.own.0);
     rows(script, grouping).into_iter().map(describe).collect()
 }
 
@@ -240,7 +240,10 @@ fn recursion() -> Script {
 fn recursion_counts_once_and_each_thread_counts() {
     assert_eq!(totals(&recursion(), Grouping::Functions), ["a 3 80 70", "b 1 10 10"]);
     let a = &rows(&recursion(), Grouping::Functions)[0];
-    assert_eq!((a.p50_ns, a.p99_ns, a.max_ns, a.probe_ns), (50, 70, 70, 6));
+    assert_eq!(
+        [a.min, a.mean, a.p50, a.p99, a.max, a.probes].map(|it| it.0),
+        [10, 43, 50, 70, 70, 6]
+    );
 }
 
 #[test]
@@ -269,4 +272,20 @@ CALLS  CHANGE  TOTAL   CHANGE   SELF   CHANGE  FUNCTION
     1       0  10 ns        0  10 ns        0  b  prog
 ";
     assert_eq!(String::from_utf8(table.text(Style::default())).unwrap(), expected);
+}
+
+#[test]
+fn values_beyond_the_room_for_rows_share_one() {
+    let mut script = Script::default();
+    for n in (0..100).chain(0..100) {
+        script.leaf("a", STACK, n);
+    }
+    let mut profile = Profile::new(Grouping::Functions).by(&[Key::Result], 10_000);
+    let mut builder = Builder::new(&mut profile, Filter::default());
+    script.play(&mut builder);
+    builder.finish().unwrap();
+    let mut rows = profile.rows();
+    let rest = rows.pop().unwrap();
+    assert!((1..10).contains(&rows.len()) && rows.iter().all(|row| row.calls == 2));
+    assert_eq!((rest.by.len(), rest.calls), (0, 200 - 2 * rows.len() as u64));
 }

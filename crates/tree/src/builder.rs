@@ -50,12 +50,17 @@ impl<S: Sink> Builder<S> {
     }
 
     /// Ends the calls that are still open, and finishes the sink.
-    pub fn finish(mut self) -> io::Result<Summary> {
+    pub fn finish(self) -> io::Result<Summary> {
+        Ok(self.finish_with_sink()?.1)
+    }
+
+    /// As [`Builder::finish`], and gives the sink back.
+    pub fn finish_with_sink(mut self) -> io::Result<(S, Summary)> {
         self.nesting.end_all()?;
         let emitter = &mut self.nesting.listener.emitter;
         let summary = Summary { calls: emitter.calls, lost: self.nesting.lost, ..self.summary };
         emitter.sink.finish(&summary)?;
-        Ok(summary)
+        Ok((self.nesting.listener.emitter.sink, summary))
     }
 }
 

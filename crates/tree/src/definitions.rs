@@ -9,11 +9,13 @@ use callscope_model::{
 };
 
 use crate::RuntimeLane;
+use crate::failure::Convention;
 use crate::filter::{Filter, Verdict};
 
 pub(crate) struct KnownFunction {
     pub id: FunctionId,
     pub function: Arc<Function>,
+    pub convention: Convention,
     pub shown: Verdict,
     pub trigger: Verdict,
     pub excluded: Verdict,
@@ -161,7 +163,16 @@ impl Definitions {
                 (&shown, &trigger, &excluded),
                 (Verdict::Always, Verdict::Never, Verdict::Never)
             );
-        let known = KnownFunction { id, function, shown, trigger, excluded, needs_result, plain };
+        let known = KnownFunction {
+            id,
+            convention: Convention::of(&function),
+            function,
+            shown,
+            trigger,
+            excluded,
+            needs_result,
+            plain,
+        };
         self.functions.insert(id.0, known);
     }
 

@@ -8,7 +8,7 @@ use callscope_model::{Architecture, Nanos, Plan, ReadMap, Readings, Shape, Value
 use smallvec::SmallVec;
 
 use crate::definitions::{KnownFunction, Payload, reads_of};
-use crate::filter::{Values, Verdict, is_error};
+use crate::filter::{Values, Verdict};
 use crate::nesting::{Ending, Owner};
 use crate::symbols::Symbols;
 use crate::{CallId, Event, EventKind, Outcome, RuntimeLane, Sink};
@@ -98,11 +98,11 @@ impl<S: Sink> Emitter<S> {
         }
         let mut args = Args::new();
         let result = self.decode(step, at.owner, &mut args);
-        if let EventKind::End(end) = &mut event.kind
-            && let Outcome::Returned(value) = &mut end.outcome
-        {
-            end.failed = result.as_ref().is_some_and(is_error);
-            *value = result;
+        if let EventKind::End(end) = &mut event.kind {
+            if let Outcome::Returned(value) = &mut end.outcome {
+                *value = result;
+            }
+            end.failed = step.function.convention.has_failed(&end.outcome);
         }
         event.args = &args;
         self.sink.event(&event)
@@ -135,9 +135,14 @@ impl<S: Sink> Emitter<S> {
                 return false;
             }
         }
-        if only_errors && !self.decode(end, owner, &mut Args::new()).as_ref().is_some_and(is_error)
-        {
-            return false;
+        if only_errors {
+            let outcome = match end.kind {
+                StepKind::End { ending: Ending::Unwound(cause), .. } => Outcome::Unwound(cause),
+                _ => Outcome::Returned(self.decode(end, owner, &mut Args::new())),
+            };
+            if !known.convention.has_failed(&outcome) {
+                return false;
+            }
         }
         self.holds_at_end(&known.shown, [call, end], owner)
     }

@@ -24,7 +24,7 @@ pub struct Filter {
     pub since: Option<Nanos>,
     /// Leaves out calls that began after this time.
     pub until: Option<Nanos>,
-    /// Keeps only calls whose result [`is_error`].
+    /// Keeps only calls that failed.
     pub errors: bool,
 }
 
@@ -75,18 +75,6 @@ impl Filter {
             ThreadRule::Comm(name) => name == comm,
         };
         self.threads.is_empty() || self.threads.iter().any(holds)
-    }
-}
-
-/// Whether a result reports failure: an error number, a negative integer or Rust's `Err`.
-#[inline]
-pub fn is_error(result: &Value) -> bool {
-    match result {
-        Value::Errno(_) => true,
-        Value::Signed(number) => *number < 0,
-        Value::Name(name) => name == "Err",
-        Value::Struct(members) => matches!(&members[..], [(name, _)] if &**name == "Err"),
-        _ => false,
     }
 }
 

@@ -19,6 +19,7 @@ mod builder;
 mod definitions;
 mod emitter;
 mod event;
+mod failure;
 mod filter;
 mod nesting;
 mod open_frames;
@@ -29,7 +30,7 @@ mod symbols;
 
 pub use builder::Builder;
 pub use event::{CallId, Cause, End, Event, EventKind, Outcome, RuntimeLane};
-pub use filter::{Condition, Filter, Rule, ThreadRule, Values, is_error};
+pub use filter::{Condition, Filter, Rule, ThreadRule, Values};
 pub use open_frames::{OpenFrames, Run};
 pub use per_call::PerCall;
 pub use sink::{Loss, Sink};

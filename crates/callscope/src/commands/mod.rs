@@ -1,6 +1,7 @@
-//! One module for each command.
+//! One module for each command, and `table` for what two of them share.
 
 pub mod completions;
+pub mod diff;
 pub mod disable;
 pub mod doctor;
 pub mod enable;
@@ -12,6 +13,9 @@ pub mod man;
 pub mod record;
 pub mod replay;
 pub mod report;
+mod table;
+pub mod top;
 pub mod trace;
 pub mod vars;
 pub mod view;
+pub mod why;

@@ -1,39 +1,38 @@
 //! `callscope report`: statistics for each function of a recording.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::ensure;
-use callscope_model::Summary;
+use anyhow::{Result, ensure};
+use callscope_model::{Nanos, Summary};
 use callscope_probe::Spec;
-use callscope_report::profile::{Column, Grouping, Profile, Row, Table};
-use callscope_report::{count_text, duration_text};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use callscope_report::duration_text;
+use callscope_report::profile::{Grouping, Profile, Row};
+use callscope_report::stacks::{Merger, Stacks};
 
+use super::table::{Format, TableArgs, check_keys};
 use crate::output::Destination;
-use crate::reading::{Input, Reading};
-use crate::say;
+use crate::reading::{Input, Reading, warn_of_loss};
+
+/// What the rows of `--by` may take. Most sets of values need about a kilobyte.
+const MAX_ROW_BYTES: usize = 1 << 30;
 
 /// Print a row for each function: calls, total and self time, and percentiles
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   callscope report --sort self --top 20
+  callscope report trace.callscope handle --by command --hist
   callscope report --callers malloc
+  callscope report --tree
   callscope report after.callscope --diff before.callscope")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
 
-    /// The column to sort by, largest first
-    #[arg(short, long, value_name = "COLUMN", default_value = "total")]
-    #[arg(value_parser = PossibleValuesParser::new(Column::NAMES).try_map(|name| name.parse::<Column>()))]
-    sort: Column,
-
-    /// Print only the first N rows
-    #[arg(short = 'n', long, value_name = "N")]
-    top: Option<usize>,
+    #[command(flatten)]
+    table: TableArgs,
 
     /// Count only this function's calls, in a row for each of its callers
     #[arg(long, value_name = "FUNCTION")]
@@ -47,9 +46,9 @@ pub struct Args {
     #[arg(long, value_name = "EARLIER")]
     diff: Option<PathBuf>,
 
-    /// A table, or a JSON object a line
-    #[arg(long, default_value = "text")]
-    format: Format,
+    /// Print the call tree, with the calls that have the same callers merged
+    #[arg(long, conflicts_with_all = ["by", "hist", "sort", "top", "callers", "callees", "diff"])]
+    tree: bool,
 
     #[command(flatten)]
     destination: Destination,
@@ -59,59 +58,65 @@ pub struct Args {
     no_pager: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    #[value(alias = "tree")]
-    Text,
-    Json,
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.table.check()?;
+    if args.tree {
+        args.print_tree()?;
+    } else {
+        args.print_table()?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.diff.iter().try_for_each(|earlier| args.destination.spare(earlier))?;
-    let (rows, summary) = args.profile(&args.input.file)?;
-    let mut table = match &args.diff {
-        Some(earlier) => Table::comparing(rows, args.profile(earlier)?.0),
-        None => Table::new(rows),
-    };
-    table.rank(args.sort, args.top.unwrap_or(usize::MAX));
-    let (mut writer, style) = args.destination.open_paged(&args.input.file, !args.no_pager)?;
-    if args.format == Format::Json {
-        writer.write_all(&table.json())?;
-    } else {
-        writer.write_all(&table.text(style))?;
-        if summary.probe_cost.0 != 0 {
+impl Args {
+    fn print_table(&self) -> Result<()> {
+        if let Some(earlier) = &self.diff {
+            self.destination.spare(earlier)?;
+        }
+        let (rows, summary) = self.profile(&self.input.file)?;
+        let earlier = self.diff.as_ref().map(|path| self.profile(path)).transpose()?;
+        let (mut writer, style) = self.destination.open_paged(&self.input.file, !self.no_pager)?;
+        writer.write_all(&self.table.render(rows, earlier.map(|(rows, _)| rows), style))?;
+        if self.table.format == Format::Text && summary.probe_cost != Nanos(0) {
             let cost = duration_text(summary.probe_cost.0);
             writeln!(
                 writer,
                 "\nProbes add about {cost} to each user call, and these times include that."
             )?;
         }
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-impl Args {
-    fn profile(&self, path: &Path) -> anyhow::Result<(Vec<Row>, Summary)> {
-        let mut reading = self.input.open(path)?;
-        let mut profile = Profile::new(self.grouping(&mut reading)?);
-        let summary = reading.read(&mut profile, true)?;
-        if summary.lost != 0 {
-            let lost = count_text(summary.lost, "event");
-            say(format_args!("{} lacks {lost}, so its figures are incomplete", path.display()));
-        }
-        Ok((profile.into_rows(), summary))
+        Ok(())
     }
 
-    fn grouping(&self, reading: &mut Reading) -> anyhow::Result<Grouping> {
-        let Some(spec) = self.callers.as_ref().or(self.callees.as_ref()) else {
-            return Ok(Grouping::Functions);
+    fn print_tree(&self) -> Result<()> {
+        let format = self.table.format;
+        ensure!(format != Format::Csv, "CSV has no room for --tree: use --format json");
+        let reading = self.input.open(&self.input.file)?;
+        let (writer, style) = self.destination.open_paged(&self.input.file, !self.no_pager)?;
+        let mut writer = BufWriter::new(writer);
+        let print = move |stacks: &Stacks| match format {
+            Format::Json => stacks.write_json(&mut writer),
+            _ => stacks.write_text(&mut writer, style),
         };
-        ensure!(!spec.reads_values(), "'{spec}': --callers and --callees take only a function");
-        let test = reading.rule(spec)?.matches;
-        Ok(if self.callers.is_some() {
-            Grouping::CallersOf(test)
-        } else {
-            Grouping::CalleesOf(test)
+        let summary = reading.read(Merger::new(print), !style.watched)?;
+        warn_of_loss(&self.input.file, &summary, "its figures are incomplete");
+        Ok(())
+    }
+
+    fn profile(&self, path: &Path) -> Result<(Vec<Row>, Summary)> {
+        let mut reading = self.input.open(path)?;
+        let mut profile =
+            Profile::new(self.grouping(&mut reading)?).by(&self.table.by, MAX_ROW_BYTES);
+        let summary = reading.read(&mut profile, true)?;
+        check_keys(&profile)?;
+        warn_of_loss(path, &summary, "its figures are incomplete");
+        Ok((profile.rows(), summary))
+    }
+
+    fn grouping(&self, reading: &mut Reading) -> Result<Grouping> {
+        Ok(match (&self.callers, &self.callees) {
+            (Some(spec), _) => Grouping::CallersOf(reading.function_test(spec, "--callers")?),
+            (None, Some(spec)) => Grouping::CalleesOf(reading.function_test(spec, "--callees")?),
+            (None, None) => Grouping::Functions,
         })
     }
 }

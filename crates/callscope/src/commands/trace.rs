@@ -25,29 +25,37 @@ Examples:
   callscope trace -t handle_request -D 3 -- ./server
   callscope trace 'server.c:214 $vars if req->size > 4096' -p 4242
   callscope trace -t main 'kernel:ext4!*' -- ls /mnt
+  callscope trace --errors -- cat /etc/shadow
   callscope trace syscall:openat syscall:read -- cat /etc/hostname")]
 pub struct Args {
     #[command(flatten)]
     options: Options,
 
+    /// Show only calls that failed
+    #[arg(long)]
+    errors: bool,
+
     #[command(flatten)]
     output: OutputArgs,
 }
 
-pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
+pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
     let is_json = output.format == Format::Json;
     let finish = move |summary: Summary| {
         if !is_json {
             say(summary_text(&summary));
         }
     };
+    let filter = Filter { errors, ..Filter::default() };
     match options.last {
         None => session::run(
             &options,
-            || Ok(Live::new(Builder::new(output.printer()?, Filter::default()))),
+            || Ok(Live::new(Builder::new(output.printer()?, filter))),
             finish,
         ),
-        Some(bytes) => session::run(&options, || Flight::new(output.printer()?, bytes), finish),
+        Some(bytes) => {
+            session::run(&options, || Flight::new(output.printer()?, filter, bytes), finish)
+        }
     }
 }
 
@@ -59,7 +67,7 @@ struct Live {
 }
 
 impl Live {
-    /// How often calls that `--min-time` holds back are checked for having lasted long enough.
+    /// How often calls that a filter holds back are looked at again.
     const CATCH_UP_INTERVAL: Nanos = Nanos(100_000_000);
 
     fn new(builder: Builder<Box<dyn Sink>>) -> Live {
@@ -97,23 +105,25 @@ struct Flight {
     writer: Writer,
     folder: tempfile::TempDir,
     printer: Box<dyn Sink>,
+    filter: Filter,
 }
 
 impl Flight {
     const FILE: &str = "flight.callscope";
 
-    fn new(printer: Box<dyn Sink>, bytes: u64) -> Result<Flight> {
+    fn new(printer: Box<dyn Sink>, filter: Filter, bytes: u64) -> Result<Flight> {
         let folder = tempfile::tempdir()?;
         Ok(Flight {
             writer: Writer::create(&folder.path().join(Self::FILE))?.keeping_last(bytes),
             folder,
             printer,
+            filter,
         })
     }
 
     fn print(&mut self) -> Result<Summary> {
         self.writer.dump(Nanos(clock::now_ns()))?;
-        let mut builder = Builder::new(&mut self.printer, Filter::default());
+        let mut builder = Builder::new(&mut self.printer, self.filter.clone());
         Reader::open(&self.folder.path().join(Self::FILE))?.replay(&mut builder)?;
         Ok(builder.finish()?)
     }

@@ -141,7 +141,7 @@ impl PerThread {
 /// Indents by `step` columns a level. Deep recursion would make the output grow with the square
 /// of its depth, so past a limit the depth is given as a number.
 #[inline]
-fn push_indent(out: &mut Vec<u8>, depth: u32, step: usize) {
+pub(crate) fn push_indent(out: &mut Vec<u8>, depth: u32, step: usize) {
     const MAX_LEVELS: u32 = 128;
     out.resize(out.len() + step * depth.min(MAX_LEVELS) as usize, b' ');
     if depth > MAX_LEVELS {

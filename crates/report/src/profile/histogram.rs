@@ -1,8 +1,21 @@
 //! Percentiles of any number of durations, in little memory.
 
+use callscope_model::Nanos;
+
 /// Each power of two is divided into 2 to this power buckets, so the middle of a bucket is within
 /// 1.6% of all its values.
 const PRECISION: u32 = 5;
+
+/// How many durations lie in a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bucket {
+    /// The least duration that it takes.
+    pub from: Nanos,
+    /// The least that is too long for it.
+    pub to: Nanos,
+    /// How many it has.
+    pub count: u64,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Histogram {
@@ -35,6 +48,23 @@ impl Histogram {
         self.counts[bucket - self.first] = 1;
     }
 
+    /// The counts between each power of two and the next, from the least value to the greatest.
+    pub fn buckets(&self) -> Vec<Bucket> {
+        let mut buckets: Vec<Bucket> = Vec::new();
+        for (index, count) in self.counts.iter().enumerate() {
+            // The middle of a fine bucket has the same highest bit as all its values.
+            let from = middle(self.first + index).checked_ilog2().map_or(0, |power| 1 << power);
+            match buckets.last_mut() {
+                Some(last) if last.from == Nanos(from) => last.count += count,
+                _ => {
+                    let to = Nanos(from.saturating_mul(2).max(1));
+                    buckets.push(Bucket { from: Nanos(from), to, count: *count });
+                }
+            }
+        }
+        buckets
+    }
+
     /// The least value that `percent` of them do not exceed, or 0 if there are none.
     pub fn percentile(&self, percent: u64) -> u64 {
         let rank = (self.counts.iter().sum::<u64>() * percent).div_ceil(100);
@@ -56,6 +86,20 @@ fn middle(bucket: usize) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn buckets_are_powers_of_two_with_no_gaps() {
+        let mut histogram = Histogram::default();
+        for value in [0, 1, 2, 3, 63, 64, 127, 128] {
+            histogram.add(value);
+        }
+        let buckets = histogram.buckets();
+        let counts = buckets.iter().map(|bucket| (bucket.from.0, bucket.count));
+        let expected =
+            [(0, 1), (1, 1), (2, 2), (4, 0), (8, 0), (16, 0), (32, 1), (64, 2), (128, 1)];
+        assert_eq!(Vec::from_iter(counts), expected);
+        assert!(buckets.array_windows().all(|[low, high]| low.to == high.from));
+    }
 
     #[test]
     fn percentiles_are_close_to_the_exact_ones() {

@@ -1,7 +1,12 @@
 //! Statistics for each function: collected by a [`Profile`], and printed as a [`Table`].
 
+mod csv;
+mod groups;
 mod histogram;
+mod key;
 mod table;
+mod tally;
+mod text;
 
 use std::io;
 use std::sync::Arc;
@@ -10,8 +15,13 @@ use callscope_model::{Function, Nanos, Summary};
 use callscope_tree::{CallId, End, Event, EventKind, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
-use self::histogram::Histogram;
+use self::groups::Groups;
+pub use self::histogram::Bucket;
+pub use self::key::Key;
 pub use self::table::{Column, Table};
+pub use self::tally::Row;
+use self::tally::Tally;
+use crate::FunctionTest;
 
 /// Stands for the caller of an outermost call.
 const NO_CALLER: &str = "(top level)";
@@ -21,176 +31,184 @@ pub enum Grouping {
     /// Every call, under its own function.
     Functions,
     /// The calls of the functions that pass a test, under their callers.
-    CallersOf(Box<dyn Fn(&Function) -> bool>),
+    CallersOf(FunctionTest),
     /// The calls made by the functions that pass a test, under their own functions.
-    CalleesOf(Box<dyn Fn(&Function) -> bool>),
+    CalleesOf(FunctionTest),
 }
 
-/// The calls counted under one name. Compiled copies of a function share a row.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Row {
-    pub function: Box<str>,
-    pub object: Arc<str>,
-    pub calls: u64,
-    /// A call inside another of the same row adds nothing, so recursion counts once.
-    pub total_ns: u64,
-    /// The time not spent in traced callees.
-    pub self_ns: u64,
-    pub p50_ns: u64,
-    pub p90_ns: u64,
-    pub p99_ns: u64,
-    pub max_ns: u64,
-    /// An estimate of how much of `total_ns` the probes themselves took.
-    pub probe_ns: u64,
-}
-
-#[derive(Default)]
-struct Tally {
-    row: Row,
-    durations: Histogram,
-    min_ns: u64,
-    /// How many probes ran within `total_ns`.
-    probes: u64,
-    /// The lane that last made one of these calls, and how many it has open.
-    lane: u64,
-    open: u32,
-}
+/// A function's name and its object's.
+type Name = (Box<str>, Arc<str>);
 
 #[derive(Clone, Copy)]
 struct Known {
-    tally: u32,
+    /// The index of its name.
+    name: u32,
     /// It passes the grouping's test.
     chosen: bool,
 }
 
 struct OpenCall {
     function: Known,
-    counted_in: Option<u32>,
+    /// The index of the name that it is counted under.
+    counted_as: Option<u32>,
 }
 
-/// A sink that adds up calls, in memory that depends only on the number of functions.
+/// A sink that adds up calls, in memory that does not grow with their number.
 pub struct Profile {
     grouping: Grouping,
     /// By function id.
     functions: Vec<Option<Known>>,
-    by_name: FxHashMap<(Box<str>, Arc<str>), u32>,
-    /// The first is for [`NO_CALLER`].
+    indexes: FxHashMap<Name, u32>,
+    /// The first is [`NO_CALLER`].
+    names: Vec<Name>,
+    /// One for each name. They stay empty if there are keys.
     tallies: Vec<Tally>,
+    groups: Option<Groups>,
     /// The open calls of a tally in lanes other than its latest.
     open_elsewhere: FxHashMap<(u32, u64), u32>,
     open: PerCall<OpenCall>,
-    probe_cost_ns: u32,
+    probe_cost: Nanos,
 }
 
 impl Profile {
+    /// Makes a row for each function.
     pub fn new(grouping: Grouping) -> Profile {
         Profile {
             grouping,
             functions: Vec::new(),
-            by_name: FxHashMap::default(),
-            tallies: vec![Tally::new(NO_CALLER.into(), Arc::default())],
+            indexes: FxHashMap::default(),
+            names: vec![(NO_CALLER.into(), Arc::default())],
+            tallies: vec![Tally::default()],
+            groups: None,
             open_elsewhere: FxHashMap::default(),
             open: PerCall::default(),
-            probe_cost_ns: 0,
+            probe_cost: Nanos(0),
         }
     }
 
-    pub fn into_rows(self) -> Vec<Row> {
-        let finish = |Tally { row, durations, min_ns, probes, .. }| {
-            let percentile = |percent| durations.percentile(percent).max(min_ns).min(row.max_ns);
-            let probe_ns = (probes.saturating_mul(self.probe_cost_ns.into()) / 2).min(row.total_ns);
-            let [p50_ns, p90_ns, p99_ns] = [50, 90, 99].map(percentile);
-            Row { p50_ns, p90_ns, p99_ns, probe_ns, ..row }
+    /// Makes a row for each function and each set of values that these keys have, if there are any.
+    /// Once the rows take about `max_bytes`, a function's further values share one.
+    #[must_use]
+    pub fn by(mut self, keys: &[Key], max_bytes: usize) -> Profile {
+        if !keys.is_empty() {
+            self.groups = Some(Groups::new(keys.to_vec(), max_bytes));
+        }
+        self
+    }
+
+    /// The figures so far.
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |name: u32, by: &[_], tally: &Tally| {
+            let (function, object) = &self.names[name as usize];
+            tally.row(function, object, by, self.probe_cost)
         };
-        self.tallies.into_iter().filter(|tally| tally.row.calls != 0).map(finish).collect()
+        match &self.groups {
+            Some(groups) => groups.iter().map(|it| row(it.name, &it.by, &it.tally)).collect(),
+            None => {
+                let used =
+                    (0..).zip(&self.tallies).filter(|(_, tally)| tally.calls + tally.hits != 0);
+                used.map(|(name, tally)| row(name, &[], tally)).collect()
+            }
+        }
+    }
+
+    /// The keys that no call has had, although there were calls.
+    pub fn unknown_keys(&self) -> impl Iterator<Item = &Key> {
+        self.groups.iter().flat_map(Groups::unknown_keys)
     }
 
     #[cold]
-    fn learn(&mut self, index: usize, function: &Function) -> Known {
-        let key = (function.name.clone(), function.object.clone());
-        let tally = *self.by_name.entry(key).or_insert_with_key(|(name, object)| {
-            self.tallies.push(Tally::new(name.clone(), object.clone()));
-            self.tallies.len() as u32 - 1
+    fn learn(&mut self, id: usize, function: &Function) -> Known {
+        let name = (function.name.clone(), function.object.clone());
+        let name = *self.indexes.entry(name).or_insert_with_key(|name| {
+            self.names.push(name.clone());
+            self.tallies.push(Tally::default());
+            self.names.len() as u32 - 1
         });
         let chosen = match &self.grouping {
             Grouping::Functions => true,
             Grouping::CallersOf(test) | Grouping::CalleesOf(test) => test(function),
         };
-        self.functions.resize(self.functions.len().max(index + 1), None);
-        *self.functions[index].insert(Known { tally, chosen })
+        self.functions.resize(self.functions.len().max(id + 1), None);
+        *self.functions[id].insert(Known { name, chosen })
+    }
+
+    /// What a call or a hit is, and what it is counted as.
+    #[inline(always)]
+    fn classify(&mut self, event: &Event<'_>) -> OpenCall {
+        let id = event.function_id.0 as usize;
+        let known = self.functions.get(id).copied().flatten();
+        let function = known.unwrap_or_else(|| self.learn(id, event.function));
+        let mut caller = || Some(self.open.get_mut(event.parent?)?.function);
+        let counted_as = match self.grouping {
+            Grouping::Functions => Some(function.name),
+            Grouping::CallersOf(_) => {
+                function.chosen.then(|| caller().map_or(0, |known| known.name))
+            }
+            Grouping::CalleesOf(_) => {
+                caller().is_some_and(|known| known.chosen).then_some(function.name)
+            }
+        };
+        OpenCall { function, counted_as }
     }
 
     /// A tally whose `open` counts the calls in `lane`.
     #[inline(always)]
-    fn tally_in(&mut self, index: u32, lane: u64) -> &mut Tally {
-        if self.tallies[index as usize].lane != lane {
-            self.change_lane(index, lane);
+    fn tally_in(&mut self, name: u32, lane: u64) -> &mut Tally {
+        if self.tallies[name as usize].lane != lane {
+            self.change_lane(name, lane);
         }
-        &mut self.tallies[index as usize]
+        &mut self.tallies[name as usize]
     }
 
-    fn change_lane(&mut self, index: u32, lane: u64) {
-        let tally = &mut self.tallies[index as usize];
+    fn change_lane(&mut self, name: u32, lane: u64) {
+        let tally = &mut self.tallies[name as usize];
         if tally.open != 0 {
-            self.open_elsewhere.insert((index, tally.lane), tally.open);
+            self.open_elsewhere.insert((name, tally.lane), tally.open);
         }
-        (tally.lane, tally.open) = (lane, self.open_elsewhere.remove(&(index, lane)).unwrap_or(0));
+        tally.lane = lane;
+        tally.open = self.open_elsewhere.remove(&(name, lane)).unwrap_or(0);
     }
 
     #[inline(always)]
-    fn begin(&mut self, event: &Event<'_>, call: CallId) {
-        let index = event.function_id.0 as usize;
-        let known = self.functions.get(index).copied().flatten();
-        let function = known.unwrap_or_else(|| self.learn(index, event.function));
-        let mut caller = || Some(self.open.get_mut(event.parent?)?.function);
-        let counted_in = match self.grouping {
-            Grouping::Functions => Some(function.tally),
-            Grouping::CallersOf(_) => {
-                function.chosen.then(|| caller().map_or(0, |known| known.tally))
-            }
-            Grouping::CalleesOf(_) => caller().filter(|known| known.chosen).map(|_| function.tally),
-        };
-        self.open.insert(call, OpenCall { function, counted_in });
-        if let Some(index) = counted_in {
-            let tally = self.tally_in(index, event.lane);
-            tally.row.calls += 1;
-            tally.open += 1;
+    fn begin(&mut self, event: &Event<'_>, id: CallId) {
+        let call = self.classify(event);
+        let counted_as = call.counted_as;
+        self.open.insert(id, call);
+        let Some(name) = counted_as else { return };
+        if let Some(groups) = &mut self.groups {
+            return groups.begin(id, event);
         }
+        let tally = self.tally_in(name, event.lane);
+        tally.calls += 1;
+        tally.open += 1;
     }
 
     #[inline(always)]
     fn end(&mut self, event: &Event<'_>, end: &End) {
-        let Some(index) = self.open.remove(end.call).and_then(|call| call.counted_in) else {
+        let Some(name) = self.open.remove(end.call).and_then(|call| call.counted_as) else {
             return;
         };
-        let Nanos(duration_ns) = end.duration;
-        let tally = self.tally_in(index, event.lane);
-        let row = &mut tally.row;
-        tally.open -= 1;
-        if tally.open == 0 {
-            row.total_ns = row.total_ns.saturating_add(duration_ns);
-            tally.probes += end.probes;
+        if let Some(groups) = &mut self.groups {
+            return groups.end(name, event, end);
         }
-        row.self_ns = row.self_ns.saturating_add(end.own.0);
-        row.max_ns = row.max_ns.max(duration_ns);
-        tally.min_ns = tally.min_ns.min(duration_ns);
-        tally.durations.add(duration_ns);
+        let tally = self.tally_in(name, event.lane);
+        tally.open -= 1;
+        tally.add(end, tally.open == 0);
     }
-}
 
-impl Tally {
-    fn new(function: Box<str>, object: Arc<str>) -> Tally {
-        Tally {
-            row: Row { function, object, ..Row::default() },
-            min_ns: u64::MAX,
-            ..Tally::default()
+    fn hit(&mut self, event: &Event<'_>) {
+        let Some(name) = self.classify(event).counted_as else { return };
+        match &mut self.groups {
+            Some(groups) => groups.hit(name, event),
+            None => self.tallies[name as usize].hits += 1,
         }
     }
 }
 
 impl Sink for Profile {
     fn wants_values(&self) -> bool {
-        false
+        self.groups.as_ref().is_some_and(Groups::wants_values)
     }
 
     #[inline(always)]
@@ -198,24 +216,26 @@ impl Sink for Profile {
         match &event.kind {
             EventKind::Call(call) => self.begin(event, *call),
             EventKind::End(end) => self.end(event, end),
-            EventKind::Hit { .. } => {}
+            EventKind::Hit { .. } => self.hit(event),
         }
         Ok(())
     }
 
     fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {
+        if self.groups.is_some() {
+            return Ok(());
+        }
         for call in calls {
-            let Some(index) = self.open.get_mut(*call).and_then(|call| call.counted_in) else {
-                continue;
-            };
-            self.tally_in(index, lane).open -= 1;
-            self.tally_in(index, new_lane).open += 1;
+            if let Some(name) = self.open.get_mut(*call).and_then(|call| call.counted_as) {
+                self.tally_in(name, lane).open -= 1;
+                self.tally_in(name, new_lane).open += 1;
+            }
         }
         Ok(())
     }
 
     fn finish(&mut self, summary: &Summary) -> io::Result<()> {
-        self.probe_cost_ns = summary.probe_cost.0 as u32;
+        self.probe_cost = summary.probe_cost;
         Ok(())
     }
 }

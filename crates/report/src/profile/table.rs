@@ -1,17 +1,17 @@
-//! Rows of statistics, sorted and printed, alone or against an earlier recording's.
+//! Rows of statistics, sorted, alone or against an earlier recording's.
 
 use std::cmp::Reverse;
 use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
-use super::Row;
-use crate::escape::push_name;
-use crate::json::json_string;
-use crate::style::{Colour, Style};
-use crate::units::{Append, duration_text, grouped};
+use super::{Key, Row};
+use crate::json::{json_object, json_string, json_value};
+use crate::units::Append;
 
+/// Something about a row that a table can be sorted by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is the field of `Row` that has its name")]
 pub enum Column {
     Calls,
     Total,
@@ -20,32 +20,52 @@ pub enum Column {
     P90,
     P99,
     Max,
+    Mean,
+    Min,
+    Hits,
     Function,
 }
 
 impl Column {
-    const ALL: [Column; 8] = {
-        use Column::{Calls, Function, Max, Own, P50, P90, P99, Total};
-        [Calls, Total, Own, P50, P90, P99, Max, Function]
+    const ALL: [Column; 11] = {
+        use Column::{Calls, Function, Hits, Max, Mean, Min, Own, P50, P90, P99, Total};
+        [Calls, Total, Own, P50, P90, P99, Max, Mean, Min, Hits, Function]
     };
-    /// In the order of the variants.
-    pub const NAMES: [&str; 8] = ["calls", "total", "self", "p50", "p90", "p99", "max", "name"];
+    /// What the user calls them, in the order of the variants.
+    pub const NAMES: [&str; 11] =
+        ["calls", "total", "self", "p50", "p90", "p99", "max", "mean", "min", "hits", "name"];
 
-    fn numeric() -> &'static [Column] {
+    pub(super) fn numeric() -> &'static [Column] {
         &Column::ALL[..Column::Function as usize]
     }
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         Column::NAMES[self as usize]
     }
 
-    fn of(self, row: &Row) -> u64 {
-        let Row { calls, total_ns, self_ns, p50_ns, p90_ns, p99_ns, max_ns, .. } = *row;
-        [calls, total_ns, self_ns, p50_ns, p90_ns, p99_ns, max_ns, 0][self as usize]
+    pub(super) fn is_count(self) -> bool {
+        matches!(self, Column::Calls | Column::Hits)
     }
 
-    fn text(self, number: u64) -> String {
-        if self == Column::Calls { grouped(number) } else { duration_text(number) }
+    /// Its name in JSON and in CSV.
+    pub(super) fn field(self) -> String {
+        format!("{}{}", self.name(), if self.is_count() { "" } else { "_ns" })
+    }
+
+    pub(super) fn of(self, row: &Row) -> u64 {
+        match self {
+            Column::Calls => row.calls,
+            Column::Total => row.total.0,
+            Column::Own => row.own.0,
+            Column::P50 => row.p50.0,
+            Column::P90 => row.p90.0,
+            Column::P99 => row.p99.0,
+            Column::Max => row.max.0,
+            Column::Mean => row.mean.0,
+            Column::Min => row.min.0,
+            Column::Hits => row.hits,
+            Column::Function => 0,
+        }
     }
 }
 
@@ -58,53 +78,70 @@ impl FromStr for Column {
     }
 }
 
-struct Line {
-    row: Row,
+pub(super) struct Line {
+    pub row: Row,
     /// The same function in the earlier recording: all zeros if it was not called there.
-    before: Row,
+    pub before: Row,
 }
 
+/// Rows, ready to be printed.
 pub struct Table {
-    lines: Vec<Line>,
-    compares: bool,
+    pub(super) lines: Vec<Line>,
+    pub(super) compares: bool,
+    /// The names of the keys.
+    pub(super) keys: Vec<String>,
+    pub(super) has_histograms: bool,
 }
 
 impl Table {
+    /// Shows one recording's rows.
     pub fn new(rows: Vec<Row>) -> Table {
         let lines = rows.into_iter().map(|row| Line { row, before: Row::default() }).collect();
-        Table { lines, compares: false }
+        Table { lines, compares: false, keys: Vec::new(), has_histograms: false }
     }
 
     /// Pairs rows by function and object, and then by function alone, as two builds of a program
     /// often have different file names.
     pub fn comparing(rows: Vec<Row>, earlier: Vec<Row>) -> Table {
-        let mut unpaired: FxHashMap<Box<str>, Vec<Row>> = FxHashMap::default();
+        let identity = |row: &Row| (row.function.clone(), json_of_keys(row));
+        let mut unpaired: FxHashMap<_, Vec<Row>> = FxHashMap::default();
         for row in earlier {
-            unpaired.entry(row.function.clone()).or_default().push(row);
+            unpaired.entry(identity(&row)).or_default().push(row);
         }
-        let mut lines = Table::new(rows).lines;
+        let mut table = Table { compares: true, ..Table::new(rows) };
         for any_object in [false, true] {
-            for Line { row, before } in lines.iter_mut().filter(|line| line.before.calls == 0) {
-                let Some(namesakes) = unpaired.get_mut(&row.function) else { continue };
-                if let Some(at) =
-                    namesakes.iter().position(|old| any_object || old.object == row.object)
-                {
-                    *before = namesakes.remove(at);
+            for line in table.lines.iter_mut().filter(|line| line.before == Row::default()) {
+                let Some(namesakes) = unpaired.get_mut(&identity(&line.row)) else { continue };
+                let is_partner = |old: &Row| any_object || old.object == line.row.object;
+                if let Some(at) = namesakes.iter().position(is_partner) {
+                    line.before = namesakes.remove(at);
                 }
             }
         }
-        lines.extend(unpaired.into_values().flatten().map(|before| {
-            let (function, object) = (before.function.clone(), before.object.clone());
-            Line { row: Row { function, object, ..Row::default() }, before }
-        }));
-        Table { lines, compares: true }
+        for before in unpaired.into_values().flatten() {
+            let Row { function, object, by, .. } = before.clone();
+            table.lines.push(Line { row: Row { function, object, by, ..Row::default() }, before });
+        }
+        table
+    }
+
+    /// Names the keys that its rows were made with, and says whether to show their histograms.
+    #[must_use]
+    pub fn showing(self, keys: &[Key], has_histograms: bool) -> Table {
+        Table { keys: keys.iter().map(Key::to_string).collect(), has_histograms, ..self }
     }
 
     /// Keeps the `limit` rows with the largest values in a column, or the largest changes.
     pub fn rank(&mut self, column: Column, limit: usize) {
         self.lines.sort_by_cached_key(|Line { row, before }| {
             let size = column.of(row).abs_diff(column.of(before));
-            (Reverse(size), row.function.clone(), row.object.clone())
+            // Rows of hits take no time, and would otherwise be in no useful order.
+            let hits = if column == Column::Function { 0 } else { row.hits };
+            let keys = json_of_keys(row);
+            // Among numbers, the shorter is the smaller.
+            let number_length =
+                if keys.first().is_some_and(u8::is_ascii_digit) { keys.len() } else { 0 };
+            (Reverse((size, hits)), row.function.clone(), row.object.clone(), number_length, keys)
         });
         self.lines.truncate(limit);
     }
@@ -117,11 +154,15 @@ impl Table {
             json_string(&mut out, &row.function);
             out.text(",\"object\":");
             json_string(&mut out, &row.object);
+            if !self.keys.is_empty() {
+                out.text(",\"by\":");
+                json_object(&mut out, self.keys.iter().map(String::as_str).zip(&row.by));
+            }
             out.push(b',');
-            push_json_numbers(&mut out, row);
+            self.push_json_figures(&mut out, row);
             if self.compares {
                 out.text(",\"before\":{");
-                push_json_numbers(&mut out, before);
+                self.push_json_figures(&mut out, before);
                 out.push(b'}');
             }
             out.text("}\n");
@@ -129,72 +170,27 @@ impl Table {
         out
     }
 
-    /// Aligned columns under a heading.
-    pub fn text(&self, style: Style) -> Vec<u8> {
-        let columns = if self.compares { self.compared_columns() } else { self.plain_columns() };
-        let widths =
-            Vec::from_iter(columns.iter().map(|cells| cells.iter().map(String::len).max()));
-        let push_cells = |out: &mut Vec<u8>, index: usize| {
-            for (cells, width) in columns.iter().zip(&widths) {
-                out.display(format_args!("{:>1$}  ", cells[index], width.unwrap_or(0)));
-            }
-        };
-        let mut out = Vec::new();
-        style.paint(&mut out, Colour::Faint, |out| {
-            push_cells(out, 0);
-            out.text("FUNCTION");
-        });
-        style.end_line(&mut out, 0);
-        for (index, Line { row, .. }) in self.lines.iter().enumerate() {
-            let start = out.len();
-            push_cells(&mut out, index + 1);
-            style.paint(&mut out, Colour::Bold, |out| push_name(out, &row.function));
-            if !row.object.is_empty() {
-                out.text("  ");
-                style.paint(&mut out, Colour::Faint, |out| push_name(out, &row.object));
-            }
-            style.end_line(&mut out, start);
+    fn push_json_figures(&self, out: &mut Vec<u8>, row: &Row) {
+        for column in Column::numeric() {
+            out.display(format_args!("\"{}\":{},", column.field(), column.of(row)));
         }
-        out
-    }
-
-    fn cells(&self, heading: &str, cell: impl Fn(&Line) -> String) -> Vec<String> {
-        std::iter::once(heading.to_uppercase()).chain(self.lines.iter().map(cell)).collect()
-    }
-
-    fn values(&self, column: Column) -> Vec<String> {
-        self.cells(column.name(), |line| column.text(column.of(&line.row)))
-    }
-
-    fn plain_columns(&self) -> Vec<Vec<String>> {
-        let shown =
-            [Column::Calls, Column::Total, Column::Own, Column::P50, Column::P99, Column::Max];
-        let mut columns = Vec::from(shown.map(|column| self.values(column)));
-        if self.lines.iter().any(|line| line.row.probe_ns != 0) {
-            columns.push(self.cells("probes", |Line { row, .. }| {
-                format!("{:.0}%", 100.0 * row.probe_ns as f64 / row.total_ns.max(1) as f64)
-            }));
+        out.display(format_args!("\"probe_ns\":{}", row.probes.0));
+        if self.has_histograms {
+            out.text(",\"buckets\":[");
+            out.joined(&row.buckets, ",", |out, bucket| {
+                let super::Bucket { from, to, count } = bucket;
+                out.display(format_args!(
+                    "{{\"from_ns\":{},\"to_ns\":{},\"count\":{count}}}",
+                    from.0, to.0
+                ));
+            });
+            out.push(b']');
         }
-        columns
-    }
-
-    fn compared_columns(&self) -> Vec<Vec<String>> {
-        let changes = |column: Column| {
-            self.cells("change", |Line { row, before }| match (column.of(row), column.of(before)) {
-                (now, then) if now == then => "0".to_owned(),
-                (now, then) if now > then => format!("+{}", column.text(now - then)),
-                (now, then) => format!("-{}", column.text(then - now)),
-            })
-        };
-        let compared = [Column::Calls, Column::Total, Column::Own];
-        compared.into_iter().flat_map(|column| [self.values(column), changes(column)]).collect()
     }
 }
 
-fn push_json_numbers(out: &mut Vec<u8>, row: &Row) {
-    for column in Column::numeric() {
-        let unit = if *column == Column::Calls { "" } else { "_ns" };
-        out.display(format_args!("\"{}{unit}\":{},", column.name(), column.of(row)));
-    }
-    out.display(format_args!("\"probe_ns\":{}", row.probe_ns));
+fn json_of_keys(row: &Row) -> Vec<u8> {
+    let mut json = Vec::new();
+    json.joined(&row.by, ",", json_value);
+    json
 }

@@ -20,6 +20,8 @@ use crate::nesting::{Owner, Slot};
 
 /// How many events may wait in a lane, besides its open calls.
 const MAX_WAITING: usize = 1 << 16;
+/// How long a live trace holds a failure back, in case its caller fails too. A server's `main` never ends.
+const PATIENCE: Nanos = Nanos(500_000_000);
 /// Once all the lanes hold this many bytes, each lets its events go as if its queue were too long.
 const ENOUGH_BYTES: usize = 256 << 20;
 /// Open calls cannot be let go, and only in a forged stream do they come to this much.
@@ -174,9 +176,25 @@ impl<S: Sink> Selector<S> {
         Ok(())
     }
 
-    /// As [`Selector::release`], in every lane.
+    /// As [`Selector::release`], in every lane. Failures that have waited long are let go too.
     pub fn release_all(&mut self, now: Nanos) -> io::Result<()> {
-        (0..self.lanes.len()).try_for_each(|slot| self.release(slot, now))
+        for slot in 0..self.lanes.len() {
+            self.release(slot, now)?;
+            if !self.filter.errors {
+                continue;
+            }
+            let lane = &self.lanes[slot];
+            let is_overdue = |waiting: &Waiting| {
+                matches!(waiting.state, State::Kept) && waiting.held.time + PATIENCE < now
+            };
+            let Some(last) = lane.queue.iter().rposition(is_overdue) else { continue };
+            let last = lane.dequeued + last;
+            while self.lanes[slot].dequeued <= last {
+                self.postpone_first(slot);
+                self.release(slot, now)?;
+            }
+        }
+        Ok(())
     }
 
     /// Postpones every undecided call, and emits the rest.

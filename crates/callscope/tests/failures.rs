@@ -1,0 +1,153 @@
+//! `--errors`, `why` and `diff`, on real programs.
+
+use callscope_testkit::{
+    Background, Scratch, Trace, callscope, commands_in, transcripts_in, wait_until,
+};
+use serde_json::{Value, json};
+
+fn objects(lines: &str) -> Vec<Value> {
+    lines.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+/// A folder in which the manual's first commands have made a good recording and a bad one.
+fn as_in_the_manual() -> Scratch {
+    let scratch = Scratch::empty();
+    scratch.sh("ln -s $ROOT/examples .");
+    for command in commands_in("failures.md") {
+        scratch.sh(&command);
+    }
+    scratch
+}
+
+/// The functions of each chain.
+fn chains(scratch: &Scratch, arguments: &str) -> Vec<String> {
+    let names = |failure: &Value| {
+        let links = failure["chain"].as_array().unwrap().iter();
+        links.map(|link| link["function"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    objects(&scratch.sh(&format!("callscope why --format json {arguments}")))
+        .iter()
+        .map(names)
+        .collect()
+}
+
+#[test]
+fn the_commands_print_what_the_manual_shows() {
+    let scratch = as_in_the_manual();
+    // Ids, times and addresses are each run's own.
+    let steady = |text: &str| -> Vec<String> {
+        let varies = |word: &&str| {
+            word.contains("0x") || word.contains("settings/") || word.starts_with("0.")
+        };
+        text.split_whitespace().filter(|word| !varies(word)).map(str::to_owned).collect()
+    };
+    let transcripts = transcripts_in("failures.md");
+    assert_eq!(transcripts.len(), 2);
+    for (command, shown) in transcripts {
+        assert_eq!(steady(&scratch.shell(&command).stdout), steady(&shown), "{command}");
+    }
+}
+
+#[test]
+fn errors_are_what_each_function_means_by_one() {
+    let scratch = Scratch::with_fixtures("analysis");
+    scratch.sh("g++ -g -O0 -fno-builtin -w errors.cpp -o errors && callscope record -- ./errors");
+    let failed = |trace: Trace| -> Vec<String> {
+        let calls = trace.events.iter().filter(|event| event["event"] == "call");
+        calls.map(|call| call["function"].as_str().unwrap().to_owned()).collect()
+    };
+    let expected =
+        ["fopen", "open", "pthread_attr_setstacksize", "mmap", "middle", "thrower", "__cxa_throw"];
+    assert_eq!(failed(scratch.trace(&["--errors", "--", "./errors"])), expected);
+    let run = scratch.shell("callscope replay --errors --format json");
+    assert_eq!(failed(Trace::new(&run.stdout.clone(), run)), expected);
+
+    assert_eq!(chains(&scratch, "trace.callscope middle"), ["middle thrower __cxa_throw"]);
+    let handled = scratch.shell("callscope why");
+    assert!(handled.stdout.is_empty() && handled.stderr.contains("7 calls failed"), "{handled:?}");
+
+    // `main` has not ended, and might yet fail.
+    let mut command = scratch.command(callscope());
+    let tracer = Background::start(command.args(["trace", "--errors", "--", "./errors", "wait"]));
+    wait_until("the failures", || tracer.stdout().contains("thrower"));
+    tracer.wait().ok();
+}
+
+#[test]
+fn why_leaves_out_what_was_handled_and_names_the_last_line() {
+    let scratch = as_in_the_manual();
+    assert_eq!(chains(&scratch, "bad.callscope"), ["main find_port load parse_number"]);
+    assert_eq!(chains(&scratch, "bad.callscope load"), ["load fopen", "load parse_number"]);
+    assert_eq!(chains(&scratch, "good.callscope"), [""; 0]);
+
+    scratch.sh("! callscope record '*' settings.c:8-11 -- ./settings conf");
+    let failures = objects(&scratch.sh("callscope why --format json"));
+    let origin = &failures[0]["chain"][3];
+    assert_eq!((&origin["line"], &origin["value"]), (&json!(10), &json!(-22)), "{origin}");
+    assert_eq!(origin["args"], json!({"text": "http"}));
+}
+
+#[test]
+fn why_follows_an_error_number_into_the_kernel() {
+    let scratch = Scratch::with_fixtures("recording");
+    let recording = "version-1-kernel.callscope syscall:openat";
+    assert_eq!(chains(&scratch, recording), ["openat do_filp_open"]);
+    let failures = objects(&scratch.sh(&format!("callscope why --format json {recording}")));
+    assert_eq!(
+        (&failures[0]["errno"], &failures[0]["chain"][1]["errno"]),
+        (&json!("ENOENT"), &json!("ENOENT"))
+    );
+}
+
+/// The exit status, and the differences without the fields that vary.
+fn diff(scratch: &Scratch, arguments: &str) -> (i32, Vec<Value>) {
+    let run = scratch.shell(&format!("callscope diff --format json {arguments}"));
+    let mut differences = objects(&run.stdout);
+    for difference in &mut differences {
+        difference
+            .as_object_mut()
+            .unwrap()
+            .retain(|field, _| !["pid", "tid", "args"].contains(&&**field));
+    }
+    (run.status, differences)
+}
+
+#[test]
+fn diff_finds_what_was_planted_in_each_thread_and_process_and_nothing_else() {
+    let scratch = Scratch::with_fixtures("analysis");
+    scratch.sh("set -e; gcc -g -O0 -pthread runs.c -o runs
+        callscope record --no-libcalls -o good -- ./runs; sleep 1
+        BAD=1 callscope record --no-libcalls -o bad -- ./runs
+        callscope record -o all -- ./runs; callscope record -o all2 -- ./runs");
+    assert_eq!(diff(&scratch, "all all2"), (0, Vec::new()));
+
+    let mut expected = vec![
+        json!({"kind": "result", "function": "check", "path": ["work"], "good": 0, "bad": -1}),
+        json!({"kind": "argument", "function": "step", "path": [], "name": "index", "good": 1, "bad": 2}),
+    ];
+    expected.extend(vec![json!({"kind": "only-bad", "function": "detour", "path": ["main"]}); 500]);
+    assert_eq!(diff(&scratch, "good bad"), (1, expected.clone()));
+    assert_eq!(diff(&scratch, "good bad -n 2"), (1, expected[..2].to_vec()));
+    assert_eq!(diff(&scratch, "good bad -e detour -e step"), (1, expected[..1].to_vec()));
+    assert!(diff(&scratch, "bad good").1.iter().any(|it| it["kind"] == "only-good"));
+
+    let text = scratch.shell("callscope diff good bad");
+    assert!(
+        text.stdout.contains("... and 496 more") && text.stderr.contains("502 differences"),
+        "{text:?}"
+    );
+    assert_eq!(scratch.shell("callscope diff good runs.c").status, 125);
+    assert_eq!(scratch.shell("callscope diff good bad -o bad").status, 125);
+}
+
+#[test]
+fn what_differs_between_two_good_runs_is_noise() {
+    let scratch = Scratch::with_fixtures("analysis");
+    scratch.sh("set -e; gcc -g -O0 -pthread runs.c -o runs; export RANDOM_TOO=1
+        for run in good good2; do callscope record --no-libcalls -o $run -- ./runs; done
+        BAD=1 callscope record --no-libcalls -o bad -- ./runs");
+    assert_eq!(diff(&scratch, "good bad").1[0]["function"], "random_number");
+    let (status, differences) = diff(&scratch, "good bad --noise good2");
+    assert_eq!((status, differences.len(), &differences[0]["function"]), (1, 502, &json!("check")));
+    assert_eq!(diff(&scratch, "good good2 --noise good2"), (0, Vec::new()));
+}

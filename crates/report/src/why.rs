@@ -1,0 +1,298 @@
+//! For each failure, the calls that carried it up from where it began.
+//!
+//! Nothing records that one error became another, so it is inferred as each call ends. A call that
+//! fails is put down to one of its callees that failed, or else is an origin. A call that succeeds
+//! has handled whatever failed inside it.
+
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use callscope_model::{Function, FunctionId, Nanos, Space, Summary, Thread, Value};
+use callscope_tree::{Cause, End, Event, EventKind, Outcome, PerCall, Sink};
+use rustc_hash::FxHashMap;
+
+use crate::errno::errno_name;
+use crate::escape::push_name;
+use crate::json::{json_object, json_string, json_value};
+use crate::print::push_indent;
+use crate::style::{Colour, Style};
+use crate::text::{push_named, text_value};
+use crate::units::Append;
+
+/// How many failed callees a call remembers. They are the latest.
+const MAX_SUSPECTS: usize = 8;
+
+/// Picks functions.
+pub type FunctionTest = Box<dyn Fn(&Function) -> bool>;
+
+/// A call that carried a failure.
+struct Link {
+    function: Rc<Function>,
+    args: Vec<(Box<str>, Value)>,
+    outcome: Outcome,
+    /// The last line of its own that was hit.
+    line: Option<(Arc<str>, u32)>,
+}
+
+impl Link {
+    fn result(&self) -> Option<&Value> {
+        if let Outcome::Returned(result) = &self.outcome { result.as_ref() } else { None }
+    }
+
+    fn errno(&self) -> Option<i32> {
+        match self.result()? {
+            Value::Errno(result) => Some(*result),
+            _ => None,
+        }
+    }
+}
+
+/// The calls that carried one failure so far, from its origin outwards. Never empty.
+struct Chain {
+    links: Vec<Link>,
+    /// The number of the call that is its last link.
+    last_call: u64,
+    /// What the outermost of its links that had one gave as an error number.
+    errno: Option<i32>,
+}
+
+struct OpenCall {
+    args: Vec<(Box<str>, Value)>,
+    start: Nanos,
+    line: Option<(Arc<str>, u32)>,
+    /// The number of its latest callee.
+    last_callee: u64,
+    /// The failures of its callees, oldest first.
+    suspects: Vec<Chain>,
+}
+
+/// A sink that prints each failure with its chain, as soon as that is complete.
+pub struct Why {
+    writer: Box<dyn Write>,
+    /// `None` for JSON.
+    style: Option<Style>,
+    /// If there are any, these functions' failures are the ones to explain.
+    chosen: Vec<FunctionTest>,
+    functions: FxHashMap<FunctionId, (Rc<Function>, bool)>,
+    open: PerCall<OpenCall>,
+    /// How many calls have failed.
+    pub failed_calls: u64,
+    /// How many chains have been printed.
+    pub printed: u64,
+}
+
+impl Why {
+    /// Explains the failures of the `chosen` functions, or with none those that nothing handled.
+    /// With no style, it writes JSON.
+    pub fn new(writer: Box<dyn Write>, style: Option<Style>, chosen: Vec<FunctionTest>) -> Why {
+        let functions = FxHashMap::default();
+        Why {
+            writer,
+            style,
+            chosen,
+            functions,
+            open: PerCall::default(),
+            failed_calls: 0,
+            printed: 0,
+        }
+    }
+
+    fn end(&mut self, event: &Event<'_>, end: &End) -> io::Result<()> {
+        let Some(mut call) = self.open.remove(end.call) else { return Ok(()) };
+        // A call with no result to judge by may have passed a failure on in some other way.
+        let is_silent = matches!(end.result(), None | Some(Value::Unavailable(_)));
+        if !end.failed && (!is_silent || call.suspects.is_empty()) {
+            self.forget_retried(event);
+            return Ok(());
+        }
+        self.failed_calls += u64::from(end.failed);
+        let (function, is_chosen) = self.functions.entry(event.function_id).or_insert_with(|| {
+            (event.function.clone().into(), self.chosen.iter().any(|test| test(event.function)))
+        });
+        let is_chosen = *is_chosen;
+        let mut args = std::mem::take(&mut call.args);
+        args.extend(owned(event.args));
+        let link = Link {
+            function: function.clone(),
+            args,
+            outcome: end.outcome.clone(),
+            line: call.line.take(),
+        };
+        let mut chain = match blame(&call, &link) {
+            Some(index) => call.suspects.swap_remove(index),
+            None => Chain { links: Vec::new(), last_call: 0, errno: None },
+        };
+        chain.errno = link.errno().or(chain.errno);
+        chain.last_call = end.call.number;
+        chain.links.push(link);
+
+        let has_caller = event.parent.is_some_and(|parent| self.open.get_mut(parent).is_some());
+        let is_wanted = if self.chosen.is_empty() { !has_caller } else { is_chosen };
+        // A program that gives up often calls `exit`, and so none of its open calls returns.
+        if is_wanted && (end.failed || matches!(end.outcome, Outcome::Unwound(Cause::End))) {
+            self.print(&chain, event, call.start)?;
+        }
+        if let Some(caller) = event.parent.and_then(|parent| self.open.get_mut(parent)) {
+            if caller.suspects.len() == MAX_SUSPECTS {
+                caller.suspects.remove(0);
+            }
+            caller.suspects.push(chain);
+        }
+        Ok(())
+    }
+
+    /// A function that has failed and then succeeds was tried again, and its failure was handled.
+    fn forget_retried(&mut self, event: &Event<'_>) {
+        if let Some(caller) = event.parent.and_then(|parent| self.open.get_mut(parent)) {
+            let is_same = |link: &Link| link.function.name == event.function.name;
+            caller.suspects.retain(|chain| !chain.links.last().is_some_and(is_same));
+        }
+    }
+
+    fn print(&mut self, chain: &Chain, event: &Event<'_>, start: Nanos) -> io::Result<()> {
+        let mut out = Vec::new();
+        match self.style {
+            Some(style) => {
+                if self.printed > 0 {
+                    out.push(b'\n');
+                }
+                push_text(&mut out, style, chain, event, start);
+            }
+            None => push_json(&mut out, chain, event, start),
+        }
+        self.printed += 1;
+        self.writer.write_all(&out)
+    }
+}
+
+/// The index of the callee's failure that a call passed on, if it did not make its own.
+fn blame(call: &OpenCall, link: &Link) -> Option<usize> {
+    let suspects = &call.suspects;
+    let Some(errno) = link.errno() else {
+        let is_same =
+            |chain: &Chain| chain.links.last().is_some_and(|last| last.outcome == link.outcome);
+        // An exception goes straight up. A result such as -1 says too little to go by.
+        let thrown = matches!(link.outcome, Outcome::Unwound(Cause::Jump));
+        let rethrown = if thrown { suspects.iter().rposition(is_same) } else { None };
+        return rethrown.or(suspects.len().checked_sub(1));
+    };
+    // A different error counts only if it came just before, and so was translated.
+    let is_translated = |chain: &Chain| chain.last_call == call.last_callee;
+    let same = suspects.iter().rposition(|chain| chain.errno == Some(errno));
+    same.or_else(|| suspects.iter().rposition(is_translated))
+}
+
+fn owned(args: &[(&str, Value)]) -> Vec<(Box<str>, Value)> {
+    args.iter().map(|(name, value)| ((*name).into(), value.clone())).collect()
+}
+
+fn push_text(out: &mut Vec<u8>, style: Style, chain: &Chain, event: &Event<'_>, start: Nanos) {
+    let heading = out.len();
+    style.paint(out, Colour::Faint, |out| {
+        push_name(out, event.comm);
+        let microseconds = start.0 / 1000;
+        let seconds = format!("{}.{:06}", microseconds / 1_000_000, microseconds % 1_000_000);
+        out.display(format_args!("/{} at {seconds} s", event.thread.tid));
+    });
+    style.end_line(out, heading);
+    for (depth, link) in (1..).zip(chain.links.iter().rev()) {
+        let line = out.len();
+        push_indent(out, depth, 2);
+        if link.function.space == Space::Kernel {
+            style.paint(out, Colour::Kernel, |out| out.text("[k] "));
+        }
+        style.paint(out, Colour::Bold, |out| push_name(out, &link.function.name));
+        out.push(b'(');
+        push_named(out, &link.args);
+        out.push(b')');
+        let ending = out.len();
+        match &link.outcome {
+            Outcome::Returned(Some(result)) => {
+                out.text(" = ");
+                style.paint(out, Colour::Error, |out| text_value(out, result));
+            }
+            Outcome::Returned(None) => {}
+            Outcome::Unwound(_) => style.paint(out, Colour::Notice, |out| out.text(" <unwound>")),
+        }
+        if let Some((file, number)) = &link.line {
+            style.paint(out, Colour::Faint, |out| {
+                out.text(" after ");
+                push_name(out, file.rsplit('/').next().unwrap_or(file));
+                out.display(format_args!(":{number}"));
+            });
+        }
+        style.end_line_keeping(out, line, out.len() - ending);
+    }
+}
+
+fn push_json(out: &mut Vec<u8>, chain: &Chain, event: &Event<'_>, start: Nanos) {
+    let Thread { pid, tid } = event.thread;
+    out.display(format_args!("{{\"time_ns\":{},\"pid\":{pid},\"tid\":{tid},\"comm\":", start.0));
+    json_string(out, event.comm);
+    push_json_errno(out, chain.errno);
+    out.text(",\"chain\":[");
+    let links: Vec<&Link> = chain.links.iter().rev().collect();
+    out.joined(&links, ",", |out, link| {
+        out.text("{\"function\":");
+        json_string(out, &link.function.name);
+        out.text(",\"object\":");
+        json_string(out, &link.function.object);
+        if let Some(result) = link.result() {
+            out.text(",\"value\":");
+            json_value(out, result);
+        }
+        push_json_errno(out, link.errno());
+        if let Outcome::Unwound(_) = link.outcome {
+            out.text(",\"unwound\":true");
+        }
+        if let Some((file, line)) = &link.line {
+            out.text(",\"file\":");
+            json_string(out, file);
+            out.display(format_args!(",\"line\":{line}"));
+        }
+        out.text(",\"args\":");
+        json_object(out, link.args.iter().map(|(name, value)| (&**name, value)));
+        out.push(b'}');
+    });
+    out.text("]}\n");
+}
+
+fn push_json_errno(out: &mut Vec<u8>, errno: Option<i32>) {
+    if let Some(name) = errno.and_then(errno_name) {
+        out.display(format_args!(",\"errno\":\"{name}\""));
+    }
+}
+
+impl Sink for Why {
+    fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        let caller = event.parent.and_then(|parent| self.open.get_mut(parent));
+        match &event.kind {
+            EventKind::Call(id) => {
+                if let Some(caller) = caller {
+                    caller.last_callee = id.number;
+                }
+                let call = OpenCall {
+                    args: owned(event.args),
+                    start: event.time,
+                    line: None,
+                    last_callee: 0,
+                    suspects: Vec::new(),
+                };
+                self.open.insert(*id, call);
+            }
+            EventKind::Hit { file: Some(file), line: Some(line), .. } => {
+                if let Some(caller) = caller {
+                    caller.line = Some((file.clone(), *line));
+                }
+            }
+            EventKind::Hit { .. } => {}
+            EventKind::End(end) => self.end(event, end)?,
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Summary) -> io::Result<()> {
+        self.writer.flush()
+    }
+}
