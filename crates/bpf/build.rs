@@ -102,8 +102,12 @@ fn build(out: &Path) -> Result<(), String> {
     declare_abi(&mut header);
     fs::write(out.join("abi.h"), header.0).map_err(|error| format!("abi.h: {error}"))?;
 
+    let libbpf_headers = env::var_os("DEP_BPF_INCLUDE").ok_or("libbpf-sys names no headers")?;
     let mut compile = Command::new(CLANG);
-    compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-nostdinc", "-I"]).arg(out);
+    compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-D__TARGET_ARCH_x86"]);
+    compile.arg("-I").arg(out).arg("-I").arg(libbpf_headers);
+    // Debian keeps the kernel's <asm/...> headers here, where a compiler for BPF does not look.
+    compile.args(["-idirafter", "/usr/include/x86_64-linux-gnu"]);
     compile.args(["-c", "src/programs/engine.bpf.c", "-o"]).arg(out.join("engine.bpf.o"));
     match compile.status() {
         Ok(status) if status.success() => Ok(()),

@@ -8,6 +8,10 @@ shared! {
     const RING_HEAD: usize = 1;
     /// Index of the count of records ever dropped.
     const RING_LOST: usize = 2;
+    /// Index of the count of calls and hits that were left out because they ran in an interrupt.
+    const RING_IN_INTERRUPTS: usize = 3;
+    /// Index of the count of calls that found their task's shadow stack full.
+    const RING_TOO_DEEP: usize = 4;
     /// Index of the first word of messages.
     const RING_DATA: usize = 8;
     /// The ring's capacity, a power of two. A message that starts near the end runs past it.
@@ -24,16 +28,30 @@ shared! {
     /// How many registers a plain site can record.
     const MAX_PLAIN_READS: usize = 6;
 
-    /// The general registers have their DWARF numbers. The flags and the instruction pointer follow.
+    /// How many integer arguments a function or a syscall has in registers.
+    const MAX_ARGUMENTS: usize = 6;
+    /// How many functions' cookies a session remembers.
+    const CACHED_COOKIES: usize = 4096;
+
+    /// The machine's registers. The processor's general ones come first, by their DWARF numbers.
+    const REGISTER_SLOTS: usize = 32;
     const REG_FLAGS: u8 = 16;
-    /// The other registers of the machine: the two words of the thread's
-    /// name, the FS base, and the load bias of a uprobe's object.
+    const REG_PROGRAM_COUNTER: u8 = 17;
+    /// The first of the two words of the thread's name.
     const REG_COMM: u8 = 18;
-    const REG_FS_BASE: u8 = 20;
+    const REG_THREAD_POINTER: u8 = 20;
+    /// The load bias of a uprobe's object.
     const REG_BIAS: u8 = 21;
+    /// The address of a tracepoint's fields.
+    const REG_CONTEXT: u8 = 22;
+    /// The first of a syscall's arguments, which stay as they were until it returns.
+    const REG_SYSCALL_ARGUMENTS: u8 = 23;
     /// Always zero.
-    const REG_ZERO: u8 = 22;
-    const NO_OPERAND: u8 = 23;
+    const REG_ZERO: u8 = 29;
+    const NO_OPERAND: u8 = 30;
+
+    /// The step follows a pointer of user code, which must not lead to kernel memory.
+    const STEP_USER_ONLY: u8 = 1;
 
     const SITE_ENABLED: u8 = 1;
     /// The entry or a return of a trigger, which runs whether or not the gate is open.
@@ -42,6 +60,11 @@ shared! {
     const SITE_ARGUMENTS: u8 = 4;
     /// Its plan only copies argument registers or the result, which needs no machine.
     const SITE_PLAIN: u8 = 8;
+    /// It belongs to a trial, and fires only for the thread that is on trial.
+    const SITE_TRIAL: u8 = 16;
+
+    /// In place of a user id: any.
+    const ANY_UID: u32 = u32::MAX;
 
     /// In a reading of a kprobe's skips: the CPU was outside the probe, so the count is exact.
     const SKIPS_SETTLED: u32 = 1;
@@ -61,6 +84,8 @@ shared! {
         Push,
         /// Pushes what argument number `small` was on entry.
         Entry,
+        /// Pushes the [`TaskValue`] numbered `small`.
+        Task,
         /// Replaces an address by the `small` bytes there.
         Load,
         /// Applies the `BinaryOp` numbered `small`.
@@ -84,6 +109,19 @@ shared! {
         Text,
         KernelStack,
         UserStack,
+    }
+
+    /// What the machine can find out about the current task.
+    enum TaskValue {
+        Pid,
+        Tid,
+        Uid,
+        Cpu,
+        Cgroup,
+        /// The address of its `task_struct`.
+        Task,
+        /// What to add to the address of a per-CPU variable.
+        CpuOffset,
     }
 
     /// What a site means for gates and for the count of losses.
@@ -126,18 +164,46 @@ shared! {
         AllOthers,
     }
 
+    /// What becomes of the interrupts that arrive while a traced task runs.
+    enum Interrupts {
+        /// They are only counted.
+        LeftOut,
+        /// They are recorded, but the task's triggers do not cover them.
+        Apart,
+        /// They are recorded, and are inside whatever trigger the task is inside.
+        Inside,
+    }
+
     ---
 
     /// Fixed before the programs load, so that the verifier removes what is not needed.
     struct Config {
+        /// The id of the cgroup to which tasks must belong, or 0.
+        cgroup: u64,
+        /// The user id that tasks must have, or [`ANY_UID`].
+        uid: u32,
+        /// Of the automaton that tasks' names must pass: the states that any byte keeps.
+        name_loops: u32,
+        /// Its last state, or 0 if any name passes.
+        name_end: u32,
         /// The inode of the pid namespace in which ids are given, or 0 for the initial one.
         pid_namespace: u32,
         pid: u32,
         /// The entries of the map of runs.
         runs: u32,
         /// An [`Adopt`].
-        adopt: u16,
-        /// Threads have blocks at their GS base.
+        adopt: u8,
+        /// An [`Interrupts`].
+        interrupts: u8,
+        /// Some of the three filters above is in force.
+        filtered: u8,
+        /// The hits of single kprobes are counted, to find those that the kernel skips.
+        counts_skips: u8,
+        /// Return hooks are on a shadow stack, which can overflow.
+        shadow_stack: u8,
+        /// Always zero, which the compiler does not know.
+        never: u8,
+        /// Threads have the patch engine's blocks.
         patched: u8,
         /// Only triggers, and what runs inside them, are recorded.
         triggered: u8,
@@ -169,7 +235,8 @@ shared! {
         value: u64,
         count: u32,
         /// An [`Op`].
-        op: u16,
+        op: u8,
+        flags: u8,
         small: u8,
         /// Unless this is [`NO_OPERAND`], the step first pushes that register plus `value`.
         operand: u8,

@@ -1,17 +1,19 @@
 //! Puts programs on places, by whatever means the kernel has.
 
 use std::ffi::{CStr, CString};
+use std::ops::AddAssign;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::{io, thread};
 
-use libbpf_rs::libbpf_sys as bpf;
+use callscope_model::Address;
+use libbpf_sys as bpf;
 
 use crate::load::{Loaded, Program};
 use crate::skips::Skips;
 use crate::support::Functions;
 use crate::sys::{self, PerfTarget};
-use crate::{Missing, Support};
+use crate::{ProbeKind, Support};
 
 /// How many calls of probed functions can be open at once on the whole machine, at the least.
 const RETURN_HOOKS: usize = 16384;
@@ -30,9 +32,9 @@ pub struct UserFile {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Spot {
     /// The entry and the return of the kernel function at this address.
-    Function(u64),
+    Function(Address),
     /// A kernel instruction.
-    Instruction(u64),
+    Instruction(Address),
     Syscall(u32),
     /// By its id and its name.
     Tracepoint(u32, CString),
@@ -41,22 +43,14 @@ pub enum Spot {
 }
 
 impl Spot {
-    /// The programs that a probe here needs.
-    pub fn programs(&self, support: &Support) -> Result<&'static [Program], Missing> {
+    pub fn kind(&self) -> ProbeKind {
         match self {
-            Spot::Function(_) | Spot::Instruction(_) => support.kprobes().map(drop)?,
-            Spot::User(..) => support.uprobes().map(drop)?,
-            Spot::Syscall(_) | Spot::Tracepoint(..) => {}
+            Spot::Function(_) => ProbeKind::Function,
+            Spot::Instruction(_) => ProbeKind::Instruction,
+            Spot::Syscall(_) => ProbeKind::Syscall,
+            Spot::Tracepoint(..) => ProbeKind::Tracepoint,
+            Spot::User(..) => ProbeKind::Uprobe,
         }
-        Ok(match (self, support.functions) {
-            (Spot::Function(_), Functions::Session) => &[Program::Session],
-            (Spot::Function(_), Functions::Multi) => &[Program::KprobeMulti, Program::LeftKernel],
-            (Spot::Function(_), Functions::Single) => &[Program::Kprobe, Program::LeftKernel],
-            (Spot::Instruction(_), _) => &[Program::Kprobe],
-            (Spot::Syscall(_), _) => &[Program::SysEnter, Program::SysExit],
-            (Spot::Tracepoint(..), _) => &[Program::Tracepoint],
-            (Spot::User(..), _) => &[Program::Uprobe],
-        })
     }
 
     fn shares_link_with(&self, other: &Spot, support: &Support) -> bool {
@@ -69,7 +63,8 @@ impl Spot {
 
     fn number(&self) -> u64 {
         match *self {
-            Spot::Function(number) | Spot::Instruction(number) | Spot::User(_, number) => number,
+            Spot::Function(address) | Spot::Instruction(address) => address.0,
+            Spot::User(_, offset) => offset,
             Spot::Syscall(number) | Spot::Tracepoint(number, _) => number.into(),
         }
     }
@@ -85,25 +80,44 @@ pub struct Attachment {
 
 impl Attachment {
     /// Starts to count what the kernel skips. Until its sites are enabled, that is no loss.
-    pub fn start_counting(&mut self, loaded: &Loaded) {
+    pub fn start_counting(&mut self, loaded: &Loaded) -> io::Result<()> {
         let is_single = matches!(
             (&self.spots[0], loaded.support.functions),
             (Spot::Function(_), Functions::Single) | (Spot::Instruction(_), _)
         );
-        self.skips_at_start =
-            (is_single && loaded.sees_interrupts()).then(|| Skips::read(loaded, &self.links));
+        if is_single && loaded.sees_interrupts() {
+            self.skips_at_start = Some(Skips::read(loaded, &self.links)?);
+        }
+        Ok(())
     }
 
-    /// The records that the kernel lost without running a program, so that nothing else shows them.
-    pub fn missed(&self, loaded: &Loaded) -> u64 {
-        match (self.skips_at_start, &self.spots[0], loaded.support.functions) {
-            (Some(start), ..) => Skips::read(loaded, &self.links).since(start),
+    /// What the kernel lost without running a program, so that nothing else shows it.
+    pub fn missed(&self, loaded: &Loaded) -> io::Result<Missed> {
+        let mut missed = Missed::default();
+        if let Some(start) = self.skips_at_start {
+            missed.records = Skips::read(loaded, &self.links)?.since(start);
+        } else if self.spots[0].kind() == ProbeKind::Function
+            && loaded.support.functions == Functions::Session
+        {
             // With no return hook left, a session skips the entry too.
-            (_, Spot::Function(_), Functions::Session) => {
-                self.links.iter().map(|link| 2 * sys::missed_calls(link.as_fd())).sum()
-            }
-            _ => 0,
+            missed.calls_without_hook = sys::missed_calls(self.links[0].as_fd())?;
         }
+        Ok(missed)
+    }
+}
+
+/// What the kernel skipped at the probes of some links.
+#[derive(Clone, Copy, Default)]
+pub struct Missed {
+    /// Entries, returns and hits that arrived while another probe was running.
+    pub records: u64,
+    pub calls_without_hook: u64,
+}
+
+impl AddAssign for Missed {
+    fn add_assign(&mut self, more: Missed) {
+        self.records += more.records;
+        self.calls_without_hook += more.calls_without_hook;
     }
 }
 
@@ -114,7 +128,9 @@ pub fn detach(attachments: Vec<Attachment>) {
         while links.len() > share {
             let theirs = links.split_off(links.len() - share);
             // If no thread can be had, dropping the closure closes them here.
-            let _ = thread::Builder::new().spawn_scoped(scope, || drop(theirs));
+            if let Err(error) = thread::Builder::new().spawn_scoped(scope, || drop(theirs)) {
+                log::info!("closing links without a thread of their own: {error}");
+            }
         }
         drop(links);
     });
@@ -128,8 +144,9 @@ pub struct Attached {
 
 pub struct Attacher<'a> {
     pub loaded: &'a Loaded,
-    /// See [`crate::KernelTargets::pooled_return_hooks`].
-    pub pooled_return_hooks: bool,
+    /// Multi links take their return hooks from a pool, which is to be made large enough for calls
+    /// that block. Listing an address twice only enlarges that pool.
+    pub pads_pools: bool,
 }
 
 impl Attacher<'_> {
@@ -165,7 +182,7 @@ impl Attacher<'_> {
         let (spot, cookie) = &batch[0];
         let link = match spot {
             Spot::Function(_) => return self.link_functions(batch),
-            Spot::Instruction(address) => self.kprobe(*address, false, *cookie),
+            Spot::Instruction(address) => self.kprobe(address.0, false, *cookie),
             // The hooks for all syscalls are in place, and read the cookie from a map.
             Spot::Syscall(_) => return Ok(Vec::new()),
             Spot::Tracepoint(id, name) => return self.link_tracepoint(*id, name, *cookie),
@@ -237,7 +254,7 @@ impl Attacher<'_> {
 
     /// A pool holds two hooks for each CPU and each address in the link's list, repeated or not.
     fn addresses_for_enough_hooks(&self) -> usize {
-        if !self.pooled_return_hooks {
+        if !self.pads_pools {
             return 0;
         }
         RETURN_HOOKS / (2 * sys::cpus())

@@ -1,19 +1,20 @@
 //! Compiles a plan to the steps that `machine.h` runs.
 
-use callscope_arch::x86_64;
 use callscope_model::record::{self, MAX_WORDS};
 use callscope_model::{BinaryOp, Expr, Plan, Read, UnaryOp};
 
 use crate::abi::{
-    MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_FLAGS, REG_FS_BASE,
-    REG_ZERO, Step,
+    MAX_ARGUMENTS, MAX_OPERANDS, MAX_PLAIN_READS, NO_OPERAND, Op, REG_BIAS, REG_COMM, REG_CONTEXT,
+    REG_FLAGS, REG_SYSCALL_ARGUMENTS, REG_THREAD_POINTER, REG_ZERO, STEP_USER_ONLY, Step,
+    TaskValue,
 };
+use crate::arch::{FLAGS_MASK, REGISTERS};
 
 /// What a plan's meaning depends on, besides the plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting {
     Kernel,
-    /// The arguments stay in their registers until the return.
+    /// The registers are those of the caller, and the arguments are kept until the return.
     Syscall,
     User,
 }
@@ -23,6 +24,8 @@ pub enum Setting {
 pub enum Unfit {
     #[error("BPF cannot read floating-point registers")]
     VectorRegister,
+    #[error("it names a register that BPF cannot read")]
+    UnknownRegister,
     #[error("an expression is too deeply nested")]
     TooDeep,
     #[error("its values do not fit in one record")]
@@ -35,10 +38,12 @@ pub fn plain_reads(plan: &Plan) -> Option<Vec<u8>> {
         return None;
     }
     let number = |read: &Read| {
-        let mut registers = x86_64::ARGUMENTS.into_iter().chain([x86_64::RAX]);
         let Read::Word(expr) = read else { return None };
-        let wanted = x86_64::REGISTERS.register_of(expr)?;
-        registers.position(|register| register == wanted).map(|at| at as u8)
+        let register = REGISTERS.register_of(expr)?;
+        if register == REGISTERS.results[0] {
+            return Some(MAX_ARGUMENTS as u8);
+        }
+        REGISTERS.argument_index(register)
     };
     plan.reads.iter().map(number).collect()
 }
@@ -77,11 +82,11 @@ impl Compiler {
             Read::Bytes { address, length, limit } => {
                 self.expression(address, 0)?;
                 self.expression(length, 1)?;
-                self.emit(Op::Bytes).count = *limit;
+                self.emit_read(Op::Bytes, address).count = *limit;
             }
             Read::Text { address, limit } => {
                 self.expression(address, 0)?;
-                self.emit(Op::Text).count = *limit;
+                self.emit_read(Op::Text, address).count = *limit;
             }
             Read::Comm => {
                 for half in [REG_COMM, REG_COMM + 1] {
@@ -105,16 +110,17 @@ impl Compiler {
         }
         match expr {
             Expr::Const(value) => self.push(REG_ZERO, *value),
-            Expr::Reg(x86_64::FLAGS) => {
+            Expr::Reg(register) if *register == REGISTERS.flags => {
                 self.register(REG_FLAGS);
-                self.with_constant(BinaryOp::And, x86_64::FLAGS_MASK);
+                self.with_constant(BinaryOp::And, FLAGS_MASK);
             }
             Expr::Reg(_)
             | Expr::Argument(_)
             | Expr::Result(_)
             | Expr::StackPointer
             | Expr::Context => {
-                self.register(general_register(expr).unwrap_or(REG_ZERO));
+                let register = self.machine_register(expr).ok_or(Unfit::UnknownRegister)?;
+                self.register(register);
             }
             Expr::ReturnAddress => self.expression(&Expr::StackPointer.load(8), pending)?,
             Expr::Vector(_) => return Err(Unfit::VectorRegister),
@@ -122,15 +128,18 @@ impl Compiler {
                 self.push(REG_BIAS, address.0)
             }
             Expr::Address(address) => self.push(REG_ZERO, address.0),
-            // The word at fs:0 is the base itself.
-            Expr::ThreadPointer => self.register(REG_FS_BASE),
+            Expr::ThreadPointer if self.setting == Setting::User => {
+                self.register(REG_THREAD_POINTER);
+            }
+            // Per-CPU variables are the kernel's thread-local storage.
+            Expr::ThreadPointer => self.emit(Op::Task).small = TaskValue::CpuOffset as u8,
             Expr::Entry(index) if self.setting == Setting::Syscall => {
                 self.expression(&Expr::Argument(*index), pending)?;
             }
             Expr::Entry(index) => self.emit(Op::Entry).small = *index,
             Expr::Load(address, size) => {
                 self.expression(address, pending)?;
-                self.emit(Op::Load).small = *size;
+                self.emit_read(Op::Load, address).small = *size;
             }
             Expr::Unary(op, operand) => {
                 self.expression(operand, pending)?;
@@ -143,7 +152,7 @@ impl Compiler {
                 self.with_constant(shift_back, spare_bits);
             }
             Expr::Binary(BinaryOp::Add, left, right)
-                if let Some(base) = general_register(left)
+                if let Some(base) = self.machine_register(left)
                     && let Expr::Const(offset) = &**right =>
             {
                 self.push(base, *offset);
@@ -165,18 +174,51 @@ impl Compiler {
             }
             Expr::TextIs(address, test) => {
                 self.expression(address, pending)?;
-                self.text_is(&test.prefix);
+                self.text_is(&test.prefix, self.access_flags(address));
             }
             Expr::CommIs(test) => self.comm_is(&test.prefix),
         }
         Ok(())
     }
 
-    fn text_is(&mut self, prefix: &[u8]) {
+    /// The machine's register that `expr` reads, if it does nothing else.
+    fn machine_register(&self, expr: &Expr) -> Option<u8> {
+        match *expr {
+            Expr::Context => Some(REG_CONTEXT),
+            Expr::Argument(index) if self.setting == Setting::Syscall => {
+                (usize::from(index) < MAX_ARGUMENTS).then(|| REG_SYSCALL_ARGUMENTS + index)
+            }
+            _ => {
+                let register = REGISTERS.register_of(expr)?;
+                REGISTERS.general.contains(&register.0).then_some(register.0 as u8)
+            }
+        }
+    }
+
+    /// A program chooses the pointers that it passes, so they must not lead to kernel memory.
+    fn access_flags(&self, address: &Expr) -> u8 {
+        let may_read_kernel = match self.setting {
+            Setting::Kernel => true,
+            Setting::Syscall => address.contains(&|part| *part == Expr::ThreadPointer),
+            Setting::User => false,
+        };
+        if may_read_kernel { 0 } else { STEP_USER_ONLY }
+    }
+
+    /// Emits a step that reads the memory at `address`.
+    fn emit_read(&mut self, op: Op, address: &Expr) -> &mut Step {
+        let flags = self.access_flags(address);
+        let step = self.emit(op);
+        step.flags = flags;
+        step
+    }
+
+    fn text_is(&mut self, prefix: &[u8], flags: u8) {
         let first = self.steps.len();
         self.steps.extend((0..).zip(prefix).map(|(offset, byte)| Step {
             value: offset,
             small: *byte,
+            flags,
             ..bare(Op::MatchByte)
         }));
         // Every byte matched, and this turns any address into 1.
@@ -200,8 +242,8 @@ impl Compiler {
     /// Steps are costly, so one that only pushes takes on the next, unless that is skipped to.
     fn emit(&mut self, op: Op) -> &mut Step {
         let can_merge = self.landing != self.steps.len();
-        let pushed = self.steps.pop_if(|last| can_merge && last.op == Op::Push as u16);
-        self.steps.push_mut(Step { op: op as u16, ..pushed.unwrap_or(bare(op)) })
+        let pushed = self.steps.pop_if(|last| can_merge && last.op == Op::Push as u8);
+        self.steps.push_mut(Step { op: op as u8, ..pushed.unwrap_or(bare(op)) })
     }
 
     fn push(&mut self, register: u8, plus: u64) {
@@ -233,13 +275,6 @@ impl Compiler {
     }
 }
 
-/// The machine's register that `expr` reads, if it does nothing else.
-fn general_register(expr: &Expr) -> Option<u8> {
-    let expr = if *expr == Expr::Context { &Expr::Argument(0) } else { expr };
-    let register = x86_64::REGISTERS.register_of(expr)?;
-    (register != x86_64::FLAGS).then_some(register.0 as u8)
-}
-
 fn bare(op: Op) -> Step {
-    Step { op: op as u16, operand: NO_OPERAND, ..Step::default() }
+    Step { op: op as u8, operand: NO_OPERAND, ..Step::default() }
 }

@@ -1,81 +1,33 @@
 //! One trace's presence in the kernel.
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
-use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::{fs, io};
+use std::time::Instant;
 
-use callscope_model::{Consumer, Ids, Inbox, Item, ObjectId, Role, Site, Space, Target};
+use callscope_model::{
+    Consumer, Ids, Inbox, Item, Nanos, Reason, Refusal, Role, Site, Space, Target,
+};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::abi::{Adopt, Config, RING_WORDS};
+use crate::abi::{RING_IN_INTERRUPTS, RING_LOST, RING_TOO_DEEP, RING_WORDS};
 use crate::attach::{Attacher, Spot, UserFile};
-use crate::kernel_sites::{KernelSites, spot_of};
+use crate::kernel_sites::{KernelSites, refusal};
+use crate::landmarks::ReturnHooks;
 use crate::load::{Loaded, Program};
-use crate::probes::{Failure, Placed, Probe, ProbeSet};
+use crate::omissions::Omissions;
+use crate::probes::{Placed, Probe, ProbeSet};
 use crate::reader::{Meaning, Reader, Rules};
 use crate::ring::Ring;
 use crate::support::Functions;
-use crate::tables::Tables;
-use crate::{Error, Support};
+use crate::tables::{self, Tables};
+use crate::trial::Trial;
+use crate::withhold::{MissingRegister, withhold};
+use crate::{Error, Needs, Options, ProbeKind, Support, Uprobe, UserObject};
 
-/// Whose events are recorded. Ids are those of the caller's pid namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// A process from its next exec on, and all that it starts.
-    Command(u32),
-    /// A process, and all that it starts from now on.
-    Process(u32),
-    /// Every task and every interrupt, except in this process.
-    All,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
-    pub scope: Scope,
-    /// Record only triggers and what runs inside them.
-    pub triggered: bool,
-    /// The patch engine follows the same threads, and reports their names and ends.
-    pub patched: bool,
-    /// [`Engine::set_uprobes`] will be used.
-    pub uprobes: bool,
-    /// Keep records in memory while the consumer is slow, rather than drop them.
-    pub absorb_bursts: bool,
-}
-
-/// What is to be probed in the kernel.
-#[derive(Default)]
-pub struct KernelTargets {
-    pub targets: Vec<Target>,
-    /// The kernel's multi links take return hooks from a pool, as they do before Linux 6.14, and
-    /// listing an address twice only enlarges that pool.
-    pub pooled_return_hooks: bool,
-}
-
-/// The uprobes of one executable or library.
-pub struct UserObject {
-    pub id: ObjectId,
-    pub path: PathBuf,
-    /// The file addresses of its code.
-    pub addresses: Range<u64>,
-    /// The one process that is to get breakpoints, which its children then lack. With none, every
-    /// process that maps the file is slowed, though only those in scope are recorded.
-    pub pid: Option<u32>,
-    pub uprobes: Vec<Uprobe>,
-}
-
-/// One instruction, and the sites that fire there in order.
-pub struct Uprobe {
-    pub address: u64,
-    pub file_offset: u64,
-    pub sites: Vec<Placed>,
-}
-
-/// Dropping it removes everything from the kernel.
+/// The programs, probes and ring of one trace. Dropping it removes everything from the kernel.
 pub struct Engine {
     kernel_sites: KernelSites,
     kernel_probes: ProbeSet,
@@ -84,29 +36,38 @@ pub struct Engine {
     loaded: Loaded,
     ring: Ring,
     reader: Reader,
-    /// A buffer that is kept for its capacity.
+    /// Taken from the ring, and not yet read.
     messages: Vec<u64>,
+    /// The kinds of probe that have passed their trial.
+    trusted: BTreeSet<ProbeKind>,
+    return_hooks: ReturnHooks,
+    /// What failed its trial, and was replaced by something else.
+    workarounds: Vec<String>,
 }
 
 impl Engine {
-    /// Starts to follow the tasks in scope, with these kernel probes.
+    /// Starts to follow the tasks in scope, and prepares for these kinds of probe.
     pub fn start(
         support: Support,
-        options: Options,
-        kernel: KernelTargets,
+        options: &Options,
+        needs: &Needs,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<Engine, Error> {
-        // Without multi links, each probe holds a descriptor. If the limit stays, some are refused.
+        // Without multi links, each probe holds a descriptor.
         let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-
-        let mut programs = programs_for(&kernel.targets, &support)?;
-        if options.uprobes {
-            support.uprobes()?;
-            programs.insert(Program::Uprobe);
+        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+        {
+            log::info!("cannot raise the limit on open files, so probes may be refused: {error}");
         }
-        let loaded = Loaded::new(support, config(&options), programs)?;
+
+        let mut config = options.config()?;
+        config.shadow_stack = uses_shadow_stack(&support, needs).into();
+        let loaded = Loaded::new(support, config, programs_for(&needs.kinds, &support)?)?;
+        if let Some(name) = options.filter().and_then(|filter| filter.name.as_ref()) {
+            let bytes: Vec<u32> = (0..256).collect();
+            tables::update(&loaded, "name_steps", &bytes, &name.steps[..])?;
+        }
         let ring = Ring::map(loaded.map("ring")).map_err(Error::system("map the BPF ring"))?;
         if options.absorb_bursts {
             ring.absorb_bursts().map_err(Error::system("start a thread"))?;
@@ -123,7 +84,7 @@ impl Engine {
         });
         let reader = Reader::new(Rules {
             patched: options.patched,
-            has_uprobes: options.uprobes,
+            has_uprobes: needs.kinds.contains(&ProbeKind::Uprobe),
             returns_go_missing: support.functions != Functions::Session,
             landing: landing.id,
         });
@@ -138,19 +99,95 @@ impl Engine {
             ring,
             reader,
             messages: Vec::new(),
+            trusted: BTreeSet::new(),
+            return_hooks: ReturnHooks::default(),
+            workarounds: Vec::new(),
         };
-        engine.set_kernel_targets(kernel, ids, consumer)?;
+        engine.prepare(needs)?;
         Ok(engine)
     }
 
-    /// Makes these the kernel probes in force. Those that the kernel refuses are skipped.
+    /// Loads and tries the kinds of probe that have not been used yet. A kind of link that fails is
+    /// replaced by a slower one, which changes [`Self::support`]. Any other failure is an error.
+    pub fn prepare(&mut self, needs: &Needs) -> Result<(), Error> {
+        loop {
+            let untried: Vec<ProbeKind> = needs.kinds.difference(&self.trusted).copied().collect();
+            if untried.is_empty() {
+                return Ok(());
+            }
+            if untried.contains(&ProbeKind::Function) {
+                self.return_hooks = needs.landmarks.return_hooks;
+                self.loaded.config.shadow_stack = uses_shadow_stack(&self.support(), needs).into();
+            }
+            self.loaded.require(programs_for(&untried, &self.support())?)?;
+
+            let start = Instant::now();
+            let trial = Trial {
+                loaded: &self.loaded,
+                tables: &mut self.tables,
+                ring: &self.ring,
+                landmarks: &needs.landmarks,
+                others: &mut self.messages,
+            };
+            let faults = trial.run(&untried)?;
+            log::info!("tried {untried:?} in {:.0?}; faults: {faults:?}", start.elapsed());
+            let has_passed = |kind: &ProbeKind| faults.iter().all(|(failed, _)| failed != kind);
+            self.trusted.extend(untried.into_iter().filter(has_passed));
+            for (kind, fault) in faults {
+                self.work_around(kind, fault)?;
+            }
+        }
+    }
+
+    fn work_around(&mut self, kind: ProbeKind, fault: String) -> Result<(), Error> {
+        let failed = self.loaded.support.functions;
+        let (ProbeKind::Function, Some(next)) = (kind, failed.next_best()) else {
+            return Err(Error::FailedTrial { kind, fault });
+        };
+        self.workarounds.push(format!(
+            "this kernel's {} cannot be trusted (tried on a known call, {fault}), so {} are used",
+            failed.description(),
+            next.description()
+        ));
+        self.loaded.support.functions = next;
+        self.reader.expect_missing_returns();
+        Ok(())
+    }
+
+    /// The means that the engine uses, as far as the trials have left them.
+    pub fn support(&self) -> Support {
+        self.loaded.support
+    }
+
+    /// What has failed its trial and been replaced since the last call, a sentence each.
+    pub fn take_workarounds(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.workarounds)
+    }
+
+    /// Whether a probe on a function sees all registers, and not only those of its arguments and
+    /// its result. It is known once the engine is prepared for such probes.
+    pub fn gives_functions_all_registers(&self) -> bool {
+        !self.support().has_multi_kprobes() || self.return_hooks != ReturnHooks::ShadowStack
+    }
+
+    /// Makes these the kernel probes in force, and returns why some are not. The engine must have
+    /// been prepared for their kinds.
     pub fn set_kernel_targets(
         &mut self,
-        KernelTargets { targets, pooled_return_hooks }: KernelTargets,
+        mut targets: Vec<Target>,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<(), Error> {
-        self.loaded.require(programs_for(&targets, &self.loaded.support)?)?;
+    ) -> Result<Vec<Refusal>, Error> {
+        let mut refusals = Vec::new();
+        let all_registers = self.gives_functions_all_registers();
+        targets.retain_mut(|target| {
+            let Err(MissingRegister(why)) = withhold(target, all_registers) else { return true };
+            let message = format!("the condition needs a register that cannot be read: {why}");
+            let remedy = "test a parameter, a field or the result";
+            refusals.push(refusal(&target.function, Reason::BadCapture, message, remedy));
+            false
+        });
+
         let probes = self.kernel_sites.define(targets, ids, consumer)?;
         for pair in probes.iter().flat_map(|probe| probe.sites.windows(2)) {
             if let [Placed { site: entry, .. }, Placed { site: exit, .. }] = pair
@@ -160,13 +197,22 @@ impl Engine {
                 self.reader.define(exit.id, Meaning::Return);
             }
         }
-        let attacher = Attacher { loaded: &self.loaded, pooled_return_hooks };
+        let start = Instant::now();
+        let pads_pools = self.return_hooks != ReturnHooks::ShadowStack;
+        let attacher = Attacher { loaded: &self.loaded, pads_pools };
         let mut failures = self.kernel_probes.replace(&probes, &mut self.tables, &attacher)?;
+        log::info!(
+            "{} kernel places are probed through {} links after {:.0?}; {} were refused",
+            probes.len() - failures.len(),
+            self.kernel_probes.links(),
+            start.elapsed(),
+            failures.len()
+        );
         failures.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         for (spot, failure) in failures {
-            consumer.accept(Item::Skipped(Arc::new(self.kernel_sites.refuse(spot, &failure))))?;
+            refusals.push(self.kernel_sites.refuse(spot, &failure));
         }
-        Ok(())
+        Ok(refusals)
     }
 
     /// Makes these the uprobes in force. The consumer must know their sites and objects already.
@@ -189,27 +235,26 @@ impl Engine {
                 probes.push(Probe { spot, address, sites });
             }
         }
-        let attacher = Attacher { loaded: &self.loaded, pooled_return_hooks: false };
+        log::info!("placing {} uprobes", probes.len());
+        let attacher = Attacher { loaded: &self.loaded, pads_pools: false };
         let mut unplaced = Vec::new();
         for (spot, failure) in self.uprobes.replace(&probes, &mut self.tables, &attacher)? {
-            let cause = match failure {
-                Failure::Plan(unfit) => unfit.to_string(),
-                Failure::Attach(error) => format!("the kernel refused a uprobe: {error}"),
-            };
             let sites = probes.iter().filter(|probe| probe.spot == spot).flat_map(|p| &p.sites);
-            unplaced.extend(sites.map(|placed| (Arc::clone(&placed.site), cause.clone())));
+            unplaced.extend(sites.map(|placed| (Arc::clone(&placed.site), failure.to_string())));
         }
         Ok(unplaced)
     }
 
     /// Passes on all that happened before this call. Returns whether there was so much that the
     /// caller should not rest. Small batches cost more, and contend with the writers.
-    pub fn poll(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<bool> {
+    pub fn poll(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> Result<bool, Error> {
         self.ring.take(&mut self.messages);
+        let is_busy = self.messages.len() >= RING_WORDS / 32;
         self.reader.read(&self.messages, inbox, consumer)?;
-        self.kernel_probes.detach_idle(&self.loaded, || self.reader.awaited_returns());
-        self.uprobes.detach_idle(&self.loaded, FxHashSet::default);
-        Ok(self.messages.len() >= RING_WORDS / 32)
+        self.messages.clear();
+        self.kernel_probes.detach_idle(&self.loaded, || self.reader.awaited_returns())?;
+        self.uprobes.detach_idle(&self.loaded, FxHashSet::default)?;
+        Ok(is_busy)
     }
 
     /// How many kernel functions, syscalls and tracepoints have had a probe.
@@ -222,45 +267,48 @@ impl Engine {
         self.kernel_probes.links() + self.uprobes.links()
     }
 
-    /// Ends the trace: passes on what is left, losses too. Dropping the engine then detaches it.
-    pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> io::Result<()> {
-        let missed = self.kernel_probes.missed(&self.loaded) + self.loaded.missed_runs();
-        let lost = self.ring.lost() + missed;
+    /// Ends the trace: passes on what is left, and says what was lost or left out. Dropping the
+    /// engine then detaches it.
+    pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> Result<(), Error> {
+        let cannot_count = || Error::system("count the programs that the kernel skipped");
+        let missed = self.kernel_probes.missed(&self.loaded)?;
+        let lost = self.ring.total(RING_LOST)
+            + missed.records
+            + 2 * missed.calls_without_hook
+            + self.loaded.missed_in_interrupts().map_err(cannot_count())?;
+        let mut omissions = Omissions {
+            in_interrupts: self.ring.total(RING_IN_INTERRUPTS),
+            too_deep: self.ring.total(RING_TOO_DEEP),
+            preempted: self.loaded.missed_by_preemption().map_err(cannot_count())?,
+        };
+        if self.return_hooks == ReturnHooks::ShadowStack {
+            omissions.too_deep += missed.calls_without_hook;
+        }
+
         self.ring.take(&mut self.messages);
-        let time_ns = callscope_sys::clock::now_ns();
+        let time = Nanos(callscope_sys::clock::now_ns());
         self.reader.read(&self.messages, inbox, consumer)?;
-        self.reader.finish(time_ns, lost, inbox, consumer)
+        self.reader.finish(time, lost, inbox, consumer)?;
+        for refusal in omissions.refusals() {
+            consumer.accept(Item::Skipped(Arc::new(refusal)))?;
+        }
+        Ok(())
     }
 }
 
-fn programs_for(targets: &[Target], support: &Support) -> Result<FxHashSet<Program>, Error> {
-    let mut programs = FxHashSet::default();
-    for spot in targets.iter().filter_map(|target| spot_of(&target.place)) {
-        programs.extend(spot.programs(support)?);
+fn uses_shadow_stack(support: &Support, needs: &Needs) -> bool {
+    needs.kinds.contains(&ProbeKind::Function)
+        && support.has_multi_kprobes()
+        && needs.landmarks.return_hooks == ReturnHooks::ShadowStack
+}
+
+fn programs_for<'a>(
+    kinds: impl IntoIterator<Item = &'a ProbeKind>,
+    support: &Support,
+) -> Result<Vec<Program>, Error> {
+    let mut programs = Vec::new();
+    for kind in kinds {
+        programs.extend(Program::for_kind(*kind, support)?);
     }
     Ok(programs)
-}
-
-fn config(options: &Options) -> Config {
-    /// The inode number that the kernel always gives its initial pid namespace.
-    const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-    /// For the uprobe programs that are asleep in a page fault.
-    const SPARE_RUNS: usize = 32;
-
-    let (adopt, pid) = match options.scope {
-        Scope::Command(pid) => (Adopt::AtExec, pid),
-        Scope::Process(pid) => (Adopt::Process, pid),
-        Scope::All => (Adopt::AllOthers, std::process::id()),
-    };
-    let namespace = fs::metadata("/proc/self/ns/pid").ok().map(|metadata| metadata.ino());
-    let cpus = crate::sys::cpus();
-    Config {
-        pid_namespace: namespace.filter(|inode| *inode != INITIAL_PID_NAMESPACE).unwrap_or(0)
-            as u32,
-        pid,
-        runs: (4 * cpus + SPARE_RUNS) as u32,
-        adopt: adopt as u16,
-        patched: options.patched.into(),
-        triggered: options.triggered.into(),
-    }
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use callscope_model::{
-    Capture, Consumer, Function, FunctionId, Ids, Item, Place, Reason, Refusal, Role, Site, Space,
-    Target,
+    Address, Capture, Consumer, Function, FunctionId, Ids, Item, Place, Reason, Refusal, Role,
+    Site, Space, Target,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,8 +17,8 @@ use crate::probes::{Failure, Placed, Probe};
 /// `None` for the places that exist only in user space.
 pub fn spot_of(place: &Place) -> Option<Spot> {
     match *place {
-        Place::Call(ref call) => Some(Spot::Function(call.entry.0)),
-        Place::Point { address, .. } => Some(Spot::Instruction(address.0)),
+        Place::Call(ref call) => Some(Spot::Function(Address(call.entry.0))),
+        Place::Point { address, .. } => Some(Spot::Instruction(Address(address.0))),
         Place::Syscall { number } if (number as usize) < MAX_SYSCALLS => {
             Some(Spot::Syscall(number))
         }
@@ -26,6 +26,16 @@ pub fn spot_of(place: &Place) -> Option<Spot> {
             Some(Spot::Tracepoint(id, CString::new(&**name).ok()?))
         }
         Place::Syscall { .. } | Place::Landing { .. } | Place::Import { .. } => None,
+    }
+}
+
+pub fn refusal(function: &Function, reason: Reason, message: String, remedy: &str) -> Refusal {
+    Refusal {
+        function: function.name.to_string(),
+        object: function.object.to_string(),
+        reason,
+        message,
+        remedy: remedy.to_owned(),
     }
 }
 
@@ -56,10 +66,10 @@ impl KernelSites {
     ) -> io::Result<Vec<Probe>> {
         let mut sites: FxHashMap<Spot, Vec<Placed>> = FxHashMap::default();
         for target in targets {
-            let Some(spot) = spot_of(&target.place).filter(|spot| !self.refused.contains(spot))
-            else {
+            let Some(spot) = spot_of(&target.place) else { continue };
+            if self.refused.contains(&spot) {
                 continue;
-            };
+            }
             let known = self.defined.entry(spot.clone()).or_default();
             let defined = match known.iter().position(|defined| defined.is(&target)) {
                 Some(index) => &known[index],
@@ -69,33 +79,31 @@ impl KernelSites {
                 }
             };
             let sites = sites.entry(spot).or_default();
-            let placed = |site| Placed { site: Arc::clone(site), as_callee: false };
-            sites.extend([&defined.site].into_iter().chain(&defined.exit).map(placed));
+            sites.push(Placed::at(Arc::clone(&defined.site)));
+            sites.extend(defined.exit.clone().map(Placed::at));
         }
-        Ok(sites.into_iter().map(|(spot, sites)| Probe { spot, address: 0, sites }).collect())
+        Ok(sites.into_iter().map(|(spot, sites)| Probe::new(spot, sites)).collect())
     }
 
     /// Explains a failure, as well as the kernel's error number allows.
     pub fn refuse(&mut self, spot: Spot, failure: &Failure) -> Refusal {
         let function = Arc::clone(&self.defined[&spot].last().expect("a target").function);
         let other_place = "probe its caller, or another line of it";
-        let (reason, message, remedy) = match failure {
-            Failure::Plan(unfit) => (Reason::BadCapture, unfit.to_string(), "capture less"),
+        let (reason, remedy) = match failure {
+            Failure::Plan(_) => (Reason::BadCapture, "capture less"),
             Failure::Attach(error) => {
                 self.refused.insert(spot);
-                let (reason, remedy) = match error.raw_os_error() {
+                match error.raw_os_error() {
                     Some(libc::EILSEQ) => (Reason::NotInstructionBoundary, other_place),
                     Some(libc::ENOENT) => (Reason::NotFound, "its code is no longer loaded"),
                     Some(libc::EINVAL | libc::EBUSY) => (Reason::UnsafeToProbe, other_place),
                     Some(libc::EPERM | libc::EACCES) => (Reason::Permission, "run as root"),
                     Some(libc::EMFILE) => (Reason::NoRoom, "probe less, or raise `ulimit -Hn`"),
                     _ => (Reason::Unsupported, other_place),
-                };
-                (reason, format!("the kernel refused the probe: {error}"), remedy)
+                }
             }
         };
-        let (function, object) = (function.name.to_string(), function.object.to_string());
-        Refusal { function, object, reason, message, remedy: remedy.to_owned() }
+        refusal(&function, reason, failure.to_string(), remedy)
     }
 
     /// How many functions have had a probe.

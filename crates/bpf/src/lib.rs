@@ -6,6 +6,8 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 /// Turns the declarations of `abi.rs` into Rust. The build script turns them into C.
 macro_rules! shared {
     (
@@ -19,7 +21,11 @@ macro_rules! shared {
             $($(#[doc = $e:literal])* $field:ident: $field_type:ty,)*
         })*
     ) => {
-        $($(#[doc = $a])* pub const $constant: $type = $value;)*
+        $(
+            $(#[doc = $a])*
+            #[allow(dead_code, reason = "only the programs use some constants")]
+            pub const $constant: $type = $value;
+        )*
         $(
             $(#[doc = $b])*
             #[allow(dead_code, reason = "only the programs make some variants")]
@@ -38,22 +44,34 @@ macro_rules! shared {
 }
 
 mod abi;
+mod arch;
 mod attach;
 mod calls;
 mod compile;
 mod engine;
 mod error;
+mod filter;
 mod kernel_sites;
+mod landmarks;
 mod load;
+mod omissions;
+mod options;
 mod probes;
 mod reader;
+mod refusals;
 mod ring;
 mod skips;
 mod support;
 mod sys;
 mod tables;
+mod trial;
+mod withhold;
 
-pub use engine::{Engine, KernelTargets, Options, Scope, Uprobe, UserObject};
+pub use engine::Engine;
 pub use error::Error;
+pub use filter::{Filter, NamePattern, NameTooLong};
+pub use landmarks::Landmarks;
+pub use options::{Needs, Options, ProbeKind, Scope, Uprobe, UserObject};
 pub use probes::Placed;
+pub use refusals::{Refusals, probed_late};
 pub use support::{Missing, Support};

@@ -1,14 +1,16 @@
 //! Loads the programs that a trace needs, and no others, since each takes time to verify.
 
 use std::ffi::CStr;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel, ProgramAttachType};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use crate::abi::{Adopt, Config};
-use crate::{Error, Support, sys};
+use crate::abi::{Config, Interrupts};
+use crate::support::Functions;
+use crate::{Error, Missing, ProbeKind, Support, sys};
 
 const OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/engine.bpf.o"));
 
@@ -29,9 +31,34 @@ pub enum Program {
     Uprobe,
     KprobeSkips,
     TracepointSkips,
+    SetOnTrial,
 }
 
 impl Program {
+    /// The programs that a kind of probe needs.
+    pub fn for_kind(kind: ProbeKind, support: &Support) -> Result<&'static [Program], Missing> {
+        Ok(match kind {
+            ProbeKind::Function => {
+                support.kprobes()?;
+                match support.functions {
+                    Functions::Session => &[Program::Session],
+                    Functions::Multi => &[Program::KprobeMulti, Program::LeftKernel],
+                    Functions::Single => &[Program::Kprobe, Program::LeftKernel],
+                }
+            }
+            ProbeKind::Instruction => {
+                support.kprobes()?;
+                &[Program::Kprobe]
+            }
+            ProbeKind::Syscall => &[Program::SysEnter, Program::SysExit],
+            ProbeKind::Tracepoint => &[Program::Tracepoint],
+            ProbeKind::Uprobe => {
+                support.uprobes()?;
+                &[Program::Uprobe]
+            }
+        })
+    }
+
     /// The program that counts how often an interrupt passes this one unseen.
     fn skip_counter(self) -> Option<Program> {
         match self {
@@ -42,8 +69,13 @@ impl Program {
     }
 
     /// What every trace needs.
-    const TASKS: [Program; 4] =
-        [Program::TaskFreed, Program::TaskExiting, Program::TaskExeced, Program::TaskForked];
+    const ALWAYS: [Program; 5] = [
+        Program::TaskFreed,
+        Program::TaskExiting,
+        Program::TaskExeced,
+        Program::TaskForked,
+        Program::SetOnTrial,
+    ];
 
     /// Its name in C, and the raw tracepoint to which it is attached once loaded.
     fn description(self) -> (&'static str, Option<&'static CStr>) {
@@ -62,6 +94,7 @@ impl Program {
             Program::Uprobe => ("user_probe", None),
             Program::KprobeSkips => ("kprobe_skips", None),
             Program::TracepointSkips => ("tracepoint_skips", None),
+            Program::SetOnTrial => ("set_on_trial", None),
         }
     }
 }
@@ -69,7 +102,8 @@ impl Program {
 /// The programs in the kernel, and the maps that they share.
 pub struct Loaded {
     pub support: Support,
-    config: Config,
+    /// For the programs that are loaded from now on.
+    pub config: Config,
     hooks: Vec<OwnedFd>,
     programs: FxHashMap<Program, OwnedFd>,
     maps: Vec<MapHandle>,
@@ -85,23 +119,33 @@ impl Loaded {
         let wants_log = std::env::var_os("CALLSCOPE_BPF_LOG").is_some();
         libbpf_rs::set_print(wants_log.then_some((PrintLevel::Info, log)));
 
-        let (hooks, maps) = (Vec::new(), Vec::new());
-        let mut loaded = Loaded { support, config, hooks, programs: FxHashMap::default(), maps };
-        loaded.require(programs.into_iter().chain(Program::TASKS))?;
+        let mut loaded = Loaded {
+            support,
+            config,
+            hooks: Vec::new(),
+            programs: FxHashMap::default(),
+            maps: Vec::new(),
+        };
+        loaded.require(programs.into_iter().chain(Program::ALWAYS))?;
         Ok(loaded)
     }
 
     /// Loads those of `programs` that are not loaded yet.
     pub fn require(&mut self, programs: impl IntoIterator<Item = Program>) -> Result<(), Error> {
-        let counter = |program: Program| program.skip_counter().filter(|_| self.sees_interrupts());
-        let all = programs.into_iter().flat_map(|program| [Some(program), counter(program)]);
-        let mut new: Vec<Program> =
-            all.flatten().filter(|program| !self.programs.contains_key(program)).collect();
+        let mut new = Vec::new();
+        for program in programs {
+            new.push(program);
+            if self.sees_interrupts() {
+                new.extend(program.skip_counter());
+            }
+        }
+        new.retain(|program| !self.programs.contains_key(program));
         new.sort_unstable();
         new.dedup();
         if new.is_empty() {
             return Ok(());
         }
+        log::info!("loading the BPF programs {new:?}");
         let object = self.open(&new).and_then(OpenObject::load).map_err(Error::Rejected)?;
         if self.maps.is_empty() {
             // Sections such as .rodata are private to each load.
@@ -158,14 +202,26 @@ impl Loaded {
 
     /// Whether what interrupts do is part of the trace.
     pub fn sees_interrupts(&self) -> bool {
-        self.config.adopt == Adopt::AllOthers as u16
+        self.config.interrupts != Interrupts::LeftOut as u8
     }
 
     /// How often an interrupt reached a probe in a multi link while a program was running on its
     /// CPU. Kernels report that since 6.7.
-    pub fn missed_runs(&self) -> u64 {
-        let probes = [Program::Session, Program::KprobeMulti];
-        let loaded = probes.iter().filter_map(|program| self.programs.get(program));
-        loaded.filter(|_| self.sees_interrupts()).map(|it| sys::missed_runs(it.as_fd())).sum()
+    pub fn missed_in_interrupts(&self) -> io::Result<u64> {
+        if !self.sees_interrupts() {
+            return Ok(0);
+        }
+        self.missed_runs(|program| matches!(program, Program::Session | Program::KprobeMulti))
+    }
+
+    /// How often a task passed a raw tracepoint while another was preempted inside its program on
+    /// the same CPU. Recent kernels allow that, and then skip the program.
+    pub fn missed_by_preemption(&self) -> io::Result<u64> {
+        self.missed_runs(|program| program.description().1.is_some())
+    }
+
+    fn missed_runs(&self, is_counted: impl Fn(Program) -> bool) -> io::Result<u64> {
+        let counted = self.programs.iter().filter(|(program, _)| is_counted(**program));
+        counted.map(|(_, descriptor)| sys::missed_runs(descriptor.as_fd())).sum()
     }
 }

@@ -3,36 +3,55 @@
 use std::sync::Arc;
 use std::{io, mem};
 
-use callscope_model::{Role, Site, SiteId};
+use callscope_model::{FileAddress, Role, Site, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Error;
-use crate::abi::Slot;
-use crate::attach::{Attacher, Attachment, Spot, detach};
+use crate::abi::{SITE_TRIAL, Slot};
+use crate::attach::{Attacher, Attachment, Missed, Spot, detach};
 use crate::compile::{Setting, Unfit};
 use crate::load::Loaded;
 use crate::tables::{self, Chain, Tables};
+
+const COUNT_MISSES: &str = "count the probes that the kernel skipped";
 
 /// The sites that are to fire at one spot, in order.
 pub struct Probe {
     pub spot: Spot,
     /// For a uprobe: its file address.
-    pub address: u64,
+    pub address: FileAddress,
     pub sites: Vec<Placed>,
+}
+
+impl Probe {
+    /// A probe whose plans need no load bias.
+    pub fn new(spot: Spot, sites: Vec<Placed>) -> Probe {
+        Probe { spot, address: FileAddress::ZERO, sites }
+    }
 }
 
 /// A site, as one instruction runs it.
 #[derive(Clone)]
 pub struct Placed {
+    /// What is recorded.
     pub site: Arc<Site>,
     /// The instruction is a call, but the stack pointer is taken as at the callee's entry.
     pub as_callee: bool,
 }
 
+impl Placed {
+    /// A site that sees the stack pointer as it is.
+    pub(crate) fn at(site: Arc<Site>) -> Placed {
+        Placed { site, as_callee: false }
+    }
+}
+
 /// Why a probe is not in force.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error("{0}")]
     Plan(Unfit),
+    #[error("the kernel refused the probe: {0}")]
     Attach(io::Error),
 }
 
@@ -52,10 +71,18 @@ pub struct ProbeSet {
     attachments: Vec<Attachment>,
     /// Some attachment may have no enabled site left.
     has_idle: bool,
-    missed_by_detached: u64,
+    missed_by_detached: Missed,
+    /// Its sites fire only for the thread that is on trial.
+    is_trial: bool,
 }
 
 impl ProbeSet {
+    pub fn for_trial() -> ProbeSet {
+        let mut set = ProbeSet::default();
+        set.is_trial = true;
+        set
+    }
+
     /// Makes `probes` the only ones in force. New sites start together, once all are attached.
     pub fn replace(
         &mut self,
@@ -68,7 +95,7 @@ impl ProbeSet {
         let mut unattached = Vec::new();
         for probe in probes {
             let state = self.spots.entry(probe.spot.clone()).or_default();
-            match state.add(probe, tables) {
+            match state.add(probe, tables, self.is_trial) {
                 Ok(indexes) => {
                     wanted.insert(&probe.spot, indexes);
                     if !state.attached {
@@ -89,7 +116,9 @@ impl ProbeSet {
         tables::update(attacher.loaded, "syscalls", &numbers, &cookies)?;
         let attached = attacher.attach(unattached);
         for mut attachment in attached.attachments {
-            attachment.start_counting(attacher.loaded);
+            if !self.is_trial {
+                attachment.start_counting(attacher.loaded).map_err(Error::system(COUNT_MISSES))?;
+            }
             self.mark(&attachment, true);
             self.attachments.push(attachment);
         }
@@ -116,9 +145,9 @@ impl ProbeSet {
         &mut self,
         loaded: &Loaded,
         awaited_returns: impl FnOnce() -> FxHashSet<SiteId>,
-    ) {
+    ) -> Result<(), Error> {
         if !mem::take(&mut self.has_idle) {
-            return;
+            return Ok(());
         }
         let awaited = awaited_returns();
         let idle = self.attachments.extract_if(.., |attachment| {
@@ -133,14 +162,20 @@ impl ProbeSet {
         let idle: Vec<Attachment> = idle.collect();
         for attachment in &idle {
             self.mark(attachment, false);
-            self.missed_by_detached += attachment.missed(loaded);
+            self.missed_by_detached +=
+                attachment.missed(loaded).map_err(Error::system(COUNT_MISSES))?;
         }
         detach(idle);
+        Ok(())
     }
 
-    /// The records that the kernel says it lost.
-    pub fn missed(&self, loaded: &Loaded) -> u64 {
-        self.missed_by_detached + self.attachments.iter().map(|it| it.missed(loaded)).sum::<u64>()
+    /// What the kernel says it lost.
+    pub fn missed(&self, loaded: &Loaded) -> Result<Missed, Error> {
+        let mut missed = self.missed_by_detached;
+        for attachment in &self.attachments {
+            missed += attachment.missed(loaded).map_err(Error::system(COUNT_MISSES))?;
+        }
+        Ok(missed)
     }
 
     pub fn links(&self) -> usize {
@@ -162,17 +197,28 @@ impl Drop for ProbeSet {
 
 impl SpotState {
     /// Enters the probe's sites in the tables. Returns the slots to enable.
-    fn add(&mut self, probe: &Probe, tables: &mut Tables) -> Result<Vec<u32>, Unfit> {
+    fn add(
+        &mut self,
+        probe: &Probe,
+        tables: &mut Tables,
+        is_trial: bool,
+    ) -> Result<Vec<u32>, Unfit> {
         let has_return_probe = matches!(probe.spot, Spot::Function(_) | Spot::Syscall(_));
-        let (mut slots, mut returns): (Vec<Slot>, Vec<Slot>) = Default::default();
+        let mut slots: Vec<Slot> = Vec::new();
+        let mut returns: Vec<Slot> = Vec::new();
         let setting = match probe.spot {
             Spot::User(..) => Setting::User,
             Spot::Syscall(_) => Setting::Syscall,
             _ => Setting::Kernel,
         };
         for Placed { site, as_callee } in &probe.sites {
-            let stack_offset = if *as_callee { -8 } else { 0 };
-            let slot = Slot { address: probe.address, stack_offset, ..tables.slot(site, setting)? };
+            let mut slot = Slot { address: probe.address.0, ..tables.slot(site, setting)? };
+            if *as_callee {
+                slot.stack_offset = -crate::arch::REGISTERS.pushed_by_call as i32;
+            }
+            if is_trial {
+                slot.flags |= SITE_TRIAL;
+            }
             if !has_return_probe || site.role != Role::Return {
                 slots.push(slot);
             } else if !self.return_ids.contains(&site.id) {

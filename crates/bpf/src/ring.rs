@@ -1,4 +1,4 @@
-//! The reading end of the ring that `ring.h` writes.
+//! The reading end of the ring that `ring.h` writes. That file states the memory ordering.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,7 +9,7 @@ use std::{io, mem, thread};
 use callscope_sys::shared::SharedMemory;
 use libbpf_rs::{MapCore, MapHandle};
 
-use crate::abi::{RING_DATA, RING_HEAD, RING_LOST, RING_USED, RING_WORDS};
+use crate::abi::{RING_DATA, RING_HEAD, RING_USED, RING_WORDS};
 
 /// How long a writer may take between reserving and committing, if it is preempted there.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(1);
@@ -49,17 +49,20 @@ impl Ring {
         thread::Builder::new().name("relief".to_owned()).spawn(move || relieve(&ring)).map(drop)
     }
 
-    /// Replaces `messages` by all that were begun before this call and not yet taken.
+    /// Adds to `messages` all that were begun before this call and not yet taken.
     pub fn take(&self, messages: &mut Vec<u64>) {
         let mut backlog = self.0.backlog.lock().unwrap_or_else(PoisonError::into_inner);
         self.0.empty_into(&mut backlog);
-        messages.clear();
-        mem::swap(messages, &mut backlog.messages);
+        if messages.is_empty() {
+            mem::swap(messages, &mut backlog.messages);
+        } else {
+            messages.append(&mut backlog.messages);
+        }
     }
 
-    /// All the records that were dropped, whether or not a message has said so.
-    pub fn lost(&self) -> u64 {
-        self.0.memory.words()[RING_LOST].load(Relaxed)
+    /// One of the totals that come before the messages, such as `RING_LOST`.
+    pub fn total(&self, index: usize) -> u64 {
+        self.0.memory.words()[index].load(Relaxed)
     }
 }
 
@@ -79,7 +82,8 @@ fn relieve(ring: &Weak<Shared>) {
 impl Shared {
     fn empty_into(&self, backlog: &mut Backlog) {
         let words = self.memory.words();
-        let (start, head) = (backlog.tail, words[RING_HEAD].load(Acquire));
+        let start = backlog.tail;
+        let head = words[RING_HEAD].load(Acquire);
         while backlog.tail < head {
             let message = &words[RING_DATA + backlog.tail as usize % RING_WORDS..];
             let Some(first_word) = await_commit(&message[0]) else { break };

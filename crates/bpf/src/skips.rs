@@ -2,8 +2,8 @@
 
 use std::num::Wrapping;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use crate::abi::{SKIPS_SETTLED, SKIPS_UNIT};
 use crate::load::{Loaded, Program};
@@ -18,11 +18,14 @@ const PAUSE: Duration = Duration::from_micros(50);
 pub struct Skips(Wrapping<u32>);
 
 impl Skips {
-    pub fn read(loaded: &Loaded, links: &[OwnedFd]) -> Skips {
-        let cpus = sys::cpus() as u64;
-        let each =
-            links.iter().flat_map(|link| (0..cpus).map(move |cpu| on_cpu(loaded, link, cpu)));
-        Skips(each.map(Wrapping).sum())
+    pub fn read(loaded: &Loaded, links: &[OwnedFd]) -> io::Result<Skips> {
+        let mut total = Wrapping(0);
+        for link in links {
+            for cpu in 0..sys::cpus() as u64 {
+                total += on_cpu(loaded, link, cpu)?;
+            }
+        }
+        Ok(Skips(total))
     }
 
     pub fn since(self, earlier: Skips) -> u64 {
@@ -30,15 +33,16 @@ impl Skips {
     }
 }
 
-fn on_cpu(loaded: &Loaded, link: &OwnedFd, cpu: u64) -> u32 {
-    let (program, argument) = (loaded.program(Program::KprobeSkips), link.as_raw_fd() as u64);
+fn on_cpu(loaded: &Loaded, link: &OwnedFd, cpu: u64) -> io::Result<u32> {
+    let program = loaded.program(Program::KprobeSkips);
+    let argument = link.as_raw_fd() as u64 | cpu << 32;
     let mut reading = 0;
     for _ in 0..TRIES {
-        reading = sys::run(program, argument | cpu << 32).unwrap_or(SKIPS_SETTLED);
+        reading = sys::run(program, argument)?;
         if reading & SKIPS_SETTLED != 0 {
             break;
         }
         thread::sleep(PAUSE);
     }
-    reading & !SKIPS_SETTLED
+    Ok(reading & !SKIPS_SETTLED)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use libbpf_rs::libbpf_sys as bpf;
+use libbpf_sys as bpf;
 
 use crate::sys;
 
@@ -12,26 +12,40 @@ use crate::sys;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {}", self.problem(), self.remedy())]
 pub enum Missing {
+    /// The right to load tracing programs.
     Privilege,
+    /// The right to read kernel memory.
     Lockdown,
+    /// BPF tracing programs at all.
     Bpf,
+    /// The BPF helpers of a recent enough kernel.
+    RecentKernel,
+    /// The description of the kernel's types.
     Btf,
+    /// Probes on kernel code.
     Kprobes,
+    /// Probes on user code.
     Uprobes,
+    /// A meaning for the value of `CALLSCOPE_KERNEL_LINKS`.
+    KnownLinks,
 }
 
 impl Missing {
+    /// What is wrong.
     pub fn problem(self) -> &'static str {
         match self {
             Missing::Privilege => "no permission to load BPF tracing programs",
             Missing::Lockdown => "the kernel is in lockdown (confidentiality), which bars tracing",
             Missing::Bpf => "this kernel cannot run BPF tracing programs",
+            Missing::RecentKernel => "this kernel is too old for kernel probes and uprobes",
+            Missing::KnownLinks => "CALLSCOPE_KERNEL_LINKS names no kind of link",
             Missing::Btf => "this kernel has no BTF (/sys/kernel/btf/vmlinux)",
             Missing::Kprobes => "this kernel has no kprobes",
             Missing::Uprobes => "this kernel has no uprobes",
         }
     }
 
+    /// What the user can do about it.
     pub fn remedy(self) -> &'static str {
         match self {
             Missing::Privilege => {
@@ -40,6 +54,8 @@ impl Missing {
             }
             Missing::Lockdown => "boot with lockdown=integrity or lockdown=none",
             Missing::Bpf => "boot one built with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS",
+            Missing::RecentKernel => "they need Linux 6.1 or later",
+            Missing::KnownLinks => "set it to session, multi or single",
             Missing::Btf => "mount sysfs, or boot one built with CONFIG_DEBUG_INFO_BTF",
             Missing::Kprobes => {
                 "boot one built with CONFIG_KPROBE_EVENTS, or use syscall: and tracepoint: probes"
@@ -50,7 +66,7 @@ impl Missing {
 }
 
 /// How the entries and returns of kernel functions are reached, best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Functions {
     /// One link for all, and a call that is not recorded gets no return hook.
     Session,
@@ -60,8 +76,46 @@ pub(crate) enum Functions {
     Single,
 }
 
+impl Functions {
+    /// The best that the kernel has and that `CALLSCOPE_KERNEL_LINKS` allows.
+    fn detect() -> Result<Functions, Missing> {
+        let allowed = match std::env::var_os("CALLSCOPE_KERNEL_LINKS") {
+            None => Functions::Session,
+            Some(name) if name == "session" => Functions::Session,
+            Some(name) if name == "multi" => Functions::Multi,
+            Some(name) if name == "single" => Functions::Single,
+            Some(_) => return Err(Missing::KnownLinks),
+        };
+        let best = if sys::has_kprobe_multi(bpf::BPF_TRACE_KPROBE_SESSION) {
+            Functions::Session
+        } else if sys::has_kprobe_multi(bpf::BPF_TRACE_KPROBE_MULTI) {
+            Functions::Multi
+        } else {
+            Functions::Single
+        };
+        Ok(best.max(allowed))
+    }
+
+    /// What is tried if this fails its trial.
+    pub(crate) fn next_best(self) -> Option<Functions> {
+        match self {
+            Functions::Session => Some(Functions::Multi),
+            Functions::Multi => Some(Functions::Single),
+            Functions::Single => None,
+        }
+    }
+
+    pub(crate) fn description(self) -> &'static str {
+        match self {
+            Functions::Session => "session links",
+            Functions::Multi => "multi links",
+            Functions::Single => "single kprobes",
+        }
+    }
+}
+
 /// Proof that the engine can start, and the means that it will use.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Support {
     pub(crate) functions: Functions,
     pub(crate) uprobe_multi: bool,
@@ -80,24 +134,19 @@ impl Support {
             Some(libc::EPERM | libc::EACCES) => Missing::Privilege,
             _ => Missing::Bpf,
         })?;
+        // The newest helper that the programs call. Lockdown does not withhold it.
+        if lacks_helper(bpf::BPF_FUNC_map_lookup_percpu_elem) {
+            return Err(Missing::RecentKernel);
+        }
         // Without securityfs, lockdown shows only in that this helper is withheld.
-        let reads_kernel =
-            libbpf_rs::ProgramType::Kprobe.is_helper_supported(bpf::BPF_FUNC_probe_read_kernel);
-        if reads_kernel.is_ok_and(|supported| !supported) {
+        if lacks_helper(bpf::BPF_FUNC_probe_read_kernel) {
             return Err(Missing::Lockdown);
         }
         if !Path::new("/sys/kernel/btf/vmlinux").exists() {
             return Err(Missing::Btf);
         }
-        let functions = if sys::has_kprobe_multi(bpf::BPF_TRACE_KPROBE_SESSION) {
-            Functions::Session
-        } else if sys::has_kprobe_multi(bpf::BPF_TRACE_KPROBE_MULTI) {
-            Functions::Multi
-        } else {
-            Functions::Single
-        };
         Ok(Support {
-            functions,
+            functions: Functions::detect()?,
             uprobe_multi: has_uprobe_multi(),
             kprobe_pmu: pmu("kprobe"),
             uprobe_pmu: pmu("uprobe"),
@@ -107,6 +156,11 @@ impl Support {
     /// Whether thousands of kernel functions can be attached in one step.
     pub fn has_multi_kprobes(&self) -> bool {
         self.functions != Functions::Single
+    }
+
+    /// The means by which kernel functions are probed, in words.
+    pub fn function_links(&self) -> &'static str {
+        self.functions.description()
     }
 
     /// Whether thousands of uprobes can be attached in one step.
@@ -123,6 +177,10 @@ impl Support {
     pub fn uprobes(&self) -> Result<u32, Missing> {
         self.uprobe_pmu.ok_or(Missing::Uprobes)
     }
+}
+
+fn lacks_helper(helper: bpf::bpf_func_id) -> bool {
+    libbpf_rs::ProgramType::Kprobe.is_helper_supported(helper).is_ok_and(|supported| !supported)
 }
 
 fn pmu(name: &str) -> Option<u32> {

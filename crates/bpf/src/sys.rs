@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
-use libbpf_rs::libbpf_sys::{self as bpf, bpf_attach_type, bpf_link_create_opts};
+use libbpf_sys::{self as bpf, bpf_attach_type, bpf_link_create_opts};
 
 /// Takes over the result of a call that returns a new descriptor and sets `errno`.
 fn descriptor(result: RawFd) -> io::Result<OwnedFd> {
@@ -165,22 +165,35 @@ pub fn cpus() -> usize {
     libbpf_rs::num_possible_cpus().unwrap_or(1)
 }
 
+/// Calls `mmap` with arguments that make it fail: the fifth must be no open descriptor.
+pub fn failing_mmap([address, length, access, flags, descriptor, offset]: [u64; 6]) {
+    assert_eq!(flags, libc::MAP_PRIVATE as u64);
+    // SAFETY: without MAP_FIXED the call replaces no memory, whether or not it fails.
+    unsafe { libc::syscall(libc::SYS_mmap, address, length, access, flags, descriptor, offset) };
+}
+
 /// Asks about a link or a program. What the kernel does not know stays zero.
-fn info<T: Default>(object: BorrowedFd<'_>) -> T {
+fn info<T: Default>(object: BorrowedFd<'_>) -> io::Result<T> {
     let mut info = T::default();
     let mut size = size_of::<T>() as u32;
     // SAFETY: `T` is one of the kernel's plain structs, and it writes at most `size` bytes of it.
-    unsafe { bpf::bpf_obj_get_info_by_fd(object.as_raw_fd(), (&raw mut info).cast(), &mut size) };
-    info
+    let result = unsafe {
+        bpf::bpf_obj_get_info_by_fd(object.as_raw_fd(), (&raw mut info).cast(), &mut size)
+    };
+    if result < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(info)
 }
 
 /// The calls that a multi link skipped for want of a return hook.
-pub fn missed_calls(link: BorrowedFd<'_>) -> u64 {
+pub fn missed_calls(link: BorrowedFd<'_>) -> io::Result<u64> {
+    let info = info::<bpf::bpf_link_info>(link)?;
     // SAFETY: every member of the union is plain integers, and all of it is initialised.
-    unsafe { info::<bpf::bpf_link_info>(link).__bindgen_anon_1.kprobe_multi.missed }
+    Ok(unsafe { info.__bindgen_anon_1.kprobe_multi.missed })
 }
 
-/// How often a program was not run because another was running on the same CPU.
-pub fn missed_runs(program: BorrowedFd<'_>) -> u64 {
-    info::<bpf::bpf_prog_info>(program).recursion_misses
+/// How often a program was not run because it, or another, was running on the same CPU.
+pub fn missed_runs(program: BorrowedFd<'_>) -> io::Result<u64> {
+    Ok(info::<bpf::bpf_prog_info>(program)?.recursion_misses)
 }

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use callscope_model::{Expr, Role, Site};
+use callscope_model::{Role, Site};
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::FxHashMap;
 use zerocopy::{Immutable, IntoBytes};
@@ -59,11 +59,10 @@ impl Tables {
             Role::Return => Kind::Return,
             _ => Kind::Other,
         };
-        let reads_entry = |expr: &Expr| expr.contains(&|part| matches!(part, Expr::Entry(_)));
         let has_arguments = match kind {
             _ if setting == Setting::Syscall => false,
             Kind::Entry => plan.keeps_arguments,
-            Kind::Return | Kind::Other => plan.expressions().any(reads_entry),
+            Kind::Return | Kind::Other => plan.reads_entry(),
         };
         let mut slot = Slot {
             id: site.id.0,

@@ -3,6 +3,9 @@
 use callscope_testkit::{Scratch, commands_in, transcripts_in};
 use serde_json::Value;
 
+/// With privilege `doctor` tries real probes, which the tests do only in guests.
+const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
+
 #[test]
 fn the_examples_run() {
     let scratch = Scratch::empty();
@@ -13,6 +16,8 @@ fn the_examples_run() {
     assert!(commands.len() > 40);
     // Those that trace the kernel are run in a guest, by the kernel's tests.
     for command in commands.into_iter().filter(|command| !command.starts_with("sudo ")) {
+        let command =
+            command.replace("callscope doctor", &format!("{UNPRIVILEGED} callscope doctor"));
         let run = scratch.shell(&command);
         assert_eq!(run.status, 0, "{command}: {}", run.stderr);
         assert!(!run.stderr.contains("matches no"), "{command}: {}", run.stderr);
@@ -36,7 +41,7 @@ fn the_queries_print_what_the_manual_shows() {
 
 #[test]
 fn doctor_gives_a_remedy_for_each_gap() {
-    let json = Scratch::empty().sh("callscope doctor --format json");
+    let json = Scratch::empty().sh(&format!("{UNPRIVILEGED} callscope doctor --format json"));
     let checks: Vec<Value> = json.lines().map(|line| line.parse().unwrap()).collect();
     let is_ok =
         |name: &str| checks.iter().find(|check| check["check"] == name).unwrap()["ok"] == true;

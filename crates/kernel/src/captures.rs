@@ -4,8 +4,9 @@ use callscope_model::{Expr, Place, Read, Reason, Refusal, Target};
 use callscope_probe::Spec;
 use callscope_probe::capture::{self, CaptureError, Scope};
 
+use crate::image::Image;
 use crate::probed::Probed;
-use crate::scope::in_kernel;
+use crate::scope::{fault, symbol_location};
 
 /// Fails if one of the spec's captures makes sense at none of its places.
 pub fn check(spec: &Spec, places: &[&Probed<'_>]) -> Result<(), Refusal> {
@@ -81,9 +82,11 @@ impl Probed<'_> {
     fn relocate_expr(&self, expr: &mut Expr) {
         match expr {
             Expr::Address(address) => {
-                let moved =
-                    self.image.and_then(|image| image.debug().ok()?.image_address(*address));
-                *expr = in_kernel(moved.unwrap_or(0));
+                let location = |image: &Image| {
+                    let moved = image.debug().ok()?.image_address(*address)?;
+                    Some(symbol_location(image, moved))
+                };
+                *expr = self.image.and_then(location).unwrap_or_else(fault);
             }
             Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => self.relocate_expr(a),
             Expr::Binary(_, a, b) => [a, b].into_iter().for_each(|part| self.relocate_expr(part)),

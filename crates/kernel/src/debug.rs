@@ -57,9 +57,14 @@ impl DebugInfo {
         FileAddress(address.wrapping_sub(self.bias))
     }
 
-    /// `None` for an address that is not moved with the image: a per-CPU variable's offset.
+    /// `None` for one of a module's per-CPU variables, since the kernel does not say where it has
+    /// put their section.
     pub fn image_address(&self, FileAddress(address): FileAddress) -> Option<u64> {
-        (self.bias == 0 || address >> 63 == 1).then(|| address.wrapping_add(self.bias))
+        if address >> 63 == 1 {
+            return Some(address.wrapping_add(self.bias));
+        }
+        // Up to Linux 6.14, the kernel's own per-CPU variables count from zero wherever it is loaded.
+        (!self.elf.is_relocatable()).then_some(address)
     }
 
     /// Whether the debug info may have this name. Its strings are a fiftieth of the whole.

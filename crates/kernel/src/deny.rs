@@ -41,11 +41,22 @@ const UNSAFE: &[(&str, &[&str])] = &[
 /// missed event.
 #[rustfmt::skip]
 const USED_BY_PROBES: &[&str] = &[
-    "bpf_*", "btf_*", "htab_*", "array_map_*", "percpu_array_map_*", "alloc_htab_elem",
-    "free_htab_elem", "lookup_nulls_elem_raw", "check_and_free_fields", "pcpu_freelist_*",
-    "unit_alloc", "unit_free", "task_storage_*",
+    "bpf_map_lookup_elem", "bpf_map_update_elem", "bpf_map_delete_elem",
+    "bpf_map_lookup_percpu_elem", "bpf_ktime_get_ns", "bpf_get_current_*", "bpf_get_stack",
+    "bpf_get_stack_raw_tp", "bpf_get_stack_tp", "bpf_get_attach_cookie*", "bpf_probe_read*",
+    "bpf_copy_from_user", "bpf_this_cpu_ptr", "bpf_per_cpu_ptr", "bpf_task_pt_regs", "bpf_loop",
+    "bpf_session_*", "bpf_trace_run*", "bpf_ksym_find", "bpf_obj_free_fields", "bpf_lru_*",
+    "bpf_common_lru_pop_free", "bpf_common_lru_push_free", "bpf_mem_cache_alloc",
+    "bpf_mem_cache_free", "bpf_obj_cancel_fields",
+    "htab_map_lookup_elem", "htab_map_update_elem", "htab_map_delete_elem", "htab_map_hash",
+    "htab_lru_map_lookup_elem", "htab_lru_map_update_elem", "htab_lru_map_delete_elem",
+    "htab_lru_map_delete_node", "htab_lru_push_free", "htab_percpu_map_lookup_*",
+    "htab_percpu_map_update_elem", "htab_map_update_elem_in_place", "htab_lock_bucket",
+    "htab_unlock_bucket", "htab_elem_free", "array_map_lookup_elem", "alloc_htab_elem",
+    "free_htab_elem", "lookup_nulls_elem_raw", "check_and_free_fields", "pcpu_freelist_push",
+    "pcpu_freelist_pop", "unit_alloc", "unit_free",
     "ftrace_*", "arch_ftrace_*", "kprobe_*", "kretprobe_*", "uprobe_*", "trace_*", "tracing_*",
-    "traceiter_*", "probestub_*", "perf_trace_*", "perf_tp_*", "perf_swevent_*", "perf_callchain*",
+    "traceiter_*", "probestub_*", "bpf_trace_*", "perf_trace_*", "perf_tp_*", "perf_swevent_*", "perf_callchain*",
     "get_perf_callchain", "get_callchain_entry", "put_callchain_entry", "ring_buffer_*",
     "syscall_trace_enter*", "syscall_exit_work", "syscall_exit_to_user_mode_prepare", "bsearch",
     "within_kprobe_blacklist", "aggr_pre_handler", "pre_handler_kretprobe", "lookup_elem_raw",
@@ -62,6 +73,20 @@ const USED_BY_PROBES: &[&str] = &[
     "fault_in_kernel_space", "spurious_kernel_fault*", "do_kern_addr_fault", "is_prefetch",
     "ktime_get_mono_fast_ns", "read_tsc", "read_hpet", "acpi_pm_read", "kvm_clock_*", "pvclock_*",
 ];
+
+/// How the functions start that the kernel generates for each tracepoint.
+#[rustfmt::skip]
+const TRACEPOINT_GLUE: &[&str] = &[
+    "__traceiter_", "__probestub_", "__bpf_trace_", "perf_trace_", "do_perf_trace_",
+    "trace_event_raw_event_", "do_trace_event_raw_event_", "trace_event_get_offsets_",
+    "trace_raw_output_",
+];
+
+/// Whether a function's name, or a glob, starts as those generated for tracepoints do. Nobody means
+/// such functions by a wider glob, and a `tracepoint:` probe shows the same events better.
+pub fn is_tracepoint_glue(name: &str) -> bool {
+    TRACEPOINT_GLUE.iter().any(|start| name.starts_with(start))
+}
 
 /// Why `name` is not to be probed, if it is not. `named` is whether the user asked for it by name.
 pub fn objection(name: &str, named: bool) -> Option<Error> {

@@ -5,11 +5,15 @@ use std::path::Path;
 
 use callscope_model::{Reason, Refusal};
 
+/// An obstacle that is not yet tied to a function, as a [`Refusal`] is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}; {remedy}")]
 pub struct Error {
+    /// Its kind.
     pub reason: Reason,
+    /// What is wrong.
     pub message: String,
+    /// What the user can do about it.
     pub remedy: String,
 }
 

@@ -57,6 +57,7 @@ struct Cache {
     traceable: OnceLock<Result<FxHashSet<u64>, Error>>,
     blacklist: OnceLock<Vec<Range<u64>>>,
     freed: OnceLock<Range<u64>>,
+    per_cpu: OnceLock<Range<u64>>,
 }
 
 impl Image {
@@ -167,10 +168,35 @@ impl Image {
         self.btf()?.prototype(&code.name)
     }
 
-    /// What a return probe puts in the place of a function's return address.
-    pub fn return_trampoline(&self) -> Option<u64> {
-        let vmlinux = self.base.as_deref().unwrap_or(self);
-        vmlinux.symbols.named("arch_rethook_trampoline").next().map(|code| code.range.start)
+    /// What return probes put in the place of a function's return address: the trampoline of
+    /// kretprobes, and that of the function graph tracer, which multi links use from Linux 6.14.
+    pub fn return_trampolines(&self) -> Vec<u64> {
+        let named = |name| self.vmlinux().symbols.named(name);
+        let all = named("arch_rethook_trampoline").chain(named("return_to_handler"));
+        all.map(|code| code.range.start).collect()
+    }
+
+    /// Whether the address of one of its symbols is that of a per-CPU variable. No CPU's copy is
+    /// there: each is a CPU's own offset away.
+    pub fn is_per_cpu(&self, address: u64) -> bool {
+        // Up to Linux 6.14 they count from zero.
+        if address >> 63 == 0 {
+            return true;
+        }
+        // Those of modules come after the kernel's own, well short of any module's other symbols.
+        let end = if self.is_vmlinux() { "__per_cpu_end" } else { "_end" };
+        let range = || self.vmlinux().symbols.between("__per_cpu_start", end).unwrap_or_default();
+        let range = self.cache.per_cpu.get_or_init(range);
+        range.start >> 63 == 1 && range.contains(&address)
+    }
+
+    fn vmlinux(&self) -> &Image {
+        self.base.as_deref().unwrap_or(self)
+    }
+
+    /// Whether a function has an ftrace site.
+    pub fn is_traceable(&self, code: &Code) -> Result<bool, Error> {
+        Ok(self.traceable()?.contains(&code.range.start))
     }
 
     /// Code that the kernel throws away once it has booted, or has loaded the module.
@@ -194,7 +220,7 @@ impl Image {
         } else if self.is_blacklisted(address) {
             let message = format!("{name} is on the kernel's kprobe blacklist");
             Some(Error::new(Reason::Blacklisted, message, elsewhere))
-        } else if !self.traceable()?.contains(&address) {
+        } else if !self.is_traceable(code)? {
             let message = format!("{name} was built notrace, so the kernel allows no probe in it");
             Some(Error::new(Reason::Notrace, message, elsewhere))
         } else {

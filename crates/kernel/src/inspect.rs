@@ -164,6 +164,9 @@ fn notes(place: &Match<'_>, probed: &Probed<'_>, address: u64) -> Vec<String> {
     }
     let mut notes =
         vec!["A kprobe goes at the entry, and a return probe sees the result.".to_owned()];
+    if let Ok(Some(objection)) = found.objection(false) {
+        notes.push(format!("Globs and bare triggers leave it out: {}.", objection.message));
+    }
     let namesakes = found.image.symbols.named(&found.code.name).count();
     if namesakes > 1 {
         notes.push(format!(

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{DebugSearch, Elf};
-use callscope_model::{Refusal, Symbol};
+use callscope_model::{Address, Refusal, Symbol};
 use callscope_probe::{Request, Spec};
 
 use crate::Error;
@@ -15,6 +15,7 @@ use crate::places::{Match, Search};
 use crate::resolve::{Limits, Resolution, Resolver};
 use crate::symbols::{Symbols, VMLINUX};
 use crate::system::{LoadedModule, System};
+use crate::tracepoint::Tracepoint;
 
 /// Opening one reads next to nothing: each table is read when a probe first needs it.
 pub struct Kernel {
@@ -27,6 +28,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
+    /// The kernel that this process runs on.
     pub fn running(search: &DebugSearch) -> Kernel {
         Kernel::under(Path::new("/"), search)
     }
@@ -102,8 +104,14 @@ impl Kernel {
     }
 
     /// The address of a function or a variable, in the first image that has just one of that name.
-    pub fn symbol_address(&self, name: &str) -> Option<u64> {
-        self.images().ok()?.iter().find_map(|image| image.symbols.address(name))
+    pub fn symbol_address(&self, name: &str) -> Result<Option<Address>, Error> {
+        Ok(self.images()?.iter().find_map(|image| image.symbols.address(name)).map(Address))
+    }
+
+    /// The number by which perf events know a tracepoint.
+    pub fn tracepoint_id(&self, category: &str, name: &str) -> Result<Option<u32>, Error> {
+        let format = self.system.tracepoint_format(category, name)?;
+        Ok(Tracepoint::parse(category, name, &format).map(|tracepoint| tracepoint.id))
     }
 
     pub(crate) fn images(&self) -> Result<&[Arc<Image>], Error> {

@@ -16,7 +16,7 @@ use crate::declared::Declared;
 use crate::event::Event;
 use crate::image::Image;
 use crate::places::{Kind, Match};
-use crate::scope::{KernelScope, Known, OPTIONS, Plain};
+use crate::scope::{KernelScope, Known, OPTIONS, Plain, is_unhooked};
 use crate::select::Found;
 use crate::{Kernel, call};
 
@@ -186,7 +186,5 @@ fn not_from_head(part: Found<'_>) -> Option<Expr> {
     let caller = || Expr::ReturnAddress;
     let offset = Expr::binary(BinaryOp::Sub, caller(), Expr::Const(head.start));
     let elsewhere = Expr::binary(BinaryOp::LtUnsigned, Expr::Const(head.end - head.start), offset);
-    let Some(trampoline) = part.image.return_trampoline() else { return Some(elsewhere) };
-    let untouched = Expr::binary(BinaryOp::Ne, caller(), Expr::Const(trampoline));
-    Some(Expr::binary(BinaryOp::And, elsewhere, untouched))
+    Some(Expr::binary(BinaryOp::And, elsewhere, is_unhooked(part.image, &caller())))
 }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use callscope_dwarf::Effects;
-use callscope_model::{Expr, TypeSource};
+use callscope_model::{BinaryOp, Expr, TypeSource};
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
 
 use crate::Kernel;
+use crate::image::Image;
 
 pub const OPTIONS: Options = Options { vector_registers: false, kernel: true, string_limit: 256 };
 
@@ -59,7 +60,8 @@ impl Scope for KernelScope<'_> {
     }
 
     fn symbol(&self, name: &str) -> Option<Expr> {
-        self.kernel.symbol_address(name).map(in_kernel)
+        let mut images = self.kernel.images().ok()?.iter();
+        images.find_map(|image| Some(symbol_location(image, image.symbols.address(name)?)))
     }
 
     fn result(&self) -> Option<Variable> {
@@ -70,10 +72,13 @@ impl Scope for KernelScope<'_> {
     }
 
     fn caller(&self) -> Option<Expr> {
-        match &self.known {
-            Known::Dwarf(scope) => scope.caller(),
-            Known::Plain(plain) => plain.is_entry.then_some(Expr::ReturnAddress),
-        }
+        let caller = match &self.known {
+            Known::Dwarf(scope) => scope.caller()?,
+            Known::Plain(plain) => plain.is_entry.then_some(Expr::ReturnAddress)?,
+        };
+        // A function that a probed one tail-calls returns to that probe's trampoline.
+        let vmlinux = self.kernel.images().ok()?.first()?;
+        Some(Expr::select(is_unhooked(vmlinux, &caller), caller, fault()))
     }
 
     fn address(&self) -> Option<Expr> {
@@ -99,8 +104,22 @@ impl Scope for KernelScope<'_> {
     }
 }
 
-/// A per-CPU variable's symbol is only an offset. Read as an address it could give some of the
-/// traced program's own memory, so it becomes an expression that faults.
-pub fn in_kernel(address: u64) -> Expr {
-    if address >> 63 == 1 { Expr::Const(address) } else { Expr::Const(0).load(8) }
+/// Where the code that runs at a probe finds the symbol that `image` has at `address`.
+pub fn symbol_location(image: &Image, address: u64) -> Expr {
+    if image.is_per_cpu(address) {
+        return Expr::binary(BinaryOp::Add, Expr::ThreadPointer, Expr::Const(address));
+    }
+    Expr::Const(address)
+}
+
+/// An expression that always faults, and so shows as unavailable.
+pub fn fault() -> Expr {
+    Expr::Const(0).load(8)
+}
+
+/// Whether a return address is the real one, and has not been replaced by a return probe.
+pub fn is_unhooked(image: &Image, return_address: &Expr) -> Expr {
+    let differs = |hook| Expr::binary(BinaryOp::Ne, return_address.clone(), Expr::Const(hook));
+    let tests = image.return_trampolines().into_iter().map(differs);
+    tests.reduce(|all, test| Expr::binary(BinaryOp::And, all, test)).unwrap_or(Expr::Const(1))
 }

@@ -7,10 +7,10 @@ use callscope_model::{FileAddress, Function, Provider, Refusal, Space};
 use callscope_names::source_name;
 use callscope_probe::{Pattern, Spec};
 
-use crate::Error;
 use crate::image::Image;
 use crate::installed::module_name;
 use crate::symbols::Code;
+use crate::{Error, deny};
 
 /// One compiled copy of a function.
 #[derive(Clone, Copy)]
@@ -106,6 +106,12 @@ pub fn functions<'a>(image: &'a Image, pattern: &Pattern) -> Vec<Found<'a>> {
         pattern.matches(code.source_name()) || code.is_clone() && pattern.matches(&code.name)
     };
     let named = image.symbols.functions().filter_map(|aliases| aliases.iter().find(matches));
-    let live = named.filter(|code| !pattern.is_glob() || !image.is_freed(code));
-    live.map(|code| Found { image, code }).collect()
+    let wants_glue = deny::is_tracepoint_glue(pattern.as_str());
+    let is_meant = |code: &&Code| {
+        if !pattern.is_glob() {
+            return true;
+        }
+        !image.is_freed(code) && (wants_glue || !deny::is_tracepoint_glue(&code.name))
+    };
+    named.filter(is_meant).map(|code| Found { image, code }).collect()
 }

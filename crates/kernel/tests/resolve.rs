@@ -9,10 +9,10 @@ use callscope_probe::{Request, Spec};
 use tempfile::TempDir;
 
 const BASE: u64 = 0xffff_ffff_8100_0000;
-const MULTI: Limits = Limits { multi: true };
+const MULTI: Limits = Limits { multi: true, most_functions: None };
 
 /// Each function in order of address, and whether it has an ftrace site.
-const FUNCTIONS: [(&str, bool); 12] = [
+const FUNCTIONS: [(&str, bool); 13] = [
     ("show", false),
     ("first", true),
     ("show", true),
@@ -23,8 +23,9 @@ const FUNCTIONS: [(&str, bool); 12] = [
     ("check.isra.0", true),
     ("trap", true),
     ("_raw_spin_lock", true),
-    ("bpf_check", true),
+    ("bpf_loop", true),
     ("last", true),
+    ("__traceiter_work", true),
 ];
 
 struct Fake {
@@ -84,7 +85,7 @@ fn a_glob_takes_real_functions_and_gives_a_reason_for_each_that_it_skips() {
         ("show", Reason::Notrace),
         ("trap", Reason::Blacklisted),
         ("_raw_spin_lock", Reason::UnsafeToProbe),
-        ("bpf_check", Reason::UnsafeToProbe),
+        ("bpf_loop", Reason::UnsafeToProbe),
     ];
     assert_eq!(skipped, expected);
 }
@@ -98,8 +99,8 @@ fn of_two_statics_the_one_with_the_ftrace_site_is_probed() {
 
 #[test]
 fn a_name_overrides_only_the_lesser_deny_list() {
-    let resolution = Fake::new().resolve(&["kernel:bpf_check", "kernel:_raw_spin_lock"], &[], &[]);
-    assert_eq!(names(&resolution), ["bpf_check"]);
+    let resolution = Fake::new().resolve(&["kernel:bpf_loop", "kernel:_raw_spin_lock"], &[], &[]);
+    assert_eq!(names(&resolution), ["bpf_loop"]);
 }
 
 #[test]
@@ -120,7 +121,8 @@ fn a_bare_trigger_takes_everything_safe_and_other_probes_replace_that() {
     let bare = Fake::new().resolve(&[], &["kernel:first"], &[]);
     assert_eq!(names(&bare), ["first", "show", "walk", "walk", "check", "last"]);
     assert!(bare.targets.iter().all(|t| t.trigger == (&*t.function.name == "first")));
-    assert!(bare.refusals.is_empty());
+    let left_out: Vec<_> = bare.refusals.iter().map(|refusal| &*refusal.function).collect();
+    assert_eq!(left_out, ["trap", "_raw_spin_lock", "bpf_loop"]);
     let chosen = Fake::new().resolve(&["kernel:last"], &["kernel:first"], &[]);
     assert_eq!(names(&chosen), ["first", "last"]);
 }

@@ -53,6 +53,10 @@ reasons! {
     Unsupported = "unsupported",
     /// The probe needs real calls, and the function has only inlined ones.
     Inlined = "inlined",
+    /// Some calls or hits are not shown, because they ran in an interrupt.
+    InInterrupt = "in-interrupt",
+    /// Some calls are missing, because the kernel follows only so many nested ones.
+    TooDeep = "too-deep",
 }
 
 /// Something that was asked for and is not probed, or not in full.

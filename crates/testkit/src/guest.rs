@@ -16,37 +16,85 @@ const BOOT_PATIENCE: Duration = Duration::from_secs(3600);
 /// Far beyond what any script needs, even emulated on a loaded machine.
 const SCRIPT_PATIENCE: Duration = Duration::from_secs(900);
 
+/// A kernel to test on. If a series has left the archive, the next one stands in for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Guest {
-    /// Has no multi links.
+    /// The oldest that works. It has no multi links.
     Linux6_1,
+    /// Its multi links take their return hooks from a pool.
     Linux6_12,
     /// With DWARF for vmlinux, ext4, jbd2 and orangefs.
     Linux6_12WithDebugInfo,
+    /// With 64 possible CPUs.
+    Linux6_12WithManyCpus,
+    /// Its multi links give a return no stack pointer.
+    Linux6_16,
+    /// The newest series that apt offers, or the one that `$GUEST_SERIES` names.
+    Newest,
 }
 
-/// Defines each `fn name(guest) { ... }` as two tests, `name::linux_6_1` and `name::linux_6_12`.
+/// Defines each `fn name(guest) { ... }` as a test for each of the kernels that are listed.
+#[doc(hidden)]
 #[macro_export]
-macro_rules! on_both_kernels {
-    ($($(#[$doc:meta])* fn $name:ident($guest:ident) $body:block)*) => {$(
+macro_rules! on_kernels {
+    ($(#[$doc:meta])* $name:ident, $guest:ident, $body:block, $($(#[$tier:meta])? $test:ident: $kernel:ident),*) => {
         $(#[$doc])*
         fn $name($guest: $crate::Guest) $body
 
-        mod $name {
+        mod $name {$(
             #[test]
-            fn linux_6_1() {
-                super::$name($crate::Guest::Linux6_1);
+            $(#[$tier])?
+            fn $test() {
+                super::$name($crate::Guest::$kernel);
             }
+        )*}
+    };
+}
 
-            #[test]
-            fn linux_6_12() {
-                super::$name($crate::Guest::Linux6_12);
-            }
-        }
+/// Defines each `fn name(guest) { ... }` as two tests, `name::linux_6_12` and `name::newest`.
+#[macro_export]
+macro_rules! on_current_kernels {
+    ($($(#[$doc:meta])* fn $name:ident($guest:ident) $body:block)*) => {$(
+        $crate::on_kernels!($(#[$doc])* $name, $guest, $body, linux_6_12: Linux6_12, newest: Newest);
+    )*};
+}
+
+/// As [`on_current_kernels`], for long tests. Probing every function takes minutes under emulation.
+#[macro_export]
+macro_rules! on_current_kernels_at_length {
+    ($($(#[$doc:meta])* fn $name:ident($guest:ident) $body:block)*) => {$(
+        $crate::on_kernels!(
+            $(#[$doc])* $name, $guest, $body,
+            #[ignore = "long"] linux_6_12: Linux6_12, #[ignore = "long"] newest: Newest
+        );
+    )*};
+}
+
+/// As [`on_current_kernels`], with `name::linux_6_1` and `name::linux_6_16` as well. It is for a
+/// short set of tests that covers each kind of probe.
+#[macro_export]
+macro_rules! on_every_kernel {
+    ($($(#[$doc:meta])* fn $name:ident($guest:ident) $body:block)*) => {$(
+        $crate::on_kernels!(
+            $(#[$doc])* $name, $guest, $body,
+            linux_6_1: Linux6_1, linux_6_12: Linux6_12, linux_6_16: Linux6_16, newest: Newest
+        );
     )*};
 }
 
 impl Guest {
+    /// The major and the minor number of the kernel that really runs.
+    pub fn version(self) -> (u32, u32) {
+        let release = self.sh(&Scratch::empty(), "echo $(</proc/sys/kernel/osrelease)");
+        let mut numbers = release.split('.').map(|number| number.parse().expect(&release));
+        (numbers.next().expect("a major number"), numbers.next().expect("a minor number"))
+    }
+
+    /// Whether it can probe all of its functions at once. Debian's 6.1 is built without that.
+    pub fn has_multi_links(self) -> bool {
+        self.version() > (6, 1)
+    }
+
     /// The folder on the host in which this kernel's packages are unpacked.
     pub fn files(self) -> PathBuf {
         self.sh(&Scratch::empty(), "echo $GUEST_FILES").trim_end().into()
@@ -58,7 +106,7 @@ impl Guest {
     /// leave no process behind. Panics if the guest cannot run or its kernel oopses.
     #[track_caller]
     pub fn shell(self, scratch: &Scratch, script: &str) -> Run {
-        static MACHINES: [Mutex<Option<Machine>>; 3] = [const { Mutex::new(None) }; 3];
+        static MACHINES: [Mutex<Option<Machine>>; 6] = [const { Mutex::new(None) }; 6];
         let mut slot = MACHINES[self as usize].lock().unwrap_or_else(PoisonError::into_inner);
         // A panic drops the machine, so that the next test boots a sound one.
         let mut machine = slot.take().unwrap_or_else(|| Machine::boot(self));
@@ -105,10 +153,14 @@ struct Machine {
 
 impl Machine {
     fn boot(guest: Guest) -> Machine {
+        let newest = std::env::var("GUEST_SERIES").unwrap_or_else(|_| "newest".to_owned());
         let options: &[&str] = match guest {
-            Guest::Linux6_1 => &["--kernel", "6.1"],
-            Guest::Linux6_12 => &["--kernel", "6.12"],
-            Guest::Linux6_12WithDebugInfo => &["--kernel", "6.12", "--debug-info"],
+            Guest::Linux6_1 => &["--kernel", "6.1+"],
+            Guest::Linux6_12 => &["--kernel", "6.12+"],
+            Guest::Linux6_12WithDebugInfo => &["--kernel", "6.12+", "--debug-info"],
+            Guest::Linux6_12WithManyCpus => &["--kernel", "6.12+", "--max-cpus", "64"],
+            Guest::Linux6_16 => &["--kernel", "6.16+"],
+            Guest::Newest => &["--kernel", &newest],
         };
         let mut command = Command::new(root().join("scripts/guest"));
         let runner = Background::start(command.args(options).arg("--serve"));

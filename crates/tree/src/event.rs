@@ -116,6 +116,12 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
+    /// `softirq`, `hardirq` or `nmi`, if it ran in such a context and not for its thread.
+    #[inline]
+    pub fn interrupt(&self) -> Option<&'static str> {
+        crate::nesting::interrupt_of(self.lane)
+    }
+
     /// The id of its goroutine, in Go code.
     #[inline]
     pub fn goroutine(&self) -> Option<u64> {

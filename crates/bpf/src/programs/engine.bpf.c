@@ -6,28 +6,24 @@
 const char licence[] SEC("license") = "Dual MIT/GPL";
 
 /* Cookies, by syscall number. */
-MAP(syscalls, MAP_ARRAY, u32, u64, MAX_SYSCALLS, 0);
+MAP(syscalls, BPF_MAP_TYPE_ARRAY, u32, u64, MAX_SYSCALLS, 0);
 
-/* Runs the sites of a probe on an instruction. Returns whether any wrote a record. */
+/* Runs the sites of a probe on an instruction. Returns whether the call's return is wanted. */
 INLINE bool fire(struct task_struct *task, struct thread *thread, struct hit *hit,
 		 struct pt_regs *from)
 {
 	struct slot *site = first_site(hit);
 	if (!site)
 		return false;
-	if (site->flags & SITE_PLAIN && !site->next)
-		return is_wanted(hit, site) && record_plain(task, thread, hit, site, from);
+	if (site->flags & SITE_PLAIN && !site->next) {
+		record_plain(task, thread, hit, site, from);
+		return hit->wants_return;
+	}
 
 	struct run *run = begin_run(task, thread, hit, site);
 	if (!run)
-		return false;
-	u64 *to = run->machine.registers;
-	to[REG_RAX] = from->ax, to[REG_RCX] = from->cx, to[REG_RDX] = from->dx;
-	to[REG_RBX] = from->bx, to[REG_RBP] = from->bp, to[REG_RSI] = from->si;
-	to[REG_RDI] = from->di, to[REG_R8] = from->r8, to[REG_R9] = from->r9;
-	to[REG_R10] = from->r10, to[REG_R11] = from->r11, to[REG_R12] = from->r12;
-	to[REG_R13] = from->r13, to[REG_R14] = from->r14, to[REG_R15] = from->r15;
-	to[REG_FLAGS] = from->flags, to[REG_IP] = from->ip;
+		return hit->wants_return;
+	copy_registers(run->machine.registers, from);
 	run->machine.stack_pointer = hit->stack_pointer;
 	run_sites(from, thread, run, hit->source == SOURCE_UPROBE);
 	return end_run(run);
@@ -39,77 +35,103 @@ struct cached_cookie {
 	u64 entry, exit;
 };
 
-#define CACHED_COOKIES 4096
-MAP(cached_cookies, MAP_ARRAY, u32, struct cached_cookie, CACHED_COOKIES, 0);
+MAP(cached_cookies, BPF_MAP_TYPE_ARRAY, u32, struct cached_cookie, CACHED_COOKIES, 0);
 
 /* In a multi link the kernel finds a cookie by binary search, which costs more than the record. */
 INLINE u64 entry_cookie(struct pt_regs *registers)
 {
-	u32 address = registers->ip, index = address / 16 % CACHED_COOKIES;
-	struct cached_cookie *cached = map_lookup(&cached_cookies, &index);
+	u32 address = PT_REGS_IP(registers);
+	u32 index = address / 16 % CACHED_COOKIES;
+	struct cached_cookie *cached = bpf_map_lookup_elem(&cached_cookies, &index);
 	if (!cached)
 		return 0;
-	u64 entry = cached->entry, exit = cached->exit, tag = (u64)address << 32;
+	u64 entry = cached->entry;
+	u64 exit = cached->exit;
+	u64 tag = (u64)address << 32;
 	if (entry >> 32 == address && exit >> 32 == address)
 		return (u32)entry | exit << 32;
-	u64 cookie = attach_cookie(registers);
+	u64 cookie = bpf_get_attach_cookie(registers);
 	cached->entry = tag | (u32)cookie;
 	cached->exit = tag | cookie >> 32;
 	return cookie;
 }
 
-/* What a session keeps from the entry of a call for its return. */
+/* What a session keeps from the entry of a call for its return. It has one word for that. */
 struct session {
-	/* The return's is near enough to give the other half. */
 	u32 stack_pointer_low;
 	u32 site_and_context;
 };
+
+/*
+ * The stack pointer that a returning call had at its entry. From Linux 6.14 to 6.17 the registers of
+ * a return do not have it. But this program runs on the same stack, a few hundred bytes further
+ * down, so of all the addresses with the low half that was kept, the right one is the nearest.
+ */
+INLINE u64 entry_stack_pointer(struct thread *thread, const struct session *kept)
+{
+	OWN_STACK_POINTER(own);
+	thread->scratch = own;
+	u64 near = thread->scratch;
+	return near + (i32)(kept->stack_pointer_low - (u32)near);
+}
 
 /* Both ends of a call. A non-zero result spares the call its return probe. */
 SEC("kprobe.session")
 int session(struct pt_regs *registers)
 {
+	stay_on_kernel_stack(registers);
 	struct task_struct *task = current_task();
 	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 1;
-	bool new_style = bpf_session_cookie___with_context;
-	bool returning = new_style ? bpf_session_is_return___with_context(registers) :
-				     bpf_session_is_return();
-	struct session *kept = (void *)(new_style ? bpf_session_cookie___with_context(registers) :
-						    bpf_session_cookie());
+	bool returning;
+	struct session *kept;
+	if (bpf_session_cookie___with_context) {
+		returning = bpf_session_is_return___with_context(registers);
+		kept = (void *)bpf_session_cookie___with_context(registers);
+	} else {
+		returning = bpf_session_is_return();
+		kept = (void *)bpf_session_cookie();
+	}
 	if (!kept)
 		return 1;
+	count_calls_too_deep(task, thread);
 
-	struct hit hit = { .stack_pointer = registers->sp, .open = true };
+	struct hit hit;
 	if (returning) {
-		hit.stack_pointer += (i32)(kept->stack_pointer_low - hit.stack_pointer);
-		hit.site = kept->site_and_context / CONTEXTS;
+		u32 site = kept->site_and_context / CONTEXTS;
+		hit = new_hit(thread, SOURCE_KERNEL, entry_stack_pointer(thread, kept), site);
 		hit.context = kept->site_and_context % CONTEXTS;
+		hit.open = true;
 	} else {
+		u64 cookie = entry_cookie(registers);
+		hit = new_hit(thread, SOURCE_KERNEL, PT_REGS_SP(registers), cookie);
 		hit.context = context_of(thread, hit.stack_pointer, false);
 		if (!admit(thread, &hit))
 			return 1;
-		u64 cookie = entry_cookie(registers);
-		hit.site = cookie;
 		kept->stack_pointer_low = hit.stack_pointer;
 		kept->site_and_context = (cookie >> 32) * CONTEXTS + hit.context;
 	}
-	return fire(task, thread, &hit, registers) ? 0 : 1;
+	u32 wants_return = fire(task, thread, &hit, registers);
+	/* The verifier must see that the result is 0 or 1. */
+	barrier_var(wants_return);
+	return wants_return ? 0 : 1;
 }
 
 /* An entry, a return or a line. A return's cookie has only its high half. */
-INLINE int on_kprobe(struct pt_regs *registers)
+INLINE int on_kprobe(struct pt_regs *registers, bool may_be_breakpoint)
 {
 	struct task_struct *task = current_task();
 	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 0;
-	u64 cookie = attach_cookie(registers);
-	/* A return probe runs once the return address has been popped. */
-	struct hit hit = { .stack_pointer = registers->sp - (cookie >> 32 ? 8 : 0),
-			   .site = cookie | cookie >> 32 };
-	hit.context = context_of(thread, hit.stack_pointer, true);
+	count_calls_too_deep(task, thread);
+	u64 cookie = bpf_get_attach_cookie(registers);
+	u64 stack_pointer = PT_REGS_SP(registers);
+	if (cookie >> 32)
+		stack_pointer -= POPPED_BY_RETURN;
+	struct hit hit = new_hit(thread, SOURCE_KERNEL, stack_pointer, cookie | cookie >> 32);
+	hit.context = context_of(thread, hit.stack_pointer, may_be_breakpoint);
 	if (admit(thread, &hit) && fire(task, thread, &hit, registers) && hit.context == CONTEXT_TASK)
 		thread->entered = true;
 	return 0;
@@ -118,32 +140,39 @@ INLINE int on_kprobe(struct pt_regs *registers)
 SEC("kprobe")
 int kprobe_single(struct pt_regs *registers)
 {
-	if (config.adopt == ADOPT_ALL_OTHERS)
+	stay_on_kernel_stack(registers);
+	if (config.counts_skips)
 		count_kprobe_run(registers);
-	return on_kprobe(registers);
+	return on_kprobe(registers, true);
 }
 
 SEC("kprobe.multi")
 int kprobe_multi(struct pt_regs *registers)
 {
-	return on_kprobe(registers);
+	stay_on_kernel_stack(registers);
+	return on_kprobe(registers, false);
 }
 
 /* Sleepable, so that it can read pages that the program has not touched yet. */
 SEC("uprobe.s")
 int user_probe(struct pt_regs *registers)
 {
+	stay_on_kernel_stack(registers);
 	struct task_struct *task = current_task();
 	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 0;
-	struct hit hit = {
-		.source = SOURCE_UPROBE,
-		.stack_pointer = registers->sp,
-		.address = registers->ip,
-		.site = attach_cookie(registers),
-		.open = !config.triggered || thread->user_triggers,
-	};
+	u32 site = bpf_get_attach_cookie(registers);
+	struct hit hit = new_hit(thread, SOURCE_UPROBE, PT_REGS_SP(registers), site);
+	hit.address = PT_REGS_IP(registers);
+	/* The trial fails if this program is on a stack that other threads could share. */
+	OWN_STACK_POINTER(own);
+	if (thread->on_trial && context_of(thread, own, false) != CONTEXT_TASK)
+		return 0;
+	/* Code further up the stack shows that a dropped trigger was unwound. */
+	if (config.triggered && hit.stack_pointer > thread->dropped_user_trigger)
+		thread->dropped_user_trigger = 0;
+	apply_gates(thread, &hit);
 	thread->busy = true;
 	fire(task, thread, &hit, registers);
 	thread->busy = false;
@@ -154,18 +183,20 @@ int user_probe(struct pt_regs *registers)
 SEC("tracepoint")
 int trace_event(void *fields)
 {
+	stay_on_kernel_stack(fields);
 	struct task_struct *task = current_task();
 	struct thread *thread = thread_of(task);
 	if (!thread)
 		return 1;
-	/* This program runs on the stack of the code that fired it. */
-	volatile u64 stack_pointer = (u64)&stack_pointer;
-	struct hit hit = { .stack_pointer = stack_pointer, .site = attach_cookie(fields) };
+	OWN_STACK_POINTER(stack_pointer);
+	struct hit hit = new_hit(thread, SOURCE_KERNEL, stack_pointer, bpf_get_attach_cookie(fields));
 	hit.context = context_of(thread, hit.stack_pointer, false);
-	struct slot *site = admit(thread, &hit) ? first_site(&hit) : NULL;
+	if (!admit(thread, &hit))
+		return 1;
+	struct slot *site = first_site(&hit);
 	struct run *run = site ? begin_run(task, thread, &hit, site) : NULL;
 	if (run) {
-		run->machine.registers[REG_RDI] = (u64)fields;
+		run->machine.registers[REG_CONTEXT] = (u64)fields;
 		run_sites(fields, thread, run, false);
 		end_run(run);
 	}
@@ -178,23 +209,22 @@ struct syscall_event {
 	u64 number_or_result;
 };
 
-/* Returns whether any site wrote a record, and notes in the thread whether one is to be retried. */
-INLINE bool fire_syscall(struct task_struct *task, struct thread *thread, const struct hit *hit,
+/* Returns whether the return is wanted, and notes in the thread whether a site is to be retried. */
+INLINE bool fire_syscall(struct task_struct *task, struct thread *thread, struct hit *hit,
 			 struct syscall_event *event)
 {
 	struct slot *site = first_site(hit);
 	struct run *run = site ? begin_run(task, thread, hit, site) : NULL;
 	thread->syscall_retry = 0;
 	if (!run)
-		return false;
-	/* The fourth argument is in r10, but plans name the registers of a function call. */
-	u64 *from = thread->syscall_arguments, *to = run->machine.registers;
-	to[REG_RDI] = from[0], to[REG_RSI] = from[1], to[REG_RDX] = from[2];
-	to[REG_RCX] = from[3], to[REG_R8] = from[4], to[REG_R9] = from[5];
-	to[REG_RAX] = event->number_or_result;
+		return hit->wants_return;
 	const struct pt_regs *user = user_registers(task);
-	to[REG_RBP] = user->bp, to[REG_IP] = user->ip;
-	run->machine.stack_pointer = user->sp;
+	u64 *registers = run->machine.registers;
+	copy_registers(registers, user);
+	registers[REG_RESULT] = event->number_or_result;
+	__builtin_memcpy(&registers[REG_SYSCALL_ARGUMENTS], thread->syscall_arguments,
+			 sizeof(thread->syscall_arguments));
+	run->machine.stack_pointer = PT_REGS_SP(user);
 	thread->busy = true;
 	run_sites(event, thread, run, false);
 	thread->busy = false;
@@ -205,21 +235,28 @@ INLINE bool fire_syscall(struct task_struct *task, struct thread *thread, const 
 SEC("raw_tp/sys_enter")
 int sys_enter(struct syscall_event *event)
 {
+	stay_on_kernel_stack(event);
 	u32 number = event->number_or_result;
-	u64 *found = map_lookup(&syscalls, &number);
+	u64 *found = bpf_map_lookup_elem(&syscalls, &number);
 	struct task_struct *task = current_task();
-	if (!found || !*found || task->thread_info.status & TS_COMPAT)
+	if (!found || !*found || in_foreign_syscall(task))
 		return 0;
 	u64 cookie = *found;
 	struct thread *thread = thread_of(task);
-	struct hit hit = { .source = SOURCE_SYSCALL, .stack_pointer = SYSCALL_FRAME, .site = cookie };
-	if (!thread || !admit(thread, &hit))
+	if (!thread)
+		return 0;
+	struct hit hit = new_hit(thread, SOURCE_SYSCALL, SYSCALL_FRAME, cookie);
+	if (!admit(thread, &hit))
 		return 0;
 
 	const struct pt_regs *user = user_registers(task);
-	u64 *to = thread->syscall_arguments;
-	to[0] = user->di, to[1] = user->si, to[2] = user->dx;
-	to[3] = user->r10, to[4] = user->r8, to[5] = user->r9;
+	u64 *arguments = thread->syscall_arguments;
+	arguments[0] = PT_REGS_PARM1_SYSCALL(user);
+	arguments[1] = PT_REGS_PARM2_SYSCALL(user);
+	arguments[2] = PT_REGS_PARM3_SYSCALL(user);
+	arguments[3] = PT_REGS_PARM4_SYSCALL(user);
+	arguments[4] = PT_REGS_PARM5_SYSCALL(user);
+	arguments[5] = PT_REGS_PARM6_SYSCALL(user);
 	if (fire_syscall(task, thread, &hit, event) || thread->syscall_retry)
 		thread->syscall_return = cookie >> 32;
 	return 0;
@@ -229,11 +266,13 @@ int sys_enter(struct syscall_event *event)
 SEC("raw_tp/sys_exit")
 int sys_exit(struct syscall_event *event)
 {
+	stay_on_kernel_stack(event);
 	struct task_struct *task = current_task();
 	struct thread *thread = known_thread((u64)task);
 	if (!thread || !thread->syscall_return)
 		return 0;
-	struct hit hit = { .source = SOURCE_SYSCALL, .stack_pointer = SYSCALL_FRAME, .open = true };
+	struct hit hit = new_hit(thread, SOURCE_SYSCALL, SYSCALL_FRAME, 0);
+	hit.open = true;
 	if (thread->syscall_retry) {
 		hit.site = thread->syscall_retry;
 		hit.amending = true;
@@ -250,10 +289,11 @@ int sys_exit(struct syscall_event *event)
 SEC("raw_tp/sys_exit")
 int left_kernel(void *event)
 {
+	stay_on_kernel_stack(event);
 	struct thread *thread = known_thread((u64)current_task());
 	if (!thread || !thread->entered)
 		return 0;
-	thread->entered = !notify(MESSAGE_LEFT_KERNEL, thread->tid, thread->position, monotonic_ns());
+	thread->entered = !notify(MESSAGE_LEFT_KERNEL, thread->tid, thread->position, bpf_ktime_get_ns());
 	if (thread->gates[CONTEXT_TASK].stack_pointer != SYSCALL_FRAME)
 		thread->gates[CONTEXT_TASK].stack_pointer = 0;
 	return 0;
@@ -267,17 +307,19 @@ struct task_event {
 SEC("raw_tp/sched_process_fork")
 int task_forked(struct task_event *event)
 {
+	stay_on_kernel_stack(event);
 	if (config.adopt == ADOPT_ALL_OTHERS || !thread_of(current_task()))
 		return 0;
 	struct thread *child = add_thread(event->child);
 	if (child)
-		child->inherited_block = current_task()->thread.gsbase;
+		child->inherited_block = block_address_of(current_task());
 	return 0;
 }
 
 SEC("raw_tp/sched_process_exec")
 int task_execed(struct task_event *event)
 {
+	stay_on_kernel_stack(event);
 	u64 task = event->task;
 	struct thread *thread = known_thread(task);
 	if (!thread) {
@@ -286,9 +328,9 @@ int task_execed(struct task_event *event)
 		return 0;
 	}
 	if (thread->introduced)
-		notify(MESSAGE_EXECED, thread->tid, monotonic_ns(), visible_id(false));
+		notify(MESSAGE_EXECED, thread->tid, bpf_ktime_get_ns(), visible_id(false));
 	thread->introduced = thread->block_open = false;
-	thread->inherited_block = thread->position = 0;
+	thread->inherited_block = thread->position = thread->dropped_user_trigger = 0;
 	thread->syscall_retry = thread->user_triggers = 0;
 	return 0;
 }
@@ -296,10 +338,11 @@ int task_execed(struct task_event *event)
 SEC("raw_tp/sched_process_exit")
 int task_exiting(struct task_event *event)
 {
+	stay_on_kernel_stack(event);
 	u64 task = event->task;
 	struct thread *thread = known_thread(task);
-	if (thread && thread->introduced && send_news(thread))
-		notify(MESSAGE_EXITING, thread->tid, monotonic_ns(), 0);
+	if (thread && thread->introduced && send_updates(thread))
+		notify(MESSAGE_EXITING, thread->tid, bpf_ktime_get_ns(), 0);
 	return 0;
 }
 
@@ -307,6 +350,7 @@ int task_exiting(struct task_event *event)
 SEC("raw_tp/sched_process_free")
 int task_freed(struct task_event *event)
 {
+	stay_on_kernel_stack(event);
 	u64 task = event->task;
 	struct thread *thread = known_thread(task);
 	if (!thread)
@@ -315,4 +359,24 @@ int task_freed(struct task_event *event)
 		notify(MESSAGE_GONE, thread->tid, 0, 0);
 	remove_thread(task);
 	return 0;
+}
+
+/* callscope runs this itself, before and after the calls by which it tries its probes. Returns
+ * whether the calling thread's state could be changed. */
+SEC("raw_tp")
+int set_on_trial(u64 *on_trial)
+{
+	stay_on_kernel_stack(on_trial);
+	u64 task = (u64)current_task();
+	if (!*on_trial) {
+		remove_thread(task);
+		return true;
+	}
+	struct thread *thread = known_thread(task);
+	if (!thread)
+		thread = add_thread(task);
+	if (!thread)
+		return false;
+	thread->on_trial = true;
+	return true;
 }

@@ -1,60 +1,42 @@
-/* The little that these programs need from the kernel's and libbpf's headers. */
+/* libbpf's headers, and the kernel's types as far as these programs read them. */
 #pragma once
 
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
-typedef int i32;
-typedef long long i64;
-typedef _Bool bool;
-enum { false, true };
-#define NULL ((void *)0)
+#include <stdbool.h>
 
-#define SEC(name) __attribute__((section(name), used))
-#define INLINE static inline __attribute__((always_inline))
+#include <asm/ptrace.h>
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
+
+/* Named as in Rust, since abi.h is generated from Rust's declarations. */
+typedef __u8 u8;
+typedef __u16 u16;
+typedef __u32 u32;
+typedef __u64 u64;
+typedef __s32 i32;
+typedef __s64 i64;
+
+#include "abi.h"
+
+#define INLINE static __always_inline
 /* Verified once for each program, however many paths lead to it. It must test pointers for NULL.
  * Being weak keeps callers from relying on what the compiler, unlike the verifier, knows of it. */
-#define GLOBAL __attribute__((noinline, weak))
-/* Null if the running kernel lacks it. */
-#define OPTIONAL_SYMBOL __attribute__((section(".ksyms"), weak))
-/* Keeps the compiler from removing a bounds check that only the verifier needs. */
-#define OPAQUE(variable) asm volatile("" : "+r"(variable))
-#define BARRIER() asm volatile("" ::: "memory")
+#define GLOBAL __noinline __weak
+/* Its address is null if the running kernel lacks it. */
+#define OPTIONAL_SYMBOL __ksym __weak
 
-enum { MAP_HASH = 1, MAP_ARRAY = 2, MAP_PERCPU_HASH = 5, MAP_LRU_HASH = 9 };
-enum { MAP_NO_PREALLOC = 1, MAP_MMAPABLE = 1 << 10 };
-enum { UPDATE_ANY, UPDATE_IF_ABSENT };
-
-/* libbpf reads a map's attributes from the types of these members. */
 #define MAP(name, kind, key_type, value_type, entries, flags) \
 	struct {                                              \
-		int (*type)[kind];                            \
-		int (*max_entries)[entries];                  \
-		int (*map_flags)[flags];                      \
-		int (*key_size)[sizeof(key_type)];            \
-		int (*value_size)[sizeof(value_type)];        \
+		__uint(type, kind);                           \
+		__uint(max_entries, entries);                 \
+		__uint(map_flags, flags);                     \
+		__uint(key_size, sizeof(key_type));           \
+		__uint(value_size, sizeof(value_type));       \
 	} name SEC(".maps")
 
-/* Helpers, by their numbers in <linux/bpf.h>. */
-static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
-static long (*const map_update)(void *map, const void *key, const void *value, u64 how) = (void *)2;
-static long (*const map_delete)(void *map, const void *key) = (void *)3;
-static u64 (*const monotonic_ns)(void) = (void *)5;
-static u32 (*const current_cpu)(void) = (void *)8;
-static long (*const get_stack)(void *context, void *to, u32 size, u64 skip) = (void *)67;
-static long (*const read_user)(void *to, u32 size, u64 from) = (void *)112;
-static long (*const read_kernel)(void *to, u32 size, u64 from) = (void *)113;
-static long (*const read_user_text)(void *to, u32 size, u64 from) = (void *)114;
-static long (*const read_kernel_text)(void *to, u32 size, u64 from) = (void *)115;
-static long (*const read_user_sleeping)(void *to, u32 size, u64 from) = (void *)148;
-static void *(*const on_cpu)(const void *variable, u32 cpu) = (void *)153;
-static void *(*const this_cpu)(const void *variable) = (void *)154;
-static struct task_struct *(*const current_task)(void) = (void *)158;
-static u64 (*const attach_cookie)(void *context) = (void *)174;
-static struct pt_regs *(*const user_registers)(struct task_struct *task) = (void *)175;
-static long (*const loop)(u32 times, void *body, void *argument, u64 flags) = (void *)181;
-static void *(*const map_lookup_on_cpu)(void *map, const void *key, u32 cpu) = (void *)195;
+const volatile struct config config SEC(".rodata.config") = {};
 
 /* Linux 7.0 gave the session functions a parameter. libbpf ignores the suffix of a name, and
  * binds whichever prototype matches. */
@@ -63,25 +45,17 @@ extern bool bpf_session_is_return___with_context(void *context) OPTIONAL_SYMBOL;
 extern u64 *bpf_session_cookie(void) OPTIONAL_SYMBOL;
 extern u64 *bpf_session_cookie___with_context(void *context) OPTIONAL_SYMBOL;
 
-#define PAGE_SIZE 4096
-/* In thread_info.status: the thread is in a 32-bit syscall, whose number means something else. */
-#define TS_COMPAT 2
-/* Fields of the preemption count. */
-#define SERVING_SOFTIRQ 0x100
-#define HARDIRQ_UNIT 0x10000
-#define HARDIRQ_MASK 0xf0000
-#define NMI_UNIT 0x100000
-#define NMI_MASK 0xf00000
-#define MAX_PID_NAMESPACE_LEVEL 32
+/* Not zero while a program runs for a kprobe or a tracepoint on this CPU. */
+extern const int bpf_prog_active OPTIONAL_SYMBOL;
 
-/* This layout is part of the kernel's ABI. */
-struct pt_regs {
-	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
-	u64 orig_ax, ip, cs, flags, sp, ss;
-};
+#define MAX_PID_NAMESPACE_LEVEL 32
 
 /* libbpf finds the offsets of these members in the running kernel's BTF. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+typedef struct {
+	int counter;
+} atomic_t;
 
 struct ns_common {
 	u32 inum;
@@ -101,14 +75,6 @@ struct pid {
 	struct upid numbers[1];
 };
 
-struct thread_info {
-	u32 status;
-};
-
-struct thread_struct {
-	unsigned long fsbase, gsbase;
-};
-
 struct file {
 	void *private_data;
 };
@@ -121,8 +87,16 @@ struct files_struct {
 	struct fdtable *fdt;
 };
 
+typedef struct {
+	u32 val;
+} kuid_t;
+
+struct cred {
+	kuid_t uid;
+};
+
 struct task_struct {
-	struct thread_info thread_info;
+	const struct cred *cred;
 	void *stack;
 	struct files_struct *files;
 	struct mm_struct *mm;
@@ -130,24 +104,59 @@ struct task_struct {
 	struct task_struct *group_leader;
 	struct pid *thread_pid;
 	char comm[16];
-	struct thread_struct thread;
-};
-
-struct pcpu_hot {
-	int preempt_count;
+	atomic_t trace_overrun;
 };
 
 #pragma clang attribute pop
 
-/* From 6.2 to 6.14 the preemption count is a member of pcpu_hot. */
-extern const int __preempt_count OPTIONAL_SYMBOL;
-extern const struct pcpu_hot pcpu_hot OPTIONAL_SYMBOL;
-
-INLINE u32 preempt_count(void)
+INLINE struct task_struct *current_task(void)
 {
-	if (&__preempt_count)
-		return *(int *)this_cpu(&__preempt_count);
-	if (&pcpu_hot)
-		return ((struct pcpu_hot *)this_cpu(&pcpu_hot))->preempt_count;
-	return 0;
+	return bpf_get_current_task_btf();
 }
+
+/* The registers with which a task entered the kernel. They lie at the top of its kernel stack. */
+INLINE const struct pt_regs *user_registers(struct task_struct *task)
+{
+	return (const struct pt_regs *)bpf_task_pt_regs(task);
+}
+
+/* Zero if it cannot be read. */
+INLINE u64 word_at(u64 address)
+{
+	u64 word;
+	bpf_probe_read_kernel(&word, sizeof(word), (void *)address);
+	return word;
+}
+
+/*
+ * Every program starts with this, which keeps its variables on the kernel's stack.
+ *
+ * From Linux 6.13, a function with 64 bytes of variables gets a private stack, one for each CPU.
+ * A uprobe's program can sleep or be preempted, and the next thread on that CPU then overwrites
+ * its variables, pointers included, which crashes the kernel. The other programs need the address
+ * of a variable to tell whose stack they run on. A program that contains a tail call gets no
+ * private stack. The verifier notes this one, and then removes it as unreachable.
+ */
+INLINE void stay_on_kernel_stack(void *context)
+{
+	if (config.never)
+		bpf_tail_call(context, NULL, 0);
+}
+
+/* An address in the stack of the code that the program runs for, below all of that code's frames. */
+#define OWN_STACK_POINTER(name) volatile u64 name = (u64)&name
+
+/* What the kernel adds to the address of a per-CPU variable to reach this CPU's copy. */
+INLINE bool find_cpu_offset(u64 *offset)
+{
+	if (!&bpf_prog_active)
+		return false;
+	*offset = (u64)bpf_this_cpu_ptr(&bpf_prog_active) - (u64)&bpf_prog_active;
+	return true;
+}
+
+#if defined(__TARGET_ARCH_x86)
+#include "arch_x86_64.h"
+#else
+#error "the BPF programs have no header for this processor"
+#endif

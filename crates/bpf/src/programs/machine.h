@@ -6,13 +6,8 @@
  */
 #pragma once
 
-#include "kernel.h"
+#include "tasks.h"
 
-#include "abi.h"
-
-#define REG_IP (REG_FLAGS + 1)
-#define REGISTER_SLOTS 32
-#define ARGUMENTS 6
 #define MAX_READ (RECORD_MAX_WORDS * 8)
 #define KERNEL_STACK_BYTES (127 * 8)
 
@@ -28,7 +23,7 @@ struct machine {
 	/* The words of `record` that are filled. */
 	u32 length;
 	bool has_entry;
-	/* The plan belongs to user code or to a syscall, whose pointers never reach kernel memory. */
+	/* The current step follows a pointer of user code, which never reaches kernel memory. */
 	bool user_only;
 	bool may_sleep;
 	/* The expression being evaluated has faulted. */
@@ -39,7 +34,7 @@ struct machine {
 	u64 record[2 * RECORD_MAX_WORDS + 4];
 };
 
-MAP(steps, MAP_ARRAY, u32, struct step, MAX_STEPS, 0);
+MAP(steps, BPF_MAP_TYPE_ARRAY, u32, struct step, MAX_STEPS, 0);
 
 enum outcome {
 	OUTCOME_MORE,
@@ -91,8 +86,8 @@ INLINE bool is_kernel_address(const struct machine *machine, u64 address)
 INLINE long read_memory(const struct machine *machine, void *to, u32 size, u64 address)
 {
 	if (is_kernel_address(machine, address))
-		return read_kernel(to, size, address);
-	return read_user(to, size, address);
+		return bpf_probe_read_kernel(to, size, (void *)address);
+	return bpf_probe_read_user(to, size, (void *)address);
 }
 
 /* After a failed read: whether to have the pages brought in, and then run the step again. */
@@ -156,7 +151,7 @@ INLINE bool divides(u32 op)
 INLINE bool load(struct machine *machine, u64 address, u64 size, u64 *value)
 {
 	*value = 0;
-	OPAQUE(size);
+	barrier_var(size);
 	if (machine->faulted || size > sizeof(*value) || !read_memory(machine, value, size, address))
 		return true;
 	if (wants_pages(machine, address, size))
@@ -187,8 +182,11 @@ INLINE bool record_text(struct machine *machine, u64 address, u64 limit)
 	}
 	u8 *text = read_buffer(machine);
 	limit %= MAX_READ;
-	long size = is_kernel_address(machine, address) ? read_kernel_text(text, limit, address) :
-							  read_user_text(text, limit, address);
+	long size;
+	if (is_kernel_address(machine, address))
+		size = bpf_probe_read_kernel_str(text, limit, (void *)address);
+	else
+		size = bpf_probe_read_user_str(text, limit, (void *)address);
 	if (size < 0) {
 		if (wants_pages(machine, address, limit))
 			return false;
@@ -218,12 +216,12 @@ GLOBAL int record_user_stack(struct machine *machine)
 		return 0;
 	u64 start = machine->stack_pointer;
 	u8 *bytes = read_buffer(machine);
-	u64 saved[] = { machine->registers[REG_IP], machine->registers[REG_RBP] };
+	u64 saved[] = { machine->registers[REG_PROGRAM_COUNTER], machine->registers[REG_FRAME_POINTER] };
 	__builtin_memcpy(bytes, saved, sizeof(saved));
 	u64 size = 0;
 	for (int page = 0; page < RECORD_STACK_LIMIT / PAGE_SIZE - 1; page++) {
 		u64 chunk = PAGE_SIZE - (start + size) % PAGE_SIZE;
-		if (read_user(bytes + sizeof(saved) + size, chunk, start + size))
+		if (bpf_probe_read_user(bytes + sizeof(saved) + size, chunk, (void *)(start + size)))
 			break;
 		size += chunk;
 	}
@@ -234,13 +232,47 @@ GLOBAL int record_user_stack(struct machine *machine)
 INLINE void record_kernel_stack(struct machine *machine, void *context)
 {
 	/* The first address is the probe's own. */
-	long size = get_stack(context, read_buffer(machine), KERNEL_STACK_BYTES, 1);
+	long size = bpf_get_stack(context, read_buffer(machine), KERNEL_STACK_BYTES, 1);
 	record_memory(machine, 0, size < 0 ? STATUS_FAULT : STATUS_WHOLE, size < 0 ? 0 : size);
 }
 
 INLINE void bring_pages_in(struct machine *machine)
 {
-	read_user_sleeping(read_buffer(machine), machine->absent_size % MAX_READ, machine->absent_address);
+	u32 size = machine->absent_size % MAX_READ;
+	bpf_copy_from_user(read_buffer(machine), size, (void *)machine->absent_address);
+}
+
+/* Pushes one of the current task's values. */
+GLOBAL int push_task_value(struct machine *machine, u32 which)
+{
+	if (!machine)
+		return 0;
+	u64 value = 0;
+	switch (which) {
+	case TASK_VALUE_PID:
+		value = visible_id(true);
+		break;
+	case TASK_VALUE_TID:
+		value = visible_id(false);
+		break;
+	case TASK_VALUE_UID:
+		value = current_uid();
+		break;
+	case TASK_VALUE_CPU:
+		value = bpf_get_smp_processor_id();
+		break;
+	case TASK_VALUE_CGROUP:
+		value = bpf_get_current_cgroup_id();
+		break;
+	case TASK_VALUE_TASK:
+		value = bpf_get_current_task();
+		break;
+	case TASK_VALUE_CPU_OFFSET:
+		machine->faulted |= !find_cpu_offset(&value);
+		break;
+	}
+	push(machine, value);
+	return 0;
 }
 
 /* Runs one step, and returns an outcome. */
@@ -249,11 +281,12 @@ GLOBAL int run_step(struct machine *machine)
 	if (!machine)
 		return OUTCOME_ABANDONED;
 	u32 index = machine->step;
-	const struct step *step = map_lookup(&steps, &index);
+	const struct step *step = bpf_map_lookup_elem(&steps, &index);
 	if (!step)
 		return OUTCOME_ABANDONED;
 
 	u32 depth = machine->top;
+	machine->user_only = step->flags & STEP_USER_ONLY;
 	if (step->operand != NO_OPERAND)
 		push(machine, machine->registers[step->operand % REGISTER_SLOTS] + step->value);
 	u64 *top = operand(machine, 0), value;
@@ -263,6 +296,9 @@ GLOBAL int run_step(struct machine *machine)
 	case OP_ENTRY:
 		machine->faulted |= !machine->has_entry;
 		push(machine, machine->entry[step->small % 8]);
+		break;
+	case OP_TASK:
+		push_task_value(machine, step->small);
 		break;
 	case OP_LOAD:
 		if (!load(machine, *top, step->small, &value))

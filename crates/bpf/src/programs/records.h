@@ -3,14 +3,14 @@
 
 #include "threads.h"
 
-MAP(sites, MAP_ARRAY, u32, struct slot, MAX_SITES, 0);
+MAP(sites, BPF_MAP_TYPE_ARRAY, u32, struct slot, MAX_SITES, 0);
 
 /* One open call. */
 struct frame {
 	u64 task, stack_pointer, function;
 };
 
-MAP(user_triggers, MAP_HASH, struct frame, bool, 4096, 0);
+MAP(user_triggers, BPF_MAP_TYPE_HASH, struct frame, bool, 4096, 0);
 
 enum source { SOURCE_KERNEL, SOURCE_SYSCALL, SOURCE_UPROBE };
 
@@ -22,15 +22,34 @@ struct hit {
 	/* The index of the site to run. */
 	u32 site;
 	u8 source, context;
+	/* The value that a site's SITE_ENABLED and SITE_TRIAL bits must have for it to run. */
+	u8 wanted_state;
 	/* The thread is inside a trigger, or none is needed. */
 	bool open;
+	/* The only trigger that it is inside has been dropped, so its records are only counted. */
+	bool dropping;
+	/* The thread no longer passes the filters, but the calls that it has begun must end. */
+	bool returns_only;
 	/* A syscall's entry is being read again. */
 	bool amending;
+	/* Set once a site has written a record or opened a gate, which the call's return must end. */
+	bool wants_return;
 };
+
+INLINE struct hit new_hit(const struct thread *thread, enum source source, u64 stack_pointer,
+			  u32 site)
+{
+	return (struct hit){
+		.stack_pointer = stack_pointer,
+		.site = site,
+		.source = source,
+		.wanted_state = thread->on_trial ? SITE_ENABLED | SITE_TRIAL : SITE_ENABLED,
+	};
+}
 
 INLINE struct slot *site_at(u32 index)
 {
-	return map_lookup(&sites, &index);
+	return bpf_map_lookup_elem(&sites, &index);
 }
 
 INLINE struct gate *gate_of(struct thread *thread, const struct hit *hit)
@@ -38,25 +57,66 @@ INLINE struct gate *gate_of(struct thread *thread, const struct hit *hit)
 	return &thread->gates[hit->context % CONTEXTS];
 }
 
-/* Decides whether a hit in the kernel concerns the trace at all, and sets `hit->open`. */
+INLINE bool is_wanted(const struct hit *hit, const struct slot *site)
+{
+	if ((site->flags & (SITE_ENABLED | SITE_TRIAL)) != hit->wanted_state)
+		return false;
+	if (config.filtered && hit->returns_only && site->kind != KIND_RETURN)
+		return false;
+	return hit->open || site->flags & SITE_TRIGGER;
+}
+
+/* The first site of a hit, or NULL if it is clear already that none will record. */
+INLINE struct slot *first_site(const struct hit *hit)
+{
+	struct slot *site = site_at(hit->site);
+	return site && (site->next || is_wanted(hit, site)) ? site : NULL;
+}
+
+/* Sets what the triggers and the filters say of a hit. */
+INLINE void apply_gates(struct thread *thread, struct hit *hit)
+{
+	if (config.filtered && !thread->on_trial)
+		hit->returns_only = !passes_filters();
+	if (!config.triggered || thread->on_trial) {
+		hit->open = true;
+		return;
+	}
+	struct gate *gate = gate_of(thread, hit);
+	bool recorded = gate->stack_pointer && !gate->dropped;
+	bool dropped = gate->stack_pointer && gate->dropped;
+	if (hit->context == CONTEXT_TASK || config.interrupts != INTERRUPTS_APART) {
+		gate = &thread->gates[CONTEXT_TASK];
+		recorded |= gate->stack_pointer && !gate->dropped;
+		recorded |= thread->block_open || thread->user_triggers;
+		dropped |= (gate->stack_pointer && gate->dropped) || thread->dropped_user_trigger;
+	}
+	hit->open = recorded || dropped;
+	hit->dropping = dropped && !recorded;
+}
+
+/* Decides whether a hit in the kernel is to run its sites, and applies the gates to it. */
 INLINE bool admit(struct thread *thread, struct hit *hit)
 {
 	bool in_task = hit->context == CONTEXT_TASK;
-	if (in_task ? thread->busy : config.adopt != ADOPT_ALL_OTHERS)
+	if (in_task && thread->busy)
 		return false;
-	if (config.patched && !read_block(thread))
-		return false;
+	if (config.patched && !thread->on_trial) {
+		int block = read_block(thread);
+		if (block == BLOCK_STATE_ABSENT || (in_task && block == BLOCK_STATE_IN_STUB))
+			return false;
+	}
 	struct gate *gate = gate_of(thread, hit);
 	if (config.triggered && hit->stack_pointer > gate->stack_pointer)
 		gate->stack_pointer = 0;
-	hit->open = !config.triggered || gate->stack_pointer ||
-		    (in_task && (thread->block_open || thread->user_triggers));
-	return true;
-}
+	apply_gates(thread, hit);
+	if (in_task || config.interrupts != INTERRUPTS_LEFT_OUT)
+		return true;
 
-INLINE bool is_wanted(const struct hit *hit, const struct slot *site)
-{
-	return site->flags & SITE_ENABLED && (hit->open || site->flags & SITE_TRIGGER);
+	struct slot *site = first_site(hit);
+	if (site && site->kind != KIND_RETURN && !thread->on_trial)
+		add_to_total(RING_IN_INTERRUPTS, 1);
+	return false;
 }
 
 INLINE u64 stack_pointer_of(const struct hit *hit, const struct slot *site)
@@ -83,27 +143,45 @@ INLINE void move_user_gate(struct thread *thread, struct hit *hit, const struct 
 	struct frame frame = frame_of(hit, site, 0);
 	bool present = true;
 	if (site->kind == KIND_RETURN) {
-		thread->user_triggers -= !map_delete(&user_triggers, &frame);
-	} else if (!map_lookup(&user_triggers, &frame)) {
-		map_update(&user_triggers, &frame, &present, UPDATE_ANY);
+		thread->user_triggers -= !bpf_map_delete_elem(&user_triggers, &frame);
+	} else if (!bpf_map_lookup_elem(&user_triggers, &frame)) {
+		bpf_map_update_elem(&user_triggers, &frame, &present, BPF_ANY);
 		thread->user_triggers++;
 		hit->open = true;
 	}
 }
 
-INLINE void move_gate(struct thread *thread, struct hit *hit, const struct slot *site)
+INLINE bool opens_gate(const struct slot *site)
 {
-	bool opens = site->kind == KIND_ENTRY && site->flags & SITE_TRIGGER;
-	bool may_close = site->kind == KIND_RETURN;
+	return site->kind == KIND_ENTRY && site->flags & SITE_TRIGGER;
+}
+
+INLINE void move_kernel_gate(struct thread *thread, struct hit *hit, const struct slot *site,
+			     bool dropped)
+{
 	struct gate *gate = gate_of(thread, hit);
-	if (hit->source == SOURCE_UPROBE) {
-		if (opens || may_close)
-			move_user_gate(thread, hit, site);
-	} else if (opens && !gate->stack_pointer) {
-		*gate = (struct gate){ hit->stack_pointer, site->function };
-	} else if (may_close && gate->stack_pointer == hit->stack_pointer &&
+	if (opens_gate(site) && !gate->stack_pointer) {
+		*gate = (struct gate){ hit->stack_pointer, site->function, dropped };
+		hit->wants_return = true;
+	} else if (site->kind == KIND_RETURN && gate->stack_pointer == hit->stack_pointer &&
 		   gate->function == site->function) {
 		gate->stack_pointer = 0;
+	}
+}
+
+/* A trigger whose entry is dropped still opens its gate, so that what runs beneath it is counted. */
+INLINE void move_gate(struct thread *thread, struct hit *hit, const struct slot *site, bool dropped)
+{
+	if (hit->source != SOURCE_UPROBE) {
+		move_kernel_gate(thread, hit, site, dropped);
+	} else if (site->kind == KIND_RETURN) {
+		if (thread->dropped_user_trigger == stack_pointer_of(hit, site))
+			thread->dropped_user_trigger = 0;
+		move_user_gate(thread, hit, site);
+	} else if (opens_gate(site) && !dropped) {
+		move_user_gate(thread, hit, site);
+	} else if (opens_gate(site) && !hit->open) {
+		thread->dropped_user_trigger = stack_pointer_of(hit, site);
 	}
 }
 
@@ -111,22 +189,24 @@ INLINE void move_gate(struct thread *thread, struct hit *hit, const struct slot 
  * A call whose entry is dropped loses its return too. A return in the kernel that is dropped is
  * counted by the reader, which sees that the call is still open.
  */
-INLINE void drop(struct thread *thread, const struct hit *hit, const struct slot *site)
+INLINE void drop(struct thread *thread, struct hit *hit, const struct slot *site)
 {
 	if (hit->amending)
 		return;
 	if (site->kind == KIND_ENTRY)
 		lose(thread, 2);
-	else if (site->kind == KIND_OTHER || hit->source == SOURCE_UPROBE)
+	else if (site->kind == KIND_OTHER || (hit->source == SOURCE_UPROBE && !hit->dropping))
 		lose(thread, 1);
+	if (config.triggered)
+		move_gate(thread, hit, site, true);
 }
 
 /* Reserves a message for a record of `length` words, and fills in the record's header. */
-INLINE u64 *begin_record(struct task_struct *task, struct thread *thread, const struct hit *hit,
+INLINE u64 *begin_record(struct task_struct *task, struct thread *thread, struct hit *hit,
 			 const struct slot *site, u64 length)
 {
 	u64 *message = NULL;
-	if (!has_news(thread, task) || send_news(thread))
+	if (!hit->dropping && (!has_updates(thread, task) || send_updates(thread)))
 		message = reserve(length, site->kind == KIND_RETURN ? ROOM_FOR_ENDS : ROOM_FOR_NEW);
 	if (!message) {
 		drop(thread, hit, site);
@@ -135,7 +215,7 @@ INLINE u64 *begin_record(struct task_struct *task, struct thread *thread, const 
 	u64 context = hit->context | thread->idle_lane;
 	u64 *record = message + MESSAGE_WORDS;
 	record[0] = site->id | length * RECORD_LENGTH_UNIT | context * RECORD_CONTEXT_UNIT;
-	record[1] = monotonic_ns();
+	record[1] = bpf_ktime_get_ns();
 	record[2] = stack_pointer_of(hit, site);
 	return message;
 }
@@ -150,19 +230,23 @@ INLINE void end_record(struct thread *thread, struct hit *hit, const struct slot
 {
 	u64 detail = hit->source == SOURCE_UPROBE ? bias_of(hit, site) : thread->position;
 	commit(message, kind, length, thread->tid, detail);
+	hit->wants_return = true;
 	if (config.triggered)
-		move_gate(thread, hit, site);
+		move_gate(thread, hit, site, false);
 }
 
-/* Writes the record of a plain site. Returns whether there was room. */
-INLINE bool record_plain(struct task_struct *task, struct thread *thread, struct hit *hit,
+/* Writes the record of a plain site. */
+INLINE void record_plain(struct task_struct *task, struct thread *thread, struct hit *hit,
 			 const struct slot *site, const struct pt_regs *from)
 {
-	u64 count = site->plain_count, reads = site->plain_reads;
+	u64 count = site->plain_count;
+	u64 reads = site->plain_reads;
 	u64 *message = begin_record(task, thread, hit, site, RECORD_HEADER_WORDS + count);
 	if (!message)
-		return false;
-	u64 values[8] = { from->di, from->si, from->dx, from->cx, from->r8, from->r9, from->ax };
+		return;
+	u64 values[8] = { PT_REGS_PARM1(from), PT_REGS_PARM2(from), PT_REGS_PARM3(from),
+			  PT_REGS_PARM4(from), PT_REGS_PARM5(from), PT_REGS_PARM6(from),
+			  PT_REGS_RC(from) };
 #pragma unroll
 	for (u64 read = 0; read < MAX_PLAIN_READS; read++, reads >>= 8) {
 		if (read == count)
@@ -170,5 +254,4 @@ INLINE bool record_plain(struct task_struct *task, struct thread *thread, struct
 		payload_of(message)[read] = values[reads % 8];
 	}
 	end_record(thread, hit, site, message, MESSAGE_RECORD, RECORD_HEADER_WORDS + count);
-	return true;
 }

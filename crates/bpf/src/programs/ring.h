@@ -4,26 +4,31 @@
  * It takes no lock and calls no helper, unlike the kernel's ring buffer map. So it is safe under a
  * probe on any lock and in any context, and writing to it fires no probe. A message is committed
  * by storing its first word, which is never zero; the reader zeroes what it has read.
+ *
+ * Memory ordering:
+ *  - A writer stores the first word last, with release ordering. The reader loads it with acquire
+ *    ordering, and so sees the whole message.
+ *  - The reader zeroes a message and then lowers RING_USED with release ordering. A writer raises
+ *    RING_USED with a fully ordered operation before it writes, so the zeroes come first.
+ *  - Nothing is published through the other counters.
  */
 #pragma once
 
 #include "kernel.h"
 
-#include "abi.h"
-
-/* The last eighth is kept for returns and for news of threads, so that what has begun also ends. */
+/* The last eighth is kept for returns and for the lives of threads, so that what has begun also ends. */
 #define ROOM_FOR_NEW (RING_WORDS / 8 * 7)
 #define ROOM_FOR_ENDS RING_WORDS
 
 struct ring {
 	u64 words[RING_DATA + RING_WORDS + MESSAGE_WORDS + RECORD_MAX_WORDS];
 };
-MAP(ring, MAP_ARRAY, u32, struct ring, 1, MAP_MMAPABLE);
+MAP(ring, BPF_MAP_TYPE_ARRAY, u32, struct ring, 1, BPF_F_MMAPABLE);
 
 INLINE u64 *ring_words(void)
 {
 	u32 only = 0;
-	return map_lookup(&ring, &only);
+	return bpf_map_lookup_elem(&ring, &only);
 }
 
 /* Makes room for a message, or gives NULL if more than `room` words would then be in use. */
@@ -43,8 +48,7 @@ INLINE u64 *reserve(u64 body_words, u64 room)
 INLINE void commit(u64 *message, u64 kind, u64 body_words, u64 tid, u64 detail)
 {
 	message[1] = detail;
-	BARRIER();
-	message[0] = kind | (MESSAGE_WORDS + body_words) << 16 | tid << 32;
+	store_release(&message[0], kind | (MESSAGE_WORDS + body_words) << 16 | tid << 32);
 }
 
 /* Sends a message with a body of one word. Returns whether there was room. */
@@ -58,10 +62,10 @@ GLOBAL int notify(u64 kind, u32 tid, u64 detail, u64 body)
 	return true;
 }
 
-/* Adds to the total of all threads, which lets the reader account for those that never report. */
-INLINE void count_lost(u64 records)
+/* Adds to one of the totals that come before the messages, such as RING_LOST. */
+INLINE void add_to_total(u32 total, u64 count)
 {
 	u64 *words = ring_words();
 	if (words)
-		__sync_fetch_and_add(&words[RING_LOST], records);
+		__sync_fetch_and_add(&words[total], count);
 }

@@ -7,26 +7,24 @@
 struct run {
 	u64 in_use;
 	struct hit hit;
-	/* How many sites have written their records. */
-	u32 records;
 	/* A syscall's entry that met an absent page, or 0. */
 	u32 retry;
 	struct machine machine;
 };
 
 /* The loader sets how many there are. */
-MAP(runs, MAP_ARRAY, u32, struct run, 1, 0);
+MAP(runs, BPF_MAP_TYPE_ARRAY, u32, struct run, 1, 0);
 
 struct arguments {
-	u64 registers[ARGUMENTS];
+	u64 registers[MAX_ARGUMENTS];
 };
 
 /* A call that is unwound leaves its entry behind, to be evicted in time. */
-MAP(kept_arguments, MAP_LRU_HASH, struct frame, struct arguments, 4096, 0);
+MAP(kept_arguments, BPF_MAP_TYPE_LRU_HASH, struct frame, struct arguments, 4096, 0);
 
 INLINE struct run *run_at(u32 index)
 {
-	return map_lookup(&runs, &index);
+	return bpf_map_lookup_elem(&runs, &index);
 }
 
 INLINE bool try_claim(u32 index)
@@ -46,15 +44,15 @@ static long claim_nth(u32 index, void *unused)
  */
 GLOBAL int claim_run(u32 context)
 {
-	u32 own = config.runs - 1 - (current_cpu() * CONTEXTS + context);
+	u32 own = config.runs - 1 - (bpf_get_smp_processor_id() * CONTEXTS + context);
 	if (try_claim(own))
 		return own;
-	/* The result counts the turns made. The extra turn can only fail. */
-	return loop(config.runs + 1, claim_nth, NULL, 0) - 1;
+	/* The result counts the iterations made. The extra one can only fail. */
+	return bpf_loop(config.runs + 1, claim_nth, NULL, 0) - 1;
 }
 
 /* Returns NULL, having counted the loss, if no run is free. The caller fills in the registers. */
-INLINE struct run *begin_run(struct task_struct *task, struct thread *thread, const struct hit *hit,
+INLINE struct run *begin_run(struct task_struct *task, struct thread *thread, struct hit *hit,
 			     const struct slot *site)
 {
 	struct run *run = run_at(claim_run(hit->context));
@@ -63,23 +61,21 @@ INLINE struct run *begin_run(struct task_struct *task, struct thread *thread, co
 		return NULL;
 	}
 	run->hit = *hit;
-	run->records = run->retry = 0;
+	run->retry = 0;
 	struct machine *machine = &run->machine;
 	machine->registers[REG_COMM] = ((const u64 *)task->comm)[0];
 	machine->registers[REG_COMM + 1] = ((const u64 *)task->comm)[1];
-	machine->registers[REG_FS_BASE] = task->thread.fsbase;
-	machine->user_only = hit->source != SOURCE_KERNEL;
+	machine->registers[REG_THREAD_POINTER] = thread_pointer_of(task);
 	machine->may_sleep = hit->source == SOURCE_UPROBE;
 	return run;
 }
 
-/* Returns how many records were written. */
-INLINE u32 end_run(struct run *run)
+/* Returns whether the call's return is wanted. */
+INLINE bool end_run(struct run *run)
 {
-	u32 records = run->records;
-	BARRIER();
-	run->in_use = false;
-	return records;
+	bool wants_return = run->hit.wants_return;
+	store_release(&run->in_use, false);
+	return wants_return;
 }
 
 INLINE void pass_arguments(struct run *run, const struct slot *site)
@@ -88,18 +84,17 @@ INLINE void pass_arguments(struct run *run, const struct slot *site)
 	struct frame frame = frame_of(&run->hit, site, site->function);
 	if (site->kind == KIND_ENTRY) {
 		/* On the stack, since Linux 6.1 takes no map value from a global function's argument. */
-		const u64 *from = machine->registers;
-		struct arguments arguments = { { from[REG_RDI], from[REG_RSI], from[REG_RDX],
-						 from[REG_RCX], from[REG_R8], from[REG_R9] } };
-		if (!map_update(&kept_arguments, &frame, &arguments, UPDATE_ANY))
+		struct arguments arguments;
+		copy_arguments(arguments.registers, machine->registers);
+		if (!bpf_map_update_elem(&kept_arguments, &frame, &arguments, BPF_ANY))
 			return;
 	} else {
-		struct arguments *kept = map_lookup(&kept_arguments, &frame);
+		struct arguments *kept = bpf_map_lookup_elem(&kept_arguments, &frame);
 		if (kept)
 			*(struct arguments *)machine->entry = *kept;
 		machine->has_entry = kept;
 	}
-	map_delete(&kept_arguments, &frame);
+	bpf_map_delete_elem(&kept_arguments, &frame);
 }
 
 /* Sets the machine to the plan of the hit's site, or to one that is abandoned at once. */
@@ -111,7 +106,7 @@ GLOBAL int start_site(struct run *run)
 	struct machine *machine = &run->machine;
 	machine->step = is_wanted(&run->hit, site) ? site->plan : MAX_STEPS;
 	machine->registers[REG_BIAS] = bias_of(&run->hit, site);
-	machine->registers[REG_RSP] = machine->stack_pointer + site->stack_offset;
+	machine->registers[REG_STACK_POINTER] = machine->stack_pointer + site->stack_offset;
 	machine->length = RECORD_HEADER_WORDS;
 	machine->absent_address = 0;
 	machine->has_entry = machine->faulted = machine->met_absent_page = false;
@@ -140,12 +135,11 @@ GLOBAL int end_site(struct thread *thread, struct run *run, int outcome)
 		message = begin_record(current_task(), thread, hit, site, length);
 	if (message) {
 		u64 words = length - RECORD_HEADER_WORDS;
-		OPAQUE(words);
+		barrier_var(words);
 		if (words <= RECORD_MAX_WORDS - RECORD_HEADER_WORDS)
-			read_kernel(payload_of(message), words * 8,
-				    (u64)&machine->record[RECORD_HEADER_WORDS]);
+			bpf_probe_read_kernel(payload_of(message), words * 8,
+					      &machine->record[RECORD_HEADER_WORDS]);
 		end_record(thread, hit, site, message, kind, length);
-		run->records++;
 	}
 	if (!site->next || hit->amending)
 		return false;
@@ -154,46 +148,40 @@ GLOBAL int end_site(struct thread *thread, struct run *run, int outcome)
 	return true;
 }
 
-struct turn {
+/* What the loop over all steps of all sites works on. */
+struct loop_state {
 	void *context;
 	struct thread *thread;
 	struct run *run;
 };
 
-/* One turn of the loop over all steps of all sites. Returns 1 to end it. */
-INLINE long take_turn(struct turn *turn, bool may_sleep)
+/* One iteration of that loop. Returns 1 to end it. */
+INLINE long iterate(struct loop_state *state, bool may_sleep)
 {
-	int outcome = run_step(&turn->run->machine);
+	int outcome = run_step(&state->run->machine);
 	if (outcome == OUTCOME_FINISHED || outcome == OUTCOME_ABANDONED)
-		return end_site(turn->thread, turn->run, outcome) ? 0 : 1;
+		return end_site(state->thread, state->run, outcome) ? 0 : 1;
 	if (may_sleep && outcome == OUTCOME_NEEDS_PAGES)
-		bring_pages_in(&turn->run->machine);
+		bring_pages_in(&state->run->machine);
 	if (!may_sleep && outcome == OUTCOME_NEEDS_STACK)
-		record_kernel_stack(&turn->run->machine, turn->context);
+		record_kernel_stack(&state->run->machine, state->context);
 	return 0;
 }
 
-static long atomic_turn(u32 count, struct turn *turn)
+static long iterate_atomically(u32 count, struct loop_state *state)
 {
-	return take_turn(turn, false);
+	return iterate(state, false);
 }
 
-static long sleeping_turn(u32 count, struct turn *turn)
+static long iterate_sleeping(u32 count, struct loop_state *state)
 {
-	return take_turn(turn, true);
+	return iterate(state, true);
 }
 
 INLINE void run_sites(void *context, struct thread *thread, struct run *run, bool may_sleep)
 {
-	struct turn turn = { context, thread, run };
+	struct loop_state state = { context, thread, run };
 	start_site(run);
 	/* A plan has no loops, and a step runs twice at most. */
-	loop(2 * MAX_STEPS + MAX_SITES, may_sleep ? sleeping_turn : atomic_turn, &turn, 0);
-}
-
-/* The first site of a hit, or NULL if it is clear already that none will record. */
-INLINE struct slot *first_site(const struct hit *hit)
-{
-	struct slot *site = site_at(hit->site);
-	return site && (site->next || is_wanted(hit, site)) ? site : NULL;
+	bpf_loop(2 * MAX_STEPS + MAX_SITES, may_sleep ? iterate_sleeping : iterate_atomically, &state, 0);
 }

@@ -51,28 +51,18 @@ struct trace_kprobe {
 
 #pragma clang attribute pop
 
-#define OFFSET(type, member) __builtin_preserve_field_info(((struct type *)0)->member, 0)
+#define OFFSET(type, member) bpf_core_field_offset(struct type, member)
 
-/* Not zero while a program runs for a kprobe or a tracepoint on this CPU. */
-extern const int bpf_prog_active OPTIONAL_SYMBOL;
 /* The kprobe whose handlers are running on this CPU, if any. */
 extern const struct kprobe *const current_kprobe OPTIONAL_SYMBOL;
 
-/* Zero if it cannot be read. */
-INLINE u64 word_at(u64 address)
-{
-	u64 word;
-	read_kernel(&word, sizeof(word), address);
-	return word;
-}
-
 /* How often the program has run for each kprobe, by its cookie. */
-MAP(kprobe_runs, MAP_PERCPU_HASH, u64, u64, MAX_SITES, MAP_NO_PREALLOC);
+MAP(kprobe_runs, BPF_MAP_TYPE_PERCPU_HASH, u64, u64, MAX_SITES, BPF_F_NO_PREALLOC);
 
 INLINE void count_kprobe_run(struct pt_regs *registers)
 {
-	u64 cookie = attach_cookie(registers);
-	u64 *runs = map_lookup(&kprobe_runs, &cookie);
+	u64 cookie = bpf_get_attach_cookie(registers);
+	u64 *runs = bpf_map_lookup_elem(&kprobe_runs, &cookie);
 	if (runs)
 		++*runs;
 }
@@ -86,7 +76,9 @@ INLINE void count_kprobe_run(struct pt_regs *registers)
 SEC("raw_tp")
 int kprobe_skips(u64 *argument)
 {
-	u32 descriptor = *argument, cpu = *argument >> 32;
+	stay_on_kernel_stack(argument);
+	u32 descriptor = *argument;
+	u32 cpu = *argument >> 32;
 	u64 file = word_at((u64)current_task()->files->fdt->fd + descriptor * sizeof(void *));
 	u64 link = word_at(file + OFFSET(file, private_data));
 	u64 event_file = word_at(link + OFFSET(bpf_perf_link, perf_file));
@@ -99,9 +91,9 @@ int kprobe_skips(u64 *argument)
 	u64 cookie = word_at(event + OFFSET(perf_event, bpf_cookie)), none = 0;
 	if (!cookie || !&current_kprobe)
 		return SKIPS_SETTLED;
-	map_update(&kprobe_runs, &cookie, &none, UPDATE_IF_ABSENT);
-	volatile u64 *runs = map_lookup_on_cpu(&kprobe_runs, &cookie, cpu);
-	void *current = on_cpu(&current_kprobe, cpu);
+	bpf_map_update_elem(&kprobe_runs, &cookie, &none, BPF_NOEXIST);
+	volatile u64 *runs = bpf_map_lookup_percpu_elem(&kprobe_runs, &cookie, cpu);
+	void *current = bpf_per_cpu_ptr(&current_kprobe, cpu);
 	if (!runs || !current)
 		return 0;
 
@@ -121,16 +113,17 @@ int kprobe_skips(u64 *argument)
 SEC("raw_tp")
 int tracepoint_skips(void *arguments)
 {
-	if (!&bpf_prog_active || !*(int *)this_cpu(&bpf_prog_active))
+	stay_on_kernel_stack(arguments);
+	if (!&bpf_prog_active || !*(int *)bpf_this_cpu_ptr(&bpf_prog_active))
 		return 0;
 	struct thread *thread = thread_of(current_task());
 	if (!thread)
 		return 0;
-	volatile u64 stack_pointer = (u64)&stack_pointer;
-	struct hit hit = { .stack_pointer = stack_pointer };
+	OWN_STACK_POINTER(stack_pointer);
+	struct hit hit = new_hit(thread, SOURCE_KERNEL, stack_pointer, 0);
 	hit.context = context_of(thread, hit.stack_pointer, false);
 	/* Outside an interrupt, it was the running program that fired it. */
-	if (hit.context != CONTEXT_TASK && admit(thread, &hit) && hit.open)
+	if (hit.context != CONTEXT_TASK && admit(thread, &hit) && hit.open && !hit.returns_only)
 		lose(thread, 1);
 	return 0;
 }

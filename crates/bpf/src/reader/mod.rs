@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use callscope_model::record::Record;
-use callscope_model::{Consumer, Inbox, Item, Nanos, ObjectId, SiteId, Thread};
+use callscope_model::{Bias, Consumer, FileAddress, Inbox, Item, Nanos, ObjectId, SiteId, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -30,7 +30,7 @@ pub enum Meaning {
     #[default]
     Hit,
     /// A uprobe in an object with these file addresses.
-    Uprobe(Arc<(ObjectId, Range<u64>)>),
+    Uprobe(Arc<(ObjectId, Range<FileAddress>)>),
 }
 
 /// How the trace is made.
@@ -57,8 +57,18 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(rules: Rules) -> Reader {
-        let (meanings, threads, batch) = Default::default();
-        Reader { rules, meanings, threads, reported_lost: 0, batch }
+        Reader {
+            rules,
+            meanings: Vec::new(),
+            threads: FxHashMap::default(),
+            reported_lost: 0,
+            batch: Vec::new(),
+        }
+    }
+
+    /// The engine has turned to a kind of link that can miss a return without a word.
+    pub fn expect_missing_returns(&mut self) {
+        self.rules.returns_go_missing = true;
     }
 
     pub fn define(&mut self, site: SiteId, meaning: Meaning) {
@@ -109,7 +119,8 @@ impl Reader {
         let Some(state) = self.threads.get_mut(&tid).filter(|state| state.held.is_empty()) else {
             return Ok(messages);
         };
-        let (thread, mut latest_ns) = (state.thread, state.latest_ns);
+        let thread = state.thread;
+        let mut latest = state.latest;
         let calls = state.calls(context);
         while let Some((whose, position, record, rest)) = record_in(messages)
             && whose == owner
@@ -124,16 +135,17 @@ impl Reader {
                 break;
             }
             out.record(thread, position, record.words())?;
-            (messages, latest_ns) = (rest, record.time().0);
+            messages = rest;
+            latest = record.time();
         }
-        state.latest_ns = latest_ns;
+        state.latest = latest;
         Ok(messages)
     }
 
     /// Ends every thread. `lost` is the total of all losses but those of missed returns.
     pub fn finish(
         &mut self,
-        time_ns: u64,
+        time: Nanos,
         lost: u64,
         inbox: &mut Inbox,
         consumer: &mut dyn Consumer,
@@ -142,24 +154,25 @@ impl Reader {
         let mut threads: Vec<ThreadState> = mem::take(&mut self.threads).into_values().collect();
         threads.sort_unstable_by_key(|state| state.thread);
         for mut state in threads {
-            state.end(state.exit_ns.unwrap_or(time_ns), &mut out)?;
+            state.end(state.exited.unwrap_or(time), &mut out)?;
         }
         match lost.saturating_sub(self.reported_lost) {
             0 => out.flush(),
-            count => out.item(Item::Lost { thread: Thread::UNKNOWN, time: Nanos(time_ns), count }),
+            count => out.item(Item::Lost { thread: Thread::UNKNOWN, time, count }),
         }
     }
 
     fn output<'a>(&mut self, inbox: &'a mut Inbox, consumer: &'a mut dyn Consumer) -> Output<'a> {
-        let (thread, words) = (Thread::UNKNOWN, mem::take(&mut self.batch));
-        Output { rules: self.rules, inbox, consumer, thread, words }
+        let words = mem::take(&mut self.batch);
+        Output { rules: self.rules, inbox, consumer, thread: Thread::UNKNOWN, words }
     }
 
     fn read_any(&mut self, message: &[u64], out: &mut Output<'_>) -> io::Result<()> {
         let kind = Message::try_read_from_bytes(&message.as_bytes()[..2]);
         let kind = kind.expect("the programs send only the messages of abi.rs");
-        let (tid, detail, body) =
-            ((message[0] >> 32) as u32, message[1], &message[MESSAGE_WORDS..]);
+        let tid = (message[0] >> 32) as u32;
+        let detail = message[1];
+        let body = &message[MESSAGE_WORDS..];
         if kind == Message::Named {
             return self.name(Thread { pid: detail as u32, tid }, body.as_bytes(), out);
         }
@@ -167,8 +180,12 @@ impl Reader {
         match kind {
             Message::Record | Message::Provisional | Message::Amendment => {
                 let (record, _) = Record::split(body).expect("the programs write whole records");
-                let meaning = self.meanings.get(record.site().0 as usize).unwrap_or(&Meaning::Hit);
-                state.record(kind, meaning, detail, record, out)?;
+                match self.meanings.get(record.site().0 as usize).unwrap_or(&Meaning::Hit) {
+                    Meaning::Uprobe(object) => {
+                        state.user_record(object, Bias(detail), record, out)?
+                    }
+                    meaning => state.kernel_record(kind, meaning, detail, record, out)?,
+                }
             }
             Message::Lost => {
                 self.reported_lost += body[0];
@@ -176,21 +193,21 @@ impl Reader {
             }
             Message::LeftKernel => {
                 let missed = state.calls(0).reach(SYSCALL_FRAME);
-                let now = Moment { position: detail, time_ns: body[0], context: 0 };
+                let now = Moment { position: detail, time: Nanos(body[0]), context: 0 };
                 state.land(missed, now, SYSCALL_FRAME, out)?;
             }
             // Calls in the kernel outlive an exec, but cannot outlive the user calls around them.
             Message::Execed => {
                 if self.rules.patched || self.rules.has_uprobes || body[0] != u64::from(tid) {
-                    state.end(detail, out)?;
+                    state.end(Nanos(detail), out)?;
                     self.threads.remove(&tid);
                 }
             }
-            Message::Exiting => state.exit_ns = Some(detail),
+            Message::Exiting => state.exited = Some(Nanos(detail)),
             Message::Gone | Message::Named => {
                 // If it is not exiting, this is another thread, which took over the id by exec.
-                if let Some(time_ns) = state.exit_ns {
-                    state.end(time_ns, out)?;
+                if let Some(time) = state.exited {
+                    state.end(time, out)?;
                     self.threads.remove(&tid);
                 }
             }
@@ -200,9 +217,9 @@ impl Reader {
 
     fn name(&mut self, thread: Thread, name: &[u8], out: &mut Output<'_>) -> io::Result<()> {
         let state = self.threads.entry(thread.tid).or_insert_with(|| ThreadState::new(thread));
-        if state.exit_ns.is_some() || state.thread != thread {
+        if state.exited.is_some() || state.thread != thread {
             let mut previous = mem::replace(state, ThreadState::new(thread));
-            previous.end(previous.exit_ns.unwrap_or(0), out)?;
+            previous.end(previous.exited.unwrap_or_default(), out)?;
         }
         if self.rules.patched {
             return Ok(());

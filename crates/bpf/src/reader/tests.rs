@@ -71,13 +71,13 @@ proptest! {
 
         let (mut quick, mut shown) = (reader(go_missing), Lines::default());
         quick.read(&messages.concat(), &mut inbox, &mut shown).unwrap();
-        quick.finish(0, 0, &mut inbox, &mut shown).unwrap();
+        quick.finish(Nanos(0), 0, &mut inbox, &mut shown).unwrap();
 
         let (mut general, mut expected) = (reader(go_missing), Lines::default());
         let mut out = general.output(&mut inbox, &mut expected);
         messages.iter().for_each(|message| general.read_any(message, &mut out).unwrap());
         out.flush().unwrap();
-        general.finish(0, 0, &mut inbox, &mut expected).unwrap();
+        general.finish(Nanos(0), 0, &mut inbox, &mut expected).unwrap();
         prop_assert_eq!(shown.0, expected.0);
     }
 }

@@ -1,9 +1,10 @@
 //! One thread's records: which calls are open, and which records wait for an amendment.
 
 use std::io;
+use std::ops::Range;
 
 use callscope_model::record::{self, Record};
-use callscope_model::{Item, Nanos, ObjectId, Thread};
+use callscope_model::{Bias, FileAddress, Item, Nanos, ObjectId, Thread};
 
 use super::Meaning;
 use super::output::Output;
@@ -20,23 +21,29 @@ pub(super) struct ThreadState {
     /// A provisional record and those that followed it, each with its position.
     pub held: Vec<(u64, Vec<u64>)>,
     /// Where the objects that its uprobes hit are loaded, as already reported.
-    mapped: Vec<(ObjectId, u64)>,
-    pub exit_ns: Option<u64>,
-    pub latest_ns: u64,
+    mapped: Vec<(ObjectId, Bias)>,
+    pub exited: Option<Nanos>,
+    pub latest: Nanos,
 }
 
 /// When, and in which context, something happened to a thread.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
     pub position: u64,
-    pub time_ns: u64,
+    pub time: Nanos,
     pub context: u16,
 }
 
 impl ThreadState {
     pub fn new(thread: Thread) -> ThreadState {
-        let (calls, held, mapped) = Default::default();
-        ThreadState { thread, calls, held, mapped, exit_ns: None, latest_ns: 0 }
+        ThreadState {
+            thread,
+            calls: Vec::new(),
+            held: Vec::new(),
+            mapped: Vec::new(),
+            exited: None,
+            latest: Nanos(0),
+        }
     }
 
     pub fn calls(&mut self, context: u16) -> &mut Calls {
@@ -46,7 +53,27 @@ impl ThreadState {
         }
     }
 
-    pub fn record(
+    /// Passes on a uprobe's record, and before it where the object is loaded, if that is new.
+    pub fn user_record(
+        &mut self,
+        (object, addresses): &(ObjectId, Range<FileAddress>),
+        bias: Bias,
+        record: Record<'_>,
+        out: &mut Output<'_>,
+    ) -> io::Result<()> {
+        self.latest = record.time();
+        if !self.mapped.contains(&(*object, bias)) {
+            self.mapped.retain(|(known, _)| known != object);
+            self.mapped.push((*object, bias));
+            let range = bias.to_process(addresses.start).0..bias.to_process(addresses.end).0;
+            out.item(Item::Mapped { pid: self.thread.pid, object: *object, bias: bias.0, range })?;
+        }
+        // A thread with uprobes has no ring of its own, and so no position.
+        self.send(0, record.words(), out)
+    }
+
+    /// `position` is that of the thread's own ring at the time.
+    pub fn kernel_record(
         &mut self,
         kind: Message,
         meaning: &Meaning,
@@ -54,9 +81,10 @@ impl ThreadState {
         record: Record<'_>,
         out: &mut Output<'_>,
     ) -> io::Result<()> {
-        let (stack_pointer, context) = (record.stack_pointer(), record.context());
-        let now = Moment { position, time_ns: record.time().0, context };
-        self.latest_ns = now.time_ns;
+        let stack_pointer = record.stack_pointer();
+        let context = record.context();
+        let now = Moment { position, time: record.time(), context };
+        self.latest = now.time;
         match *meaning {
             Meaning::Entry { exit } => {
                 let call = OpenCall { stack_pointer, exit };
@@ -79,20 +107,9 @@ impl ThreadState {
                     self.release(out)?;
                 }
             }
-            Meaning::Hit => {
+            _ => {
                 let missed = self.calls(context).reach(stack_pointer);
                 self.land(missed, now, stack_pointer, out)?;
-            }
-            Meaning::Uprobe(ref object) => {
-                let (object, addresses) = &**object;
-                let bias = position;
-                if !self.mapped.contains(&(*object, bias)) {
-                    self.mapped.retain(|(known, _)| known != object);
-                    self.mapped.push((*object, bias));
-                    let range =
-                        addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias);
-                    out.item(Item::Mapped { pid: self.thread.pid, object: *object, bias, range })?;
-                }
             }
         }
         if kind == Message::Provisional {
@@ -114,13 +131,9 @@ impl ThreadState {
         if missed == 0 {
             return Ok(());
         }
-        out.item(Item::Lost {
-            thread: self.thread,
-            time: Nanos(now.time_ns),
-            count: missed as u64,
-        })?;
+        out.item(Item::Lost { thread: self.thread, time: now.time, count: missed as u64 })?;
         let header = record::header(out.rules.landing, record::HEADER_WORDS, now.context);
-        self.send(now.position, &[header, now.time_ns, stack_pointer], out)
+        self.send(now.position, &[header, now.time.0, stack_pointer], out)
     }
 
     fn send(&mut self, position: u64, record: &[u64], out: &mut Output<'_>) -> io::Result<()> {
@@ -137,9 +150,9 @@ impl ThreadState {
     /// Gives the provisional record the values of `amendment`, and lets it keep its time.
     fn amend(&mut self, amendment: Record<'_>, out: &mut Output<'_>) -> io::Result<()> {
         if let Some((_, provisional)) = self.held.first_mut() {
-            let time_ns = provisional[1];
+            let time = provisional[1];
             amendment.words().clone_into(provisional);
-            provisional[1] = time_ns;
+            provisional[1] = time;
         }
         self.release(out)
     }
@@ -149,11 +162,11 @@ impl ThreadState {
         self.held.drain(..).try_for_each(|(position, record)| out.record(thread, position, &record))
     }
 
-    pub fn end(&mut self, time_ns: u64, out: &mut Output<'_>) -> io::Result<()> {
+    pub fn end(&mut self, time: Nanos, out: &mut Output<'_>) -> io::Result<()> {
         self.release(out)?;
         if out.rules.patched {
             return Ok(());
         }
-        out.item(Item::Ended { thread: self.thread, time: Nanos(time_ns.max(self.latest_ns)) })
+        out.item(Item::Ended { thread: self.thread, time: time.max(self.latest) })
     }
 }

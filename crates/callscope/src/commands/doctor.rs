@@ -1,5 +1,8 @@
 //! `callscope doctor`: what works on this machine for this user, and how to get the rest.
 
+#[cfg(feature = "bpf")]
+mod bpf;
+
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
@@ -58,7 +61,7 @@ pub fn run(Args { format, destination }: Args) -> anyhow::Result<ExitCode> {
         lockdown(&read("/sys/kernel/security/lockdown")),
         btf(),
     ];
-    checks.extend(bpf());
+    checks.extend(bpf::checks());
     checks.push(kernel_debug_info(&read("/proc/sys/kernel/osrelease")));
 
     let mut printer = Printer::new(format, &destination)?;
@@ -148,40 +151,18 @@ fn btf() -> Check {
     Check::lacks("btf", "the kernel has no BTF", "boot one built with CONFIG_DEBUG_INFO_BTF")
 }
 
-#[cfg(feature = "bpf")]
-fn bpf() -> Vec<Check> {
-    use callscope_bpf::{Missing, Support};
-
-    let check = |name, works, found: Result<(), Missing>| match found {
-        Ok(()) => Check::works(name, works),
-        Err(missing) => Check::lacks(name, missing.problem(), missing.remedy()),
-    };
-    let support = Support::detect();
-    let mut checks = vec![
-        check("bpf", "syscall: and tracepoint: probes can be loaded", support.map(drop)),
-        check("kprobes", "kernel: probes work", support.and_then(|it| it.kprobes()).map(drop)),
-        check("uprobes", "--engine uprobe works", support.and_then(|it| it.uprobes()).map(drop)),
-    ];
-    let Ok(support) = support else { return checks };
-    let multi_links = [
-        (
-            "kprobe-multi",
-            support.has_multi_kprobes(),
-            "boot Linux 5.18 or later, built with CONFIG_FPROBE",
-        ),
-        ("uprobe-multi", support.has_multi_uprobes(), "boot Linux 6.10 or later"),
-    ];
-    checks.extend(multi_links.map(|(name, present, remedy)| match present {
-        true => Check::works(name, "multi links attach thousands of probes at once"),
-        false => Check::lacks(name, "no multi links, so wide patterns are slow or refused", remedy),
-    }));
-    checks
-}
-
 #[cfg(not(feature = "bpf"))]
-fn bpf() -> Vec<Check> {
-    let remedy = "cargo build --release, with the default features";
-    vec![Check::lacks("bpf", "this callscope was built without kernel probes and uprobes", remedy)]
+mod bpf {
+    use super::Check;
+
+    pub fn checks() -> Vec<Check> {
+        let remedy = "cargo build --release, with the default features";
+        vec![Check::lacks(
+            "bpf",
+            "this callscope was built without kernel probes and uprobes",
+            remedy,
+        )]
+    }
 }
 
 fn kernel_debug_info(release: &str) -> Check {

@@ -1,6 +1,6 @@
 //! One run of `trace` or `record`, from finding the target to the exit status.
 
-mod kernel;
+mod bpf;
 mod opening;
 mod options;
 mod program;
@@ -19,7 +19,9 @@ use callscope_sys::launch::Waiting;
 use callscope_sys::{procfs, signals};
 
 use crate::{control, is_broken_pipe, say};
-use kernel::{KernelSide, Scope, Setup};
+#[cfg(feature = "bpf")]
+pub use bpf::find_landmarks;
+use bpf::{BpfSide, Scope, Setup};
 use opening::Opening;
 use options::EngineChoice;
 pub use options::Options;
@@ -86,10 +88,12 @@ pub fn run<O: Output>(
         search: &search,
         uprobes,
         patched,
+        tasks: &options.tasks,
+        interrupts: options.interrupts,
         wait_when_full: !options.config().drops,
     };
     let kernel =
-        (probes_kernel || uprobes).then(|| KernelSide::start(&setup, &mut ids, out)).transpose()?;
+        (probes_kernel || uprobes).then(|| BpfSide::start(&setup, &mut ids, out)).transpose()?;
     match (&mut user, &child, pid) {
         (Some(user), Some(child), _) => {
             user.engine.launch(child.pid(), out).context("cannot trace the command")?

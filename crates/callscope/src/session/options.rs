@@ -10,6 +10,7 @@ use callscope_model::{Nanos, Selection};
 use callscope_patch::Config;
 use callscope_probe::{Provider, Request, Spec};
 
+use super::bpf::TaskFilter;
 use super::sets::Sets;
 use crate::units;
 
@@ -48,6 +49,13 @@ pub struct Options {
     /// Trace every process. Needs root
     #[arg(short, long)]
     pub all: bool,
+
+    #[command(flatten)]
+    pub tasks: TaskFilter,
+
+    /// Also show the interrupts and softirqs that ran on the target's threads
+    #[arg(long)]
+    pub interrupts: bool,
 
     /// Record only while a thread is inside this function
     #[arg(short, long, value_name = "PROBE")]

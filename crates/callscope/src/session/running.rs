@@ -11,7 +11,7 @@ use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
 
-use super::kernel::KernelSide;
+use super::bpf::BpfSide;
 use super::sets::Sets;
 use super::user::{UserSide, describe};
 use super::watcher::News;
@@ -34,7 +34,7 @@ pub struct Running<'a> {
     options: &'a Options,
     sets: Sets,
     user: Option<UserSide>,
-    kernel: Option<KernelSide>,
+    kernel: Option<BpfSide>,
     ids: Ids,
     inbox: Inbox,
     control: Option<Receiver<Switch>>,
@@ -49,7 +49,7 @@ impl<'a> Running<'a> {
         options: &'a Options,
         sets: Sets,
         user: Option<UserSide>,
-        kernel: Option<KernelSide>,
+        kernel: Option<BpfSide>,
         ids: Ids,
         control: Option<Receiver<Switch>>,
         attached_to: Option<u32>,

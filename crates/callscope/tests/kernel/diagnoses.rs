@@ -1,6 +1,6 @@
 //! `explain` and `list` for the kernel, running or in a file.
 
-use callscope_testkit::{Guest, Scratch, on_both_kernels};
+use callscope_testkit::{Guest, Scratch, on_current_kernels};
 use serde_json::Value;
 
 use crate::json_lines;
@@ -25,11 +25,11 @@ fn says(row: &Value, field: &str, text: &str) -> bool {
     row[field].to_string().contains(text)
 }
 
-on_both_kernels! {
+on_current_kernels! {
     fn each_kind_of_function_has_its_own_answer_without_debug_info(guest) {
         let rows = list(
             guest,
-            "kernel:{vfs_write,m_show,link_path_walk,do_int3,exc_int3,sched_clock,_raw_spin_lock} \
+            "kernel:{vfs_write,m_show,__check_block_validity,do_int3,exc_int3,sched_clock,_raw_spin_lock} \
              kernel:{orangefs_symlink,vfs_wirte,d_inode,ext4_symlink:18,vfs_write+1}",
         );
         let reasons: Vec<_> = rows.iter().map(|row| row["reason"].as_str().unwrap_or("")).collect();

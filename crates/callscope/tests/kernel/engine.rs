@@ -1,6 +1,6 @@
 //! The BPF engine's own promises: whose events, how many are lost, and what is left behind.
 
-use callscope_testkit::{Guest, Scratch, on_both_kernels};
+use callscope_testkit::{Guest, Scratch, on_current_kernels, on_current_kernels_at_length};
 use serde_json::Value;
 
 use crate::{AWAIT, json_lines, only, with_program};
@@ -15,7 +15,7 @@ fn first_arguments<'a>(calls: &[&'a Value], name: &str) -> Vec<&'a Value> {
     calls.iter().map(|call| &call["args"][name]).collect()
 }
 
-on_both_kernels! {
+on_current_kernels! {
     /// A stranger makes the same syscall all the while. Ids must be those of the namespace.
     fn only_the_command_and_its_descendants_are_traced_in_a_pid_namespace(guest) {
         let trace = guest.trace(&with_program("family"), r#"
@@ -36,7 +36,7 @@ on_both_kernels! {
     fn a_running_process_is_traced_and_its_probe_sets_are_switched(guest) {
         let scratch = Scratch::empty();
         scratch.write("probes.toml", r#"
-            sets.folders.probes = ["kernel:do_mkdirat name=name->name:string"]
+            sets.folders.probes = ["kernel:vfs_mkdir name=dentry->d_name.name:string"]
             sets.links.probes = ["syscall:symlinkat"]"#);
         let trace = guest.trace(&scratch, &format!(r#"{AWAIT}
             mkfifo orders
@@ -50,7 +50,7 @@ on_both_kernels! {
             callscope disable folders --name sets && step second
             callscope enable folders --name sets && step again
             exec 3>&-; wait"#));
-        let (folders, links) = (trace.of("call", "do_mkdirat"), trace.of("call", "symlinkat"));
+        let (folders, links) = (trace.of("call", "vfs_mkdir"), trace.of("call", "symlinkat"));
         assert_eq!(first_arguments(&folders, "name"), ["first", "both", "again"]);
         assert_eq!(first_arguments(&links, "oldname"), ["both", "second", "again"]);
         assert_eq!(trace.summary()["lost"], 0);
@@ -107,19 +107,20 @@ on_both_kernels! {
         }
     }
 
-    /// The command stops callscope, and then makes more calls than the ring can hold.
+    /// The command stops callscope, and then makes more calls than the ring can hold. Each is a
+    /// trigger, with one call beneath it.
     fn what_a_full_ring_drops_is_counted_exactly(guest) {
         const CALLS: u64 = 12_000;
         let summary = guest.sh(&with_program("flood"), &format!(
-            "callscope trace --format json --on-full drop 'syscall:access $stack {}' \
-                 -- ./flood {CALLS} | tail -n 1",
+            "callscope trace --format json --on-full drop -t 'syscall:access $stack {}' \
+                 kernel:do_faccessat -- ./flood {CALLS} | tail -n 1",
             (0..8).map(|at| format!("s{at}=filename+{at}:string")).collect::<Vec<_>>().join(" ")
         ));
         let summary = &json_lines(&summary)[0];
         let (calls, lost) = (summary["calls"].as_u64().unwrap(), summary["lost"].as_u64().unwrap());
         assert!(lost > 0, "{summary}");
         // The loader makes one call of its own.
-        assert_eq!(2 * calls + lost, 2 * (CALLS + 1), "{summary}");
+        assert_eq!(2 * calls + lost, 4 * (CALLS + 1), "{summary}");
     }
 
     fn nothing_is_left_in_the_kernel_after_sigkill(guest) {
@@ -158,18 +159,23 @@ fn what_the_kernel_lacks_is_named_with_its_remedy() {
     }
 }
 
-#[test]
-fn the_whole_kernel_is_traced_and_stays_healthy() {
-    let trace = Guest::Linux6_12.trace(
-        &with_program("writer"),
-        "dmesg --clear; trace -t main 'kernel:*' -- ./writer /mnt/ext4/whole-kernel &&
-         dmesg --level emerg,alert,crit,err; wc -c < /mnt/ext4/whole-kernel",
-    );
-    assert_eq!(trace.run.stdout, "64\n");
-    assert!(trace.summary()["probed"].as_u64().unwrap() > 20_000);
-    assert_eq!(trace.summary()["lost"], 0);
-    assert_eq!(only(&trace, "return", "ext4_da_write_end")["value"], 64);
-    let name = |event: &Value| event["function"].as_str().unwrap_or_default().to_owned();
-    let of_interrupts = |name: &String| name.contains("sysvec") || name == "hrtimer_interrupt";
-    assert_eq!(trace.events.iter().map(name).find(of_interrupts), None);
+on_current_kernels_at_length! {
+    fn the_whole_kernel_is_traced_and_stays_healthy(guest) {
+        if !guest.has_multi_links() {
+            let run = guest.shell(&Scratch::empty(), "callscope trace 'kernel:*' -- echo ran");
+            return assert!(run.status == 125 && run.stderr.contains("too many"), "{run:?}");
+        }
+        let trace = guest.trace(
+            &with_program("writer"),
+            "dmesg --clear; trace -t main 'kernel:*' -- ./writer /mnt/ext4/whole-kernel &&
+             dmesg --level emerg,alert,crit,err; wc -c < /mnt/ext4/whole-kernel",
+        );
+        assert_eq!(trace.run.stdout, "64\n");
+        assert!(trace.summary()["probed"].as_u64().unwrap() > 20_000);
+        assert_eq!(trace.summary()["lost"], 0);
+        assert_eq!(only(&trace, "return", "ext4_da_write_end")["value"], 64);
+        let name = |event: &Value| event["function"].as_str().unwrap_or_default().to_owned();
+        let of_interrupts = |name: &String| name.contains("sysvec") || name == "hrtimer_interrupt";
+        assert_eq!(trace.events.iter().map(name).find(of_interrupts), None);
+    }
 }

@@ -1,11 +1,11 @@
 //! Syscall and tracepoint probes.
 
-use callscope_testkit::{Scratch, on_both_kernels};
+use callscope_testkit::{Scratch, on_current_kernels};
 use serde_json::json;
 
 use crate::REFRESH_STATS;
 
-on_both_kernels! {
+on_current_kernels! {
     fn syscalls_show_paths_flags_bytes_and_errors(guest) {
         let scratch = Scratch::empty();
         scratch.write("note", "hello, guest\n");

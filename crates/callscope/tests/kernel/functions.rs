@@ -1,11 +1,11 @@
 //! Probes on kernel functions, typed from BTF alone.
 
-use callscope_testkit::{Scratch, on_both_kernels};
+use callscope_testkit::{Scratch, on_current_kernels};
 use serde_json::json;
 
 use crate::{REFRESH_STATS, SERVERLESS_MOUNT, only, with_program};
 
-on_both_kernels! {
+on_current_kernels! {
     fn a_result_is_the_generation_that_lsattr_prints(guest) {
         let script = "trace kernel:get_random_u32 -- touch /mnt/ext4/new && lsattr -v /mnt/ext4/new";
         let trace = guest.trace(&Scratch::empty(), script);
@@ -18,18 +18,18 @@ on_both_kernels! {
     fn values_are_typed_and_what_cannot_be_probed_costs_only_itself(guest) {
         let trace = guest.trace(
             &Scratch::empty(),
-            "trace kernel:do_symlinkat 'kernel:ext4_symlink dir->i_ino name=dentry->d_name.name:string' \
-                'kernel:filename_create%return if $retval == -17' kernel:link_path_walk kernel:m_show \
+            "trace kernel:__x64_sys_symlinkat 'kernel:ext4_symlink dir->i_ino name=dentry->d_name.name:string' \
+                'kernel:filename_create%return if $retval == -17' kernel:__check_block_validity kernel:m_show \
                 kernel:do_int3 kernel:sched_clock \
                 -- sh -c 'ln -sT target-xyz /mnt/ext4/typed; ln -sT again /mnt/ext4/typed; cat /proc/mounts /proc/modules'",
         );
         let args = &only(&trace, "call", "ext4_symlink")["args"];
         assert_eq!([&args["symname"], &args["name"], &args["dir->i_ino"]], [&json!("target-xyz"), &json!("typed"), &json!(2)]);
-        let results: Vec<_> = trace.of("return", "do_symlinkat").iter().map(|e| &e["value"]).collect();
+        let results: Vec<_> = trace.of("return", "__x64_sys_symlinkat").iter().map(|e| &e["value"]).collect();
         assert_eq!(results, [0, -17]);
         assert_eq!(only(&trace, "return", "filename_create")["value"], -17);
 
-        let clone = trace.of("call", "link_path_walk")[0];
+        let clone = trace.of("call", "__check_block_validity")[0];
         assert_eq!(clone["args"], json!({}), "a clone must not be read with its source's prototype");
         // One m_show prints a mount and the other a module.
         assert!(trace.of("call", "m_show").len() >= trace.run.stdout.lines().count());

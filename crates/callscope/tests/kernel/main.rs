@@ -3,11 +3,15 @@
 mod diagnoses;
 mod engine;
 mod events;
+mod function_graph;
 mod functions;
+mod kinds;
 mod lines;
 mod manual;
+mod omissions;
 mod plans;
 mod runner;
+mod tasks;
 mod triggers;
 mod uprobes;
 

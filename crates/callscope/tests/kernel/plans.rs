@@ -8,14 +8,14 @@
 use std::cell::RefCell;
 use std::io;
 
-use callscope_bpf::{Engine, KernelTargets, Options, Scope, Support};
+use callscope_bpf::{Engine, Needs, Options, ProbeKind, Scope, Support};
 use callscope_model::interpret::Machine;
 use callscope_model::record::{Reading, Status};
 use callscope_model::{
     BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Inbox, Item, Place, Plan,
     Provider, Read, Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
 };
-use callscope_testkit::{Scratch, on_both_kernels};
+use callscope_testkit::{Scratch, on_current_kernels};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -27,7 +27,7 @@ const PAGE: u64 = 0x1000_0000;
 const PAGE_SIZE: usize = 4096;
 const THREAD_NAME: &[u8; 16] = b"plan-runner\0\0\0\0\0";
 
-on_both_kernels! {
+on_current_kernels! {
     fn plans_give_what_the_interpreter_gives(guest) {
         let scratch = Scratch::empty();
         std::fs::copy(std::env::current_exe().unwrap(), scratch.join("tests")).unwrap();
@@ -188,17 +188,13 @@ struct Tracer {
 
 impl Tracer {
     fn start() -> Tracer {
-        let options = Options {
-            scope: Scope::Process(std::process::id()),
-            triggered: false,
-            patched: false,
-            uprobes: false,
-            absorb_bursts: false,
-        };
-        let (support, mut ids, mut entries) =
-            (Support::detect().unwrap(), Ids::default(), Entries::default());
+        let options =
+            Options { scope: Scope::Process(std::process::id()), ..Options::for_no_task() };
+        let needs = Needs { kinds: [ProbeKind::Syscall].into(), ..Needs::default() };
+        let mut ids = Ids::default();
+        let mut entries = Entries::default();
         let engine =
-            Engine::start(support, options, KernelTargets::default(), &mut ids, &mut entries);
+            Engine::start(Support::detect().unwrap(), &options, &needs, &mut ids, &mut entries);
         Tracer { engine: engine.unwrap(), ids, entries }
     }
 
@@ -219,8 +215,9 @@ impl Tracer {
             capture: Capture { plan: plan.clone(), ..Capture::default() },
             layout: Default::default(),
         };
-        let targets = KernelTargets { targets: vec![target], ..KernelTargets::default() };
-        self.engine.set_kernel_targets(targets, &mut self.ids, &mut self.entries).unwrap();
+        let refusals =
+            self.engine.set_kernel_targets(vec![target], &mut self.ids, &mut self.entries);
+        assert_eq!(refusals.unwrap(), []);
         // SAFETY: the kernel fails this syscall without looking at its arguments.
         unsafe { libc::syscall(SYSCALL.into(), a, b, c, d, e, f) };
         self.engine.poll(&mut Inbox::default(), &mut self.entries).unwrap();

@@ -1,10 +1,10 @@
 //! One marked function, and all that runs beneath it.
 
-use callscope_testkit::{Guest, Scratch, on_both_kernels};
+use callscope_testkit::{Guest, Scratch, on_current_kernels};
 
 use crate::{json_lines, only, path_to, with_program};
 
-on_both_kernels! {
+on_current_kernels! {
     fn a_module_is_traced_under_main_of_a_stripped_program(guest) {
         let output = guest.sh(
             &Scratch::empty(),
@@ -30,8 +30,9 @@ on_both_kernels! {
     }
 
     fn a_kernel_trigger_shows_a_write_down_to_the_file_system(guest) {
-        let modules = if guest == Guest::Linux6_1 { "'kernel:ext4!*'" } else { "" };
-        let script = format!("trace -t kernel:vfs_write {modules} -- ./writer");
+        // Without multi links, a whole module brings the functions between its own with it.
+        let between = if guest.has_multi_links() { "kernel:generic_perform_write" } else { "" };
+        let script = format!("trace -t kernel:vfs_write 'kernel:ext4!*' {between} -- ./writer");
         let trace = guest.trace(&with_program("writer"), &script);
 
         let chain = ["vfs_write", "ext4_file_write_iter", "ext4_buffered_write_iter", "generic_perform_write"];

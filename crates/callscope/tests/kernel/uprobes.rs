@@ -1,6 +1,6 @@
 //! The uprobe engine, against the cases' expected trees and against the patch engine.
 
-use callscope_testkit::{Guest, Scratch, Trace, on_both_kernels, root};
+use callscope_testkit::{Guest, Scratch, Trace, on_current_kernels, root};
 use serde_json::Value;
 
 use crate::{AWAIT, path_to, with_program};
@@ -35,7 +35,7 @@ fn tree(trace: &Trace) -> Vec<Value> {
     events
 }
 
-on_both_kernels! {
+on_current_kernels! {
     fn programs_that_uretprobes_break_run_and_are_traced(guest) {
         check_cases(guest, &[
             "cxx_exceptions", "deep_recursion", "backtrace", "tail_calls", "go_stack_growth",

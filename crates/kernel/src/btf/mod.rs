@@ -56,8 +56,9 @@ impl<'a> Entry<'a> {
     fn split(words: &'a [[u8; 4]]) -> Option<(Entry<'a>, &'a [[u8; 4]])> {
         let (header, rest) = words.split_first_chunk()?;
         let [name, info, size_or_type] = header.map(u32::from_le_bytes);
-        let kind = Kind::from_code(info >> 24 & 0x1f)?;
-        let (trailer, rest) = rest.split_at_checked(kind.trailing_words(info as u16 as usize))?;
+        let kind = Kind::from_code(info >> 24 & 0x7f)?;
+        let count = (info & 0xff_ffff) as usize;
+        let (trailer, rest) = rest.split_at_checked(kind.trailing_words(count))?;
         Some((Entry { kind, flag: info >> 31 != 0, name, size_or_type, trailer }, rest))
     }
 

@@ -1,5 +1,9 @@
 //! Everything that a kernel trigger calls.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use callscope_model::Reason;
 use callscope_probe::{Pattern, Provider, Spec};
 use rustc_hash::FxHashSet;
 
@@ -11,43 +15,73 @@ use crate::event::names_event;
 use crate::select::{self, Found};
 use crate::syscall;
 
-/// How many of a trigger's direct callees are probed where there are no multi links.
+/// How many of a trigger's direct callees are probed where not all functions can be.
 const MOST_REACHED: usize = 150;
 
 impl<'a> Resolver<'a> {
     /// Adds the callees of the triggers, if the user has not chosen other probes.
     ///
-    /// Without multi links the user is asked to name the modules that indirect calls lead to, so
-    /// there whole modules add to the callees and do not replace them.
+    /// Where not all functions can be probed, the user is asked to name the modules that indirect
+    /// calls lead to, so there whole modules add to the callees and do not replace them.
     pub(super) fn beneath_triggers(
         &mut self,
         excluded: &FxHashSet<u64>,
         wanted: &mut Wanted<'a>,
     ) -> Result<(), Error> {
         let is_call = |spec: &Spec| matches!(spec.provider, Provider::Kernel | Provider::Syscall);
-        let adds = |spec| !self.limits.multi && is_whole_module(spec);
         if !self.request.triggers.iter().any(is_call)
             || self.request.has_sets
-            || !self.request.probes.iter().all(adds)
+            || !self.request.probes.iter().all(is_whole_module)
             || self.unmatched.len() >= self.request.triggers.len() + self.request.probes.len()
         {
             return Ok(());
         }
-        let accept = |found: &Found<'_>| {
-            !excluded.contains(&found.address()) && matches!(found.objection(false), Ok(None))
+        let everything = self.everything()?;
+        if everything.is_some() && !self.request.probes.is_empty() {
+            return Ok(());
+        }
+
+        let unsafe_ones = RefCell::new(BTreeMap::new());
+        let accept = |found: &Found<'a>| {
+            if excluded.contains(&found.address()) {
+                return false;
+            }
+            let objection = found.objection(false);
+            if let Ok(Some(error)) = &objection
+                && matches!(error.reason, Reason::UnsafeToProbe | Reason::Blacklisted)
+                && found.image.is_traceable(found.code) == Ok(true)
+            {
+                unsafe_ones.borrow_mut().insert(found.address(), found.refusal(error.clone()));
+            }
+            objection == Ok(None)
         };
-        let callees =
-            if self.limits.multi { self.everything()? } else { self.closure(wanted, accept)? };
+        let callees = match everything {
+            Some(everything) => everything,
+            None => self.closure(wanted, accept)?,
+        };
         for found in callees.into_iter().filter(accept) {
             wanted.entry(found.address()).or_insert((found, Vec::new()));
         }
+        let left_out = unsafe_ones.take().into_iter().filter(|(at, _)| !wanted.contains_key(at));
+        self.resolution.refusals.extend(left_out.map(|(_, refusal)| refusal));
         Ok(())
     }
 
-    /// A call through a pointer may lead anywhere, and the gate keeps the rest quiet.
-    fn everything(&self) -> Result<Vec<Found<'a>>, Error> {
+    /// Every function that has an ftrace site, since a call through a pointer may lead anywhere.
+    /// `None` if they cannot all be probed at once.
+    fn everything(&self) -> Result<Option<Vec<Found<'a>>>, Error> {
+        if !self.limits.multi {
+            return Ok(None);
+        }
         let any = Pattern::new("*");
-        Ok(self.kernel.images()?.iter().flat_map(|image| select::functions(image, &any)).collect())
+        let mut all = Vec::new();
+        for found in self.kernel.images()?.iter().flat_map(|image| select::functions(image, &any)) {
+            if found.image.is_traceable(found.code)? {
+                all.push(found);
+            }
+        }
+        let fits = self.limits.most_functions.is_none_or(|most| all.len() <= most);
+        Ok(fits.then_some(all))
     }
 
     fn closure(
@@ -67,8 +101,14 @@ impl<'a> Resolver<'a> {
         if probes.is_empty() {
             let disks = self.kernel.system.disk_file_systems();
             let module = disks.iter().find(|name| images.iter().any(|image| *image.name == **name));
+            let why = if self.limits.multi {
+                "with so many possible CPUs, probing every function would take too much of this \
+                 kernel's memory"
+            } else {
+                "this kernel has no multi links"
+            };
             self.resolution.notes.push(format!(
-                "this kernel has no multi links, so only the nearest {} functions that the trigger reaches by \
+                "{why}, so only the nearest {} functions that the trigger reaches by \
                  direct calls are traced; to follow calls through pointers, add the modules that \
                  they lead to, for example 'kernel:{}!*'",
                 callees.len(),

@@ -16,12 +16,16 @@ const MOST_SINGLE_KPROBES: usize = 3000;
 /// What the engine can attach.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
-    /// The kernel has multi links, so any number of functions can be probed at once.
+    /// The kernel has multi links, which take thousands of functions at once.
     pub multi: bool,
+    /// The most functions for whose return hooks multi links have memory, if there is a limit.
+    pub most_functions: Option<usize>,
 }
 
+/// What a request comes to.
 #[derive(Clone, Debug, Default)]
 pub struct Resolution {
+    /// What is to be probed.
     pub targets: Vec<Target>,
     /// What matched, but cannot be probed.
     pub refusals: Vec<Refusal>,
@@ -117,6 +121,20 @@ impl<'a> Resolver<'a> {
                     "{points} lines and inlined calls are too many to probe at once (the limit is {MOST_SINGLE_KPROBES})"
                 ),
                 "narrow the probe to a module with MODULE!, or probe lines of the callers",
+            ));
+        }
+        if self.limits.multi
+            && let Some(most) = self.limits.most_functions
+            && functions > most
+        {
+            return Err(Error::new(
+                Reason::Unsupported,
+                format!(
+                    "{functions} functions are too many for this kernel, whose return probes take \
+                     memory for each pair of possible CPUs (the limit on this machine is {most})"
+                ),
+                "narrow the probe to a module or a prefix, boot with fewer CPUs \
+                 (possible_cpus=N), or use Linux 6.14 or later",
             ));
         }
         if self.limits.multi || functions + points <= MOST_SINGLE_KPROBES {

@@ -23,7 +23,7 @@ const STRING_LIMIT: u32 = 1024;
 pub struct Tracepoint {
     category: Box<str>,
     name: Box<str>,
-    id: u32,
+    pub id: u32,
     members: Vec<Member>,
 }
 
@@ -58,6 +58,10 @@ impl Tracepoint {
         let value = |key| format.lines().find_map(|line| line.strip_prefix(key));
         let mut members: Vec<_> = format.lines().filter_map(Member::parse).collect();
         members.retain(|m| !m.name.starts_with("common_") && &*m.name != "__syscall_nr");
+        // Recent kernels add the strings behind a syscall's pointers, but not for BPF programs.
+        if category == "syscalls" {
+            members.retain(|member| member.layout == Layout::Scalar);
+        }
         let printing = format.split_once("\nprint fmt: ").map_or("", |(_, rest)| rest);
         for (field, hint) in print_format::hints(printing) {
             if let Some(member) = members.iter_mut().find(|member| &*member.name == field) {

@@ -53,6 +53,9 @@ impl Sink for JsonPrinter {
         out.extend_from_slice(self.functions.get(event, push_function));
         out.text(",\"depth\":");
         out.number(event.depth);
+        if let Some(context) = event.interrupt() {
+            push_string_field(out, "interrupt", context);
+        }
         match &event.kind {
             EventKind::Call(_) => {}
             EventKind::End(end) => {

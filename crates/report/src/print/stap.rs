@@ -50,7 +50,8 @@ impl StapPrinter {
 
 impl Sink for StapPrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        if event.depth == 0 && matches!(event.kind, EventKind::Call(_)) {
+        let is_outermost = event.depth == 0 && event.interrupt().is_none();
+        if is_outermost && matches!(event.kind, EventKind::Call(_)) {
             self.origins.insert(event.thread, event.time);
         }
         let start = self.begin(event.thread, event.comm, event.time);

@@ -135,7 +135,10 @@ impl TreePrinter {
         let line = self.begin(event.time, who, event.depth);
         let out = &mut self.output.bytes;
         if event.function.space == Space::Kernel {
-            self.style.paint(out, Colour::Kernel, |out| out.text("[k] "));
+            self.style.paint(out, Colour::Kernel, |out| match event.interrupt() {
+                Some(context) => out.display(format_args!("[k {context}] ")),
+                None => out.text("[k] "),
+            });
         }
         out.text(sign);
         out.extend_from_slice(self.names.get(event, |out, Function { name, space, .. }| {

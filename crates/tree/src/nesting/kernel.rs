@@ -31,7 +31,9 @@ impl<L: Listener> Nesting<L> {
         let slot = thread.interrupts.remove(&context).unwrap_or_else(|| {
             let lane =
                 INTERRUPT_LANE | u64::from(thread.owner.thread.tid) << 16 | u64::from(context);
-            self.open_stack(lane, &thread.owner, None)
+            let slot = self.open_stack(lane, &thread.owner, None);
+            self.listener.set_interrupted(slot, thread.current);
+            slot
         });
         self.apply_kernel_record(thread, slot, seen)?;
         if self.stacks[slot].kernel.is_empty() {

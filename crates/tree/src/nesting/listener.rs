@@ -42,6 +42,9 @@ pub(crate) trait Listener {
     /// From now on the lane runs inside the innermost call of `parent`.
     fn set_parent(&mut self, _slot: Slot, _parent: Option<Slot>) {}
 
+    /// The lane is an interrupt's, which arrived while `task` ran. It is no callee of that.
+    fn set_interrupted(&mut self, _slot: Slot, _task: Slot) {}
+
     fn enter(
         &mut self,
         slot: Slot,

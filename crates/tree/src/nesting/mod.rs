@@ -37,6 +37,16 @@ const MAX_STACKS: usize = 1 << 18;
 const RUNTIME_LANE: u64 = 1 << 63;
 const INTERRUPT_LANE: u64 = 1 << 62;
 
+/// The kind of interrupt that a lane is for. The id of such a lane ends in its records' context,
+/// whose other bits tell the idle tasks apart.
+#[inline]
+pub(crate) fn interrupt_of(lane: u64) -> Option<&'static str> {
+    if lane >> 62 != INTERRUPT_LANE >> 62 {
+        return None;
+    }
+    [None, Some("softirq"), Some("hardirq"), Some("nmi")][lane as usize % 4]
+}
+
 const NOT_OBSERVED: Ending = Ending::Unobserved("return not observed");
 const AFTER_LOSS: Ending = Ending::Unobserved("events were lost during this call");
 

@@ -155,6 +155,12 @@ impl<S: Sink> Listener for Selector<S> {
         self.lanes[slot].owner = owner.clone();
     }
 
+    /// Engines record an interrupt for its task's trigger only if the user has asked for that.
+    fn set_interrupted(&mut self, slot: Slot, task: Slot) {
+        let task = &self.lanes[task];
+        self.lanes[slot].inherited = (task.inherited | task.own_triggers()) & TRACE_TRIGGER;
+    }
+
     fn set_parent(&mut self, slot: Slot, parent: Option<Slot>) {
         let above = parent.map(|parent| &self.lanes[parent]);
         let inherited = above.map_or(0, |lane| lane.inherited | lane.own_triggers());

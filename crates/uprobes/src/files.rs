@@ -8,11 +8,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use callscope_elf::{DebugSearch, Elf};
 use callscope_patch::{Files, MappedObject};
 use callscope_probe::{Pattern, Provider, Request, objects_of};
 use callscope_sys::procfs;
+
+use crate::error::{Error, Result};
 
 /// A program that imports none of these runs in one process.
 #[rustfmt::skip]
@@ -29,13 +30,14 @@ pub struct OpenObject {
 
 /// The file at `path` and the libraries that it needs.
 pub fn with_libraries(path: &Path, search: &DebugSearch) -> Result<Vec<OpenObject>> {
-    let cannot_open = |path: &Path| format!("cannot open {}", path.display());
-    let path = path.canonicalize().with_context(|| cannot_open(path))?;
-    let open = |(index, elf): (usize, Arc<Elf>)| {
-        let file = File::open(elf.path()).with_context(|| cannot_open(elf.path()))?;
-        Ok(OpenObject { is_program: index == 0 && elf.is_program(), elf, file })
-    };
-    objects_of(&path, search)?.into_iter().enumerate().map(open).collect()
+    let cannot_open = |path: &Path, source| Error::Open { path: path.to_owned(), source };
+    let path = path.canonicalize().map_err(|error| cannot_open(path, error))?;
+    let mut objects = Vec::new();
+    for elf in objects_of(&path, search)? {
+        let file = File::open(elf.path()).map_err(|error| cannot_open(elf.path(), error))?;
+        objects.push(OpenObject { is_program: objects.is_empty() && elf.is_program(), elf, file });
+    }
+    Ok(objects)
 }
 
 /// The files that the request's probes name as their objects. With `anywhere`, a bare name is
@@ -95,7 +97,7 @@ impl Watch {
     }
 
     /// The objects mapped since the last call, each with its load bias.
-    pub fn news(&mut self) -> Vec<(OpenObject, u64)> {
+    pub fn newly_mapped(&mut self) -> Vec<(OpenObject, u64)> {
         let Some(tid) = procfs::live_thread(self.pid) else { return Vec::new() };
         let mappings = procfs::mappings(tid).unwrap_or_default();
         let now = self.files.objects_in(tid, &mappings, &self.mapped, &mut Vec::new());

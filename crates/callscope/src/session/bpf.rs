@@ -3,17 +3,10 @@
 #[cfg(not(feature = "bpf"))]
 mod absent;
 #[cfg(feature = "bpf")]
-mod files;
-#[cfg(feature = "bpf")]
-mod probes;
-#[cfg(feature = "bpf")]
-mod refusals;
+mod kernel;
 #[cfg(feature = "bpf")]
 mod side;
-#[cfg(feature = "bpf")]
-mod stacks;
-#[cfg(feature = "bpf")]
-mod uprobes;
+mod tasks;
 
 use std::path::Path;
 
@@ -21,9 +14,10 @@ use callscope_elf::DebugSearch;
 use callscope_probe::Request;
 
 #[cfg(not(feature = "bpf"))]
-pub use absent::KernelSide;
+pub use absent::BpfSide;
+pub use tasks::TaskFilter;
 #[cfg(feature = "bpf")]
-pub use side::KernelSide;
+pub use {kernel::find_landmarks, side::BpfSide};
 
 /// Whose events are wanted.
 #[cfg_attr(not(feature = "bpf"), expect(dead_code))]
@@ -47,6 +41,10 @@ pub struct Setup<'a> {
     /// The patch engine follows the same threads and reports their names and ends. Records then go
     /// to the inbox, and user triggers gate them through each thread's block.
     pub patched: bool,
+    /// What narrows [`Scope::All`].
+    pub tasks: &'a TaskFilter,
+    /// Interrupts on the target's threads are shown.
+    pub interrupts: bool,
     /// `--on-full wait` is in force.
     pub wait_when_full: bool,
 }

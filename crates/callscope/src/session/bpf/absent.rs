@@ -6,10 +6,10 @@ use callscope_probe::Request;
 
 use super::Setup;
 
-pub enum KernelSide {}
+pub enum BpfSide {}
 
-impl KernelSide {
-    pub fn start(_: &Setup<'_>, _: &mut Ids, _: &mut dyn Consumer) -> Result<KernelSide> {
+impl BpfSide {
+    pub fn start(_: &Setup<'_>, _: &mut Ids, _: &mut dyn Consumer) -> Result<BpfSide> {
         bail!(
             "this callscope was built without the BPF engine, which kernel probes, uprobes and -a \
              need: build it with its default features"

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use callscope_bpf::{Engine, Placed, Support, Uprobe, UserObject};
+use callscope_bpf::{Engine, Placed, Refusals, Support, Uprobe, UserObject, probed_late};
 use callscope_elf::DebugSearch;
 use callscope_model::{
     Consumer, Function, FunctionId, Ids, Item, ObjectId, Reason, Refusal, Role, Site, Target,
@@ -14,15 +14,30 @@ use callscope_patch::code_symbols;
 use callscope_probe::{Request, Resolver};
 use callscope_sites::{Loaded, Mode, Placer, Point};
 
-use super::files::{OpenObject, Watch, may_fork, named_paths, with_libraries};
-use super::refusals::{Refusals, probed_late};
-use super::stacks::Stacks;
-use super::{Scope, Setup};
-use crate::session::user::describe;
+use crate::error::{Error, Result};
+use crate::files::{OpenObject, Watch, may_fork, named_paths, with_libraries};
+use crate::stacks::Stacks;
 
 /// Without multi links each uprobe takes a good part of a second to remove.
 const MAX_SINGLE_UPROBES: usize = 2000;
 
+/// Whose code is to be probed.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    /// A child that has been forked and waits to exec.
+    Command {
+        /// Its id.
+        pid: u32,
+        /// What it will run.
+        program: &'a Path,
+    },
+    /// A running process.
+    Process(u32),
+    /// Every process that runs one of the files that the probes name.
+    All,
+}
+
+/// A file in which probes may be placed.
 struct Known {
     id: ObjectId,
     object: OpenObject,
@@ -31,8 +46,9 @@ struct Known {
     symbols_sent: bool,
 }
 
+/// The files, the resolver and the sites of one trace.
 pub struct Uprobes {
-    pub stacks: Stacks,
+    stacks: Stacks,
     support: Support,
     search: DebugSearch,
     resolver: Resolver,
@@ -49,16 +65,18 @@ pub struct Uprobes {
 impl Uprobes {
     /// Finds the target's files. Nothing is resolved yet.
     pub fn new(
-        setup: &Setup<'_>,
+        subject: Subject<'_>,
+        request: &Request,
+        search: &DebugSearch,
         support: Support,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<Uprobes> {
-        support.uprobes()?;
+        support.uprobes().map_err(callscope_bpf::Error::from)?;
         let mut uprobes = Uprobes {
             stacks: Stacks::default(),
             support,
-            search: setup.search.clone(),
+            search: search.clone(),
             resolver: Resolver::new(Request::default()),
             placer: Placer::new(Mode::Uprobe),
             objects: Vec::new(),
@@ -67,32 +85,44 @@ impl Uprobes {
             functions: HashMap::new(),
             refusals: Refusals::default(),
         };
-        match setup.scope {
-            Scope::Command { pid, program } => {
-                uprobes.watch = Some(Watch::new(pid, setup.search));
-                for object in with_libraries(program, setup.search)? {
+        match subject {
+            Subject::Command { pid, program } => {
+                uprobes.watch = Some(Watch::new(pid, search));
+                for object in with_libraries(program, search)? {
                     uprobes.add(object, ids, consumer)?;
                 }
             }
-            Scope::Process(pid) => {
-                uprobes.watch = Some(Watch::new(pid, setup.search));
+            Subject::Process(pid) => {
+                uprobes.watch = Some(Watch::new(pid, search));
                 uprobes.add_mapped(ids, consumer)?;
-                ensure!(!uprobes.objects.is_empty(), "cannot read the code of process {pid}");
+                if uprobes.objects.is_empty() {
+                    return Err(Error::Unreadable(pid));
+                }
             }
-            Scope::All => {}
+            Subject::All => {}
         }
-        uprobes.add_named(setup.request, ids, consumer)?;
+        uprobes.add_named(request, ids, consumer)?;
         if !may_fork(uprobes.objects.iter().map(|known| &known.object)) {
             uprobes.only_process = uprobes.watch.as_ref().map(|watch| watch.pid);
+        }
+        match uprobes.only_process {
+            Some(pid) => log::info!("only process {pid} gets breakpoints, as it starts no other"),
+            None => log::info!("every process that maps a probed file gets breakpoints"),
         }
         Ok(uprobes)
     }
 
-    /// A goroutine changes threads, so no gate on a thread can follow it.
+    /// Whether some file holds Go code. A goroutine changes threads, so no gate on a thread can follow it.
     pub fn has_go(&self) -> bool {
         self.objects.iter().any(|known| known.object.elf.is_go())
     }
 
+    /// A consumer that unwinds the stacks in the engine's records, and passes them on to `consumer`.
+    pub fn before<'a>(&'a mut self, consumer: &'a mut dyn Consumer) -> impl Consumer {
+        self.stacks.before(consumer)
+    }
+
+    /// How many functions have had a probe.
     pub fn probed(&self) -> u64 {
         self.placer.probed()
     }
@@ -108,11 +138,8 @@ impl Uprobes {
         let mut resolver = Resolver::new(Request { vector_registers: false, ..request.clone() });
         let resolve = |known: &Known| resolver.resolve(&known.object.elf, known.object.is_program);
         let resolutions: Vec<_> = self.objects.iter().map(resolve).collect();
-        if let Some(refusal) = resolver.unmatched().first() {
-            let hint = "\ncallscope: for uprobes, a file that is loaded later must be named by its \
-                        path, as in './plugin.so!*'";
-            let is_absent = refusal.reason == Reason::NotFound;
-            bail!("{}{}", describe(refusal), if is_absent { hint } else { "" });
+        if let Some(refusal) = resolver.unmatched().into_iter().next() {
+            return Err(Error::Unmatched(refusal));
         }
         self.resolver = resolver;
         for (index, resolution) in resolutions.into_iter().enumerate() {
@@ -130,7 +157,8 @@ impl Uprobes {
         consumer: &mut dyn Consumer,
     ) -> Result<()> {
         self.add_mapped(ids, consumer)?;
-        let (mut refusals, mut has_targets) = (Vec::new(), false);
+        let mut refusals = Vec::new();
+        let mut has_targets = false;
         for known in self.objects.iter_mut().filter(|known| known.targets.is_none()) {
             let elf = &known.object.elf;
             let resolution = self.resolver.resolve(elf, known.object.is_program);
@@ -176,16 +204,13 @@ impl Uprobes {
         let objects: Vec<_> =
             objects.map(|(known, sites)| known.with(&sites.points, self.only_process)).collect();
         let count: usize = objects.iter().map(|object| object.uprobes.len()).sum();
-        ensure!(
-            count <= MAX_SINGLE_UPROBES || self.support.has_multi_uprobes(),
-            "these probes need {count} uprobes, and this kernel, which attaches them one at a \
-             time, can take {MAX_SINGLE_UPROBES}: narrow the probes, add --no-libcalls, or use \
-             --engine patch or Linux 6.10 or later"
-        );
+        if count > MAX_SINGLE_UPROBES && !self.support.has_multi_uprobes() {
+            return Err(Error::TooMany { count, limit: MAX_SINGLE_UPROBES });
+        }
         let unplaced = engine.set_uprobes(objects)?;
         let refusals = unplaced.into_iter().filter_map(|(site, why)| self.unplaced(&site, why));
         let refusals = refusals.collect();
-        self.refusals.report(refusals, consumer)
+        Ok(self.refusals.report(refusals, consumer)?)
     }
 
     fn add(
@@ -201,6 +226,7 @@ impl Uprobes {
         if let Some(known) = self.objects.iter().find(is_same) {
             return Ok(known.id);
         }
+        log::info!("uprobes may go into {}", object.elf.path().display());
         let id = ids.object();
         consumer.accept(Item::Object(Arc::new(object.elf.as_object(id, Vec::new()))))?;
         self.stacks.add_object(id, &object.elf);
@@ -219,17 +245,16 @@ impl Uprobes {
                 self.add(object, ids, consumer)?;
             }
         }
-        ensure!(
-            !self.objects.is_empty(),
-            "with -a, a user probe must name a program or a library that exists, as in './prog!main'"
-        );
+        if self.objects.is_empty() {
+            return Err(Error::NoFile);
+        }
         Ok(())
     }
 
     fn add_mapped(&mut self, ids: &mut Ids, consumer: &mut dyn Consumer) -> Result<()> {
         let Some(watch) = &mut self.watch else { return Ok(()) };
         let pid = watch.pid;
-        for (object, bias) in watch.news() {
+        for (object, bias) in watch.newly_mapped() {
             let range = object.elf.loaded_range(bias);
             let object = self.add(object, ids, consumer)?;
             self.stacks.before(consumer).accept(Item::Mapped { pid, object, bias, range })?;
@@ -268,14 +293,18 @@ impl Known {
             let wanted = points.iter().filter(|point| point.site.role != Role::Loader);
             let placed =
                 |it: &Point| Placed { site: Arc::clone(&it.site), as_callee: it.as_callee };
-            let (address, sites) = (points[0].address, wanted.map(placed).collect::<Vec<_>>());
-            let file_offset = elf.file_offset(address).filter(|_| !sites.is_empty())?;
-            Some(Uprobe { address: address.0, file_offset, sites })
+            let sites: Vec<Placed> = wanted.map(placed).collect();
+            if sites.is_empty() {
+                return None;
+            }
+            let address = points[0].address;
+            let file_offset = elf.file_offset(address)?;
+            Some(Uprobe { address, file_offset, sites })
         };
         UserObject {
             id: self.id,
             path: format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
-            addresses: elf.loaded_range(0),
+            addresses: elf.extent(),
             pid,
             uprobes: points.chunk_by(|a, b| a.address == b.address).filter_map(uprobe).collect(),
         }

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use callscope_bpf::{KernelTargets, Support};
+use callscope_bpf::{Needs, ProbeKind, Refusals, Support, probed_late};
 use callscope_elf::DebugSearch;
 use callscope_kernel::{Kernel, Limits};
-use callscope_model::{Consumer, Ids, Item, KERNEL_PID, Object, Reason, Refusal};
+use callscope_model::{Consumer, Ids, Item, KERNEL_PID, Object, Reason, Refusal, Target};
 use callscope_probe::{Provider, Request};
 
-use super::refusals::{Refusals, probed_late};
 use crate::say;
 use crate::session::user::describe;
 
@@ -19,20 +18,26 @@ const KERNEL_ADDRESSES: std::ops::Range<u64> = 1 << 63..u64::MAX;
 
 pub struct KernelProbes {
     kernel: Kernel,
-    support: Support,
+    /// What the engine can attach. A failed trial may lower it.
+    pub support: Support,
     /// The consumer has the symbols of the modules that are loaded now.
     symbols_sent: bool,
     /// The modules that had targets in the last resolution.
     probed_objects: HashSet<Arc<str>>,
-    refusals: Refusals,
+    pub refusals: Refusals,
     notes: HashSet<String>,
 }
 
 impl KernelProbes {
     pub fn new(support: Support, search: &DebugSearch) -> KernelProbes {
-        let (kernel, (probed_objects, refusals, notes)) =
-            (Kernel::running(search), Default::default());
-        KernelProbes { kernel, support, symbols_sent: false, probed_objects, refusals, notes }
+        KernelProbes {
+            kernel: Kernel::running(search),
+            support,
+            symbols_sent: false,
+            probed_objects: HashSet::new(),
+            refusals: Refusals::default(),
+            notes: HashSet::new(),
+        }
     }
 
     /// Fails if a probe matches nothing, unless loading a module may change that.
@@ -41,8 +46,8 @@ impl KernelProbes {
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<KernelTargets> {
-        if has_kernel_functions(request) {
+    ) -> Result<Vec<Target>> {
+        if has_provider(request, Provider::Kernel) {
             self.support.kprobes()?;
         }
         let targets = self.resolve_leniently(request, ids, consumer)?;
@@ -53,16 +58,27 @@ impl KernelProbes {
         Ok(targets)
     }
 
+    /// What the engine must have ready for these targets, and for the modules that are awaited.
+    pub fn needs(&self, targets: &[Target]) -> Result<Needs> {
+        let mut needs = Needs::of(targets);
+        if !self.kernel.unmatched().is_empty() {
+            needs.kinds.insert(ProbeKind::Function);
+        }
+        find_landmarks(&self.kernel, &mut needs)?;
+        Ok(needs)
+    }
+
     /// The targets, if modules have come or gone since the last time.
     pub fn refresh(
         &mut self,
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<Option<KernelTargets>> {
+    ) -> Result<Option<Vec<Target>>> {
         if !self.kernel.refresh()? {
             return Ok(None);
         }
+        log::info!("the loaded modules have changed, so the kernel probes are resolved again");
         self.symbols_sent = false;
         let before = std::mem::take(&mut self.probed_objects);
         let targets = self.resolve_leniently(request, ids, consumer)?;
@@ -84,9 +100,14 @@ impl KernelProbes {
         request: &Request,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
-    ) -> Result<KernelTargets> {
-        let limits = Limits { multi: self.support.has_multi_kprobes() };
+    ) -> Result<Vec<Target>> {
+        let limits = self.limits(request)?;
         let resolution = self.kernel.resolve(request, &limits)?;
+        log::info!(
+            "the kernel probes come to {} targets and {} refusals, under {limits:?}",
+            resolution.targets.len(),
+            resolution.refusals.len()
+        );
         resolution.notes.into_iter().for_each(|note| self.note(note));
         self.refusals.report(resolution.refusals, consumer)?;
         let objects = resolution.targets.iter().map(|target| Arc::clone(&target.function.object));
@@ -104,13 +125,26 @@ impl KernelProbes {
                 range: KERNEL_ADDRESSES,
             })?;
         }
-        // This function went away with the pool.
-        let pooled_return_hooks = has_kernel_functions(request)
-            && self.kernel.symbol_address("fprobe_exit_handler").is_some();
-        Ok(KernelTargets { targets: resolution.targets, pooled_return_hooks })
+        Ok(resolution.targets)
     }
 
-    fn note(&mut self, note: String) {
+    /// Reads the kernel's symbols only if the request may probe functions, since that takes a while.
+    fn limits(&self, request: &Request) -> Result<Limits> {
+        let has_bare_syscall_trigger =
+            request.probes.iter().all(|it| it.provider == Provider::Kernel)
+                && request.triggers.iter().any(|it| it.provider == Provider::Syscall);
+        let mut needs = Needs::default();
+        if has_provider(request, Provider::Kernel) || has_bare_syscall_trigger {
+            needs.kinds.insert(ProbeKind::Function);
+            find_landmarks(&self.kernel, &mut needs)?;
+        }
+        Ok(Limits {
+            multi: self.support.has_multi_kprobes(),
+            most_functions: needs.landmarks.most_functions(),
+        })
+    }
+
+    pub fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             say(&note);
             self.notes.insert(note);
@@ -118,6 +152,17 @@ impl KernelProbes {
     }
 }
 
-fn has_kernel_functions(request: &Request) -> bool {
-    request.probes.iter().chain(&request.triggers).any(|spec| spec.provider == Provider::Kernel)
+/// Looks up the places at which the kinds of probe in `needs` are tried.
+pub fn find_landmarks(kernel: &Kernel, needs: &mut Needs) -> Result<()> {
+    if needs.kinds.contains(&ProbeKind::Function) || needs.kinds.contains(&ProbeKind::Instruction) {
+        needs.landmarks.find_functions(|name| kernel.symbol_address(name))?;
+    }
+    if needs.kinds.contains(&ProbeKind::Tracepoint) {
+        needs.landmarks.find_tracepoints(|category, name| kernel.tracepoint_id(category, name))?;
+    }
+    Ok(())
+}
+
+fn has_provider(request: &Request, provider: Provider) -> bool {
+    request.probes.iter().chain(&request.triggers).any(|spec| spec.provider == provider)
 }

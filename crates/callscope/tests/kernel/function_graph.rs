@@ -1,0 +1,88 @@
+//! A trigger's tree against the kernel's own function graph tracer, which watches the same writes.
+
+use std::collections::BTreeSet;
+
+use callscope_testkit::{Trace, on_current_kernels_at_length};
+
+use crate::with_program;
+
+/// A call's depth and its function.
+type Call = (usize, String);
+
+/// What the kernel runs on behalf of an interrupt, on top of the interrupted call.
+const INTERRUPT_ROOTS: [&str; 5] =
+    ["irq_enter_rcu", "irq_exit_rcu", "__irq_exit_rcu", "handle_softirqs", "__do_softirq"];
+
+/// Reads lines such as ` appender-7 |    ext4_file_write_iter [ext4]() {`.
+fn parse_graph(text: &str) -> Vec<Call> {
+    let mut calls = Vec::new();
+    for line in text.lines() {
+        let Some((_, call)) = line.rsplit_once("| ") else { continue };
+        let name = call.trim_start();
+        if let Some((symbol, _)) = name.split_once(['(', ' '])
+            && name.contains("()")
+            && !name.starts_with(['}', '/'])
+        {
+            calls.push(((call.len() - name.len()) / 2, symbol.to_owned()));
+        }
+    }
+    calls
+}
+
+/// Takes out of the kernel's tree what callscope says that it has left out.
+fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
+    let skipped = trace.summary()["skipped"].as_array().unwrap();
+    let admitted: BTreeSet<&str> =
+        skipped.iter().filter_map(|it| it["function"].as_str()).collect();
+    let admits_interrupts = skipped.iter().any(|it| it["reason"] == "in-interrupt");
+
+    let mut kept = Vec::new();
+    // The open calls: each one's depth in the kernel's tree, its name, and whether it is kept.
+    let mut open: Vec<(usize, &str, bool)> = Vec::new();
+    for (depth, symbol) in graph {
+        open.retain(|(outer, ..)| outer < depth);
+        let name = symbol.split('.').next().unwrap();
+        let in_interrupt = open.iter().any(|(_, outer, _)| INTERRUPT_ROOTS.contains(outer));
+        // A function and the body that the compiler split from it are one call.
+        let is_own_body = symbol.contains(".part.") && open.last().is_some_and(|it| it.1 == name);
+        let is_kept =
+            !(admitted.contains(name) || is_own_body || in_interrupt && admits_interrupts);
+        if is_kept {
+            kept.push((open.iter().filter(|(.., is_kept)| *is_kept).count(), name.to_owned()));
+        }
+        open.push((*depth, name, is_kept));
+    }
+    kept
+}
+
+on_current_kernels_at_length! {
+    fn the_tree_under_a_write_differs_only_as_the_summary_admits(guest) {
+        // Without multi links the trigger alone does not show everything.
+        if !guest.has_multi_links() {
+            let run = guest.shell(&with_program("appender"), "callscope trace -t kernel:vfs_write -- true");
+            return assert!(run.stderr.contains("only the nearest"), "{}", run.stderr);
+        }
+        let scratch = with_program("appender");
+        scratch.write("work", "cd /sys/kernel/tracing
+            echo vfs_write >set_graph_function; echo $$ >set_ftrace_pid; echo 4096 >buffer_size_kb
+            echo 1 >options/funcgraph-proc; echo 0 >options/funcgraph-irqs
+            echo function_graph >current_tracer
+            exec \"$OLDPWD/appender\" /mnt/ext4/graph 3");
+        let trace = guest.trace(&scratch, "trace -t 'kernel:vfs_write if $comm == \"appender\"' -- bash work
+            cd /sys/kernel/tracing; grep ' appende.*|' trace
+            echo nop >current_tracer; echo >set_graph_function; echo >set_ftrace_pid");
+        assert_eq!(trace.summary()["lost"], 0);
+
+        let calls = trace.events.iter().filter(|event| event["event"] == "call");
+        let as_call = |event: &serde_json::Value| {
+            (event["depth"].as_u64().unwrap() as usize, event["function"].as_str().unwrap().to_owned())
+        };
+        let shown: Vec<Call> = calls.map(as_call).collect();
+        let wanted = less_what_is_admitted(&parse_graph(&trace.run.stdout), &trace);
+        assert_eq!(wanted.iter().filter(|(depth, _)| *depth == 0).count(), 3, "{wanted:?}");
+        assert!(wanted.len() > 200, "{wanted:?}");
+        let same = shown.iter().zip(&wanted).take_while(|(one, other)| one == other).count();
+        let around = |calls: &[Call]| calls[same.saturating_sub(3)..calls.len().min(same + 6)].to_vec();
+        assert!(shown == wanted, "at call {same}:\n{:?}\n{:?}", around(&shown), around(&wanted));
+    }
+}

@@ -1,0 +1,49 @@
+//! Choosing tasks under `-a`, and the interrupts that run on a task's time.
+
+use callscope_testkit::{Guest, Scratch, on_current_kernels};
+
+use crate::{AWAIT, only, with_program};
+
+on_current_kernels! {
+    /// Each of the three tests keeps out one of the four processes.
+    fn only_the_tasks_that_pass_every_filter_are_traced(guest) {
+        let trace = guest.trace(&Scratch::empty(), &format!(r#"{AWAIT}
+            groups=/sys/fs/cgroup; mountpoint -q $groups || mount -t cgroup2 none $groups
+            mkdir -p $groups/service/inner $groups/other; chmod 755 .
+            callscope trace --format json -o "$events" -a --cgroup /service --uid 7 --comm 'r?d*[rs]' \
+                syscall:rmdir syscall:unlinkat 2> log & tracer=$!
+            await grep -q 'every process' log
+            run() {{
+                (echo $BASHPID > $groups/$1/cgroup.procs; exec setpriv --reuid $2 $3 $4 2> /dev/null)
+            }}
+            run other 7 rmdir wrong-cgroup; run service 8 rmdir wrong-user
+            run service 7 'rm -d' wrong-name; run service/inner 7 rmdir right
+            kill -INT $tracer; wait $tracer"#));
+        assert_eq!(trace.outline(), [">rmdir", "<rmdir"]);
+        assert_eq!(only(&trace, "call", "rmdir")["args"]["pathname"], "right");
+    }
+
+    /// A loopback packet is received in a softirq, inside the sender's syscall.
+    fn a_softirq_inside_a_trigger_is_shown_marked_and_as_no_callee(guest) {
+        let script = "trace --interrupts -t syscall:sendto kernel:{udp_sendmsg,ip_rcv,udp_rcv} \
+            -- ./sender 127.0.0.1";
+        let trace = guest.trace(&with_program("sender"), script);
+        let outline = trace.outline();
+        assert_eq!(outline[..5], [">sendto", " >udp_sendmsg", ">ip_rcv", " >udp_rcv", " <udp_rcv"]);
+        assert_eq!(only(&trace, "call", "udp_rcv")["interrupt"], "softirq");
+        assert!(only(&trace, "return", "udp_sendmsg").get("interrupt").is_none());
+    }
+}
+
+#[test]
+fn a_filter_that_can_match_nothing_is_refused() {
+    for (filter, cause) in [
+        ("-a --cgroup /absent", "no such cgroup"),
+        ("-a --comm systemd-journald", "first 15 bytes"),
+        ("--uid 0 -- true", "cannot be used with"),
+    ] {
+        let script = format!("callscope trace syscall:read {filter}");
+        let run = Guest::Linux6_12.shell(&Scratch::empty(), &script);
+        assert!(run.status != 0 && run.stderr.contains(cause), "{filter}: {run:?}");
+    }
+}
