@@ -40,7 +40,7 @@ on_current_kernels! {
             sets.links.probes = ["syscall:symlinkat"]"#);
         let trace = guest.trace(&scratch, &format!(r#"{AWAIT}
             mkfifo orders
-            (while read -r name; do mkdir $name; ln -s $name link-$name; done < orders) & target=$!
+            (while read -r name; do mkdir /dev/shm/$name; ln -s $name link-$name; done < orders) & target=$!
             exec 3> orders
             step() {{ echo $1 >&3; await test -L link-$1; }}
             trace --probes probes.toml --only folders --name sets -p $target 2> log 3>&- &
