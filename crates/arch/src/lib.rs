@@ -11,7 +11,10 @@ pub mod x86_64;
 
 use std::ops::Range;
 
-use callscope_model::{Architecture, Expr, Read, Reg, Storage};
+use callscope_model::{Architecture, Expr, FileAddress, Read, Reg, Storage};
+
+/// How many bytes [`Registers::direct_callee`] needs.
+pub const LONGEST_DIRECT_CALL: usize = 5;
 
 /// The registers of one processor. All numbers are DWARF's.
 #[derive(Debug)]
@@ -44,6 +47,9 @@ pub struct Registers {
     pub caller_saved: &'static [Reg],
     /// How many bytes a call instruction pushes. The arguments on the stack lie just above them.
     pub pushed_by_call: i64,
+    /// Given the bytes before a return address: the function that the call there names, if it is
+    /// a direct one.
+    pub direct_callee: fn(&[u8; LONGEST_DIRECT_CALL], FileAddress) -> Option<FileAddress>,
     /// The registers of Go's own convention.
     pub go: GoRegisters,
     /// What `%NAME` means in a probe, given the name in lower case.

@@ -1,6 +1,6 @@
 //! The registers of x86-64, numbered as in the System V ABI's "DWARF Register Number Mapping".
 
-use callscope_model::Reg;
+use callscope_model::{FileAddress, Reg};
 
 use crate::{GoRegisters, Named, Registers};
 
@@ -43,6 +43,7 @@ pub const REGISTERS: Registers = Registers {
     callee_saved: &[RBX, RBP, R12, R13, R14, R15],
     caller_saved: &[RDI, RSI, RDX, RCX, R8, R9, RAX, R10, R11, FLAGS],
     pushed_by_call: 8,
+    direct_callee,
     go: GoRegisters {
         goroutine: R14,
         integers: &[RAX, RBX, RCX, RDI, RSI, R8, R9, R10, R11],
@@ -50,6 +51,12 @@ pub const REGISTERS: Registers = Registers {
     },
     named,
 };
+
+/// The opcode of `call`, and a distance from the return address.
+fn direct_callee(before: &[u8; 5], return_address: FileAddress) -> Option<FileAddress> {
+    let &[0xe8, a, b, c, d] = before else { return None };
+    Some(return_address.offset(i32::from_le_bytes([a, b, c, d]).into()))
+}
 
 /// perf's short names stand for whole registers. `%eax` and `%r8d` are the low halves.
 fn named(word: &str) -> Option<Named> {

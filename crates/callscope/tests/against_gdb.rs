@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::{Body, Dwarf};
 use callscope_elf::Elf;
+use callscope_lines::Lines;
 use callscope_testkit::{Scratch, Trace, sqlite};
 use serde_json::{Value, json};
 
@@ -34,19 +35,22 @@ const FUNCTIONS: [&str; 12] = [
 fn plan_for_gdb(program: &Path) -> Value {
     let elf = Arc::new(Elf::open(program).unwrap());
     let dwarf = Dwarf::load(&elf).unwrap().unwrap();
+    let lines = Lines::new(dwarf, callscope_sites::processor(elf.architecture()));
+    let dwarf = lines.dwarf();
     let own = dwarf.functions_from(&|_| true).into_iter().map(Body::of);
     let mut bodies: Vec<_> = own.filter(|body| FUNCTIONS.contains(&&*body.name)).collect();
     bodies.extend(dwarf.inlined_calls(&|name| FUNCTIONS.contains(&name)));
-    let mut lines = BTreeMap::<_, Vec<Value>>::new();
-    for point in bodies.iter().flat_map(|body| dwarf.line_points(body)) {
-        lines.entry(point.line).or_default().push(json!({
+    let mut by_line = BTreeMap::<_, Vec<Value>>::new();
+    for point in bodies.iter().flat_map(|body| lines.line_points(body)) {
+        by_line.entry(point.line).or_default().push(json!({
             "function": point.body.name,
             "line": point.line,
             "address": point.address,
             "entry": point.body.function.entry,
         }));
     }
-    let points: Vec<_> = lines.into_values().filter(|points| points.len() == 1).flatten().collect();
+    let points: Vec<_> =
+        by_line.into_values().filter(|points| points.len() == 1).flatten().collect();
     json!({ "main": elf.symbols_named("main").next().unwrap().address, "points": points })
 }
 

@@ -8,10 +8,12 @@ use gimli::constants as c;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use crate::die::{Die, DieId, Lineage};
+use crate::die::{Die, Lineage};
+use crate::dwarf::{Dwarf, Matcher};
+use crate::function::Subprogram;
+use crate::producer::{Compiler, Language};
 use crate::subprogram::function_name;
-use crate::units::Unit;
-use crate::{Compiler, Dwarf, Language, Matcher, Subprogram};
+use crate::units::{DieId, Unit};
 
 /// Reading this many bytes of entries takes long enough to be noticed.
 const LARGE_FILE: usize = 32 << 20;
@@ -23,20 +25,26 @@ pub struct Body {
     pub name: String,
     /// Where the source function is defined.
     pub file: Option<Arc<str>>,
+    /// The line of its name.
     pub line: Option<u32>,
+    /// The copy's first instruction.
     pub entry: FileAddress,
+    /// It is part of another function.
     pub inlined: bool,
     /// Where the inlined call is written.
     pub call_file: Option<Arc<str>>,
+    /// The line of that call.
     pub call_line: Option<u32>,
     /// The real function that holds the code.
     pub function: Arc<Subprogram>,
-    pub(crate) ranges: Vec<Range<FileAddress>>,
-    pub(crate) die: DieId,
+    /// All of its code.
+    pub ranges: Vec<Range<FileAddress>>,
+    /// Its entry in the debug info.
+    pub die: DieId,
     /// The same for every copy of the source function that the unit has.
-    pub(crate) origin: DieId,
+    pub origin: DieId,
     /// Which of the line table's rows for `entry` the copy starts at, if the compiler says.
-    pub(crate) entry_view: Option<u32>,
+    pub entry_view: Option<u32>,
 }
 
 impl Body {
@@ -83,6 +91,7 @@ impl Body {
         }))
     }
 
+    /// Whether an instruction is part of it.
     pub fn contains(&self, address: FileAddress) -> bool {
         self.ranges.iter().any(|range| range.contains(&address))
     }
@@ -145,16 +154,16 @@ impl Dwarf {
                     host.get_or_insert_with(|| self.subprogram(read(*offset)?).map(Arc::new))
             {
                 let call = call.lineage();
-                calls.extend(
-                    Body::inlined(&call, name.clone(), host).filter(|_| !is_rejoined(&call)),
-                );
+                if !is_rejoined(&call) {
+                    calls.extend(Body::inlined(&call, name.clone(), host));
+                }
             }
         }
         calls
     }
 
     /// The lines of the labels that `goto` can name in a source function.
-    pub(crate) fn label_lines(&self, body: &Body) -> impl Iterator<Item = u32> {
+    pub fn label_lines(&self, body: &Body) -> impl Iterator<Item = u32> {
         let labels = |die: Die<'_>| {
             let steps = die.walk().filter(|step| step.tag() == c::DW_TAG_label);
             let dies = steps.filter_map(|step| Die::read(die.units, die.unit, step.offset));
@@ -164,7 +173,7 @@ impl Dwarf {
     }
 
     /// A function's own body, then each call inlined into it, outer ones before those within them.
-    pub(crate) fn bodies(&self, function: &Arc<Subprogram>) -> Vec<Arc<Body>> {
+    pub fn bodies(&self, function: &Arc<Subprogram>) -> Vec<Arc<Body>> {
         let mut bodies = vec![Body::of(Arc::clone(function))];
         let Some(die) = self.units.die(function.die) else { return bodies };
         let mut names = FxHashMap::default();

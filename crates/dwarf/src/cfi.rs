@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
 use callscope_elf::{Bytes, Elf};
 use callscope_model::{Expr, FileAddress, Reg};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, FrameDescriptionEntry, Register,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow, X86_64,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 
 use crate::expression::{Context, Program, register_value};
@@ -16,10 +16,6 @@ use crate::memo::Memo;
 use crate::operand::Reason;
 use crate::ranges::{find_range, live, sorted};
 use crate::sections::section;
-
-/// The registers that a call leaves as they were, unless the unwind table says where they are.
-const CALLEE_SAVED: [Register; 6] =
-    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
 
 /// The unwind tables of one object, which are indexed when first used.
 pub struct Cfi {
@@ -35,8 +31,8 @@ pub(crate) struct Frame {
     pub address: Expr,
     /// `None` in the outermost frame.
     pub return_address: Option<Expr>,
-    /// The caller's values of [`CALLEE_SAVED`].
-    saved: [Option<Expr>; 6],
+    /// The caller's values of the registers that a call leaves as they were, as far as known.
+    saved: Vec<(Reg, Expr)>,
     /// The frame is a signal's, so the caller was interrupted and made no call.
     pub is_signal: bool,
 }
@@ -44,15 +40,12 @@ pub(crate) struct Frame {
 impl Frame {
     /// What the caller will find in a register when the call returns.
     pub fn callers(&self, register: Reg) -> Option<&Expr> {
-        if register == x86_64::RSP {
-            return Some(&self.address);
-        }
-        let is_it = |saved: &Register| register_value(*saved) == Ok(Expr::Reg(register));
-        self.saved[CALLEE_SAVED.iter().position(is_it)?].as_ref()
+        self.saved.iter().find(|(saved, _)| *saved == register).map(|(_, value)| value)
     }
 }
 
 impl Cfi {
+    /// Reads nothing yet.
     pub fn new(elf: &Arc<Elf>) -> Cfi {
         Cfi {
             elf: Arc::clone(elf),
@@ -67,18 +60,23 @@ impl Cfi {
         self.frame(address)?.return_address.clone()
     }
 
+    pub(crate) fn registers(&self) -> &'static Registers {
+        Registers::of(self.elf.architecture())
+    }
+
     pub(crate) fn frame(&self, address: FileAddress) -> Option<Arc<Frame>> {
         self.frames.get(address, || {
-            let frame = self.eh_frame().and_then(|table| table.frame(address));
-            frame.or_else(|| self.debug_frame()?.frame(address)).map(Arc::new)
+            let frame = self.eh_frame().and_then(|table| table.frame(self.registers(), address));
+            frame.or_else(|| self.debug_frame()?.frame(self.registers(), address)).map(Arc::new)
         })
     }
 
     /// How far the frame address is above the stack pointer in the body of the function at
     /// `address`, as opposed to its prologue, its epilogues and its pushes of arguments.
     pub(crate) fn settled_depth(&self, address: FileAddress) -> Option<i64> {
-        let depth = self.eh_frame().and_then(|table| table.settled_depth(address));
-        depth.or_else(|| self.debug_frame()?.settled_depth(address))
+        let depth =
+            self.eh_frame().and_then(|table| table.settled_depth(self.registers(), address));
+        depth.or_else(|| self.debug_frame()?.settled_depth(self.registers(), address))
     }
 
     fn eh_frame(&self) -> Option<&Table<EhFrame<Bytes>>> {
@@ -127,7 +125,7 @@ impl<S: UnwindSection<Bytes>> Table<S> {
         self.section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()
     }
 
-    fn frame(&self, address: FileAddress) -> Option<Frame> {
+    fn frame(&self, registers: &'static Registers, address: FileAddress) -> Option<Frame> {
         let entry = self.entry(address)?;
         let mut context = UnwindContext::new();
         let row =
@@ -136,19 +134,19 @@ impl<S: UnwindSection<Bytes>> Table<S> {
         let compute = |expression: &UnwindExpression<usize>, initial| {
             let program =
                 Program::parse(expression.get(&self.section).ok()?, entry.cie().encoding());
-            program.ok()?.value(&Registers { address }, initial).ok()
+            program.ok()?.value(&AtInstruction { registers, address }, initial).ok()
         };
         let frame_address = match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
-                register_value(*register).ok()?.offset(*offset)
+                register_value(registers, *register).ok()?.offset(*offset)
             }
             CfaRule::Expression(expression) => compute(expression, None)?,
         };
         let recover = |register: Register| {
             let base = frame_address.clone();
             match row.register(register).unwrap_or(RegisterRule::SameValue) {
-                RegisterRule::SameValue => register_value(register).ok(),
-                RegisterRule::Register(other) => register_value(other).ok(),
+                RegisterRule::SameValue => register_value(registers, register).ok(),
+                RegisterRule::Register(other) => register_value(registers, other).ok(),
                 RegisterRule::Offset(offset) => Some(base.offset(offset).load(8)),
                 RegisterRule::ValOffset(offset) => Some(base.offset(offset)),
                 RegisterRule::Expression(place) => Some(compute(&place, Some(base))?.load(8)),
@@ -156,41 +154,53 @@ impl<S: UnwindSection<Bytes>> Table<S> {
                 _ => None,
             }
         };
+        let saved = |register: &Reg| Some((*register, recover(Register(register.0))?));
+        let mut saved: Vec<_> = registers.callee_saved.iter().filter_map(saved).collect();
+        saved.push((registers.stack_pointer, frame_address.clone()));
         Some(Frame {
             return_address: recover(entry.cie().return_address_register()),
-            saved: CALLEE_SAVED.map(recover),
+            saved,
             address: frame_address,
             is_signal: entry.is_signal_trampoline(),
         })
     }
 
     /// The depth that the most code runs at. Code before the frame is built does not count.
-    fn settled_depth(&self, address: FileAddress) -> Option<i64> {
-        const FRAMELESS: i64 = 8;
+    fn settled_depth(&self, registers: &Registers, address: FileAddress) -> Option<i64> {
         let mut context = UnwindContext::new();
         let mut rows = self.entry(address)?.rows(&self.section, &self.bases, &mut context).ok()?;
         let mut sizes = std::collections::BTreeMap::<i64, u64>::new();
         while let Some(row) = rows.next_row().ok()? {
-            if let CfaRule::RegisterAndOffset { register: X86_64::RSP, offset } = *row.cfa() {
+            if let CfaRule::RegisterAndOffset { register, offset } = *row.cfa()
+                && Reg(register.0) == registers.stack_pointer
+            {
                 let size = sizes.entry(offset).or_default();
                 *size = size.saturating_add(row.end_address().saturating_sub(row.start_address()));
             }
         }
-        sizes.into_iter().max_by_key(|&(depth, size)| (depth != FRAMELESS, size)).map(|(d, _)| d)
+        sizes
+            .into_iter()
+            .max_by_key(|&(depth, size)| (depth != registers.pushed_by_call, size))
+            .map(|(d, _)| d)
     }
 }
 
 /// The registers at an instruction, which are all that an unwind rule can use.
-pub(crate) struct Registers {
+pub(crate) struct AtInstruction {
+    pub registers: &'static Registers,
     pub address: FileAddress,
 }
 
-impl Context for Registers {
+impl Context for AtInstruction {
+    fn registers(&self) -> &'static Registers {
+        self.registers
+    }
+
     fn register(&self, register: Register) -> Result<Expr, Reason> {
-        if register == X86_64::RA {
+        if Reg(register.0) == self.registers.program_counter {
             Ok(Expr::Address(self.address))
         } else {
-            register_value(register)
+            register_value(self.registers, register)
         }
     }
 }

@@ -7,41 +7,14 @@ use callscope_elf::Bytes;
 use callscope_model::{FileAddress, TypeId};
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, EntriesRaw, UnitOffset};
 
+use crate::part::text;
 use crate::ranges::live;
-use crate::units::{Unit, Units};
+use crate::units::{DieId, Unit, Units};
 
 /// No real chain of abstract origins and specifications is this long; a cycle is.
 const MAX_ORIGINS: usize = 8;
 /// Entries can share one range list, so its length needs a bound of its own.
 const MAX_RANGES: usize = 1 << 14;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct DieId {
-    pub unit: u32,
-    offset: u32,
-}
-
-impl DieId {
-    pub fn new(unit: u32, offset: UnitOffset) -> DieId {
-        DieId { unit, offset: offset.0 as u32 }
-    }
-
-    pub fn offset(self) -> UnitOffset {
-        UnitOffset(self.offset as usize)
-    }
-}
-
-impl From<DieId> for TypeId {
-    fn from(id: DieId) -> TypeId {
-        TypeId(u64::from(id.unit) << 32 | u64::from(id.offset))
-    }
-}
-
-impl From<TypeId> for DieId {
-    fn from(id: TypeId) -> DieId {
-        DieId { unit: (id.0 >> 32) as u32, offset: id.0 as u32 }
-    }
-}
 
 /// Stands for a type whose reference leads nowhere. No unit has this index.
 const BROKEN_TYPE: TypeId = TypeId(TypeId::VOID.0 - 1);
@@ -55,8 +28,10 @@ pub(crate) struct Die<'a> {
     end: UnitOffset,
 }
 
-pub(crate) fn text(bytes: &Bytes) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+impl Units {
+    pub fn die(&self, id: DieId) -> Option<Die<'_>> {
+        Die::read(self, self.get(id.unit)?, id.offset())
+    }
 }
 
 impl<'a> Die<'a> {
@@ -160,7 +135,9 @@ impl<'a> Die<'a> {
     /// This entry, then the abstract origins and declarations that it inherits attributes from.
     pub fn lineage(self) -> Lineage<'a> {
         let mut dies = vec![self];
-        while let Some(last) = dies.last().filter(|_| dies.len() < MAX_ORIGINS) {
+        while dies.len() < MAX_ORIGINS
+            && let Some(last) = dies.last()
+        {
             let origin = last.follow(gimli::DW_AT_abstract_origin);
             let Some(next) = origin.or_else(|| last.follow(gimli::DW_AT_specification)) else {
                 break;

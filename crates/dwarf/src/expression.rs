@@ -1,6 +1,6 @@
 //! Compiles DWARF expressions to plan expressions, by running them on symbolic values.
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
 use callscope_elf::Bytes;
 use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage};
 use gimli::{DebugAddrIndex, Encoding, Expression, Operation, Reader, Register, UnitOffset};
@@ -15,26 +15,14 @@ const UNREADABLE_REGISTER: Reason = "it is in a register that cannot be read";
 /// Bounds the operations of an expression, and the steps taken over all of its branches.
 const MAX_STEPS: usize = 512;
 
-/// The general registers, in DWARF's order.
-#[rustfmt::skip]
-const REGISTERS: [Reg; 16] = [
-    x86_64::RAX, x86_64::RDX, x86_64::RCX, x86_64::RBX, x86_64::RSI, x86_64::RDI, x86_64::RBP, x86_64::RSP,
-    x86_64::R8, x86_64::R9, x86_64::R10, x86_64::R11, x86_64::R12, x86_64::R13, x86_64::R14, x86_64::R15,
-];
-
 /// What a register holds, as the place of a value.
-pub(crate) fn register_storage(register: Register) -> Result<Storage, Reason> {
-    match register.0 {
-        number @ 0..=15 => Ok(Storage::Value(Expr::Reg(REGISTERS[usize::from(number)]))),
-        number @ 17..=32 => Ok(Storage::Vector(number as u8 - 17)),
-        number @ 33..=40 => Ok(Storage::FloatStack(number as u8 - 33)),
-        _ => Err(UNREADABLE_REGISTER),
-    }
+fn register_storage(registers: &Registers, register: Register) -> Result<Storage, Reason> {
+    registers.storage(Reg(register.0)).ok_or(UNREADABLE_REGISTER)
 }
 
 /// The low 64 bits of a register.
-pub(crate) fn register_value(register: Register) -> Result<Expr, Reason> {
-    match register_storage(register)? {
+pub(crate) fn register_value(registers: &Registers, register: Register) -> Result<Expr, Reason> {
+    match register_storage(registers, register)? {
         Storage::Value(expr) => Ok(expr),
         Storage::Vector(number) => Ok(Expr::Vector(number)),
         _ => Err(UNREADABLE_REGISTER),
@@ -43,6 +31,8 @@ pub(crate) fn register_value(register: Register) -> Result<Expr, Reason> {
 
 /// What an expression can ask about the place where it is evaluated.
 pub(crate) trait Context {
+    fn registers(&self) -> &'static Registers;
+
     fn register(&self, register: Register) -> Result<Expr, Reason>;
 
     fn frame_base(&self) -> Result<Expr, Reason> {
@@ -187,7 +177,9 @@ impl Machine<'_> {
                     // All that may follow is GCC's mark for a variable with no value yet.
                     return Err("it has not been given a value yet");
                 }
-                Operation::Register { register } => return register_storage(*register),
+                Operation::Register { register } => {
+                    return register_storage(self.context.registers(), *register);
+                }
                 Operation::StackValue => return Ok(Storage::Value(pop(&mut stack)?.expr)),
                 Operation::ImplicitValue { data } => {
                     return Ok(Storage::Const(data.bytes().into()));

@@ -1,31 +1,21 @@
 //! Indexes of one unit, and the lookups by name that they serve.
 
-use std::ops::Range;
-
-use callscope_model::FileAddress;
 use callscope_names::NameIndex;
 use gimli::UnitOffset;
 use gimli::constants as c;
 use rayon::prelude::*;
 
-use crate::Language;
-use crate::die::{Die, DieId, Lineage, Step};
-use crate::ranges::{find_range, sorted};
-use crate::types::is_aggregate;
-use crate::units::{Unit, Units};
+use crate::die::{Die, Lineage, Step};
+use crate::outline::Outline;
+use crate::producer::Language;
+use crate::ranges::sorted;
+use crate::units::{DieId, Unit, Units};
 
 /// Names nest no deeper than this.
 const MAX_NESTING: usize = 32;
 
-/// Where a unit's functions are, and what encloses what.
-#[derive(Default)]
-pub(crate) struct Outline {
-    functions: Vec<(Range<FileAddress>, UnitOffset)>,
-    /// From each of these offsets on, entries are directly in this namespace, type or function.
-    enclosures: Vec<(UnitOffset, Option<UnitOffset>)>,
-    pub has_location_lists: bool,
-    /// False if the unit only names its functions, as with `-g1`.
-    pub has_types: bool,
+pub(crate) fn is_aggregate(tag: gimli::DwTag) -> bool {
+    matches!(tag, c::DW_TAG_structure_type | c::DW_TAG_class_type | c::DW_TAG_union_type)
 }
 
 fn encloses(step: &Step) -> bool {
@@ -78,19 +68,6 @@ impl Outline {
             c::DW_TAG_base_type | c::DW_TAG_formal_parameter => self.has_types = true,
             _ => {}
         }
-    }
-
-    /// A function comes once for each of its ranges.
-    pub fn functions(&self) -> impl Iterator<Item = UnitOffset> {
-        self.functions.iter().map(|(_, offset)| *offset)
-    }
-
-    pub fn function_at(&self, address: FileAddress) -> Option<UnitOffset> {
-        find_range(&self.functions, address).copied()
-    }
-
-    fn enclosure(&self, offset: UnitOffset) -> Option<UnitOffset> {
-        self.enclosures[..self.enclosures.partition_point(|(from, _)| *from <= offset)].last()?.1
     }
 }
 
@@ -179,6 +156,11 @@ pub(crate) fn unqualified(name: &str) -> &str {
 }
 
 impl Units {
+    fn names(&self, unit: u32) -> &NameIndex {
+        let index = || self.visit(unit, |unit| unit.index_names(self)).unwrap_or_default();
+        self.name_index(unit).get_or_init(index)
+    }
+
     /// The entries of one unit that have this unqualified name.
     pub fn named_in(&self, unit: u32, name: &str) -> impl Iterator<Item = Lineage<'_>> {
         let ids = self.names(unit).candidates(name).map(move |at| DieId::new(unit, UnitOffset(at)));

@@ -1,46 +1,46 @@
-//! A unit's source files and its line table.
+//! A unit's line table.
 
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 
 use callscope_model::FileAddress;
 use gimli::ColumnType;
 
-use crate::die::text;
+use crate::part::Part;
 use crate::ranges::{find_range, sorted};
-use crate::units::{Unit, Units};
-use crate::{Dwarf, Subprogram};
 
-/// The path of each file that a unit lists, made when it is first wanted.
-pub(crate) type Files = Vec<OnceLock<Option<Arc<str>>>>;
-
+/// One row of a line table: from its address on, code belongs to this place in the source.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Row {
+pub struct Row {
+    /// The first instruction that it is for.
     pub address: FileAddress,
+    /// An index for [`crate::UnitLines::file`].
     pub file: u32,
     /// Zero for code that belongs to no line.
     pub line: u32,
+    /// Zero if it is not known.
     pub column: u32,
     /// How many rows for the same address come before it.
     pub view: u32,
+    /// The compiler recommends it as a place for a breakpoint.
     pub is_statement: bool,
+    /// The function's body starts here.
     pub ends_prologue: bool,
 }
 
 /// Runs of contiguous code with their rows, sorted by address.
 #[derive(Default)]
-pub(crate) struct LineTable(Vec<(Range<FileAddress>, Vec<Row>)>);
+pub struct LineTable(Vec<(Range<FileAddress>, Vec<Row>)>);
 
 impl LineTable {
-    fn read(units: &Units, unit: &Unit) -> LineTable {
-        let Some(program) = unit.linked_part().raw.line_program.clone() else {
+    /// Reads as far as it can, and tells `damaged` why it stopped early.
+    pub(crate) fn read(unit: &Part, damaged: impl Fn(gimli::Error)) -> LineTable {
+        let Some(program) = unit.raw.line_program.clone() else {
             return LineTable::default();
         };
         let mut sequences = Vec::new();
         let mut rows = Vec::<Row>::new();
         let mut program = program.rows();
-        while let Some((_, row)) = units.check(program.next_row()).flatten() {
+        while let Some((_, row)) = program.next_row().map_err(&damaged).ok().flatten() {
             let address = FileAddress(row.address());
             if row.end_sequence() {
                 let rows = std::mem::take(&mut rows);
@@ -69,6 +69,7 @@ impl LineTable {
         LineTable(sorted(sequences))
     }
 
+    /// In order of address.
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
         self.0.iter().flat_map(|(code, rows)| rows.iter().filter(|row| row.address < code.end))
     }
@@ -87,69 +88,5 @@ impl LineTable {
     pub fn row_at(&self, address: FileAddress) -> Option<&Row> {
         let rows = find_range(&self.0, address)?;
         rows[..rows.partition_point(|row| row.address <= address)].last()
-    }
-}
-
-impl Unit {
-    pub fn lines(&self, units: &Units) -> &LineTable {
-        self.lines.get_or_init(|| LineTable::read(units, self))
-    }
-
-    /// One more than the highest index of a file.
-    pub fn file_limit(&self) -> usize {
-        let program = self.linked_part().raw.line_program.as_ref();
-        program.map_or(0, |program| program.header().file_names().len() + 1)
-    }
-
-    pub fn file(&self, index: u64) -> Option<Arc<str>> {
-        let files = self.files.get_or_init(|| vec![OnceLock::new(); self.file_limit()]);
-        files.get(index as usize)?.get_or_init(|| self.file_path(index)).clone()
-    }
-
-    fn file_path(&self, index: u64) -> Option<Arc<str>> {
-        let unit = self.linked_part().reader();
-        let header = unit.line_program.as_ref()?.header();
-        let file = header.file(index)?;
-        let string = |value| unit.attr_string(value).ok().as_ref().map(text);
-        Some(self.full_path(file.directory(header).and_then(string), string(file.path_name())?))
-    }
-
-    /// The file that the unit was compiled from.
-    pub fn path(&self) -> Option<Arc<str>> {
-        Some(self.full_path(None, text(self.part.raw.name.as_ref()?)))
-    }
-
-    fn full_path(&self, folder: Option<String>, name: String) -> Arc<str> {
-        // Packages are built with a relative folder, which is no help in finding another folder.
-        let base =
-            self.linked_part().raw.comp_dir.as_ref().map(text).filter(|b| b.starts_with('/'));
-        let path: PathBuf = [base, folder, Some(name)].iter().flatten().collect();
-        tidy(&path).to_string_lossy().into()
-    }
-}
-
-/// Takes `.` and `..` out of a path, so that one file has one spelling.
-fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir if tidy.file_name().is_some() => drop(tidy.pop()),
-            other => tidy.push(other),
-        }
-    }
-    tidy
-}
-
-impl Dwarf {
-    /// The first instruction at which the frame is built and, in unoptimised code, the parameters
-    /// are in their stack slots.
-    pub fn prologue_end(&self, function: &Subprogram) -> Option<FileAddress> {
-        let lines = self.units.get(function.die.unit)?.lines(&self.units);
-        let code = function.ranges.first()?;
-        let rows = || lines.rows_in(code.clone());
-        let marked = rows().find(|row| row.ends_prologue);
-        let row = marked.or_else(|| rows().find(|row| row.address > function.entry))?;
-        Some(row.address)
     }
 }

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
 use callscope_elf::Bytes;
-use callscope_model::{Encoding, Expr, FileAddress, Location, Storage};
+use callscope_model::{BinaryOp, Encoding, Expr, FileAddress, Location, Reg, Storage};
 use gimli::constants as c;
-use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, UnitOffset, X86_64};
+use gimli::{AttributeValue, DebugAddrIndex, Expression, Operation, Register, UnitOffset};
 
-use crate::cfi::{self, Registers};
+use crate::call_sites::Passed;
+use crate::cfi::{self, AtInstruction};
 use crate::die::{Die, Lineage};
+use crate::dwarf::Dwarf;
 use crate::expression::{Context, DAMAGED, OPTIMISED_OUT, Program, register_value};
-use crate::location_list::{LocationList, View};
-use crate::misdescribed::Check;
+use crate::function::{Subprogram, Variable, View};
+use crate::location_list::{self, LocationList};
 use crate::operand::{self, Kind, Reason, bounded};
-use crate::{Dwarf, Subprogram, Variable, types};
+use crate::types;
 
 /// How many frames up an argument is followed, when each caller only passes on its own.
 const MAX_CALLERS: usize = 2;
@@ -22,27 +24,9 @@ const MAX_CALLERS: usize = 2;
 const NO_FRAME: Reason = "the function's frame is not set up here";
 
 impl Dwarf {
-    /// Where a variable is just before the instruction at `address` runs. `function` is the one
-    /// that holds the instruction.
+    /// Where the compiler says that a variable is, just before the instruction at `address` runs.
+    /// `function` is the one that holds the instruction.
     pub fn location(
-        &self,
-        variable: &Variable,
-        function: &Subprogram,
-        address: FileAddress,
-    ) -> Location {
-        let location = self.described_location(variable, function, address);
-        let is_checked = function.optimised
-            && address != function.entry
-            && !matches!(location, Location::Unavailable(_) | Location::Whole(Storage::Memory(_)));
-        let Some(die) = &self.units.die(variable.die).filter(|_| is_checked) else {
-            return location;
-        };
-        let checked = Check { dwarf: self, variable, die, function, address }.apply(location);
-        checked.unwrap_or_else(|reason| Location::Unavailable(reason.into()))
-    }
-
-    /// As [`Dwarf::location`], but taking the compiler's word for it.
-    pub fn described_location(
         &self,
         variable: &Variable,
         function: &Subprogram,
@@ -83,18 +67,35 @@ impl Dwarf {
             // The caller fills what lies above the frame address: the arguments on the stack.
             Operation::FrameOffset { offset } => offset < 0 || function.compiler.is_llvm(),
             Operation::RegisterOffset { register, .. } => {
-                register == X86_64::RSP || register == X86_64::RBP
+                [self.registers.stack_pointer, self.registers.frame_pointer]
+                    .contains(&Reg(register.0))
             }
             _ => false,
         });
         let in_prologue = || self.prologue_end(function).is_some_and(|end| address < end);
-        match in_frame {
-            true if address == function.entry || (address > function.entry && in_prologue()) => {
-                Err("the function has not stored it yet")
-            }
-            true if unset => Err("it has not been given a value yet"),
-            _ => Ok(()),
+        if !in_frame {
+            Ok(())
+        } else if address == function.entry || (address > function.entry && in_prologue()) {
+            Err("the function has not stored it yet")
+        } else if unset {
+            Err("it has not been given a value yet")
+        } else {
+            Ok(())
         }
+    }
+
+    /// The addresses at which a variable gets a new location. Empty if it has only one.
+    pub fn location_changes(&self, variable: &Variable) -> Vec<FileAddress> {
+        let list = self.units.die(variable.die).and_then(|die| LocationList::of(&die));
+        list.iter().flat_map(LocationList::starts).collect()
+    }
+
+    /// The variables of a function, and of the calls inlined in it, that have several locations.
+    /// Each comes with its [`Dwarf::location_changes`].
+    pub fn moving_variables(&self, function: &Subprogram) -> Vec<(Variable, Vec<FileAddress>)> {
+        let Some(function) = self.units.die(function.die) else { return Vec::new() };
+        let lists = location_list::of_variables(&function);
+        lists.map(|(die, list)| (Variable::new(&die.lineage()), list.starts().collect())).collect()
     }
 }
 
@@ -128,7 +129,7 @@ fn listed(die: &Die, list: AttributeValue<Bytes>, site: Site) -> Result<Expressi
 }
 
 /// What the expressions of `die` can refer to.
-pub(crate) struct Frame<'a> {
+struct Frame<'a> {
     dwarf: &'a Dwarf,
     die: &'a Die<'a>,
     site: Option<Site<'a>>,
@@ -160,12 +161,30 @@ impl Frame<'_> {
         })
     }
 
-    pub fn return_address(&self) -> Option<Expr> {
-        self.for_probe(self.rules().ok()?.return_address.as_ref()?).ok()
+    /// The value that `function` was passed in a register. The return address tells which call was
+    /// made, and the expression faults if that is one which does not say.
+    fn passed_value(&self, function: &Subprogram, register: Register) -> Option<Expr> {
+        if !self.dwarf.is_entered_by_its_caller(function) {
+            return None;
+        }
+        let returns_to = self.for_probe(self.rules().ok()?.return_address.as_ref()?).ok()?;
+        let mut known = None;
+        for Passed { return_address, parameter, value } in self.dwarf.passed(function, register) {
+            let Some(value) = self.in_caller(&parameter, &value, return_address - 1) else {
+                continue;
+            };
+            let test =
+                Expr::binary(BinaryOp::Eq, returns_to.clone(), Expr::Address(return_address));
+            match bounded(Expr::select(test, value, known.clone().unwrap_or_else(Expr::fault))) {
+                Ok(longer) => known = Some(longer),
+                Err(_) => break,
+            }
+        }
+        known
     }
 
     /// Evaluates an expression of `die` in the caller, supposing that it is stopped at `address`.
-    pub fn in_caller(&self, die: &Die, program: &Program, address: FileAddress) -> Option<Expr> {
+    fn in_caller(&self, die: &Die, program: &Program, address: FileAddress) -> Option<Expr> {
         let function = self.dwarf.callers.get(self.dwarf.function_die(address)?.id(), || {
             self.dwarf.function_at(address).map(Arc::new)
         })?;
@@ -175,10 +194,12 @@ impl Frame<'_> {
 
     /// LLVM names a register as the frame base, which holds only in the body of the function.
     fn settled_register(&self, register: Register) -> Result<Expr, Reason> {
-        let (value, rules) = (register_value(register)?, self.rules()?);
-        let from_rsp = rules.address.contains(&|part| *part == Expr::Reg(x86_64::RSP));
+        let value = register_value(self.registers(), register)?;
+        let rules = self.rules()?;
+        let stack_pointer = Expr::Reg(self.registers().stack_pointer);
+        let moves = rules.address.contains(&|part| *part == stack_pointer);
         let at_depth = |depth| rules.address == value.clone().offset(depth);
-        if from_rsp && !self.dwarf.cfi.settled_depth(self.site()?.address).is_some_and(at_depth) {
+        if moves && !self.dwarf.cfi.settled_depth(self.site()?.address).is_some_and(at_depth) {
             return Err(NO_FRAME);
         }
         self.for_probe(&value)
@@ -186,8 +207,13 @@ impl Frame<'_> {
 }
 
 impl Context for Frame<'_> {
+    fn registers(&self) -> &'static Registers {
+        self.dwarf.registers
+    }
+
     fn register(&self, register: Register) -> Result<Expr, Reason> {
-        self.for_probe(&Registers { address: self.site()?.address }.register(register)?)
+        let here = AtInstruction { registers: self.registers(), address: self.site()?.address };
+        self.for_probe(&here.register(register)?)
     }
 
     fn frame_base(&self) -> Result<Expr, Reason> {
@@ -210,7 +236,7 @@ impl Context for Frame<'_> {
     fn call_frame_address(&self) -> Result<Expr, Reason> {
         let Site { function, address, .. } = self.site()?;
         if address == function.entry {
-            return Ok(Expr::Reg(x86_64::RSP).offset(8));
+            return Ok(self.registers().stack_argument(0));
         }
         self.for_probe(&self.rules()?.address)
     }
@@ -218,12 +244,13 @@ impl Context for Frame<'_> {
     fn entry_value(&self, register: Register) -> Result<Expr, Reason> {
         let Site { function, address, .. } = self.site()?;
         if address == function.entry {
-            return register_value(register);
+            return register_value(self.registers(), register);
         }
         let depth = std::iter::successors(self.callee, |frame| frame.callee).count();
-        let passed =
-            (depth < MAX_CALLERS).then(|| self.dwarf.passed_value(self, function, register));
-        passed.flatten().ok_or(OPTIMISED_OUT)
+        if depth >= MAX_CALLERS {
+            return Err(OPTIMISED_OUT);
+        }
+        self.passed_value(function, register).ok_or(OPTIMISED_OUT)
     }
 
     fn thread_block(&self) -> Result<Expr, Reason> {

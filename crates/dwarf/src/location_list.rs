@@ -12,16 +12,8 @@ use gimli::{AttributeValue, Expression, RawLocListEntry, Reader};
 
 use crate::die::Die;
 use crate::expression::{DAMAGED, OPTIMISED_OUT};
+use crate::function::View;
 use crate::operand::Reason;
-
-/// One of the statements at an address.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct View {
-    /// How many of the rows there come before its own.
-    pub number: u32,
-    /// Jumps lead there too. The view may be one of the code before, which they do not pass.
-    pub is_at_join: bool,
-}
 
 pub(crate) struct LocationList(Vec<Entry>);
 
@@ -33,8 +25,16 @@ struct Entry {
 }
 
 impl LocationList {
+    /// A variable's list, if it has one that can be read.
+    pub fn of(variable: &Die) -> Option<LocationList> {
+        LocationList::read(variable, variable.value(c::DW_AT_location)?).ok()
+    }
+
     pub fn read(die: &Die, attribute: AttributeValue<Bytes>) -> Result<LocationList, Reason> {
-        let mut views = die.units.view_list(die);
+        let mut views = match die.raw_value(c::DW_AT_GNU_locviews) {
+            Some(AttributeValue::SecOffset(offset)) => die.units.view_list(die.unit, offset),
+            _ => None,
+        };
         let mut next_views = || {
             let views = views.as_mut()?;
             views.read_uleb128().ok().zip(views.read_uleb128().ok())
@@ -90,14 +90,14 @@ impl Entry {
 pub(crate) fn of_variables<'a>(
     function: &Die<'a>,
 ) -> impl Iterator<Item = (Die<'a>, LocationList)> + use<'a> {
-    let (units, unit) = (function.units, function.unit);
+    let Die { units, unit, .. } = *function;
     let variables = function.walk().filter(|step| {
         matches!(step.tag(), c::DW_TAG_variable | c::DW_TAG_formal_parameter)
             && step.has(c::DW_AT_location)
     });
     variables.filter_map(move |step| {
         let die = Die::read(units, unit, step.offset)?;
-        let list = LocationList::read(&die, die.value(c::DW_AT_location)?).ok()?;
+        let list = LocationList::of(&die)?;
         Some((die, list))
     })
 }

@@ -2,23 +2,36 @@
 
 use gimli::DwLang;
 
+/// The language of a unit's source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Language {
+    /// Any standard of C.
     C,
+    /// Any standard of C++.
     Cpp,
+    /// Rust.
     Rust,
+    /// Go.
     Go,
+    /// Written by hand, so it has no types and need follow no convention.
     Assembly,
+    /// One whose conventions are not known.
     #[default]
     Other,
 }
 
+/// What compiled a unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compiler {
+    /// GCC, for any language.
     Gcc,
+    /// Clang.
     Clang,
+    /// Rust's compiler.
     Rustc,
+    /// Go's own compiler.
     Go,
+    /// One whose habits are not known.
     #[default]
     Other,
 }
@@ -55,14 +68,20 @@ impl Compiler {
         }
     }
 
-    pub(crate) fn is_llvm(self) -> bool {
+    /// Whether LLVM generates its code.
+    pub fn is_llvm(self) -> bool {
         matches!(self, Compiler::Clang | Compiler::Rustc)
     }
 }
 
-/// The major version of clang.
-pub(crate) fn clang_version(producer: &str) -> Option<u32> {
-    producer.split_once("clang version ")?.1.split('.').next()?.parse().ok()
+/// The major version of clang, or of GCC: the 12 of `GNU C17 12.2.0 -O2`.
+pub(crate) fn major_version(producer: &str) -> Option<u32> {
+    let version = match Compiler::from_producer(producer) {
+        Compiler::Clang => producer.split_once("clang version ")?.1,
+        Compiler::Gcc => producer.split(' ').nth(2)?,
+        _ => return None,
+    };
+    version.split('.').next()?.parse().ok()
 }
 
 /// Whether location lists say where a variable was before a statement that has no instruction.

@@ -5,58 +5,64 @@ use callscope_model::{Expr, FileAddress, Location, Storage, TypeId};
 use gimli::constants as c;
 use rustc_hash::FxHashSet;
 
-use crate::die::{Die, DieId, Lineage};
+use crate::body::Body;
+use crate::die::{Die, Lineage};
+use crate::dwarf::Dwarf;
+use crate::function::{Variable, View};
 use crate::index::unqualified;
-use crate::location_list::View;
 use crate::subprogram::signature;
-use crate::{Dwarf, Point};
+use crate::types::aliases;
 
 /// Blocks nest no deeper than this.
 const MAX_BLOCKS: usize = 256;
 
-#[derive(Clone, Debug)]
-pub struct Variable {
-    /// Empty if it has none.
-    pub name: Box<str>,
-    pub ty: TypeId,
-    pub is_parameter: bool,
-    /// The compiler made it up, as it does `this`.
-    pub artificial: bool,
-    pub(crate) die: DieId,
-    /// The block or the inlined call that it was found in.
-    pub(crate) scope: Option<DieId>,
-    /// At the point that it was found for, its declaration has not run yet.
-    pub(crate) unset: bool,
-    /// The address and the view of that point.
-    pub(crate) view: Option<(FileAddress, View)>,
+/// A moment in the run of a source function, at which variables are wanted.
+#[derive(Clone, Copy, Debug)]
+pub struct Position<'a> {
+    /// The copy of the function.
+    pub body: &'a Body,
+    /// The instruction that is about to run.
+    pub address: FileAddress,
+    /// The address whose locations hold. It is the next one for a statement that has no code.
+    pub described_at: FileAddress,
+    /// Which of the statements at that address is meant.
+    pub view: Option<View>,
+    /// The source file.
+    pub file: Option<&'a str>,
+    /// The source line.
+    pub line: Option<u32>,
+    /// None of the line's code can have run yet.
+    pub begins_line: bool,
 }
 
-impl Variable {
-    pub(crate) fn new(entry: &Lineage) -> Variable {
-        Variable {
-            name: entry.text(c::DW_AT_name).unwrap_or_default().into(),
-            ty: entry.type_id(),
-            is_parameter: entry.own().tag() == c::DW_TAG_formal_parameter,
-            artificial: entry.flag(c::DW_AT_artificial),
-            die: entry.own().id(),
-            scope: None,
-            unset: false,
-            view: None,
+impl Position<'_> {
+    /// Whether a local variable's declaration is still to run.
+    fn precedes(&self, variable: &Lineage) -> bool {
+        if self.begins_line
+            && self.described_at == self.body.entry
+            && self.line == self.body.call_line
+        {
+            return true;
         }
+        let Some((here, declared)) = self.line.zip(variable.declared_line()) else { return false };
+        (declared > here || (declared == here && self.begins_line))
+            && variable.declared_file().is_none_or(|file| Some(&*file) == self.file)
     }
 }
 
 /// A variable outside any function.
 #[derive(Clone, Debug)]
 pub struct Global {
+    /// Its type.
     pub ty: TypeId,
+    /// Where it is, at any instruction.
     pub location: Location,
 }
 
 impl Dwarf {
     /// The named variables and parameters in scope, innermost scope first, less those that are
     /// shadowed.
-    pub fn variables(&self, point: &Point) -> Vec<Variable> {
+    pub fn variables(&self, point: &Position) -> Vec<Variable> {
         let Some(body) = self.units.die(point.body.die) else { return Vec::new() };
         let inner = |scope: &Die| inner_block(scope, point.address).map(|block| block.id());
         let scopes = std::iter::successors(Some(body.clone()), |scope| body.at(inner(scope)?));
@@ -81,8 +87,27 @@ impl Dwarf {
             let is_premature = variable.unset && set.contains(&variable.name);
             !variable.name.is_empty() && !is_premature && seen.insert(variable.name.clone())
         });
-        let view = point.view.map(|view| (point.described_at(), view));
+        let view = point.view.map(|view| (point.described_at, view));
         variables.into_iter().map(|variable| Variable { view, ..variable }).collect()
+    }
+
+    /// Whether the block or the inlined call that a variable was found in holds an instruction.
+    pub fn is_in_scope(&self, variable: &Variable, address: FileAddress) -> bool {
+        let scope = variable.scope.and_then(|scope| self.units.die(scope));
+        scope.is_none_or(|scope| scope.ranges().iter().any(|code| code.contains(&address)))
+    }
+
+    /// Whether the source declares a variable `const`, and not `volatile` or the like outside that.
+    pub fn is_declared_const(&self, variable: &Variable) -> bool {
+        let is_transparent =
+            |ty: &Die| matches!(ty.tag(), c::DW_TAG_typedef | c::DW_TAG_restrict_type);
+        let mut types = self.units.die(variable.ty.into()).into_iter().flat_map(aliases);
+        types.find(|ty| !is_transparent(ty)).is_some_and(|ty| ty.tag() == c::DW_TAG_const_type)
+    }
+
+    /// The size that a variable's type states, in bytes.
+    pub fn declared_size(&self, variable: &Variable) -> Option<u64> {
+        aliases(self.units.die(variable.ty.into())?).last()?.number(c::DW_AT_byte_size)
     }
 
     /// The variable that `name` means in the code at `near`, or else any of that name. The second

@@ -3,7 +3,7 @@
 use callscope_elf::{Bytes, Elf, Storage};
 use gimli::SectionId;
 
-use crate::Error;
+use crate::error::Error;
 
 pub(crate) type Sections = gimli::Dwarf<Bytes>;
 

@@ -6,10 +6,9 @@ use std::sync::{Arc, OnceLock};
 use callscope_elf::{Bytes, Elf, Storage};
 use gimli::{DwarfPackage, DwoId, SectionId};
 
-use crate::Error;
-use crate::die::text;
+use crate::error::Error;
+use crate::part::{Part, text};
 use crate::sections::{Sections, load_sections, section};
-use crate::units::Part;
 
 pub(crate) struct SplitFiles {
     object: Arc<Elf>,

@@ -1,62 +1,21 @@
 //! Compiled functions and their signatures.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::Arc;
 
-use callscope_model::{FileAddress, TypeId};
+use callscope_model::FileAddress;
 use callscope_names::source_name;
 use gimli::constants as c;
 use rayon::prelude::*;
 
-use crate::die::{Die, DieId, Lineage};
-use crate::index::Outline;
+use crate::die::{Die, Lineage};
+use crate::dwarf::{Dwarf, Matcher};
+use crate::function::{Subprogram, Variable};
+use crate::producer::{Compiler, Language};
 use crate::units::Unit;
-use crate::{Compiler, Dwarf, Language, Matcher, Variable};
 
 /// What compilers add to the name of a copy whose parameters are not those of the source.
 const CLONE_SUFFIXES: [&str; 6] =
     ["isra", "constprop", "part", "specialized", "argprom", "argelim"];
-
-/// A function that has code of its own.
-#[derive(Clone, Debug)]
-pub struct Subprogram {
-    /// Qualified, without parameter types.
-    pub name: String,
-    pub language: Language,
-    pub compiler: Compiler,
-    /// Clang's major version.
-    pub compiler_version: Option<u32>,
-    pub file: Option<Arc<str>>,
-    pub line: Option<u32>,
-    pub entry: FileAddress,
-    /// All of its code, `.cold` parts too.
-    pub ranges: Vec<Range<FileAddress>>,
-    /// In the order of the source, including those that were optimised out.
-    pub parameters: Vec<Variable>,
-    /// Go's results. Other languages have only `result`.
-    pub results: Vec<Variable>,
-    pub result: TypeId,
-    pub variadic: bool,
-    pub external: bool,
-    /// False for an old-style C definition, whose arguments are promoted.
-    pub prototyped: bool,
-    /// False if the debug info has no types, so that the parameters and the result are unknown.
-    pub typed: bool,
-    /// It is not called as the ABI would call its source signature.
-    pub is_clone_or_rewritten: bool,
-    pub optimised: bool,
-    /// Its debug info tells what a parameter was passed from what is assigned to it at once.
-    pub has_views: bool,
-    pub(crate) die: DieId,
-    pub(crate) origin: DieId,
-}
-
-impl Subprogram {
-    pub fn contains(&self, address: FileAddress) -> bool {
-        self.ranges.iter().any(|range| range.contains(&address))
-    }
-}
 
 impl Dwarf {
     /// The function whose code includes this address.
@@ -73,9 +32,10 @@ impl Dwarf {
     /// units, only the names are read.
     pub fn functions_from(&self, matches: &Matcher) -> Vec<Subprogram> {
         let in_unit = |unit: &Unit| {
-            let outline =
-                unit.path().filter(|path| matches(path)).map(|_| unit.outline(&self.units));
-            let offsets: BTreeSet<_> = outline.into_iter().flat_map(Outline::functions).collect();
+            if !unit.path().is_some_and(|path| matches(&path)) {
+                return Vec::new();
+            }
+            let offsets: BTreeSet<_> = unit.outline(&self.units).functions().collect();
             let functions = offsets.into_iter().filter_map(|at| Die::read(&self.units, unit, at));
             functions.filter_map(|die| self.subprogram(die)).collect::<Vec<_>>()
         };
@@ -90,7 +50,8 @@ impl Dwarf {
         let ranges = die.ranges();
         let entry = ranges.first()?.start;
         let function = die.lineage();
-        let (own, unit) = (function.own(), function.own().unit);
+        let own = function.own();
+        let unit = own.unit;
         // With link-time optimisation, only the unit of the source knows the language.
         let language = match function.root().unit.language {
             Language::Other => unit.language,

@@ -8,20 +8,14 @@ use callscope_model::{Encoding, FileAddress, Type, TypeId, TypeSource, UnaryOp, 
 use gimli::constants as c;
 use gimli::{DwAte, DwTag};
 
-use crate::die::{Die, DieId, Lineage};
-use crate::memo::Memo;
-use crate::{Dwarf, Language};
-pub(crate) use aggregate::is_aggregate;
+use crate::die::{Die, Lineage};
+use crate::dwarf::Dwarf;
+use crate::index::is_aggregate;
+use crate::producer::Language;
+use crate::units::DieId;
 
 /// No real chain of typedefs and qualifiers is this long; a cycle is.
 const MAX_ALIASES: usize = 32;
-
-#[derive(Default)]
-pub(crate) struct TypeCache {
-    types: Memo<TypeId, Arc<Type>>,
-    /// By qualified name, as many units declare the same type.
-    definitions: Memo<Box<str>, Option<DieId>>,
-}
 
 impl TypeSource for Dwarf {
     fn get(&self, id: TypeId) -> Arc<Type> {
@@ -103,7 +97,7 @@ fn qualifier(tag: DwTag) -> Option<&'static str> {
 }
 
 /// A type, and then what each typedef or qualifier stands for.
-fn aliases<'a>(die: Die<'a>) -> impl Iterator<Item = Die<'a>> {
+pub(crate) fn aliases<'a>(die: Die<'a>) -> impl Iterator<Item = Die<'a>> {
     let next = |die: &Die<'a>| {
         let is_alias = die.tag() == c::DW_TAG_typedef || qualifier(die.tag()).is_some();
         is_alias.then(|| die.follow(c::DW_AT_type)).flatten().map(signed_type)

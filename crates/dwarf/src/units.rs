@@ -5,30 +5,47 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{Bytes, Elf};
-use callscope_model::FileAddress;
+use callscope_model::{FileAddress, TypeId};
 use callscope_names::NameIndex;
 use gimli::{AttributeValue, DebugInfoOffset, DebugTypeSignature, UnitOffset, UnitType};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::die::{Die, DieId};
-use crate::entry_value::CallSites;
-use crate::index::Outline;
-use crate::line_table::{Files, LineTable};
+use crate::error::Error;
+use crate::line_table::LineTable;
+use crate::outline::Outline;
+use crate::part::{Part, text};
+use crate::producer::{self, Compiler, Language};
 use crate::ranges::{find_range, live, sorted};
 use crate::sections::{Sections, load_sections, section};
 use crate::split::SplitFiles;
-use crate::{Compiler, Error, Language, producer};
 
-/// A unit together with the sections that its offsets refer to.
-pub(crate) struct Part {
-    pub sections: Arc<Sections>,
-    pub raw: gimli::Unit<Bytes>,
+/// Names an entry of the debug info, within one object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DieId {
+    pub(crate) unit: u32,
+    offset: u32,
 }
 
-impl Part {
-    pub fn reader(&self) -> gimli::UnitRef<'_, Bytes> {
-        self.raw.unit_ref(&self.sections)
+impl DieId {
+    pub(crate) fn new(unit: u32, offset: UnitOffset) -> DieId {
+        DieId { unit, offset: offset.0 as u32 }
+    }
+
+    pub(crate) fn offset(self) -> UnitOffset {
+        UnitOffset(self.offset as usize)
+    }
+}
+
+impl From<DieId> for TypeId {
+    fn from(id: DieId) -> TypeId {
+        TypeId(u64::from(id.unit) << 32 | u64::from(id.offset))
+    }
+}
+
+impl From<TypeId> for DieId {
+    fn from(id: TypeId) -> DieId {
+        DieId { unit: (id.0 >> 32) as u32, offset: id.0 as u32 }
     }
 }
 
@@ -45,15 +62,34 @@ pub(crate) struct Unit {
     pub optimised: Option<bool>,
     pub has_views: bool,
     pub outline: OnceLock<Outline>,
-    pub files: OnceLock<Files>,
-    pub lines: OnceLock<LineTable>,
-    pub call_sites: OnceLock<CallSites>,
+    /// The path of each file that it lists, made when it is first wanted.
+    files: OnceLock<Vec<OnceLock<Option<Arc<str>>>>>,
+    lines: OnceLock<LineTable>,
 }
 
 impl Unit {
     /// The part that has the line table.
     pub fn linked_part(&self) -> &Part {
         self.skeleton.as_ref().unwrap_or(&self.part)
+    }
+
+    pub fn lines(&self, units: &Units) -> &LineTable {
+        self.lines.get_or_init(|| LineTable::read(self.linked_part(), |cause| units.damaged(cause)))
+    }
+
+    /// One more than the highest index of a file.
+    pub fn file_limit(&self) -> usize {
+        self.linked_part().file_limit()
+    }
+
+    pub fn file(&self, index: u64) -> Option<Arc<str>> {
+        let files = self.files.get_or_init(|| vec![OnceLock::new(); self.file_limit()]);
+        files.get(index as usize)?.get_or_init(|| self.linked_part().file_path(index)).clone()
+    }
+
+    /// The file that the unit was compiled from.
+    pub fn path(&self) -> Option<Arc<str>> {
+        Some(self.linked_part().full_path(None, text(self.part.raw.name.as_ref()?)))
     }
 }
 
@@ -143,16 +179,12 @@ impl Units {
         start..self.slots.len()
     }
 
-    /// The pairs of views that go with the entries of a variable's location list.
-    pub fn view_list(&self, variable: &Die) -> Option<Bytes> {
-        let AttributeValue::SecOffset(offset) = variable.raw_value(gimli::DW_AT_GNU_locviews)?
-        else {
-            return None;
-        };
-        let unit = variable.unit;
+    /// The pairs of views that go with the entries of a location list, from their offset on.
+    pub fn view_list(&self, unit: &Unit, offset: usize) -> Option<Bytes> {
         let section = &self.location_sections[usize::from(unit.part.raw.header.version() >= 5)];
         (unit.skeleton.is_none() && offset <= section.len()).then(|| section.range_from(offset..))
     }
+
     /// The size of all the units, in bytes.
     pub fn size(&self) -> usize {
         self.slots.iter().map(|slot| slot.header.length_including_self()).sum()
@@ -166,9 +198,13 @@ impl Units {
         self.damage.get_or_init(|| error);
     }
 
+    fn damaged(&self, cause: gimli::Error) {
+        self.report(Error::Damaged { path: self.path.clone(), cause });
+    }
+
     /// Notes a failure as damage.
     pub fn check<T>(&self, result: gimli::Result<T>) -> Option<T> {
-        result.map_err(|cause| self.report(Error::Damaged { path: self.path.clone(), cause })).ok()
+        result.map_err(|cause| self.damaged(cause)).ok()
     }
 
     pub fn get(&self, index: u32) -> Option<&Unit> {
@@ -193,10 +229,9 @@ impl Units {
         (0..self.own.end as u32).into_par_iter()
     }
 
-    pub fn names(&self, index: u32) -> &NameIndex {
-        self.slots[index as usize]
-            .names
-            .get_or_init(|| self.visit(index, |unit| unit.index_names(self)).unwrap_or_default())
+    /// Where a unit's index of names is kept, even if the unit itself is not.
+    pub fn name_index(&self, index: u32) -> &OnceLock<NameIndex> {
+        &self.slots[index as usize].names
     }
 
     fn parse_part(&self, index: u32) -> Option<Part> {
@@ -212,39 +247,28 @@ impl Units {
             Some(part) => (part, Some(linked)),
             None => (linked, None),
         };
-        let unit = Unit {
-            index,
-            part,
-            skeleton,
-            language: Language::default(),
-            compiler: Compiler::default(),
-            compiler_version: None,
-            optimised: None,
-            has_views: false,
-            outline: OnceLock::new(),
-            files: OnceLock::new(),
-            lines: OnceLock::new(),
-            call_sites: OnceLock::new(),
-        };
-        let root = Die::read(self, &unit, unit.part.raw.header.root_offset())?;
-        let producer = root.text(gimli::DW_AT_producer).unwrap_or_default();
-        let language = match root.value(gimli::DW_AT_language) {
+        let mut entries = part.raw.entries();
+        let root = self.check(entries.next_dfs())??;
+        let producer = root.attr_value(gimli::DW_AT_producer);
+        let producer = producer.and_then(|value| self.check(part.reader().attr_string(value)));
+        let producer = producer.as_ref().map(text).unwrap_or_default();
+        let language = match root.attr_value(gimli::DW_AT_language) {
             Some(AttributeValue::Language(code)) => Language::from_code(code),
             _ => Language::Other,
         };
-        let compiler = Compiler::from_producer(&producer);
         Some(Unit {
+            index,
+            part,
+            skeleton,
             language,
-            compiler,
-            compiler_version: producer::clang_version(&producer),
+            compiler: Compiler::from_producer(&producer),
+            compiler_version: producer::major_version(&producer),
             optimised: producer::optimises(&producer),
             has_views: producer::has_views(&producer),
-            ..unit
+            outline: OnceLock::new(),
+            files: OnceLock::new(),
+            lines: OnceLock::new(),
         })
-    }
-
-    pub fn die(&self, id: DieId) -> Option<Die<'_>> {
-        Die::read(self, self.get(id.unit)?, id.offset())
     }
 
     /// The entry that a reference in `from` refers to.

@@ -1,59 +1,66 @@
 //! Turns a copy of a thread's stack into return addresses.
 
-use callscope_arch::x86_64;
 use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
 use callscope_model::{Address, Bias, Expr, Plan, Record};
 
-use crate::Cfi;
+use crate::cfi::Cfi;
 
 const MAX_FRAMES: usize = 256;
 
-/// A thread about to run the instruction at `pc`, and its stack from `rsp` up.
+/// A thread about to run an instruction, and a copy of its stack.
 #[derive(Clone, Copy, Debug)]
 pub struct Snapshot<'a> {
-    pub pc: u64,
-    pub rsp: u64,
-    pub rbp: u64,
+    /// The instruction.
+    pub pc: Address,
+    /// The stack pointer.
+    pub stack_pointer: u64,
+    /// The register that is the frame pointer, in code that keeps one.
+    pub frame_pointer: u64,
+    /// The memory from the stack pointer up.
     pub stack: &'a [u8],
 }
 
 /// The return addresses on a stack, innermost first. `object_at` gives the tables and the load
-/// bias of the object at a run-time address.
+/// bias of the object at an address.
 ///
 /// The list ends where the copy does, or at code without unwind tables: nothing is guessed.
 pub fn unwind<'a>(
     snapshot: Snapshot,
-    mut object_at: impl FnMut(u64) -> Option<(&'a Cfi, u64)>,
-) -> Vec<u64> {
+    mut object_at: impl FnMut(Address) -> Option<(&'a Cfi, Bias)>,
+) -> Vec<Address> {
+    let Snapshot { mut pc, mut stack_pointer, frame_pointer, stack } = snapshot;
+    let mut frame_pointer = Some(frame_pointer);
     let mut machine =
-        Machine { memory: vec![(snapshot.rsp, snapshot.stack.to_vec())], ..Machine::default() };
-    let (mut pc, mut rsp, mut rbp) = (snapshot.pc, snapshot.rsp, Some(snapshot.rbp));
+        Machine { memory: vec![(stack_pointer, stack.to_vec())], ..Machine::default() };
     let step = || {
         let (cfi, bias) = object_at(pc)?;
-        let frame = cfi.frame(Bias(bias).to_file(Address(pc)))?;
-        machine.bias = Bias(bias);
-        machine.registers.insert(x86_64::RSP, rsp);
-        machine.registers.insert(x86_64::RBP, rbp.unwrap_or(0));
-        let has_rbp = rbp.is_some();
-        let is_unknown = |expr: &Expr| match expr {
-            Expr::Reg(register) => {
-                *register != x86_64::RSP && (*register != x86_64::RBP || !has_rbp)
-            }
-            _ => false,
-        };
-        let evaluate = |expr: &Expr| machine.evaluate(expr).filter(|_| !expr.contains(&is_unknown));
-        let return_address = evaluate(frame.return_address.as_ref()?).filter(|at| *at != 0)?;
-        let frame_address = evaluate(&frame.address).filter(|address| *address > rsp)?;
-        rbp = frame.callers(x86_64::RBP).and_then(|saved| match saved {
+        let frame = cfi.frame(bias.to_file(pc))?;
+        let registers = cfi.registers();
+        // A rule that needs any other register gives nothing.
+        machine.registers.clear();
+        machine.registers.insert(registers.stack_pointer, stack_pointer);
+        machine.registers.extend(frame_pointer.map(|value| (registers.frame_pointer, value)));
+        machine.bias = bias;
+
+        let return_address = machine.evaluate(frame.return_address.as_ref()?)?;
+        let frame_address = machine.evaluate(&frame.address)?;
+        if return_address == 0 || frame_address <= stack_pointer {
+            return None;
+        }
+        frame_pointer = match frame.callers(registers.frame_pointer) {
             // An epilogue's rules still name the slot after the register has been popped from it.
-            Expr::Load(slot, _) if evaluate(slot).is_some_and(|slot| slot < rsp) => rbp,
-            _ => evaluate(saved),
-        });
-        rsp = frame_address;
+            Some(Expr::Load(slot, _))
+                if machine.evaluate(slot).is_some_and(|slot| slot < stack_pointer) =>
+            {
+                frame_pointer
+            }
+            saved => saved.and_then(|saved| machine.evaluate(saved)),
+        };
+        stack_pointer = frame_address;
         // A call can be the last instruction of its function, so look inside the call.
-        pc = return_address - u64::from(!frame.is_signal);
-        Some(return_address)
+        pc = Address(return_address) - u64::from(!frame.is_signal);
+        Some(Address(return_address))
     };
     std::iter::from_fn(step).take(MAX_FRAMES).collect()
 }
@@ -65,17 +72,23 @@ pub fn unwind_record<'a>(
     plan: &Plan,
     mut object_at: impl FnMut(u64) -> Option<(&'a Cfi, u64)>,
 ) -> Option<Vec<u64>> {
-    let (mut words, mut payload) = (record.words()[..HEADER_WORDS].to_vec(), record.payload());
+    let mut words = record.words()[..HEADER_WORDS].to_vec();
+    let mut payload = record.payload();
     for read in &plan.reads {
         let (reading, rest) = Reading::split(read, payload)?;
         if reading.status == Status::RawStack {
             let (pc, bytes) = reading.bytes.split_first_chunk()?;
-            let (rbp, stack) = bytes.split_first_chunk()?;
-            let (pc, rsp, rbp) =
-                (u64::from_le_bytes(*pc), reading.address?, u64::from_le_bytes(*rbp));
-            let frames = unwind(Snapshot { pc, rsp, rbp, stack }, &mut object_at);
-            let bytes: Vec<u8> = frames.into_iter().flat_map(u64::to_le_bytes).collect();
-            record::push_memory(&mut words, rsp, Status::Whole, &bytes);
+            let (frame_pointer, stack) = bytes.split_first_chunk()?;
+            let snapshot = Snapshot {
+                pc: Address(u64::from_le_bytes(*pc)),
+                stack_pointer: reading.address?,
+                frame_pointer: u64::from_le_bytes(*frame_pointer),
+                stack,
+            };
+            let frames =
+                unwind(snapshot, |at| object_at(at.0).map(|(cfi, bias)| (cfi, Bias(bias))));
+            let bytes: Vec<u8> = frames.iter().flat_map(|frame| frame.0.to_le_bytes()).collect();
+            record::push_memory(&mut words, snapshot.stack_pointer, Status::Whole, &bytes);
         } else {
             words.extend(&payload[..payload.len() - rest.len()]);
         }

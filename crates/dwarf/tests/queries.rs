@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use callscope_arch::x86_64;
-use callscope_dwarf::{Body, Cfi, Dwarf, Language, Snapshot, Subprogram, unwind};
+use callscope_dwarf::{Cfi, Dwarf, Language, Snapshot, Subprogram, unwind};
 use callscope_elf::Elf;
-use callscope_model::{Aggregate, Expr, FileAddress, Location, Storage, Type, TypeId, TypeSource};
+use callscope_model::{
+    Address, Aggregate, Bias, Expr, FileAddress, Location, Storage, Type, TypeId, TypeSource,
+};
 use callscope_testkit::Scratch;
 
 /// The ways in which a compiler can spell the same program.
@@ -160,13 +162,10 @@ fn a_modules_debug_info_follows_its_sections() {
     let dwarf = load(module.with_section_addresses(|name| (name == ".text").then_some(base)));
     let area = function(&dwarf, "area");
     assert_eq!((area.entry, area.ranges.len()), (FileAddress(base), 2));
-    let points = dwarf.line_points(&Body::of(area.clone()));
-    assert!(points.len() >= 6);
-    for point in points {
-        assert!(
-            area.contains(point.address) && dwarf.cfi().return_address(point.address).is_some()
-        );
-    }
+    let table = dwarf.lines_of(&area).unwrap().table;
+    let rows: Vec<_> = area.ranges.iter().flat_map(|code| table.rows_in(code.clone())).collect();
+    assert!(rows.len() >= 6);
+    assert!(rows.iter().all(|row| dwarf.cfi().return_address(row.address).is_some()));
 }
 
 #[test]
@@ -184,13 +183,21 @@ fn unwinding_a_snapshot_agrees_with_backtrace() {
                 Some((hex(bias), Cfi::new(&Arc::new(Elf::open(&scratch.join(path)).ok()?))))
             })
             .collect();
-        let [pc, rsp, rbp] = numbers("registers")[..] else { panic!("{output}") };
+        let [pc, stack_pointer, frame_pointer] = numbers("registers")[..] else {
+            panic!("{output}")
+        };
         let stack: Vec<u8> = numbers("stack").iter().map(|byte| *byte as u8).collect();
-        let object_at = |pc| objects.range(..=pc).next_back().map(|(bias, cfi)| (cfi, *bias));
+        let object_at =
+            |Address(pc)| objects.range(..=pc).next_back().map(|(bias, cfi)| (cfi, Bias(*bias)));
 
-        let whole = unwind(Snapshot { pc, rsp, rbp, stack: &stack }, object_at);
-        assert_eq!(whole, numbers("callers"), "{compiler}");
-        let cut = unwind(Snapshot { pc, rsp, rbp, stack: &stack[..stack.len() / 2] }, object_at);
+        let snapshot = Snapshot { pc: Address(pc), stack_pointer, frame_pointer, stack: &stack };
+        let whole = unwind(snapshot, object_at);
+        assert_eq!(
+            whole,
+            Vec::from_iter(numbers("callers").into_iter().map(Address)),
+            "{compiler}"
+        );
+        let cut = unwind(Snapshot { stack: &stack[..stack.len() / 2], ..snapshot }, object_at);
         assert!(cut.len() < whole.len() && whole.starts_with(&cut));
     }
 }

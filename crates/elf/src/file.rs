@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use callscope_model::{FileAddress, Object, ObjectId};
+use callscope_model::{Architecture, FileAddress, Object, ObjectId};
 use object::read::elf::{ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
@@ -117,6 +117,11 @@ impl Elf {
     /// The file name, without its folder.
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    /// The processor that it was built for.
+    pub fn architecture(&self) -> Architecture {
+        self.headers.architecture
     }
 
     /// The GNU build id.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callscope_model::FileAddress;
+use callscope_model::{Architecture, FileAddress};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
@@ -66,6 +66,7 @@ impl SectionHeader {
 }
 
 pub(crate) struct Headers {
+    pub architecture: Architecture,
     pub kind: elf::FileType,
     pub entry: FileAddress,
     pub program: Vec<elf::ProgramHeader64<LE>>,
@@ -80,6 +81,10 @@ impl Headers {
         let program = header.program_headers(LE, data)?.to_vec();
         let loads = program.iter().filter(|header| header.p_type(LE) == elf::PT_LOAD);
         let mut headers = Headers {
+            architecture: match header.e_machine(LE) {
+                elf::EM_X86_64 => Architecture::X86_64,
+                _ => return Err(Problem::OtherMachine),
+            },
             kind: header.e_type(LE),
             entry: FileAddress(header.e_entry(LE)),
             segments: loads.map(segment).collect(),
@@ -132,11 +137,7 @@ fn file_header(data: &[u8]) -> Result<&Header, Problem> {
         [_, 2, ..] => return Err(Problem::OtherMachine),
         _ => {}
     }
-    let header = Header::parse(data)?;
-    if header.e_machine(LE) != elf::EM_X86_64 {
-        return Err(Problem::OtherMachine);
-    }
-    Ok(header)
+    Ok(Header::parse(data)?)
 }
 
 fn segment(header: &elf::ProgramHeader64<LE>) -> Segment {

@@ -5,12 +5,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use callscope_code::Control;
+use callscope_model::FileAddress;
 use rustc_hash::FxHashSet;
 
 use crate::Error;
 use crate::image::Image;
 use crate::select::Found;
+
+/// How the names start of the routines that stand in for indirect calls.
+const RETPOLINES: &str = "__x86_indirect_";
 
 /// Up to `most` functions that `roots` reach by direct calls through functions that `accept`
 /// takes, nearest first.
@@ -23,7 +27,9 @@ pub fn reached<'a>(
     let mut seen: FxHashSet<u64> = roots.iter().map(Found::address).collect();
     let mut queue: VecDeque<_> = roots.iter().copied().collect();
     let mut reached = Vec::new();
-    while let Some(caller) = queue.pop_front().filter(|_| reached.len() < most) {
+    while reached.len() < most
+        && let Some(caller) = queue.pop_front()
+    {
         for callee in Calls::of(images, &caller)?.direct {
             if seen.insert(callee.address()) && accept(&callee) {
                 reached.push(callee);
@@ -64,19 +70,19 @@ impl<'a> Calls<'a> {
     fn of(images: &'a [Arc<Image>], function: &Found<'_>) -> Result<Calls<'a>, Error> {
         let mut calls = Calls::default();
         let bytes = function.bytes()?;
-        for instruction in Decoder::with_ip(64, &bytes, function.address(), DecoderOptions::NONE) {
-            let target = instruction.near_branch_target();
-            match instruction.flow_control() {
-                FlowControl::IndirectCall | FlowControl::IndirectBranch => {
-                    calls.any_indirect = true
+        let processor = callscope_sites::processor(function.image.architecture());
+        for instruction in processor.decode(&bytes, FileAddress(function.address())) {
+            if matches!(instruction.control, Control::IndirectCall | Control::IndirectJump) {
+                calls.any_indirect = true;
+            } else if let Some(FileAddress(target)) = instruction.control.target()
+                && !function.code.range.contains(&target)
+                && let Some(callee) = Found::at(images, target)
+            {
+                if callee.name().starts_with(RETPOLINES) {
+                    calls.any_indirect = true;
+                } else if !callee.code.is_cold() {
+                    calls.direct.push(callee);
                 }
-                _ if target == 0 || function.code.range.contains(&target) => {}
-                _ => match Found::at(images, target) {
-                    Some(retpoline) if retpoline.name().starts_with("__x86_indirect_") => {
-                        calls.any_indirect = true;
-                    }
-                    callee => calls.direct.extend(callee.filter(|callee| !callee.code.is_cold())),
-                },
             }
         }
         Ok(calls)

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_dwarf::Dwarf;
 use callscope_elf::Elf;
+use callscope_lines::Lines;
 use callscope_model::{FileAddress, Reason};
 
 use crate::Error;
@@ -12,7 +13,7 @@ use crate::image::Image;
 use crate::reserved::{Reserved, Veto};
 
 pub struct DebugInfo {
-    pub dwarf: Dwarf,
+    pub lines: Lines,
     /// What to add to an address in the file to get one in the image. A module's sections are
     /// placed one by one, so it is not zero only for a running vmlinux.
     pub bias: u64,
@@ -50,7 +51,12 @@ impl DebugInfo {
     fn new(image: &Image, elf: Arc<Elf>, dwarf: Dwarf) -> DebugInfo {
         let slide =
             || Some(image.symbols.address("_stext")?.wrapping_sub(elf.section(".text")?.address.0));
-        DebugInfo { dwarf, bias: slide().unwrap_or(0), elf, reserved: OnceLock::new() }
+        let lines = Lines::new(dwarf, callscope_sites::processor(elf.architecture()));
+        DebugInfo { lines, bias: slide().unwrap_or(0), elf, reserved: OnceLock::new() }
+    }
+
+    pub fn dwarf(&self) -> &Dwarf {
+        self.lines.dwarf()
     }
 
     pub fn file_address(&self, address: u64) -> FileAddress {
@@ -80,7 +86,7 @@ impl DebugInfo {
 
     /// Why the instruction at a file address takes no kprobe, if it does not.
     pub fn veto(&self, address: FileAddress) -> Option<Veto> {
-        self.reserved.get_or_init(|| Reserved::read(&self.elf)).veto(&self.elf, address)
+        self.reserved.get_or_init(|| Reserved::read(&self.elf)).veto(self.lines.code(), address)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::Elf;
-use callscope_model::{FileAddress, Reason};
+use callscope_model::{Architecture, FileAddress, Reason};
 use rustc_hash::FxHashSet;
 
 use crate::btf::{Btf, Prototype};
@@ -134,6 +134,11 @@ impl Image {
     }
 
     /// Where one of a module's sections is.
+    /// The processor that its code is for.
+    pub fn architecture(&self) -> Architecture {
+        self.origin.file().map_or(Architecture::HOST, |elf| elf.architecture())
+    }
+
     pub fn section_address(&self, name: &str) -> Option<u64> {
         match self.origin.file() {
             Some(elf) => {

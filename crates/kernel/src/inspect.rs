@@ -58,7 +58,9 @@ impl Kernel {
         let hit = |copy| Probed::new(self, copy, Typing::DwarfFirst).target;
         let hits: Vec<_> = copies.iter().map(hit).collect();
         let hits = hits.iter().zip(copies.iter().map(|copy| copy.objection.is_none()));
-        Ok(source::line_rows(hits, |file| first.found.image.debug().ok()?.dwarf.source_text(file)))
+        Ok(source::line_rows(hits, |file| {
+            first.found.image.debug().ok()?.dwarf().source_text(file)
+        }))
     }
 
     /// Whoever names neither the kernel nor a file may have meant a program.

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, Point};
+use callscope_dwarf::Body;
+use callscope_lines::Point;
 use callscope_model::{
     BinaryOp, Call, Capture, Expr, FileAddress, Layout, Place, Space, Target, Type, TypeId,
     TypeSource,
@@ -10,7 +11,7 @@ use callscope_model::{
 use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::{self, DwarfScope};
-use callscope_values::{self as values, Conventions, Parameter, sysv};
+use callscope_values::{self as values, Conventions, Parameter};
 
 use crate::declared::Declared;
 use crate::event::Event;
@@ -51,7 +52,7 @@ impl<'a> Probed<'a> {
         let found = place.found;
         match &place.kind {
             Kind::Line(point) | Kind::Inlined(point) if let Ok(debug) = found.image.debug() => {
-                let known = Known::Dwarf(DwarfScope::at_point(&debug.dwarf, point, OPTIONS).into());
+                let known = Known::Dwarf(DwarfScope::at_point(&debug.lines, point, OPTIONS).into());
                 let scope = KernelScope { kernel, known };
                 let mut target = source::hit(point, &found.image.name, Space::Kernel);
                 if let Kind::Inlined(_) = place.kind {
@@ -128,7 +129,7 @@ impl<'a> Probed<'a> {
         let prototype = found.image.prototype(found.code)?;
         let types: Arc<dyn TypeSource> = found.image.btf()?.clone();
         let ids: Vec<_> = prototype.parameters.iter().map(|(_, ty)| *ty).collect();
-        let locations = sysv::locate(&*types, &ids, prototype.result);
+        let locations = values::locate(found.image.architecture(), &*types, &ids, prototype.result);
         let located = prototype.parameters.into_iter().zip(locations.parameters);
         let kind = VarKind::Parameter;
         let (name, ty, location) = ("$retval".into(), prototype.result, locations.result);
@@ -149,7 +150,7 @@ impl<'a> Probed<'a> {
     fn type_by_dwarf(&mut self, found: Found<'a>) -> Option<()> {
         let function = found.subprogram().filter(|function| function.typed)?;
         let debug = found.image.debug().ok()?;
-        let conventions = Conventions::new(&debug.elf, Some(&debug.dwarf), OPTIONS);
+        let conventions = Conventions::new(debug.lines.code(), Some(debug.dwarf()), OPTIONS);
         let call = conventions.call(function.entry, Some(&function));
         let variable =
             |kind| move |Parameter { name, ty, location }| Variable { name, ty, location, kind };
@@ -157,7 +158,7 @@ impl<'a> Probed<'a> {
         (self.target.function.file, self.target.function.line) =
             (function.file.clone(), function.line);
         self.variadic = function.variadic;
-        let scope = DwarfScope::at_point(&debug.dwarf, &Point::entry(&Body::of(function)), OPTIONS);
+        let scope = DwarfScope::at_point(&debug.lines, &Point::entry(&Body::of(function)), OPTIONS);
         let scope = scope.of_call(parameters, call.result.map(variable(VarKind::Result)));
         self.scope.known = Known::Dwarf(scope.into());
         Some(())

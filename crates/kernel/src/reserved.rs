@@ -1,13 +1,13 @@
 //! The instructions that take no kprobe, even in a function that does.
 //!
-//! These are the rules of `check_kprobe_address_safe` and of x86's `arch_prepare_kprobe`, applied to
+//! These are the rules of `check_kprobe_address_safe` and of the processor's kprobes, applied to
 //! the file. Instructions with an exception-table entry need no rule: the kernel fixes those up.
 
 use std::ops::Range;
 
+use callscope_code::{Code, Control, Processor};
 use callscope_elf::Elf;
 use callscope_model::FileAddress;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, OpKind, Register};
 use rustc_hash::FxHashSet;
 
 const JUMP_ENTRY_SIZE: usize = 16;
@@ -66,7 +66,7 @@ impl Reserved {
     }
 
     /// `address` must be the start of an instruction.
-    pub fn veto(&self, elf: &Elf, address: FileAddress) -> Option<Veto> {
+    pub fn veto(&self, code: Code<'_>, address: FileAddress) -> Option<Veto> {
         let tables = [
             (&self.jump_labels, Veto::JumpLabel),
             (&self.static_calls, Veto::StaticCall),
@@ -74,21 +74,17 @@ impl Reserved {
         ];
         let patched =
             tables.iter().find(|(table, _)| table.contains(&address)).map(|(_, veto)| *veto);
-        let bytes = elf.bytes_from(address).unwrap_or_default();
-        patched.or_else(|| {
-            veto(&Decoder::with_ip(64, bytes, address.0, DecoderOptions::NONE).decode())
-        })
+        patched.or_else(|| veto(code.processor, code.bytes_from(address)))
     }
 }
 
-/// What the instruction alone shows.
-pub fn veto(instruction: &Instruction) -> Option<Veto> {
-    match instruction.flow_control() {
-        FlowControl::Exception | FlowControl::Interrupt => Some(Veto::Trap),
-        FlowControl::IndirectCall | FlowControl::IndirectBranch => {
-            (instruction.op0_kind() == OpKind::Memory).then_some(Veto::NotEmulated)
-        }
-        _ => (instruction.op0_register() == Register::SS).then_some(Veto::NotEmulated),
+/// What the first instruction of `bytes` alone shows.
+pub fn veto(processor: &dyn Processor, bytes: &[u8]) -> Option<Veto> {
+    let first = processor.decode(bytes, FileAddress::ZERO).next();
+    match first.map(|instruction| instruction.control) {
+        None | Some(Control::Trap | Control::Breakpoint | Control::Invalid) => Some(Veto::Trap),
+        _ if !processor.kprobe_can_step(bytes) => Some(Veto::NotEmulated),
+        _ => None,
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use callscope_dwarf::Effects;
-use callscope_model::{BinaryOp, Expr, TypeSource};
+use callscope_code::Effects;
+use callscope_model::{Architecture, BinaryOp, Expr, TypeSource};
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
@@ -11,7 +11,12 @@ use callscope_values::Options;
 use crate::Kernel;
 use crate::image::Image;
 
-pub const OPTIONS: Options = Options { vector_registers: false, kernel: true, string_limit: 256 };
+pub const OPTIONS: Options = Options {
+    architecture: Architecture::HOST,
+    vector_registers: false,
+    kernel: true,
+    string_limit: 256,
+};
 
 /// Symbols come from kallsyms, so that a module's probe can name one of vmlinux.
 pub struct KernelScope<'a> {

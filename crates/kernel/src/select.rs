@@ -65,7 +65,7 @@ impl<'a> Found<'a> {
     pub fn subprogram(&self) -> Option<Subprogram> {
         let debug = self.image.debug().ok()?;
         let address = debug.file_address(self.address());
-        debug.dwarf.function_at(address).filter(|function| function.entry == address)
+        debug.dwarf().function_at(address).filter(|function| function.entry == address)
     }
 
     /// The function that this is the split-off body of, if that has a symbol of its own.

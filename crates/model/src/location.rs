@@ -29,3 +29,13 @@ pub enum Location {
     /// The value cannot be known here, and why.
     Unavailable(Box<str>),
 }
+
+impl Location {
+    /// A location from its runs, in the simplest form.
+    pub fn from_pieces(pieces: Vec<(Storage, u32)>) -> Location {
+        match <[_; 1]>::try_from(pieces) {
+            Ok([(storage, _)]) => Location::Whole(storage),
+            Err(pieces) => Location::Pieces(pieces),
+        }
+    }
+}

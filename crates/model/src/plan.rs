@@ -89,6 +89,11 @@ impl Expr {
         Expr::Select(Box::new([test, then, otherwise]))
     }
 
+    /// An expression that always faults, so that what depends on it is unavailable.
+    pub fn fault() -> Expr {
+        Expr::binary(BinaryOp::DivUnsigned, Expr::Const(0), Expr::Const(0))
+    }
+
     /// Adds a constant, folding it into one that is already there.
     #[must_use]
     pub fn offset(self, by: i64) -> Expr {

@@ -22,13 +22,26 @@ mod registry;
 
 use std::sync::Arc;
 
+use callscope_code::{Code, Processor};
 use callscope_elf::Elf;
-use callscope_model::{FileAddress, Function, FunctionId, Refusal, Site, Target};
+use callscope_model::{Architecture, FileAddress, Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
 
 pub use assess::{Assessment, Step, assess};
 pub use callees::ifunc_implementations;
 pub use placer::Placer;
+
+/// The machine code of a file, as the processor that it was built for reads it.
+pub fn code_of(elf: &Elf) -> Code<'_> {
+    Code { elf, processor: processor(elf.architecture()) }
+}
+
+/// What decodes the code of an architecture.
+pub fn processor(architecture: Architecture) -> &'static dyn Processor {
+    match architecture {
+        Architecture::X86_64 => &callscope_x86::X86_64,
+    }
+}
 
 /// An object of a process, and what is to be probed in it.
 #[derive(Clone)]

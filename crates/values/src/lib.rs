@@ -8,7 +8,6 @@
 
 mod abi;
 mod call;
-mod code;
 mod field;
 mod follow;
 mod go;
@@ -16,8 +15,11 @@ mod library;
 mod shape;
 mod types;
 
+use callscope_arch::Registers;
+use callscope_model::Architecture;
+
 pub use crate::follow::has_pointers;
-pub use abi::{Locations, sysv};
+pub use abi::{Locations, locate};
 pub use call::{CallValues, Conventions, Parameter, Standing};
 pub use field::{add_read, field, result_field, shaped_field, word_at};
 pub use library::{library_call, library_signature};
@@ -27,6 +29,8 @@ pub use types::{declaration, find_member, signature, size_of, strip, type_name};
 /// What the engine can read, and how much is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
+    /// The processor that the code is for.
+    pub architecture: Architecture,
     /// BPF programs see only the general registers.
     pub vector_registers: bool,
     /// Results from -4095 to -1 are error numbers.
@@ -35,8 +39,20 @@ pub struct Options {
     pub string_limit: u32,
 }
 
+impl Options {
+    /// The registers of the processor.
+    pub fn registers(&self) -> &'static Registers {
+        Registers::of(self.architecture)
+    }
+}
+
 impl Default for Options {
     fn default() -> Options {
-        Options { vector_registers: true, kernel: false, string_limit: 256 }
+        Options {
+            architecture: Architecture::HOST,
+            vector_registers: true,
+            kernel: false,
+            string_limit: 256,
+        }
     }
 }

@@ -16,6 +16,7 @@ mod module;
 mod operand;
 mod outline;
 mod plan;
+mod processor;
 mod references;
 mod relocate;
 mod scan;
@@ -25,6 +26,7 @@ pub use emit::{Emitted, PatchPlan, ProbeSlot};
 pub use module::{Bounds, Description, Memory, Module};
 pub use outline::{Destination, Exit, Loop, Outline};
 pub use plan::{Planner, Probe, Tactic, Want};
+pub use processor::X86_64;
 pub use references::Candidate;
 pub use scan::{Access, Use, uses_in};
 

@@ -1,12 +1,13 @@
 //! Which instructions the kernel's uprobes can be trusted with.
 
 use callscope_model::FileAddress;
-use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, Register};
+use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, Register};
 
 use crate::Obstacle;
 use crate::body::Arrival;
 use crate::instruction::Kind;
 use crate::module::Module;
+use crate::processor::summary::is_write;
 
 impl Module {
     /// Where a uprobe sees what one at `address` would: there, or just after instructions that
@@ -42,11 +43,9 @@ fn is_accepted(full: &Instruction) -> bool {
 
 /// Whether it changes the general registers, the flags or memory.
 fn is_visible(full: &Instruction) -> bool {
-    let writes =
-        |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
     let mut factory = InstructionInfoFactory::new();
     let info = factory.info(full);
     full.rflags_modified() != 0
-        || info.used_registers().iter().any(|it| it.register().is_gpr() && writes(it.access()))
-        || info.used_memory().iter().any(|it| writes(it.access()))
+        || info.used_registers().iter().any(|it| it.register().is_gpr() && is_write(it.access()))
+        || info.used_memory().iter().any(|it| is_write(it.access()))
 }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::cfi::Registers;
+use crate::cfi::AtInstruction;
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 5 };
 
@@ -25,7 +25,8 @@ fn expression(bytes: &[u8]) -> Expression<Bytes> {
 }
 
 fn compile(bytes: &[u8]) -> Result<Location, Reason> {
-    Program::parse(expression(bytes), ENCODING)?.location(&Registers { address: FileAddress::ZERO })
+    Program::parse(expression(bytes), ENCODING)?
+        .location(&AtInstruction { registers: &x86_64::REGISTERS, address: FileAddress::ZERO })
 }
 
 fn push() -> impl Strategy<Value = Vec<u8>> {

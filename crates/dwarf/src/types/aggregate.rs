@@ -5,12 +5,8 @@ use gimli::constants as c;
 use gimli::{AttributeValue, DwCc, DwTag, Operation};
 
 use super::{stripped_type, type_name};
-use crate::Language;
 use crate::die::Die;
-
-pub(crate) fn is_aggregate(tag: DwTag) -> bool {
-    matches!(tag, c::DW_TAG_structure_type | c::DW_TAG_class_type | c::DW_TAG_union_type)
-}
+use crate::producer::Language;
 
 pub(super) fn convert(die: &Die) -> Aggregate {
     let mut aggregate = Aggregate {

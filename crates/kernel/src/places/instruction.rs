@@ -1,8 +1,7 @@
 //! Whether a kprobe can go on one instruction.
 
-use callscope_dwarf::Point;
 use callscope_model::{FileAddress, Reason, Refusal};
-use iced_x86::{Decoder, DecoderOptions};
+use callscope_probe::source::{FunctionCode, Spot};
 
 use super::{Kind, Match, Search};
 use crate::Error;
@@ -11,20 +10,26 @@ use crate::reserved::{self, Veto};
 use crate::select::Found;
 
 impl<'a> Search<'a, '_> {
-    /// The match at `point`, or at a later instruction of its line if that one takes no kprobe.
-    /// `None` for code that the kernel has freed.
-    pub(super) fn at_point(
+    /// The match at a line or an inlined call, or at a later instruction of the line if that one
+    /// takes no kprobe. `None` for code that the kernel has freed.
+    pub(super) fn at_spot(
         &self,
         image: &'a Image,
-        mut point: Point,
-        kind: fn(Point) -> Kind,
+        spot: Spot,
     ) -> Result<Option<Match<'a>>, Refusal> {
+        let (mut point, kind): (_, fn(_) -> Kind) = match spot {
+            Spot::Described(point) => (point, Kind::Line),
+            Spot::InlinedCall(point) => (point, Kind::Inlined),
+            Spot::Bare(_) => return Ok(None),
+        };
         let Ok(debug) = image.debug() else { return Ok(None) };
         let code = debug.image_address(point.address).and_then(|at| image.symbols.at(at).first());
         let Some(code) = code.filter(|code| !image.is_freed(code)) else { return Ok(None) };
         let found = Found { image, code };
         let mut objection = self.host_objection(found)?;
-        if let Some(veto) = debug.veto(point.address).filter(|_| objection.is_none()) {
+        if objection.is_none()
+            && let Some(veto) = debug.veto(point.address)
+        {
             let stops = |address: &FileAddress| {
                 debug.veto(*address).is_none_or(|veto| !veto.falls_through())
             };
@@ -42,34 +47,31 @@ impl<'a> Search<'a, '_> {
         let debug = found.image.debug().ok();
         let mut objection = self.host_objection(found)?;
         if objection.is_none() {
-            let code = found.bytes().map_err(|error| found.refusal(error))?;
-            let mut instructions =
-                Decoder::with_ip(64, &code, found.address(), DecoderOptions::NONE).into_iter();
-            objection = match instructions.find(|instruction| instruction.next_ip() > address) {
-                Some(instruction) if instruction.ip() == address => {
+            let bytes = &found.bytes().map_err(|error| found.refusal(error))?;
+            let processor = callscope_sites::processor(found.image.architecture());
+            let code = FunctionCode {
+                name: &found.code.name,
+                object: &found.image.name,
+                bytes,
+                processor,
+            };
+            let offset = address - found.address();
+            objection = match code.instruction_at(offset) {
+                Ok(_) => {
                     let patched = debug.and_then(|debug| debug.veto(debug.file_address(address)));
-                    patched
-                        .or(reserved::veto(&instruction))
-                        .map(|veto| vetoed(found, address, veto))
+                    let veto =
+                        patched.or_else(|| reserved::veto(processor, &bytes[offset as usize..]));
+                    veto.map(|veto| vetoed(found, address, veto))
                 }
-                Some(instruction) => Some(Error::new(
-                    Reason::NotInstructionBoundary,
-                    format!("{} is in the middle of an instruction", found.place(address)),
-                    format!(
-                        "use {} or {}",
-                        found.place(instruction.ip()),
-                        found.place(instruction.next_ip())
-                    ),
-                )),
-                None => Some(Error::new(
-                    Reason::NotInstructionBoundary,
-                    format!("{} is past the end of the function", found.place(address)),
-                    format!("use an offset below {:#x}", code.len()),
-                )),
+                Err(refusal) => Some(Error::new(refusal.reason, refusal.message, refusal.remedy)),
             };
         }
-        let point = debug.and_then(|debug| debug.dwarf.point_at(debug.file_address(address)));
-        Ok(Match { found, kind: point.map_or(Kind::Instruction(address), Kind::Line), objection })
+        let kind =
+            match debug.map(|debug| Spot::at(Some(&debug.lines), debug.file_address(address))) {
+                Some(Spot::Described(point)) => Kind::Line(point),
+                _ => Kind::Instruction(address),
+            };
+        Ok(Match { found, kind, objection })
     }
 
     /// The kernel judges a `.cold` part by the function whose bare name it has.

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, Point};
+use callscope_dwarf::Body;
 use callscope_model::{Reason, Refusal};
-use callscope_probe::{Position, source};
+use callscope_probe::Position;
+use callscope_probe::source::Spot;
 
 use super::{Kind, Match, Search};
 use crate::image::Image;
@@ -34,22 +35,26 @@ impl<'a> Search<'a, '_> {
 
     /// Every copy of the spec's lines, whether or not it can be probed.
     pub fn line_copies(&self) -> Result<Vec<Match<'a>>, Refusal> {
-        let (mut matches, mut refusals) = (Vec::new(), Vec::new());
+        let mut matches = Vec::new();
+        let mut refusals = Vec::new();
         for (image, points) in self.points()? {
             match points {
                 Err(refusal) => {
                     refusals.push(Refusal { object: image.name.to_string(), ..refusal })
                 }
-                Ok(points) => {
-                    for point in points {
-                        matches.extend(self.at_point(image, point, Kind::Line)?);
+                Ok(spots) => {
+                    for spot in spots {
+                        matches.extend(self.at_spot(image, spot)?);
                     }
                 }
             }
         }
         // That other images lack the file says less than that one has no code at the line.
         let telling = refusals.into_iter().min_by_key(|refusal| refusal.reason == Reason::NotFound);
-        telling.filter(|_| matches.is_empty()).map_or(Ok(matches), Err)
+        match telling {
+            Some(refusal) if matches.is_empty() => Err(refusal),
+            _ => Ok(matches),
+        }
     }
 
     /// What each image with debug info has at the spec's lines.
@@ -57,7 +62,7 @@ impl<'a> Search<'a, '_> {
         if self.spec.function.is_none() {
             self.require_debug_info(self.searched())?;
             let in_image = |image: &'a Image| {
-                Some((image, source::source_lines(self.spec, &image.debug().ok()?.dwarf)))
+                Some((image, Spot::of_lines(&image.debug().ok()?.lines, self.spec, Vec::new())))
             };
             return Ok(self.searched().filter_map(in_image).collect());
         }
@@ -69,8 +74,10 @@ impl<'a> Search<'a, '_> {
         let in_image = |image: &'a Image| {
             let here = bodies.iter().filter(|(home, _)| home.name == image.name);
             let here: Vec<_> = here.map(|(_, body)| body.clone()).collect();
-            let debug = (!here.is_empty()).then(|| image.debug().ok())??;
-            Some((image, source::function_lines(self.spec, &debug.dwarf, &here)))
+            if here.is_empty() {
+                return None;
+            }
+            Some((image, Spot::of_lines(&image.debug().ok()?.lines, self.spec, here)))
         };
         Ok(self.searched().filter_map(in_image).collect())
     }
@@ -101,7 +108,7 @@ impl<'a> Search<'a, '_> {
     }
 }
 
-type Points = Result<Vec<Point>, Refusal>;
+type Points = Result<Vec<Spot>, Refusal>;
 
 /// A line that would fire only for some of its copies is left out, like a line with no code. If
 /// that leaves none, they all stay, to give the reason.

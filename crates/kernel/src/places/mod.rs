@@ -6,8 +6,10 @@ mod lines;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, Point};
+use callscope_dwarf::Body;
+use callscope_lines::Point;
 use callscope_model::{Reason, Refusal};
+use callscope_probe::source::{Spot, loop_warning};
 use callscope_probe::{Pattern, Position, Spec};
 use rustc_hash::FxHashSet;
 
@@ -40,6 +42,14 @@ impl Match<'_> {
         match &self.kind {
             Kind::Line(point) | Kind::Inlined(point) => &point.body.name,
             Kind::Call | Kind::Instruction(_) => self.found.name(),
+        }
+    }
+
+    /// What a probe here would miss.
+    pub fn warning(&self) -> Option<Refusal> {
+        match &self.kind {
+            Kind::Line(point) => loop_warning(point, &self.found.image.name),
+            _ => None,
         }
     }
 
@@ -107,9 +117,9 @@ impl<'a, 'b> Search<'a, 'b> {
         let is_forbidden = !matches.is_empty() && matches.iter().all(|own| own.objection.is_some());
         if self.spec.position == Position::Call && !is_forbidden {
             for (image, body) in self.inlined_calls(&functions) {
-                for point in image.debug().iter().flat_map(|debug| debug.dwarf.entry_points(&body))
-                {
-                    matches.extend(self.at_point(image, point, Kind::Inlined)?);
+                let Ok(debug) = image.debug() else { continue };
+                for spot in Spot::of_inlined_calls(&debug.lines, &[body]) {
+                    matches.extend(self.at_spot(image, spot)?);
                 }
             }
         }
@@ -126,9 +136,10 @@ impl<'a, 'b> Search<'a, 'b> {
         let in_header = |found: &Found<'_>| {
             found.subprogram().and_then(|function| function.file).is_some_and(|f| f.ends_with(".h"))
         };
-        let mut calls = match functions.is_empty() || functions.iter().any(in_header) {
-            true => self.searched().flat_map(|image| inlined_anywhere(image, pattern)).collect(),
-            false => inlined_beside(functions, pattern),
+        let mut calls = if functions.is_empty() || functions.iter().any(in_header) {
+            self.searched().flat_map(|image| inlined_anywhere(image, pattern)).collect()
+        } else {
+            inlined_beside(functions, pattern)
         };
         calls.retain(|(_, body)| self.spec.source.as_ref().is_none_or(|s| is_in(s, &body.file)));
         calls
@@ -159,7 +170,7 @@ fn inlined_anywhere<'a>(image: &'a Image, pattern: &Pattern) -> Vec<(&'a Image, 
     if pattern.literal().is_some_and(|name| !debug.names(name) || is_allocator_macro(image, name)) {
         return Vec::new();
     }
-    let bodies = debug.dwarf.inlined_calls(&|name| pattern.matches(name));
+    let bodies = debug.dwarf().inlined_calls(&|name| pattern.matches(name));
     bodies.into_iter().map(|body| (image, body)).collect()
 }
 
@@ -169,7 +180,7 @@ fn inlined_beside<'a>(functions: &[Found<'a>], pattern: &Pattern) -> Vec<(&'a Im
     for found @ &Found { image, .. } in functions {
         let Ok(debug) = image.debug() else { continue };
         let address = debug.file_address(found.address());
-        let bodies = debug.dwarf.inlined_near(address, &|name| pattern.matches(name));
+        let bodies = debug.dwarf().inlined_near(address, &|name| pattern.matches(name));
         // Clones share their file, and so find the same calls.
         calls.extend(bodies.into_iter().map(|body| ((&image.name, body.entry), (image, body))));
     }
@@ -188,7 +199,7 @@ fn defined_in<'a>(source: &Pattern, mut functions: Vec<Found<'a>>) -> Vec<Found<
     const FEW: usize = 32;
     let Ok(debug) = functions[0].image.debug() else { return Vec::new() };
     if functions.len() > FEW && !source.as_str().ends_with(".h") {
-        let in_units = debug.dwarf.functions_from(&|path| source.matches_path(path));
+        let in_units = debug.dwarf().functions_from(&|path| source.matches_path(path));
         let entries: FxHashSet<_> = in_units.iter().map(|function| function.entry).collect();
         functions.retain(|found| entries.contains(&debug.file_address(found.address())));
     }

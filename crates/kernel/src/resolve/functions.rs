@@ -76,6 +76,9 @@ impl<'a> Resolver<'a> {
         } else {
             self.resolution.refusals.extend(refusals);
         }
+        let mut warnings: Vec<_> = matches.iter().filter_map(Match::warning).collect();
+        warnings.dedup();
+        self.resolution.refusals.extend(warnings);
         matches
     }
 }

@@ -1,7 +1,7 @@
 //! Probes of whole calls: what is read at the entry and what at the return, and what becomes of
 //! several probes and triggers on one function.
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
 use callscope_model::{Expr, Location, Read, Storage, Target};
 
 use super::evaluate::{Evaluated, Evaluator};
@@ -88,10 +88,10 @@ fn tests(
     let must_wait = |part: &&Term| {
         part.needs_result()
             || spec.position == Position::Return
-                && (part.contains(&|term| matches!(term, Term::Register { .. }))
-                    || entry
-                        .test([*part].into_iter())
-                        .is_ok_and(|test| test.iter().any(can_change)))
+                && (part.contains(&|term| matches!(term, Term::Register(_) | Term::StackPointer))
+                    || entry.test([*part].into_iter()).is_ok_and(|test| {
+                        test.iter().any(|it| can_change(it, entry.scope.options().registers()))
+                    }))
     };
     let parts = spec.condition.iter().flat_map(Term::conjuncts);
     let (late, early): (Vec<_>, Vec<_>) = parts.partition(must_wait);
@@ -103,10 +103,10 @@ fn tests(
 }
 
 /// Whether an expression reads anything but arguments, in registers or on the stack.
-fn can_change(expr: &Expr) -> bool {
+fn can_change(expr: &Expr, registers: &Registers) -> bool {
     let is_in_memory = |part: &Expr| matches!(part, Expr::Load(..));
     let is_on_stack = |address: &Expr| {
-        address.contains(&|part| *part == Expr::Reg(x86_64::RSP))
+        address.contains(&|part| registers.register_of(part) == Some(registers.stack_pointer))
             && !address.contains(&is_in_memory)
     };
     expr.contains(&|part| match part {
@@ -137,9 +137,10 @@ fn split(target: Target, probes: Vec<Option<Expr>>, triggers: Vec<Option<Expr>>)
 
 /// How a return reads what was at `location` on entry. Memory is read as it is by then.
 pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Location {
+    let registers = scope.options().registers();
     let storage = |storage: &Storage| match storage {
-        Storage::Memory(address) => from_kept_registers(address).map(Storage::Memory),
-        Storage::Value(word) => from_kept_registers(word).map(Storage::Value),
+        Storage::Memory(address) => from_kept_registers(address, registers).map(Storage::Memory),
+        Storage::Value(word) => from_kept_registers(word, registers).map(Storage::Value),
         Storage::Vector(_) | Storage::FloatStack(_) => None,
         Storage::Const(_) | Storage::Missing => Some(storage.clone()),
     };
@@ -155,10 +156,10 @@ pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Locati
     seen.unwrap_or_else(|| Location::Unavailable(why.into()))
 }
 
-fn from_kept_registers(expr: &Expr) -> Option<Expr> {
-    let inner = |expr: &Expr| from_kept_registers(expr).map(Box::new);
+fn from_kept_registers(expr: &Expr, registers: &Registers) -> Option<Expr> {
+    let inner = |expr: &Expr| from_kept_registers(expr, registers).map(Box::new);
     Some(match expr {
-        Expr::Reg(register) => Expr::Entry(x86_64::REGISTERS.argument_index(*register)?),
+        Expr::Reg(register) => Expr::Entry(registers.argument_index(*register)?),
         Expr::Argument(index) => Expr::Entry(*index),
         Expr::Vector(_) | Expr::Result(_) | Expr::StackPointer | Expr::ReturnAddress => {
             return None;
@@ -167,7 +168,8 @@ fn from_kept_registers(expr: &Expr) -> Option<Expr> {
         Expr::Unary(op, operand) => Expr::Unary(*op, inner(operand)?),
         Expr::Binary(op, left, right) => Expr::Binary(*op, inner(left)?, inner(right)?),
         Expr::Select(parts) => {
-            let [test, then, otherwise] = parts.each_ref().map(from_kept_registers);
+            let [test, then, otherwise] =
+                parts.each_ref().map(|it| from_kept_registers(it, registers));
             Expr::select(test?, then?, otherwise?)
         }
         _ => expr.clone(),

@@ -1,5 +1,6 @@
 //! Turns a term into an operand, and answers questions about operands' types.
 
+use callscope_arch::Named;
 use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, Type, TypeId, TypeSource};
 use callscope_values::{shape_of, size_of, strip, type_name};
 
@@ -82,10 +83,24 @@ impl<'a> Evaluator<'a> {
         Ok(match term {
             Term::Number(value) => number(*value),
             Term::Name { name, source } => self.name(name, source.as_deref())?,
-            Term::Register { register, size: 8 } => word(Expr::Reg(*register)),
-            Term::Register { register, size } => {
-                Operand::value(Integer { size: *size, signed: true }.ty(), Ok(Expr::Reg(*register)))
+            Term::Register(name) => {
+                let registers = self.scope.options().registers();
+                match (registers.named)(name) {
+                    Some(named) if named.register == registers.program_counter => {
+                        let address = if self.exit.is_none() { self.scope.address() } else { None };
+                        Operand { ty: Ty::Untyped, ..code_address(address) }
+                    }
+                    Some(Named { register, size: 8 }) => word(Expr::Reg(register)),
+                    Some(Named { register, size }) => {
+                        Operand::value(Integer { size, signed: true }.ty(), Ok(Expr::Reg(register)))
+                    }
+                    None => Operand::value(
+                        Ty::Untyped,
+                        Err("this processor has no such register".into()),
+                    ),
+                }
             }
+            Term::StackPointer => word(Expr::StackPointer),
             Term::Argument(index) => self.as_passed(word(Expr::Argument(*index))),
             Term::Formatted(term, format) => {
                 let operand = self.evaluate(term)?;
@@ -99,10 +114,6 @@ impl<'a> Evaluator<'a> {
                 let base = self.evaluate(base)?;
                 let address = self.integer(&base)?.1.map(|address| address.offset(*offset));
                 Operand::in_memory(Ty::Untyped, address)
-            }
-            Term::ProgramCounter => {
-                let address = self.scope.address().filter(|_| self.exit.is_none());
-                Operand { ty: Ty::Untyped, ..code_address(address) }
             }
             Term::Caller => code_address(self.scope.caller()),
             Term::Result => self.result()?,

@@ -1,6 +1,6 @@
 //! What the names in a capture stand for at one place.
 
-use callscope_dwarf::Effects;
+use callscope_code::Effects;
 use callscope_model::{Expr, Field, Location, Piece, Plan, Source, TypeId, TypeSource};
 use callscope_values::{Options, field, has_pointers, type_name};
 

@@ -7,10 +7,11 @@ use callscope_elf::{Elf, Name};
 use callscope_model::{Reason, Refusal};
 
 use super::object::{Object, names_object};
-use super::places::{Places, Spot};
+use super::places::Places;
 use super::selector::{Callee, Selector};
 use crate::Spec;
 use crate::libraries::libraries_of;
+use crate::source::Spot;
 
 pub(super) struct Excludes(pub Vec<Selector>);
 

@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 
 use super::exclude::Excludes;
 use super::object::Object;
-use super::places::{Places, Spot};
+use super::places::Places;
 use super::selector::{Callee, Selector};
 use super::targets::{Builder, Placed};
 use crate::Spec;
 use crate::capture::{self, CaptureError};
+use crate::source::Spot;
 
 /// The compiler calls this for each use of a thread-local variable. No source line does.
 const HIDDEN_IMPORTS: [&str; 1] = ["__tls_get_addr"];

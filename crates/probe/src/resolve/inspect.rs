@@ -10,11 +10,11 @@ use callscope_values::{Options, library_signature};
 use super::Resolver;
 use super::gather::{Gathered, Origin};
 use super::object::Object;
-use super::places::Spot;
 use super::selector::Callee;
 use super::targets::Builder;
 use crate::capture::{Scope, Variable, var_rows};
 use crate::name::parameter_list;
+use crate::source::Spot;
 use crate::{Position, Request, Row, Spec, VarKind, VarRow};
 
 /// One probe, resolved as a trace would.

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use callscope_code::Code;
 use callscope_dwarf::{Cfi, Dwarf, Subprogram};
 use callscope_elf::Elf;
+use callscope_lines::Lines;
 use callscope_model::{FileAddress, Reason, Refusal};
 use callscope_names::source_name;
 
@@ -35,12 +37,12 @@ pub(super) struct Object {
     pub elf: Arc<Elf>,
     pub is_program: bool,
     pub cfi: Cfi,
-    dwarf: OnceLock<Result<Option<Dwarf>, callscope_dwarf::Error>>,
+    lines: OnceLock<Result<Option<Lines>, callscope_dwarf::Error>>,
 }
 
 impl Object {
     pub fn new(elf: &Arc<Elf>, is_program: bool) -> Object {
-        Object { elf: Arc::clone(elf), is_program, cfi: Cfi::new(elf), dwarf: OnceLock::new() }
+        Object { elf: Arc::clone(elf), is_program, cfi: Cfi::new(elf), lines: OnceLock::new() }
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -59,15 +61,27 @@ impl Object {
         self.is_program || !self.is_system_library()
     }
 
+    pub fn code(&self) -> Code<'_> {
+        callscope_sites::code_of(&self.elf)
+    }
+
     /// Loads the debug info on first use, which can take long.
+    pub fn lines(&self) -> Option<&Lines> {
+        let load = || {
+            let dwarf = Dwarf::load(&self.elf)?;
+            Ok(dwarf.map(|dwarf| Lines::new(dwarf, self.code().processor)))
+        };
+        self.lines.get_or_init(load).as_ref().ok()?.as_ref()
+    }
+
     pub fn dwarf(&self) -> Option<&Dwarf> {
-        self.dwarf.get_or_init(|| Dwarf::load(&self.elf)).as_ref().ok()?.as_ref()
+        self.lines().map(Lines::dwarf)
     }
 
     /// What is wrong with the debug info, as far as it has been read.
     pub fn damage(&self) -> Option<Refusal> {
-        let error = match self.dwarf.get()? {
-            Ok(dwarf) => dwarf.as_ref()?.damage()?,
+        let error = match self.lines.get()? {
+            Ok(lines) => lines.as_ref()?.dwarf().damage()?,
             Err(error) => error,
         };
         let message = format!("some values and lines are not known: {error}");
@@ -110,7 +124,7 @@ impl Object {
         let name = self.name();
         let (message, remedy) = match (
             self.dwarf(),
-            self.dwarf.get(),
+            self.lines.get(),
             self.elf.mismatched_debug_file(),
         ) {
             (Some(_), ..) => (

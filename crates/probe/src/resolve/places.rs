@@ -4,43 +4,14 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, MergedTurns, Point};
+use callscope_code::Code;
+use callscope_dwarf::Body;
 use callscope_model::{FileAddress, Reason, Refusal};
-use iced_x86::{Decoder, DecoderOptions};
 
 use super::object::{Object, names_object};
 use super::selector::{Callee, Selector};
-use crate::{Position, source};
-
-/// A single instruction to probe.
-#[derive(Clone)]
-pub(super) enum Spot {
-    /// A line, or an offset in code that has debug info.
-    Described(Point),
-    InlinedCall(Point),
-    Bare(FileAddress),
-}
-
-impl Spot {
-    pub fn point(&self) -> Option<&Point> {
-        match self {
-            Spot::Described(point) | Spot::InlinedCall(point) => Some(point),
-            Spot::Bare(_) => None,
-        }
-    }
-
-    pub fn address(&self) -> FileAddress {
-        match self {
-            Spot::Described(point) | Spot::InlinedCall(point) => point.address,
-            Spot::Bare(address) => *address,
-        }
-    }
-
-    /// Whether it is in the code of an inlined call.
-    pub fn is_inlined(&self) -> bool {
-        self.point().is_some_and(|point| point.body.inlined)
-    }
-}
+use crate::Position;
+use crate::source::{FunctionCode, Spot, loop_warning};
 
 #[derive(Default)]
 pub(super) struct Places {
@@ -80,13 +51,14 @@ impl<'a> Finder<'a> {
     }
 
     fn matching(&self, selector: &Selector, is_trigger: bool) -> Result<Places, Refusal> {
-        let (object, spec) = (self.object, &selector.spec);
+        let object = self.object;
+        let spec = &selector.spec;
         let Some(function) = &spec.function else {
             if let Position::Address(address) = spec.position {
                 return self.at_address(selector, FileAddress(address));
             }
-            let dwarf = object.dwarf().ok_or_else(|| object.no_debug_info(spec.subject()))?;
-            return source::source_lines(spec, dwarf).map(|points| lines(object, points));
+            let lines = object.lines().ok_or_else(|| object.no_debug_info(spec.subject()))?;
+            return Ok(with_loop_warnings(object, Spot::of_lines(lines, spec, Vec::new())?));
         };
         let mut calls = selector.callees(object);
         if spec.source.is_some() && !calls.is_empty() && object.dwarf().is_none() {
@@ -119,9 +91,10 @@ impl<'a> Finder<'a> {
         }
         let selectors = &self.selectors;
         let is_named = |name: &str| selectors.iter().any(|it| it.matches_name(name));
-        let mut bodies = match wants_inlined(selector) {
-            true => self.inlined.get_or_init(|| dwarf.inlined_calls(&is_named)).clone(),
-            false => dwarf.inlined_calls(&|name| selector.matches_name(name)),
+        let mut bodies = if wants_inlined(selector) {
+            self.inlined.get_or_init(|| dwarf.inlined_calls(&is_named)).clone()
+        } else {
+            dwarf.inlined_calls(&|name| selector.matches_name(name))
         };
         bodies.retain(|body| selector.matches_body(body));
         bodies
@@ -139,9 +112,10 @@ impl<'a> Finder<'a> {
         let inlined = if seeks_inlined { self.inlined(selector, &calls) } else { Vec::new() };
         if !is_trigger && selector.spec.position == Position::Call {
             let mut spots = Vec::new();
-            if let Some(dwarf) = inlined.first().and_then(|_| self.object.dwarf()) {
-                let points = inlined.iter().flat_map(|body| dwarf.entry_points(body));
-                spots.extend(points.map(Spot::InlinedCall));
+            if !inlined.is_empty()
+                && let Some(lines) = self.object.lines()
+            {
+                spots = Spot::of_inlined_calls(lines, &inlined);
                 // Every call is now seen at its head, so a later part would count it twice.
                 calls.retain(|callee| callee.head().is_none());
             }
@@ -160,7 +134,8 @@ impl<'a> Finder<'a> {
         consequence: &str,
     ) -> Result<Places, Refusal> {
         let Some(first) = inlined.first() else { return Ok(places) };
-        let (name, host) = (&first.name, &first.function.name);
+        let name = &first.name;
+        let host = &first.function.name;
         let sites = match inlined.len() {
             1 => format!("into {host}"),
             count => format!("at {count} places, such as into {host}"),
@@ -188,12 +163,9 @@ impl<'a> Finder<'a> {
         bodies.extend(
             calls.iter().filter_map(|callee| object.subprogram(callee.entry).map(Body::of)),
         );
-        // The lines of one real function are worked out together.
-        bodies.sort_by_key(|body| body.function.entry);
-        match (object.dwarf(), calls.first()) {
-            (Some(dwarf), _) if !bodies.is_empty() => {
-                source::function_lines(&selector.spec, dwarf, &bodies)
-                    .map(|points| lines(object, points))
+        match (object.lines(), calls.first()) {
+            (Some(lines), _) if !bodies.is_empty() => {
+                Ok(with_loop_warnings(object, Spot::of_lines(lines, &selector.spec, bodies)?))
             }
             (_, Some(callee)) => Err(object.no_debug_info(&callee.name)),
             (_, None) => Ok(Places::default()),
@@ -251,32 +223,12 @@ impl<'a> Finder<'a> {
     }
 
     fn instruction(&self, name: &str, start: FileAddress, offset: u64) -> Result<Spot, Refusal> {
-        let elf = &self.object.elf;
+        let Code { elf, processor } = self.object.code();
         let size = elf.function_at(start).map_or(0, |code| code.range.end - start);
-        let code = elf.bytes_at(start, size).unwrap_or_default();
-        let decoded = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
-        let starts: Vec<u64> =
-            decoded.take_while(|it| !it.is_invalid()).map(|it| it.ip()).collect();
-        let after = match starts.binary_search(&offset) {
-            Ok(_) => {
-                let point = self.object.dwarf().and_then(|dwarf| dwarf.point_at(start + offset));
-                return Ok(point.map_or(Spot::Bare(start + offset), Spot::Described));
-            }
-            Err(after) => after,
-        };
-        let message = match offset < size {
-            true => format!("{name}+{offset:#x} is not the start of an instruction"),
-            false => format!(
-                "{name}+{offset:#x} is past the end of the function, which has {size} bytes"
-            ),
-        };
-        let nearest = starts.iter().skip(after.saturating_sub(1)).take(2);
-        let nearest: Vec<String> = nearest.map(|offset| format!("{name}+{offset:#x}")).collect();
-        let remedy = match nearest.is_empty() {
-            true => format!("probe `{name}` itself"),
-            false => format!("use {}", nearest.join(" or ")),
-        };
-        Err(self.object.refuse(name, Reason::NotInstructionBoundary, message, remedy))
+        let bytes = elf.bytes_at(start, size).unwrap_or_default();
+        FunctionCode { name, object: self.object.name(), bytes, processor }
+            .instruction_at(offset)?;
+        Ok(Spot::at(self.object.lines(), start + offset))
     }
 }
 
@@ -284,19 +236,11 @@ fn wants_inlined(selector: &Selector) -> bool {
     selector.is_named() || !selector.spec.is_call()
 }
 
-fn lines(object: &Object, points: Vec<Point>) -> Places {
-    let merged = points.iter().filter_map(|it| Some((&it.body.name, it.line?, it.merged_turns?)));
-    let lines: BTreeSet<_> = merged.collect();
-    let warning = |(function, line, merged): (&String, u32, MergedTurns)| {
-        let (kind, flag) = match merged {
-            MergedTurns::Vectorised => ("a loop of vector instructions", "-fno-tree-vectorize"),
-            MergedTurns::Unrolled => ("a loop that looks unrolled", "-fno-unroll-loops"),
-        };
-        let message =
-            format!("line {line} is in {kind}, where one hit may stand for several turns");
-        let remedy = format!("build with {flag} to see each turn");
-        object.refuse(function, Reason::CallsMayBeMissed, message, remedy)
-    };
-    let warnings = lines.into_iter().map(warning).collect();
-    Places { calls: Vec::new(), spots: points.into_iter().map(Spot::Described).collect(), warnings }
+/// The places of lines, with one warning for each line that is in a merged loop.
+fn with_loop_warnings(object: &Object, spots: Vec<Spot>) -> Places {
+    let points = spots.iter().filter_map(Spot::point);
+    let mut warnings: Vec<_> = points.filter_map(|it| loop_warning(it, object.name())).collect();
+    let mut seen = BTreeSet::new();
+    warnings.retain(|it| seen.insert((it.function.clone(), it.message.clone())));
+    Places { calls: Vec::new(), spots, warnings }
 }

@@ -1,6 +1,7 @@
 //! The target for a place before any captures, and the scope in which those are compiled.
 
-use callscope_dwarf::{Body, Language, Point, Subprogram};
+use callscope_dwarf::{Body, Language, Subprogram};
+use callscope_lines::Point;
 use callscope_model::{
     BinaryOp, Call, Capture, Expr, FileAddress, Function, Layout, Place, Provider, Space, Target,
 };
@@ -8,10 +9,10 @@ use callscope_names::source_name;
 use callscope_values::{Conventions, Options, Parameter, library_call};
 
 use super::object::Object;
-use super::places::Spot;
 use super::selector::Callee;
 use crate::VarKind;
 use crate::capture::Variable;
+use crate::source::Spot;
 use crate::source::{self, DwarfScope};
 
 pub(super) type Placed<'a> = (Target, DwarfScope<'a>);
@@ -25,9 +26,13 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Loads the object's debug info.
     pub fn new(object: &'a Object, options: Options) -> Builder<'a> {
+        let options = Options {
+            architecture: callscope_model::Architecture::HOST, /*object.elf*/
+            ..options
+        };
         Builder {
             object,
-            conventions: Conventions::new(&object.elf, object.dwarf(), options),
+            conventions: Conventions::new(object.code(), object.dwarf(), options),
             options,
         }
     }
@@ -139,8 +144,8 @@ impl<'a> Builder<'a> {
     }
 
     fn scope(&self, point: &Point) -> DwarfScope<'a> {
-        match self.object.dwarf() {
-            Some(dwarf) => DwarfScope::at_point(dwarf, point, self.options),
+        match self.object.lines() {
+            Some(lines) => DwarfScope::at_point(lines, point, self.options),
             None => self.bare_scope(point.address),
         }
     }

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use callscope_dwarf::{Body, Dwarf, NoCode, Point, Subprogram};
+use callscope_dwarf::{Body, Dwarf, Subprogram};
+use callscope_lines::{Lines, NoCode, Point};
 use callscope_model::{Place, Reason, Refusal, Target};
 use rustc_hash::FxHashMap;
 
@@ -13,12 +14,13 @@ use crate::{LineRow, Pattern, Position, Spec, did_you_mean, nearest_names};
 const MAX_LISTED_LINES: usize = 100_000;
 
 /// The points of `FUNCTION:LINE`, `FUNCTION:*` or `FUNCTION;PATTERN` in the function's `bodies`.
-pub fn function_lines(
+pub(super) fn function_lines(
     spec: &Spec,
-    dwarf: &Dwarf,
+    lines: &Lines,
     bodies: &[Arc<Body>],
 ) -> Result<Vec<Point>, Refusal> {
-    let all: Vec<Point> = bodies.iter().flat_map(|body| dwarf.line_points(body)).collect();
+    let dwarf = lines.dwarf();
+    let all: Vec<Point> = bodies.iter().flat_map(|body| lines.line_points(body)).collect();
     // A line is numbered as the spec does it.
     let number = |point: &Point| {
         let first = if spec.function.is_some() { point.body.line? } else { 0 };
@@ -64,12 +66,13 @@ pub fn function_lines(
 }
 
 /// The points of `SOURCE:LINE`, `SOURCE:*` or `SOURCE;PATTERN`.
-pub fn source_lines(spec: &Spec, dwarf: &Dwarf) -> Result<Vec<Point>, Refusal> {
+pub(super) fn source_lines(spec: &Spec, lines: &Lines) -> Result<Vec<Point>, Refusal> {
+    let dwarf = lines.dwarf();
     let Some(source) = &spec.source else { return Ok(Vec::new()) };
     if let Position::Lines { first, last } = spec.position
         && first == last
     {
-        return dwarf.source_points(&|path| source.matches_path(path), first).map_err(
+        return lines.source_points(&|path| source.matches_path(path), first).map_err(
             |no| match no {
                 NoCode { file: Some(_), nearest } => no_code(spec, dwarf, "", &nearest),
                 NoCode { file: None, .. } => no_file(spec, dwarf, source),
@@ -83,7 +86,7 @@ pub fn source_lines(spec: &Spec, dwarf: &Dwarf) -> Result<Vec<Point>, Refusal> {
         return Err(no_file(spec, dwarf, source));
     }
     bodies.sort_by_key(|body| body.function.entry);
-    function_lines(spec, dwarf, &bodies)
+    function_lines(spec, lines, &bodies)
 }
 
 /// A header's functions are in other files' units, so every function is asked.

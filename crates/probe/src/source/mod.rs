@@ -3,15 +3,17 @@
 
 mod lines;
 mod scope;
+mod search;
 
 use std::sync::Arc;
 
-use callscope_dwarf::Point;
+use callscope_lines::Point;
 use callscope_model::{Capture, Function, Layout, Place, Provider, Space, Target};
 use callscope_values::field;
 
-pub use self::lines::{function_lines, line_rows, source_lines};
+pub use self::lines::line_rows;
 pub use self::scope::DwarfScope;
+pub use self::search::{FunctionCode, Spot, loop_warning};
 use crate::VarKind;
 use crate::capture::Scope;
 

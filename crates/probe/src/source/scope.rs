@@ -3,8 +3,10 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use callscope_dwarf::{Cfi, Dwarf, Effects, Point};
+use callscope_code::Effects;
+use callscope_dwarf::{Cfi, Dwarf};
 use callscope_elf::{Elf, ImportKind, SymbolKind};
+use callscope_lines::{Lines, Point};
 use callscope_model::{Expr, FileAddress, Type, TypeId, TypeSource};
 use callscope_values::Options;
 
@@ -27,16 +29,18 @@ pub struct DwarfScope<'a> {
 /// A place that has debug info. Its own unit is asked first for a type's name.
 struct Described<'a> {
     dwarf: &'a Dwarf,
+    lines: &'a Lines,
     point: Point,
 }
 
 impl<'a> DwarfScope<'a> {
-    pub fn at_point(dwarf: &'a Dwarf, point: &Point, options: Options) -> DwarfScope<'a> {
+    pub fn at_point(lines: &'a Lines, point: &Point, options: Options) -> DwarfScope<'a> {
+        let dwarf = lines.dwarf();
         let described =
-            point.body.function.typed.then(|| Described { dwarf, point: point.clone() });
+            point.body.function.typed.then(|| Described { dwarf, lines, point: point.clone() });
         DwarfScope {
             described,
-            pending: point.early.as_ref().map(|early| early.effects.clone()),
+            pending: point.early.as_ref().map(|early| early.effects),
             ..DwarfScope::bare(dwarf.elf(), dwarf.cfi(), point.described_at(), options)
         }
     }
@@ -70,8 +74,8 @@ impl<'a> DwarfScope<'a> {
     /// Parameters first, then locals from the innermost block out.
     fn find_variables(&self) -> Vec<Variable> {
         let mut variables = self.call.as_ref().map(|call| call.0.clone()).unwrap_or_default();
-        let Some(Described { dwarf, point }) = &self.described else { return variables };
-        let mut found = dwarf.variables(point);
+        let Some(Described { dwarf, lines, point }) = &self.described else { return variables };
+        let mut found = dwarf.variables(&point.position());
         found.retain(|own| !variables.iter().any(|passed| passed.name == own.name));
         // GCC declares `__func__` and its kin in every function that asserts.
         found.retain(|own| own.is_parameter || !own.artificial);
@@ -79,7 +83,7 @@ impl<'a> DwarfScope<'a> {
         variables.extend(found.iter().map(|own| Variable {
             name: own.name.clone(),
             ty: own.ty,
-            location: dwarf.location(own, &point.body.function, self.address),
+            location: lines.location(own, point),
             kind: if own.is_parameter { VarKind::Parameter } else { VarKind::Local },
         }));
         variables

@@ -1,8 +1,5 @@
 //! Expressions: a part of C, with perf's registers, symbols and fetches.
 
-use callscope_arch::x86_64;
-use callscope_model::Reg;
-
 use super::cursor::{Cursor, Parsed};
 use super::term::{Format, Infix, Item, Prefix, Term};
 use crate::pattern::is_word_char;
@@ -111,7 +108,7 @@ impl Parser<'_, '_> {
         if let Some(offset) = fetch_offset(self.cursor) {
             let base = self.bracketed(")", |parser| parser.expression(0))?;
             // To perf, `$stack` is the stack pointer.
-            let base = if base == Term::Stack { register(x86_64::RSP) } else { base };
+            let base = if base == Term::Stack { Term::StackPointer } else { base };
             return Ok(Term::Fetch { base: base.into(), offset });
         }
         if let Some((_, prefix)) = PREFIXES.iter().find(|(text, _)| self.cursor.eat(text)) {
@@ -283,7 +280,7 @@ fn builtin(word: &str) -> Result<Term, String> {
         "stack" => Term::Stack,
         "vars" | "params" => return Err(format!("`${word}` is a whole capture, not a value")),
         _ if let Some(slot) = numbered("stack") => {
-            Term::Fetch { base: register(x86_64::RSP).into(), offset: 8 * i64::from(slot) }
+            Term::Fetch { base: Term::StackPointer.into(), offset: 8 * i64::from(slot) }
         }
         _ if let Some(position @ 1..=6) = numbered("arg") => Term::Argument(position as u8 - 1),
         _ => {
@@ -296,28 +293,11 @@ fn builtin(word: &str) -> Result<Term, String> {
     })
 }
 
-fn register(register: Reg) -> Term {
-    Term::Register { register, size: 8 }
-}
-
-/// perf's short names stand for whole registers. `%eax` and `%r8d` are the low halves.
+/// A register of any processor. Which one the code is for is not known yet.
 fn named_register(word: &str) -> Option<Term> {
-    const NAMES: [&str; 16] = [
-        "ax", "cx", "dx", "bx", "sp", "bp", "si", "di", "8", "9", "10", "11", "12", "13", "14",
-        "15",
-    ];
-    let word = word.to_ascii_lowercase();
-    let (name, size) = match word.as_str() {
-        "flags" | "eflags" | "rflags" => return Some(register(x86_64::FLAGS)),
-        "ip" | "rip" | "pc" => return Some(Term::ProgramCounter),
-        word if let Some(name) = word.strip_prefix('e') => (name, 4),
-        word if let Some(name) = word.strip_prefix('r') => {
-            name.strip_suffix('d').map_or((name, 8), |name| (name, 4))
-        }
-        word => (word, 8),
-    };
-    let index = NAMES.iter().position(|known| *known == name)?;
-    Some(Term::Register { register: x86_64::GENERAL[index], size })
+    let name = word.to_ascii_lowercase();
+    let is_known = callscope_arch::ALL.iter().any(|registers| (registers.named)(&name).is_some());
+    is_known.then_some(Term::Register(name))
 }
 
 /// A string, or one byte between single quotes.

@@ -1,7 +1,5 @@
 //! The syntax tree of captures and conditions.
 
-use callscope_model::Reg;
-
 /// One capture of a probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Item {
@@ -72,10 +70,10 @@ pub(crate) enum Term {
         name: String,
         source: Option<String>,
     },
-    Register {
-        register: Reg,
-        size: u8,
-    },
+    /// `%NAME`, in lower case.
+    Register(String),
+    /// What perf's `$stack` stands for in a fetch.
+    StackPointer,
     /// `$arg1` and so on: what the register held at the entry.
     Argument(u8),
     /// An earlier capture, by its name, with its `:TYPE`.
@@ -87,7 +85,6 @@ pub(crate) enum Term {
         base: Box<Term>,
         offset: i64,
     },
-    ProgramCounter,
     Result,
     Comm,
     Caller,

@@ -1,27 +1,15 @@
 //! Go's register ABI, as `src/cmd/compile/abi-internal.md` in the Go tree specifies it.
 
-use callscope_arch::x86_64;
-use callscope_model::{Encoding, Location, Reg, Storage, Type, TypeId, TypeSource};
+use callscope_arch::Registers;
+use callscope_model::{Encoding, Location, Storage, Type, TypeId, TypeSource};
 
-use super::{from_pieces, in_memory, register, stack_argument};
+use super::{in_memory, register};
 use crate::types::{MAX_DEPTH, align_of, element_count, size_of, strip};
 
-const INTEGERS: [Reg; 9] = [
-    x86_64::RAX,
-    x86_64::RBX,
-    x86_64::RCX,
-    x86_64::RDI,
-    x86_64::RSI,
-    x86_64::R8,
-    x86_64::R9,
-    x86_64::R10,
-    x86_64::R11,
-];
-const FLOATS: u8 = 15;
-
 /// Assigns places to parameters, and then to results.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Assigner {
+    registers: &'static Registers,
     integers: usize,
     floats: u8,
     stack: u64,
@@ -31,6 +19,10 @@ pub(crate) struct Assigner {
 }
 
 impl Assigner {
+    pub(crate) fn new(registers: &'static Registers) -> Assigner {
+        Assigner { registers, integers: 0, floats: 0, stack: 0, spill: 0, in_results: false }
+    }
+
     pub(crate) fn assign(&mut self, types: &dyn TypeSource, ty: TypeId) -> Option<Location> {
         let size = u64::from(u32::try_from(size_of(types, ty)?).ok()?);
         let reserve = |used: &mut u64| {
@@ -41,13 +33,13 @@ impl Assigner {
         let mut attempt = self.clone();
         let mut pieces = Vec::new();
         if size == 0 || attempt.take(types, ty, 0, 0, &mut pieces).is_none() {
-            return Some(in_memory(stack_argument(reserve(&mut self.stack))));
+            return Some(in_memory(self.registers.stack_argument(reserve(&mut self.stack))));
         }
         *self = attempt;
         if !self.in_results {
             reserve(&mut self.spill);
         }
-        Some(from_pieces(pieces))
+        Some(Location::from_pieces(pieces))
     }
 
     /// Passes over a parameter of one word whose type is not known.
@@ -59,7 +51,9 @@ impl Assigner {
     /// Goes on from the registers that `location` starts with, passing over any before them.
     pub(crate) fn skip_to(&mut self, location: &Location) {
         let storages = super::storages(location);
-        let position = |storage| INTEGERS.iter().position(|integer| register(*integer) == storage);
+        let position = |storage| {
+            self.registers.go.integers.iter().position(|integer| register(*integer) == storage)
+        };
         let vector =
             |storage| if let Storage::Vector(vector) = storage { Some(vector) } else { None };
         self.integers = storages.clone().cloned().find_map(position).unwrap_or(self.integers);
@@ -67,7 +61,9 @@ impl Assigner {
     }
 
     pub(crate) fn start_results(&mut self) {
-        (self.integers, self.floats, self.in_results) = (0, 0, true);
+        self.integers = 0;
+        self.floats = 0;
+        self.in_results = true;
         self.stack = self.stack.next_multiple_of(8);
     }
 
@@ -109,10 +105,11 @@ impl Assigner {
         for _ in 0..parts {
             let storage = if is_float {
                 self.floats += 1;
-                (self.floats <= FLOATS).then_some(Storage::Vector(self.floats - 1))?
+                (self.floats <= self.registers.go.floats)
+                    .then_some(Storage::Vector(self.floats - 1))?
             } else {
                 self.integers += 1;
-                register(*INTEGERS.get(self.integers - 1)?)
+                register(*self.registers.go.integers.get(self.integers - 1)?)
             };
             pieces.push((storage, size / parts));
         }

@@ -1,27 +1,58 @@
 //! Calling conventions: where parameters and results are, from their types alone.
 
 pub(crate) mod go;
-pub(crate) mod microsoft;
 pub(crate) mod rust;
-pub mod sysv;
+mod x86_64;
 
-use callscope_arch::x86_64;
-use callscope_model::{Expr, Location, Reg, Storage};
+use callscope_model::{Architecture, Expr, Location, Reg, Storage, TypeId, TypeSource};
+
+/// Why a value has no location: the debug info does not tell how it, or one before it, is passed.
+pub(crate) const UNCERTAIN: &str = "how it is passed is not certain";
 
 /// Where a function's parameters are at its first instruction, and its result at its `ret`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Locations {
+    /// One for each parameter.
     pub parameters: Vec<Location>,
+    /// Has no pieces if there is no result.
     pub result: Location,
+}
+
+/// The conventions that a C or C++ function may follow. Debug info does not say which it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Variant {
+    /// The system's own.
+    Usual,
+    /// The same, in code that is built for wider vector registers.
+    WideVectors,
+    /// Another system's, which an attribute in the source asks for.
+    Foreign,
+}
+
+/// Where the parameters and the result of an ordinary C or C++ function are.
+pub fn locate(
+    architecture: Architecture,
+    types: &dyn TypeSource,
+    parameters: &[TypeId],
+    result: TypeId,
+) -> Locations {
+    locate_by(architecture, Variant::Usual, types, parameters, result)
+}
+
+pub(crate) fn locate_by(
+    architecture: Architecture,
+    variant: Variant,
+    types: &dyn TypeSource,
+    parameters: &[TypeId],
+    result: TypeId,
+) -> Locations {
+    match architecture {
+        Architecture::X86_64 => x86_64::locate(variant, types, parameters, result),
+    }
 }
 
 pub(crate) fn register(register: Reg) -> Storage {
     Storage::Value(Expr::Reg(register))
-}
-
-/// The address of a byte of the arguments on the stack, which start above the return address.
-pub(crate) fn stack_argument(offset: u64) -> Expr {
-    Expr::Reg(x86_64::RSP).offset(offset.wrapping_add(8) as i64)
 }
 
 pub(crate) fn in_memory(address: Expr) -> Location {
@@ -30,14 +61,6 @@ pub(crate) fn in_memory(address: Expr) -> Location {
 
 pub(crate) fn unavailable(why: &str) -> Location {
     Location::Unavailable(why.into())
-}
-
-/// A location from its runs, in the simplest form.
-pub(crate) fn from_pieces(pieces: Vec<(Storage, u32)>) -> Location {
-    match <[_; 1]>::try_from(pieces) {
-        Ok([(storage, _)]) => Location::Whole(storage),
-        Err(pieces) => Location::Pieces(pieces),
-    }
 }
 
 /// The places that hold some part of a value.

@@ -1,14 +1,14 @@
 //! Where the values of a C or C++ function are: by the ABI, unless there is a sign that the
 //! function does not follow it.
 
-use callscope_arch::x86_64;
 use callscope_dwarf::{Compiler, Variable};
 use callscope_model::{Expr, Location, Storage, Type, TypeId};
 
-use super::subject::{STACK, Sighting, Subject, sources, sources_of};
+use super::subject::{Sighting, Subject, sources, sources_of};
 use super::{DROPPED, OPTIMISED_OUT};
-use crate::abi::sysv::{self, UNCERTAIN};
-use crate::abi::{Locations, in_memory, microsoft, retain, storages, unavailable};
+use crate::abi::{
+    Locations, UNCERTAIN, Variant, in_memory, locate_by, retain, storages, unavailable,
+};
 use crate::types::{find_nested, peek, size_of, strip};
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
@@ -43,7 +43,7 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
 
     let may_be_dropped = function.is_clone_or_rewritten || is_local && !subject.marks_rewrites();
     let result = match &abi.result {
-        memory if is_local && *memory == in_memory(Expr::Reg(x86_64::RAX)) => {
+        memory if is_local && *memory == in_memory(Expr::Reg(subject.registers.results[0])) => {
             subject.result_in_memory(&sightings)
         }
         expected if (may_be_dropped || is_contradicted) && !sources(expected).is_empty() => {
@@ -73,18 +73,20 @@ fn may_be_promoted(subject: &Subject<'_>, ty: TypeId, expected: &Location) -> bo
 /// Link-time optimisation makes external functions local too, which only the symbol shows.
 fn is_global(subject: &Subject<'_>) -> bool {
     subject.function.external
-        && subject.body.elf.symbols_at(subject.body.entry).iter().any(|symbol| symbol.global)
+        && subject.body.code.elf.symbols_at(subject.body.entry).iter().any(|symbol| symbol.global)
 }
 
 /// The places that the function's calling convention gives. Gcc does not say when that is
 /// Microsoft's, so it is told by where the parameters are seen.
 fn convention(subject: &Subject<'_>, sightings: &[Sighting]) -> Locations {
-    let (types, function) = (subject.dwarf, subject.function);
+    let Subject { dwarf: types, function, .. } = *subject;
     let parameters: Vec<TypeId> = function.parameters.iter().map(|known| known.ty).collect();
-    let mut abi = sysv::locate(types, &parameters, function.result);
+    let architecture = types.elf().architecture();
+    let locate = |variant| locate_by(architecture, variant, types, &parameters, function.result);
+    let mut abi = locate(Variant::Usual);
     let is_uncertain = abi.parameters.last().unwrap_or(&abi.result) == &unavailable(UNCERTAIN);
     if is_uncertain && subject.body.uses_wide_vectors() {
-        abi = sysv::locate_for(true, types, &parameters, function.result);
+        abi = locate(Variant::WideVectors);
     }
     let fits = |abi: &Locations| {
         !sightings.iter().zip(&abi.parameters).any(|(seen, at)| contradicts(seen, at))
@@ -92,7 +94,8 @@ fn convention(subject: &Subject<'_>, sightings: &[Sighting]) -> Locations {
     if fits(&abi) || function.is_clone_or_rewritten {
         return abi;
     }
-    Some(microsoft::locate(types, &parameters, function.result)).filter(fits).unwrap_or(abi)
+    let foreign = locate(Variant::Foreign);
+    if fits(&foreign) { foreign } else { abi }
 }
 
 fn confirms(seen: &Sighting, expected: &Location) -> bool {
@@ -116,7 +119,7 @@ fn without_unused(
     let is_passed = |storage: &Storage| match (storage, &sources_of(storage)[..]) {
         (_, [carrier]) if seen.sources.contains(carrier) => true,
         (Storage::Memory(Expr::Load(slot, _)), _) => subject.uses_stack_argument(slot, 8),
-        (Storage::Memory(slot), [STACK]) => {
+        (Storage::Memory(slot), [base]) if *base == subject.stack() => {
             subject.uses_stack_argument(slot, size_of(subject.dwarf, parameter.ty).unwrap_or(0))
         }
         (_, carriers) => carriers.iter().all(|carrier| subject.body.receives(*carrier)),

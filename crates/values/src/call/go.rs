@@ -1,11 +1,12 @@
 //! The parameters and results of a Go function.
 
+use callscope_arch::Registers;
 use callscope_dwarf::{Dwarf, Subprogram, Variable};
 use callscope_model::{Field, Location, Member, Piece, Plan, Shape, Source, Storage};
 
 use super::{CallValues, Parameter};
+use crate::abi::UNCERTAIN;
 use crate::abi::go::Assigner;
-use crate::abi::sysv::UNCERTAIN;
 use crate::abi::{storages, unavailable};
 use crate::go::{Runtime, interface};
 use crate::{Options, field, shape};
@@ -92,7 +93,7 @@ fn assign_all(
     function: &Subprogram,
     dictionary: Option<usize>,
 ) -> Option<(Places, u64)> {
-    let mut assigner = Assigner::default();
+    let mut assigner = Assigner::new(Registers::of(dwarf.elf().architecture()));
     let mut parameters = Vec::new();
     for position in 0..=function.parameters.len() {
         if dictionary == Some(position) {
@@ -110,7 +111,7 @@ fn assign_all(
 /// Parameters start in the registers that the debug info names, and results in registers do not
 /// depend on the parameters.
 fn locate_with_gaps(dwarf: &Dwarf, function: &Subprogram, described: &[Location]) -> Places {
-    let mut assigner = Assigner::default();
+    let mut assigner = Assigner::new(Registers::of(dwarf.elf().architecture()));
     let parameter = |(known, described): (&Variable, &Location)| {
         assigner.skip_to(described);
         let assigned = assigner.assign(dwarf, known.ty)?;

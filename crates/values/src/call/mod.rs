@@ -9,8 +9,8 @@ mod subject;
 
 use std::sync::OnceLock;
 
+use callscope_code::{Callers, Code};
 use callscope_dwarf::{Dwarf, Language, Subprogram};
-use callscope_elf::Elf;
 use callscope_model::{
     Capture, Field, FileAddress, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
 };
@@ -18,7 +18,6 @@ use callscope_model::{
 pub use self::standing::Standing;
 use self::subject::Subject;
 use crate::abi::{Locations, unavailable};
-use crate::code::Callers;
 use crate::go::Runtime;
 use crate::types::strip;
 use crate::{Options, field, result_field, shape_of, shaped_field};
@@ -50,7 +49,7 @@ pub struct CallValues {
 
 /// The conventions of the code in one executable or library.
 pub struct Conventions<'a> {
-    elf: &'a Elf,
+    code: Code<'a>,
     dwarf: Option<&'a Dwarf>,
     options: Options,
     go: Option<Runtime<'a>>,
@@ -58,8 +57,14 @@ pub struct Conventions<'a> {
 }
 
 impl<'a> Conventions<'a> {
-    pub fn new(elf: &'a Elf, dwarf: Option<&'a Dwarf>, options: Options) -> Conventions<'a> {
-        Conventions { elf, dwarf, options, go: Runtime::find(elf, dwarf), callers: OnceLock::new() }
+    pub fn new(code: Code<'a>, dwarf: Option<&'a Dwarf>, options: Options) -> Conventions<'a> {
+        Conventions {
+            code,
+            dwarf,
+            options,
+            go: Runtime::find(code, dwarf),
+            callers: OnceLock::new(),
+        }
     }
 
     /// The parameters and the result of the function that starts at `entry`. Without debug info it
@@ -82,7 +87,7 @@ impl<'a> Conventions<'a> {
             }
             // Debug info that starts elsewhere is that of a function which this code is a part of.
             _ if function.entry != entry => {}
-            _ => self.capture(&mut call, &Subject::new(dwarf, function, &self.callers)),
+            _ => self.capture(&mut call, &Subject::new(self.code, dwarf, function, &self.callers)),
         }
         call
     }

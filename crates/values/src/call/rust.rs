@@ -1,19 +1,14 @@
 //! Where the values of a Rust function are. Its ABI is unspecified, so parameters come from the
 //! debug info alone, and a result only where the code bears out what its layout predicts.
 
-use callscope_arch::x86_64;
-use callscope_model::{BinaryOp, Expr, Location, Storage, Type, TypeId};
+use callscope_code::Carrier;
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId};
 
-use super::subject::{Sighting, Subject, sources, stack_offset};
+use super::subject::{Sighting, Subject, sources};
 use super::{DROPPED, OPTIMISED_OUT};
 use crate::abi::rust::{Scalar, scalars};
-use crate::abi::sysv::UNCERTAIN;
-use crate::abi::{Locations, from_pieces, in_memory, register, storages, unavailable};
-use crate::code::Carrier;
+use crate::abi::{Locations, UNCERTAIN, in_memory, register, storages, unavailable};
 use crate::types::{size_of, strip};
-
-const RAX: Carrier = Carrier::General(x86_64::RAX);
-const RDX: Carrier = Carrier::General(x86_64::RDX);
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     let sightings = subject.sightings();
@@ -31,13 +26,13 @@ fn parameter(subject: &Subject<'_>, ty: TypeId, seen: &Sighting, all: &[Sighting
         // A block of memory is passed by its address. When that goes on the stack, LLVM describes
         // the slot as if it held the value itself, as under `extern "C"` it would.
         Some(Location::Whole(Storage::Memory(slot)))
-            if let Some(start) = stack_offset(slot)
+            if let Some(start) = subject.stack_offset(slot)
                 && size > Some(8)
                 && scalars(subject.dwarf, ty).is_none() =>
         {
             let mut others = all.iter().flat_map(|other| &other.location).flat_map(storages);
             let is_overlapped = others.any(|other| {
-                matches!(other, Storage::Memory(at) if stack_offset(at) == start.checked_add(8))
+                matches!(other, Storage::Memory(at) if subject.stack_offset(at) == start.checked_add(8))
             });
             if is_overlapped { in_memory(slot.clone().load(8)) } else { unavailable(UNCERTAIN) }
         }
@@ -47,7 +42,10 @@ fn parameter(subject: &Subject<'_>, ty: TypeId, seen: &Sighting, all: &[Sighting
 }
 
 fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
-    let (function, body) = (subject.function, &subject.body);
+    let Subject { function, body, registers, .. } = subject;
+    let &[first, second, ..] = registers.results else { return None };
+    let pair = [first, second].map(Carrier::General);
+    let result_address = Carrier::General(registers.result_address);
     let size = size_of(subject.dwarf, function.result)?;
     let is_primitive = !matches!(*strip(subject.dwarf, function.result), Type::Aggregate(_));
     // If a result is in memory, its address is the first argument.
@@ -57,52 +55,56 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         (is_passed && (seen.sources.is_empty() || !seen.sources.iter().all(is_float)))
             .then_some(seen)
     });
-    let is_direct =
-        first_parameter.map(|seen| seen.sources.contains(&Carrier::General(x86_64::RDI)));
+    let is_direct = first_parameter.map(|seen| seen.sources.contains(&result_address));
 
-    let takes_no_address =
-        is_direct.unwrap_or_else(|| !body.receives(Carrier::General(x86_64::RDI)));
+    let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(result_address));
 
     let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
         Some([]) => return Some(Location::Pieces(Vec::new())),
-        Some([Scalar { size: 16, is_float: false, .. }]) => (
-            Location::Pieces(vec![(register(x86_64::RAX), 8), (register(x86_64::RDX), 8)]),
-            takes_no_address,
-        ),
+        Some([Scalar { size: 16, is_float: false, .. }]) => {
+            (Location::Pieces(vec![(register(first), 8), (register(second), 8)]), takes_no_address)
+        }
         // A `repr(C)` struct around a float goes in an integer register.
-        Some(all @ [only]) => (in_registers(all), is_primitive || !only.is_float),
+        Some(all @ [only]) => {
+            (in_registers(all, registers.results), is_primitive || !only.is_float)
+        }
         // Under `extern "C"` a pair may share a register, which two whole words cannot.
-        Some(all @ [_, second]) if size <= 16 => {
-            (in_registers(all), second.offset == 8 && takes_no_address)
+        Some(all @ [_, last]) if size <= 16 => {
+            (in_registers(all, registers.results), last.offset == 8 && takes_no_address)
         }
         _ if size <= 8 => {
             let is_elsewhere =
-                [RDX, Carrier::Vector(0)].iter().any(|at| body.sets_before_return(*at));
-            (Some(Location::Whole(register(x86_64::RAX))).filter(|_| !is_elsewhere)?, true)
+                [pair[1], Carrier::Vector(0)].iter().any(|at| body.sets_before_return(*at));
+            if is_elsewhere {
+                return None;
+            }
+            (Location::Whole(register(first)), true)
         }
         _ if size <= 16 && first_parameter.is_some_and(|seen| seen.sources.is_empty()) => {
             return None;
         }
-        _ if size <= 16 && body.sets_before_return(RDX) => return None,
+        _ if size <= 16 && body.sets_before_return(pair[1]) => return None,
         _ if function.optimised => return subject.result_in_memory(sightings),
-        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(x86_64::RAX))),
+        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(first))),
     };
-    let registers = sources(&location);
+    let carriers = sources(&location);
     let is_set = |at: &Carrier| body.sets_before_return(*at) || body.returns(*at);
-    let is_there = match registers[..] {
+    let is_there = match carriers[..] {
         // Whatever is dropped from a pair, the rest moves to the first register.
-        [RAX, RDX] if function.is_clone_or_rewritten => body.returns(RDX),
+        _ if carriers == pair && function.is_clone_or_rewritten => body.returns(pair[1]),
         _ if function.is_clone_or_rewritten => subject.returns_in(&location),
-        _ if is_confirmed => registers.iter().all(|at| body.may_change(*at)),
-        [RAX, RDX] | [Carrier::Vector(0), Carrier::Vector(1)] => is_set(&registers[1]),
-        _ => registers.iter().all(is_set),
+        _ if is_confirmed => carriers.iter().all(|at| body.may_change(*at)),
+        _ if carriers == pair => is_set(&pair[1]),
+        [Carrier::Vector(0), second @ Carrier::Vector(1)] => is_set(&second),
+        _ => carriers.iter().all(is_set),
     };
     is_there.then_some(location)
 }
 
 /// Each scalar takes the next result register of its kind.
-fn in_registers(scalars: &[Scalar]) -> Location {
-    let (mut integers, mut floats) = ([x86_64::RAX, x86_64::RDX].into_iter(), 0..);
+fn in_registers(scalars: &[Scalar], results: &[Reg]) -> Location {
+    let mut integers = results.iter().copied();
+    let mut floats = 0..;
     let mut pieces = Vec::new();
     let mut end = 0;
     for scalar in scalars {
@@ -113,9 +115,11 @@ fn in_registers(scalars: &[Scalar]) -> Location {
             }),
             _ => integers.next().map(register),
         };
-        pieces.extend((scalar.offset > end).then(|| (Storage::Missing, scalar.offset - end)));
+        if scalar.offset > end {
+            pieces.push((Storage::Missing, scalar.offset - end));
+        }
         pieces.push((storage.unwrap_or(Storage::Missing), scalar.size));
         end = scalar.offset + scalar.size;
     }
-    from_pieces(pieces)
+    Location::from_pieces(pieces)
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use callscope_code::Control;
 use callscope_model::FileAddress;
 use callscope_names::source_name;
-use iced_x86::FlowControl;
 
 use super::Conventions;
-use crate::code::instructions;
 use crate::go::Runtime;
 
 /// Whether a function should be traced.
@@ -99,19 +98,14 @@ impl Conventions<'_> {
 
     /// Go leaves the stack check out of a small function that calls nothing but the runtime.
     fn is_go_leaf(&self, entry: FileAddress) -> bool {
-        let end = self.elf.function_at(entry).map_or(entry, |code| code.range.end);
-        instructions(self.elf, entry).take_while(|at| FileAddress(at.ip()) < end).all(|at| {
-            let callee = || {
-                let code = self.elf.function_at(FileAddress(at.near_branch_target()))?;
-                self.elf.symbols().get(code.symbol?)
-            };
-            match at.flow_control() {
-                FlowControl::IndirectCall => false,
-                FlowControl::Call if at.is_call_near() => callee().is_some_and(|callee| {
-                    callee.name.starts_with("runtime.") || !callee.name.contains('.')
-                }),
-                _ => true,
-            }
+        let elf = self.code.elf;
+        let end = elf.function_at(entry).map_or(entry, |code| code.range.end);
+        let name_of = |callee| Some(&elf.symbols().get(elf.function_at(callee)?.symbol?)?.name);
+        self.code.instructions_in(&(entry..end)).all(|at| match at.control {
+            Control::IndirectCall => false,
+            Control::Call(callee) => name_of(callee)
+                .is_some_and(|name| name.starts_with("runtime.") || !name.contains('.')),
+            _ => true,
         })
     }
 }

@@ -3,25 +3,20 @@
 use std::cell::OnceCell;
 use std::sync::OnceLock;
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
+use callscope_code::{Callers, Carrier, Code, MemoryOperand, Prologue, RegisterUse};
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
-use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage, UnaryOp};
-use iced_x86::Register;
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, UnaryOp};
 
-use crate::abi::sysv::UNCERTAIN;
-use crate::abi::{Locations, retain, storages, unavailable};
-use crate::code::prologue::Prologue;
-use crate::code::{Body, Callers, Carrier};
+use crate::abi::{Locations, UNCERTAIN, retain, storages, unavailable};
 use crate::types::{is_const, size_of};
-
-/// As the source of a value, the stack pointer stands for the arguments on the stack.
-pub(super) const STACK: Carrier = Carrier::General(x86_64::RSP);
 
 pub(super) struct Subject<'a> {
     pub dwarf: &'a Dwarf,
     pub function: &'a Subprogram,
-    pub body: Body<'a>,
-    prologue: OnceCell<Prologue>,
+    pub body: RegisterUse<'a>,
+    pub registers: &'static Registers,
+    prologue: OnceCell<Box<dyn Prologue>>,
 }
 
 /// What is known of one parameter, apart from any calling convention.
@@ -34,13 +29,48 @@ pub(super) struct Sighting {
 
 impl<'a> Subject<'a> {
     pub(super) fn new(
+        code: Code<'a>,
         dwarf: &'a Dwarf,
         function: &'a Subprogram,
         callers: &'a OnceLock<Callers>,
     ) -> Subject<'a> {
-        let body =
-            Body { elf: dwarf.elf(), entry: function.entry, ranges: &function.ranges, callers };
-        Subject { dwarf, function, body, prologue: OnceCell::new() }
+        let body = RegisterUse { code, entry: function.entry, ranges: &function.ranges, callers };
+        Subject { dwarf, function, body, registers: code.registers(), prologue: OnceCell::new() }
+    }
+
+    /// As the source of a value, the stack pointer stands for the arguments on the stack.
+    pub(super) fn stack(&self) -> Carrier {
+        Carrier::General(self.registers.stack_pointer)
+    }
+
+    /// How far above the stack pointer an address is.
+    pub(super) fn stack_offset(&self, address: &Expr) -> Option<i64> {
+        offset_from(self.registers.stack_pointer, address)
+    }
+
+    fn is_in_frame(&self, location: &Location) -> bool {
+        let bases = [self.stack(), Carrier::General(self.registers.frame_pointer)];
+        sources(location).iter().any(|source| bases.contains(source))
+    }
+
+    /// Whether a storage is one that a caller fills: an argument register, or its own part of the stack.
+    fn is_filled_on_entry(&self, storage: &Storage) -> bool {
+        match storage {
+            Storage::Memory(expr) | Storage::Value(expr) => self.is_from_caller(expr),
+            Storage::Vector(number) => *number < self.registers.vector_arguments,
+            Storage::FloatStack(_) => false,
+            Storage::Const(_) | Storage::Missing => true,
+        }
+    }
+
+    fn is_from_caller(&self, expr: &Expr) -> bool {
+        match expr {
+            _ if let Some(offset) = self.stack_offset(expr) => {
+                offset >= self.registers.pushed_by_call
+            }
+            Expr::Reg(general) => self.registers.arguments.contains(general),
+            _ => expr.operands().all(|operand| self.is_from_caller(operand)),
+        }
     }
 
     /// One for each parameter.
@@ -51,7 +81,7 @@ impl<'a> Subject<'a> {
         let claimed: Vec<Vec<Carrier>> =
             sightings.iter().map(|seen| seen.sources.clone()).collect();
         let is_shared = |source: &Carrier| {
-            *source != STACK
+            *source != self.stack()
                 && claimed.iter().filter(|sources| sources.contains(source)).count() > 1
         };
         for seen in &mut sightings {
@@ -69,10 +99,11 @@ impl<'a> Subject<'a> {
 
     fn sighting(&self, parameter: &Variable) -> Sighting {
         let at_entry = self.dwarf.location(parameter, self.function, self.function.entry);
-        let at_entry = retain(&at_entry, is_filled_on_entry);
-        let location = match self.function.optimised {
-            true => at_entry.or_else(|| self.through_prologue(parameter)),
-            false => self.through_prologue(parameter).or(at_entry.filter(|at| !is_in_frame(at))),
+        let at_entry = retain(&at_entry, |storage| self.is_filled_on_entry(storage));
+        let location = if self.function.optimised {
+            at_entry.or_else(|| self.through_prologue(parameter))
+        } else {
+            self.through_prologue(parameter).or(at_entry.filter(|at| !self.is_in_frame(at)))
         };
         Sighting {
             sources: location.as_ref().map(sources).unwrap_or_default(),
@@ -100,39 +131,39 @@ impl<'a> Subject<'a> {
     fn through_prologue(&self, parameter: &Variable) -> Option<Location> {
         let size = u32::try_from(size_of(self.dwarf, parameter.ty)?).ok()?;
         let prologue = self.prologue.get_or_init(|| {
-            let end = self.dwarf.prologue_end(self.function).unwrap_or(self.body.entry);
-            Prologue::follow(self.body.elf, self.body.entry, end)
+            let RegisterUse { code, entry, .. } = self.body;
+            let end = self.dwarf.prologue_end(self.function).unwrap_or(entry);
+            code.processor.prologue(code.bytes_from(entry), entry, end)
         });
-        let (address, location) = prologue
-            .addresses_after_end()
-            .map(|address| {
-                (address, self.dwarf.described_location(parameter, self.function, address))
-            })
+        let addresses = prologue.body_addresses();
+        let (address, location) = addresses
+            .iter()
+            .copied()
+            .map(|address| (address, self.dwarf.location(parameter, self.function, address)))
             .find(|(_, location)| storages(location).next().is_some())?;
         let on_entry = prologue.on_entry(address, &location, size)?;
         // In optimised code, a register that a parameter enters only in the body may hold what was
         // assigned to it, and its memory may be that of the result which it is moved to.
-        let is_first = prologue.addresses_after_end().next() == Some(address);
+        let is_first = addresses[0] == address;
         let is_memory = matches!(location, Location::Whole(Storage::Memory(_)));
         let may_be_result = size_of(self.dwarf, self.function.result) > Some(8)
-            && sources(&on_entry) == [Carrier::General(x86_64::RDI)];
-        let is_own = is_in_frame(&location) || if is_memory { !may_be_result } else { is_first };
+            && sources(&on_entry) == [Carrier::General(self.registers.result_address)];
+        let is_own =
+            self.is_in_frame(&location) || if is_memory { !may_be_result } else { is_first };
         (is_own || !self.function.optimised).then_some(on_entry)
     }
 
     /// Whether any instruction refers to the argument of `size` bytes at this address on the stack.
     pub(super) fn uses_stack_argument(&self, address: &Expr, size: u64) -> bool {
-        let Some(start) = stack_offset(address) else { return false };
+        let Some(start) = self.stack_offset(address) else { return false };
         self.body.instructions().any(|at| {
-            let base = match at.memory_base() {
-                Register::RSP => x86_64::RSP,
-                Register::RBP => x86_64::RBP,
-                _ => return false,
-            };
+            let Some(MemoryOperand { base, offset }) = at.memory else { return false };
+            if base != self.registers.stack_pointer && base != self.registers.frame_pointer {
+                return false;
+            }
             // The operand is in the argument if the return address is just below this.
-            let first = (at.memory_displacement64() as i64).wrapping_sub(start);
-            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(FileAddress(at.ip()))
-            else {
+            let first = offset.wrapping_sub(start);
+            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(at.address) else {
                 return false;
             };
             offset_from(base, &slot)
@@ -154,12 +185,13 @@ impl<'a> Subject<'a> {
     /// Where a result in memory is, in a function whose callers the optimiser knows. LLVM then
     /// saves itself returning the result's address, so it has to be kept from the entry.
     pub(super) fn result_in_memory(&self, sightings: &[Sighting]) -> Option<Location> {
-        let first = Carrier::General(x86_64::RDI);
+        let first = Carrier::General(self.registers.result_address);
         if sightings.iter().any(|sighting| sighting.sources.contains(&first)) {
             return None;
         }
         let is_passed = !self.function.is_clone_or_rewritten || self.body.receives(first);
-        is_passed.then_some(Location::Whole(Storage::Memory(Expr::Entry(0))))
+        let kept = Expr::Entry(self.registers.argument_index(self.registers.result_address)?);
+        is_passed.then_some(Location::Whole(Storage::Memory(kept)))
     }
 }
 
@@ -203,30 +235,7 @@ fn picks_bits(expr: &Expr, whole_size: Option<u64>) -> bool {
     }
 }
 
-fn is_in_frame(location: &Location) -> bool {
-    sources(location).iter().any(|source| [STACK, Carrier::General(x86_64::RBP)].contains(source))
-}
-
-/// Whether a storage is one that a caller fills: an argument register, or its own part of the stack.
-fn is_filled_on_entry(storage: &Storage) -> bool {
-    fn is_filled(expr: &Expr) -> bool {
-        match expr {
-            _ if let Some(offset) = stack_offset(expr) => offset >= 8,
-            Expr::Reg(general) => x86_64::ARGUMENTS.contains(general),
-            _ => expr.operands().all(is_filled),
-        }
-    }
-    match storage {
-        Storage::Memory(expr) | Storage::Value(expr) => is_filled(expr),
-        _ => !matches!(storage, Storage::FloatStack(_) | Storage::Vector(8..)),
-    }
-}
-
-/// How far above the stack pointer an address is.
-pub(super) fn stack_offset(address: &Expr) -> Option<i64> {
-    offset_from(x86_64::RSP, address)
-}
-
+/// How far above where a register points an address is.
 fn offset_from(register: Reg, address: &Expr) -> Option<i64> {
     match address {
         Expr::Reg(base) if *base == register => Some(0),

@@ -11,7 +11,7 @@ use callscope_model::{
 use rustc_hash::FxHashMap;
 
 use self::prototype::{Parameter, Prototype};
-use crate::{Options, shaped_field, sysv, word_at};
+use crate::{Options, locate, shaped_field, word_at};
 
 static LINES: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
     let lines = include_str!("prototypes.txt").lines().filter(|line| !line.starts_with('#'));
@@ -23,8 +23,12 @@ pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture
     let (line, real) = find(symbol)?;
     let Prototype { result, parameters } = prototype::parse(line, real)?;
     let classes: Vec<TypeId> = parameters.iter().map(|known| Classes::of(&known.shape)).collect();
-    let locations =
-        sysv::locate(&Classes, &classes, result.as_ref().map_or(TypeId::VOID, Classes::of));
+    let locations = locate(
+        options.architecture,
+        &Classes,
+        &classes,
+        result.as_ref().map_or(TypeId::VOID, Classes::of),
+    );
     let located: Vec<(Parameter, Location)> =
         parameters.into_iter().zip(locations.parameters).collect();
 

@@ -5,35 +5,26 @@ use callscope_model::{
     Aggregate, Encoding, Expr, FloatFormat, Location, Reg, Storage, Type, TypeId, TypeSource,
 };
 
-use super::{Locations, from_pieces, in_memory, register, stack_argument, unavailable};
+use crate::abi::{Locations, UNCERTAIN, in_memory, register, unavailable};
 use crate::shape::{cpp, float_format};
 use crate::types::{MAX_DEPTH, MAX_VISITS, align_of, element_count, size_of, strip};
 
-/// Why a value has no location: the debug info does not tell how it, or one before it, is passed.
-pub(crate) const UNCERTAIN: &str = "how it is passed is not certain";
-const VECTOR_ARGUMENTS: u8 = 8;
-
-/// Where the parameters and the result of an ordinary C or C++ function are.
-pub fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
-    locate_for(false, types, parameters, result)
-}
-
 /// Vectors of 32 bytes go in registers in code that is built for AVX. If that is not known to be so,
 /// neither is their place.
-pub(crate) fn locate_for(
+pub(super) fn locate(
     avx: bool,
     types: &dyn TypeSource,
     parameters: &[TypeId],
     result: TypeId,
 ) -> Locations {
-    let mut arguments = Registers::new(&x86_64::ARGUMENTS, VECTOR_ARGUMENTS);
+    let mut arguments = Registers::new(&x86_64::ARGUMENTS, x86_64::REGISTERS.vector_arguments);
     let mut stack = 0u64;
     let returned = passing(avx, types, result);
     let mut certain = returned != Passing::Unknown;
     let result = match returned {
         Passing::Unknown => unavailable(UNCERTAIN),
         Passing::X87(count) => {
-            from_pieces((0..count).map(|at| (Storage::FloatStack(at), 16)).collect())
+            Location::from_pieces((0..count).map(|at| (Storage::FloatStack(at), 16)).collect())
         }
         Passing::Registers(words) => Registers::new(&[x86_64::RAX, x86_64::RDX], 2)
             .take(&words)
@@ -47,7 +38,7 @@ pub(crate) fn locate_for(
     let mut on_stack = |size: u64, alignment: u64| {
         let start = stack.next_multiple_of(alignment.max(8));
         stack = start + size.min(u32::MAX.into());
-        stack_argument(start)
+        x86_64::REGISTERS.stack_argument(start)
     };
     let locate = |&ty: &TypeId| {
         let passed = passing(avx, types, ty);
@@ -305,6 +296,6 @@ impl<'a> Registers<'a> {
         if pieces.iter().all(|(storage, _)| *storage == Storage::Missing) {
             pieces.clear();
         }
-        Some(from_pieces(pieces))
+        Some(Location::from_pieces(pieces))
     }
 }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use callscope_code::{Graph, Node};
+use callscope_dwarf::{Body, Row};
 use rustc_hash::FxHashMap;
 
-use super::layout::marks_statements;
-use crate::Body;
-use crate::flow::{Flow, Node};
-use crate::line_table::Row;
+use crate::rows::marks_statements;
 
-pub(super) struct Owners<'a> {
+pub(crate) struct Owners<'a> {
     bodies: &'a [Arc<Body>],
     /// For each instruction, the innermost body whose ranges hold it.
     innermost: Vec<usize>,
@@ -18,10 +17,10 @@ pub(super) struct Owners<'a> {
 }
 
 impl<'a> Owners<'a> {
-    pub fn new(bodies: &'a [Arc<Body>], flow: &Flow) -> Owners<'a> {
-        let mut innermost = vec![0; flow.steps.len()];
+    pub fn new(bodies: &'a [Arc<Body>], graph: &Graph) -> Owners<'a> {
+        let mut innermost = vec![0; graph.steps.len()];
         let mut by_file = FxHashMap::<_, Vec<usize>>::default();
-        let node = |address| flow.steps.partition_point(|step| step.address < address);
+        let node = |address| graph.steps.partition_point(|step| step.instruction.address < address);
         for (index, body) in bodies.iter().enumerate() {
             for range in &body.ranges {
                 innermost[node(range.start)..node(range.end)].fill(index);
@@ -38,8 +37,10 @@ impl<'a> Owners<'a> {
     /// decides the function, and the address only which copy.
     pub fn of(&self, node: Node, row: &Row, file: &str) -> usize {
         let holder = self.innermost[node];
-        let in_file = self.by_file.get(file).filter(|_| marks_statements(&self.bodies[0].function));
-        let Some(in_file) = in_file else { return holder };
+        if !marks_statements(&self.bodies[0].function) {
+            return holder;
+        }
+        let Some(in_file) = self.by_file.get(file) else { return holder };
         let body = |index: &usize| &*self.bodies[*index];
         let above = &in_file[..in_file.partition_point(|index| body(index).line <= Some(row.line))];
         let is_here = |body: &Body| body.entry == row.address || body.contains(row.address);
@@ -54,8 +55,8 @@ impl<'a> Owners<'a> {
             let edges = copy.ranges.iter().flat_map(|range| [range.start, range.end]);
             let distance =
                 edges.chain([copy.entry]).map(|edge| edge.0.abs_diff(row.address.0)).min();
-            let latest = std::cmp::Reverse(copy.entry_view.filter(|_| begins));
-            (!begins, latest, distance.filter(|_| !copy.contains(row.address)))
+            let latest = std::cmp::Reverse(if begins { copy.entry_view } else { None });
+            (!begins, latest, if copy.contains(row.address) { None } else { distance })
         };
         copies.min_by_key(rank).copied().unwrap_or(holder)
     }

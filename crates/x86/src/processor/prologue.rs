@@ -1,18 +1,12 @@
 //! Follows the moves at the start of a function, to tell where a value was on entry.
-//!
-//! Without optimisation, debug info gives a parameter only the stack slot that the prologue copies
-//! it to. Running the prologue on symbols shows which register each byte of that slot came from.
 
 use callscope_arch::x86_64;
-use callscope_elf::Elf;
+use callscope_code::{Carrier, Prologue};
 use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage};
-use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-use super::{Carrier, instructions, is_move};
-use crate::abi::{from_pieces, register};
+use super::summary::{carrier, is_move, is_write};
 
 const MAX_INSTRUCTIONS: usize = 512;
 /// Larger values are not copied into the frame from registers.
@@ -45,7 +39,7 @@ enum Content {
 struct Registers(FxHashMap<Carrier, Content>);
 
 /// A function's instructions up to its first branch or call.
-pub(crate) struct Prologue {
+pub(crate) struct FollowedPrologue {
     /// The registers before each instruction of the function's body.
     states: Vec<(FileAddress, Registers)>,
     stack: FxHashMap<i64, Option<Origin>>,
@@ -53,10 +47,37 @@ pub(crate) struct Prologue {
     first_stores: FxHashMap<i64, Option<Origin>>,
 }
 
-impl Prologue {
+impl Prologue for FollowedPrologue {
+    fn body_addresses(&self) -> Vec<FileAddress> {
+        self.states.iter().map(|(address, _)| *address).collect()
+    }
+
+    fn on_entry(&self, address: FileAddress, location: &Location, size: u32) -> Option<Location> {
+        let (_, registers) = self.states.iter().find(|(at, _)| *at == address)?;
+        let runs = match location {
+            Location::Whole(storage) => &[(storage.clone(), size)][..],
+            Location::Pieces(runs) => runs,
+            Location::Unavailable(_) => return None,
+        };
+        let mut pieces = Vec::new();
+        for (storage, size) in runs {
+            let traced = self.trace(registers, storage, *size);
+            pieces.extend(traced.unwrap_or_else(|| vec![(Storage::Missing, *size)]));
+        }
+        pieces
+            .iter()
+            .any(|(storage, _)| *storage != Storage::Missing)
+            .then(|| Location::from_pieces(pieces))
+    }
+}
+
+impl FollowedPrologue {
     /// `end` is where the debug info says that the function's body starts.
-    pub(crate) fn follow(elf: &Elf, entry: FileAddress, end: FileAddress) -> Prologue {
-        let mut prologue = Prologue {
+    pub(crate) fn follow(
+        instructions: impl Iterator<Item = Instruction>,
+        end: FileAddress,
+    ) -> Self {
+        let mut prologue = FollowedPrologue {
             states: Vec::new(),
             stack: FxHashMap::default(),
             first_stores: FxHashMap::default(),
@@ -64,7 +85,7 @@ impl Prologue {
         let mut registers = Registers::default();
         let mut factory = InstructionInfoFactory::new();
         let mut previous = Instruction::default();
-        for instruction in instructions(elf, entry).take(MAX_INSTRUCTIONS) {
+        for instruction in instructions.take(MAX_INSTRUCTIONS) {
             if FileAddress(instruction.ip()) >= end {
                 prologue.states.push((FileAddress(instruction.ip()), registers.clone()));
             }
@@ -79,32 +100,6 @@ impl Prologue {
             previous = instruction;
         }
         prologue
-    }
-
-    pub(crate) fn addresses_after_end(&self) -> impl Iterator<Item = FileAddress> {
-        self.states.iter().map(|(address, _)| *address)
-    }
-
-    /// Where the `size` bytes that are at `location` before the instruction at `address` were on
-    /// entry.
-    pub(crate) fn on_entry(
-        &self,
-        address: FileAddress,
-        location: &Location,
-        size: u32,
-    ) -> Option<Location> {
-        let (_, registers) = self.states.iter().find(|(at, _)| *at == address)?;
-        let runs = match location {
-            Location::Whole(storage) => &[(storage.clone(), size)][..],
-            Location::Pieces(runs) => runs,
-            Location::Unavailable(_) => return None,
-        };
-        let mut pieces = Vec::new();
-        for (storage, size) in runs {
-            let traced = self.trace(registers, storage, *size);
-            pieces.extend(traced.unwrap_or_else(|| vec![(Storage::Missing, *size)]));
-        }
-        pieces.iter().any(|(storage, _)| *storage != Storage::Missing).then(|| from_pieces(pieces))
     }
 
     fn trace(
@@ -159,7 +154,7 @@ impl Prologue {
     /// Runs an instruction that moves bytes. `None` for any other.
     fn step(&mut self, registers: &mut Registers, at: &Instruction) -> Option<()> {
         use Mnemonic::{Add, And, Lea, Push, Shr, Sub};
-        let destination = Carrier::of(at.op0_register());
+        let destination = carrier(at.op0_register());
         let immediate = at.try_immediate(1).ok().map(|bits| bits as i64);
         let content = match (at.mnemonic(), destination.map(|carrier| registers.get(carrier))) {
             (Push, _) => {
@@ -219,7 +214,7 @@ impl Prologue {
             Mnemonic::Movq | Mnemonic::Vmovq | Mnemonic::Movsd | Mnemonic::Vmovsd => 8,
             _ => source.size(),
         };
-        match registers.get(Carrier::of(source)?) {
+        match registers.get(carrier(source)?) {
             Content::Bytes(bytes) => {
                 let skipped = usize::from(is_high_byte(source));
                 Some(Content::Bytes(bytes.into_iter().skip(skipped).take(size).collect()))
@@ -235,20 +230,21 @@ impl Prologue {
         at: &Instruction,
         factory: &mut InstructionInfoFactory,
     ) {
-        let is_write =
-            |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         let info = factory.info(at);
         // A stack probe stores a zero wherever the stack pointer happens to be.
         let is_probe = at.memory_base() == Register::RSP
             && at.memory_displacement64() == 0
             && at.try_immediate(1).is_ok_and(|value| value == 0);
         if info.used_memory().iter().any(|memory| is_write(memory.access()))
-            && let Some(offset) = registers.operand_offset(at).filter(|_| !is_probe)
+            && !is_probe
+            && let Some(offset) = registers.operand_offset(at)
         {
             self.store(offset, &vec![None; at.memory_size().size()]);
         }
         for used in info.used_registers().iter().filter(|used| is_write(used.access())) {
-            registers.0.extend(Carrier::of(used.register()).zip(Some(Content::Bytes(Vec::new()))));
+            if let Some(written) = carrier(used.register()) {
+                registers.0.insert(written, Content::Bytes(Vec::new()));
+            }
         }
     }
 
@@ -295,9 +291,11 @@ impl Registers {
     }
 
     fn operand_offset(&self, at: &Instruction) -> Option<i64> {
-        let Carrier::General(base) = Carrier::of(at.memory_base())? else { return None };
-        let address = Expr::Reg(base).offset(at.memory_displacement64() as i64);
-        self.frame_offset(&address).filter(|_| at.memory_index() == Register::None)
+        let Carrier::General(base) = carrier(at.memory_base())? else { return None };
+        if at.memory_index() != Register::None {
+            return None;
+        }
+        self.frame_offset(&Expr::Reg(base).offset(at.memory_displacement64() as i64))
     }
 }
 
@@ -318,7 +316,9 @@ fn pieces(bytes: &[Option<Origin>]) -> Vec<(Storage, u32)> {
         |op, general, by| Storage::Value(Expr::binary(op, Expr::Reg(general), Expr::Const(by)));
     let piece = |run: &[Option<Origin>]| {
         let storage = match run[0] {
-            Some(Origin::Register(Carrier::General(general), 0)) => register(general),
+            Some(Origin::Register(Carrier::General(general), 0)) => {
+                Storage::Value(Expr::Reg(general))
+            }
             Some(Origin::Register(Carrier::General(general), at)) => {
                 masked(BinaryOp::Shr, general, 8 * u64::from(at))
             }

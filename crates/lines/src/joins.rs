@@ -4,12 +4,13 @@
 //! `i = 0` before a loop, gets the address at which other paths join. A probe there would fire for
 //! those too. The line table does not show the label, so the order of the statements must tell.
 
-use iced_x86::Mnemonic;
+use std::collections::BTreeMap;
+
+use callscope_code::{Class, Graph, Node};
+use callscope_dwarf::Row;
 use rustc_hash::FxHashSet;
 
-use super::layout::{Layout, Line};
-use crate::flow::Node;
-use crate::line_table::Row;
+use crate::rows::Line;
 
 /// How many instructions are searched for the statements before one.
 const SEARCHED: usize = 256;
@@ -20,8 +21,14 @@ type Position = (u32, u32);
 /// The statements of one body that can be the last to have begun. `None` is for none at all.
 type Latest = FxHashSet<Option<Position>>;
 
-pub(super) struct Joins<'a> {
-    pub layout: &'a Layout,
+pub(crate) struct Joins<'a> {
+    pub graph: &'a Graph,
+    /// For each instruction, the rows at which lines can start there.
+    pub starts: &'a [Vec<(Line, Row)>],
+    /// For each instruction, the file and the line that it was made for.
+    pub code_lines: &'a [(u32, u32)],
+    /// The instructions at which each line starts.
+    pub lines: &'a BTreeMap<Line, Vec<Node>>,
     /// Whether a body's source has a label that `goto` can name, between these lines.
     pub has_label: &'a dyn Fn(usize, u32, u32) -> bool,
 }
@@ -29,20 +36,22 @@ pub(super) struct Joins<'a> {
 impl Joins<'_> {
     /// How many of an instruction's rows are known to come before its label.
     pub fn rows_before(&self, node: Node) -> usize {
-        let flow = &self.layout.flow;
+        let graph = self.graph;
         let (falls, jumps): (Vec<Node>, Vec<Node>) =
-            flow.steps[node].predecessors.iter().partition(|from| **from + 1 == node);
+            graph.steps[node].predecessors.iter().partition(|from| **from + 1 == node);
         // Rows before a label that is aligned have the address of the padding.
-        let is_padding = |from: &Node| flow.steps[*from].instruction.mnemonic() == Mnemonic::Nop;
+        let is_padding = |from: &Node| {
+            matches!(graph.steps[*from].instruction.class, Class::Nop | Class::Padding)
+        };
         if falls.iter().all(is_padding) || jumps.is_empty() {
             return 0;
         }
-        let is_loop = jumps.iter().any(|from| flow.order[*from] >= flow.order[node]);
+        let is_loop = jumps.iter().any(|from| graph.order[*from] >= graph.order[node]);
         let mut count = if is_loop { self.before_loop(node) } else { 0 };
-        let rows = &self.layout.starts[node];
+        let rows = &self.starts[node];
         for (index, (line, row)) in rows.iter().enumerate().skip(count) {
-            let mut code = self.layout.flow.straight(node);
-            if code.any(|node| self.layout.code_lines[node] == (row.file, row.line)) {
+            let mut code = self.graph.rest_of_block(node);
+            if code.any(|node| self.code_lines[node] == (row.file, row.line)) {
                 break;
             }
             let earlier = rows[..index].iter().rposition(|(other, _)| other.body == line.body);
@@ -65,7 +74,7 @@ impl Joins<'_> {
 
     /// The statements of a loop are indented further than those before it.
     fn before_loop(&self, node: Node) -> usize {
-        let rows = &self.layout.starts[node];
+        let rows = &self.starts[node];
         let is_followed_by_inner = |index: &usize| {
             let line = &rows[*index].0;
             let columns = rows.iter().filter(|(other, _)| other == line).map(|(_, row)| row.column);
@@ -79,7 +88,7 @@ impl Joins<'_> {
 
     /// Whether a statement can only be reached from the `previous` one, which no jump comes from.
     fn follows(&self, previous: Position, line: &Line, row: &Row, jumped: &Latest) -> bool {
-        let mut above = self.layout.lines.range(..line).rev().map(|(other, _)| other);
+        let mut above = self.lines.range(..line).rev().map(|(other, _)| other);
         let above = above.find(|other| other.body == line.body && other.number < line.number);
         above.is_some_and(|above| (above.number, row.column) == previous)
             && !jumped.contains(&Some(previous))
@@ -91,12 +100,14 @@ impl Joins<'_> {
         let (mut seen, mut pending) = (FxHashSet::default(), nodes.to_vec());
         let mut latest = Latest::default();
         while let Some(node) = pending.pop() {
-            let step = &self.layout.flow.steps[node];
-            if let Some((_, row)) = self.layout.starts[node].iter().rfind(|it| it.0.body == body) {
+            let step = &self.graph.steps[node];
+            if let Some((_, row)) = self.starts[node].iter().rfind(|it| it.0.body == body) {
                 latest.insert(Some(position(row)));
                 continue;
             }
-            latest.extend(step.arrival.map(|_| None));
+            if step.arrival.is_some() {
+                latest.insert(None);
+            }
             pending.extend(step.predecessors.iter().filter(|from| seen.insert(**from)));
             if seen.len() > SEARCHED {
                 return None;
@@ -111,5 +122,5 @@ fn position(row: &Row) -> Position {
 }
 
 fn only(latest: Latest) -> Option<Position> {
-    latest.iter().next().copied().flatten().filter(|_| latest.len() == 1)
+    if latest.len() == 1 { latest.into_iter().next().flatten() } else { None }
 }

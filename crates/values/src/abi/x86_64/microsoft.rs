@@ -3,14 +3,13 @@
 use callscope_arch::x86_64;
 use callscope_model::{Encoding, Expr, Location, Reg, Storage, Type, TypeId, TypeSource};
 
-use super::sysv::UNCERTAIN;
-use super::{Locations, in_memory, register, stack_argument, unavailable};
+use crate::abi::{Locations, UNCERTAIN, in_memory, register, unavailable};
 use crate::types::{size_of, strip};
 
 const INTEGERS: [Reg; 4] = [x86_64::RCX, x86_64::RDX, x86_64::R8, x86_64::R9];
 
 /// Each parameter takes one slot, and the first four slots are registers.
-pub(crate) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
+pub(super) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: TypeId) -> Locations {
     let fits = |ty| matches!(size_of(types, ty), Some(1 | 2 | 4 | 8));
     let is_float =
         |ty| matches!(*strip(types, ty), Type::Base { encoding: Encoding::Float, size: 4 | 8, .. });
@@ -21,7 +20,7 @@ pub(crate) fn locate(types: &dyn TypeSource, parameters: &[TypeId], result: Type
         _ => (unavailable(UNCERTAIN), 0),
     };
     let locate = |(&ty, slot): (&TypeId, usize)| {
-        let on_stack = stack_argument(8 * slot as u64);
+        let on_stack = x86_64::REGISTERS.stack_argument(8 * slot as u64);
         match INTEGERS.get(slot) {
             Some(_) if is_float(ty) => Location::Whole(Storage::Vector(slot as u8)),
             Some(integer) if fits(ty) => Location::Whole(register(*integer)),

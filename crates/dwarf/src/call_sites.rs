@@ -3,30 +3,31 @@
 //! A call site can say how to compute an argument from what the call leaves intact. The return
 //! address tells which site made the call, so the probe compares it with each in turn.
 
-use callscope_model::{BinaryOp, Expr, FileAddress};
+use std::sync::Arc;
+
+use callscope_arch::LONGEST_DIRECT_CALL;
+use callscope_model::FileAddress;
 use gimli::constants as c;
-use gimli::{AttributeValue, DwAt, DwTag, Register, UnitOffset};
+use gimli::{AttributeValue, DwAt, DwTag, Register};
 
 use crate::die::Die;
+use crate::dwarf::Dwarf;
 use crate::expression::Program;
-use crate::location::Frame;
-use crate::operand::bounded;
+use crate::function::{CallSite, Subprogram};
 use crate::units::Unit;
-use crate::{Dwarf, Subprogram};
 
-const CALL_OPCODE: u8 = 0xe8;
-const CALL_LENGTH: u64 = 5;
+/// No expression has room for more calls than this.
+const MAX_CALLS: usize = 32;
 /// How many functions are looked at to rule out a cycle of tail calls.
 const MAX_TAIL_CALLEES: usize = 16;
 
-/// The direct calls that a unit makes, sorted.
-pub(crate) struct CallSites(Vec<CallSite>);
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct CallSite {
-    callee: FileAddress,
-    return_address: FileAddress,
-    offset: UnitOffset,
+/// How one call computes an argument.
+pub(crate) struct Passed<'a> {
+    pub return_address: FileAddress,
+    /// The entry that `value` is an attribute of.
+    pub parameter: Die<'a>,
+    /// In terms of the caller's frame.
+    pub value: Program,
 }
 
 fn is_call_site(tag: DwTag) -> bool {
@@ -48,70 +49,43 @@ fn program(die: &Die, name: DwAt) -> Option<Program> {
 }
 
 impl Dwarf {
-    /// The value that `function`, seen in `frame`, was passed in a register. The expression faults
-    /// if the call came from a site that does not say.
-    pub(crate) fn passed_value(
-        &self,
-        frame: &Frame,
-        function: &Subprogram,
-        register: Register,
-    ) -> Option<Expr> {
-        let unit = self.units.get(function.die.unit)?;
-        let sites = &unit.call_sites.get_or_init(|| self.direct_calls(unit)).0;
-        let sites = &sites[sites.partition_point(|site| site.callee < function.entry)..];
-        let return_address =
-            frame.return_address().filter(|_| self.is_entered_by_its_caller(function))?;
-        let mut known = None;
-        for site in sites.iter().take_while(|site| site.callee == function.entry) {
-            let Some(value) = self.argument(frame, unit, site, register) else { continue };
-            let test = Expr::binary(
-                BinaryOp::Eq,
-                return_address.clone(),
-                Expr::Address(site.return_address),
-            );
-            match bounded(Expr::select(test, value, known.clone().unwrap_or_else(fault))) {
-                Ok(longer) => known = Some(longer),
-                Err(_) => break,
-            }
-        }
-        known
-    }
-
-    fn argument(
-        &self,
-        frame: &Frame,
-        unit: &Unit,
-        site: &CallSite,
-        register: Register,
-    ) -> Option<Expr> {
+    /// What the calls in a function's own unit pass it in a register, as far as they say.
+    pub(crate) fn passed(&self, function: &Subprogram, register: Register) -> Vec<Passed<'_>> {
+        let Some(unit) = self.units.get(function.die.unit) else { return Vec::new() };
+        let sites = self.call_sites.get(unit.index, || self.direct_calls(unit));
+        let first = sites.partition_point(|site| site.callee < function.entry);
+        let own = sites[first..].iter().take_while(|site| site.callee == function.entry);
         let is_wanted = |parameter: &Die| {
             program(parameter, c::DW_AT_location).and_then(|p| p.as_register()) == Some(register)
         };
-        let parameter = Die::read(&self.units, unit, site.offset)?.children().find(is_wanted)?;
-        let value = program(&parameter, c::DW_AT_call_value)
-            .or_else(|| program(&parameter, c::DW_AT_GNU_call_site_value))?;
-        frame.in_caller(&parameter, &value, site.return_address - 1)
+        let passed = |site: &CallSite| {
+            let parameter =
+                Die::read(&self.units, unit, site.offset)?.children().find(is_wanted)?;
+            let value = program(&parameter, c::DW_AT_call_value)
+                .or_else(|| program(&parameter, c::DW_AT_GNU_call_site_value))?;
+            Some(Passed { return_address: site.return_address, parameter, value })
+        };
+        own.filter_map(passed).take(MAX_CALLS).collect()
     }
 
     /// The machine code names the callee, as the debug info does not tell a function's clones apart.
-    fn direct_calls(&self, unit: &Unit) -> CallSites {
+    fn direct_calls(&self, unit: &Unit) -> Arc<[CallSite]> {
         let direct = |site: Die| {
             let return_address =
                 site.address(c::DW_AT_call_return_pc).or_else(|| site.address(c::DW_AT_low_pc))?;
-            let code = self.elf.bytes_at(return_address - CALL_LENGTH, CALL_LENGTH)?;
-            let distance = i32::from_le_bytes(*code.strip_prefix(&[CALL_OPCODE])?.first_chunk()?);
-            let callee = return_address.offset(distance.into());
+            let before = self.elf.bytes_from(return_address - LONGEST_DIRECT_CALL as u64)?;
+            let callee = (self.registers.direct_callee)(before.first_chunk()?, return_address)?;
             Some(CallSite { callee, return_address, offset: site.id().offset() })
         };
         let root = unit.root(&self.units);
         let mut sites: Vec<_> = root.iter().flat_map(call_sites).filter_map(direct).collect();
         sites.sort_unstable();
-        CallSites(sites)
+        sites.into()
     }
 
     /// False if tail calls may lead from the function back to itself. It could then run under a
     /// site's return address with other arguments than that site passed.
-    fn is_entered_by_its_caller(&self, function: &Subprogram) -> bool {
+    pub(crate) fn is_entered_by_its_caller(&self, function: &Subprogram) -> bool {
         self.never_reentered.get(function.entry, || {
             let mut reached = vec![function.entry];
             let mut next = 0;
@@ -151,12 +125,11 @@ impl Dwarf {
                 let name = callee.linkage_name().or_else(|| callee.text(c::DW_AT_name))?;
                 copies.extend(self.elf.symbols_named(&name).map(|symbol| symbol.address));
             }
-            callees.extend(Some(copies).filter(|copies| !copies.is_empty())?);
+            if copies.is_empty() {
+                return None;
+            }
+            callees.extend(copies);
         }
         Some(callees)
     }
-}
-
-fn fault() -> Expr {
-    Expr::binary(BinaryOp::DivUnsigned, Expr::Const(0), Expr::Const(0))
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use callscope_dwarf::{Body, Dwarf, Snapshot, unwind};
 use callscope_elf::Elf;
-use callscope_model::{Type, TypeId, TypeSource};
+use callscope_lines::Lines;
+use callscope_model::{Address, Bias, Type, TypeId, TypeSource};
 use callscope_testkit::Scratch;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -60,22 +61,29 @@ fn examine(bytes: Vec<u8>) -> bool {
         Ok(Some(dwarf)) => dwarf,
         other => return other.is_err(),
     };
+    let lines = Lines::new(dwarf, &callscope_x86::X86_64);
+    let dwarf = lines.dwarf();
     let own = dwarf.functions_from(&|_| true).into_iter().map(Body::of);
     for body in own.chain(dwarf.inlined_calls(&|_| true)) {
-        let points = [dwarf.line_points(&body), dwarf.entry_points(&body)].concat();
-        for point in points.into_iter().chain(dwarf.point_at(body.entry)) {
-            for variable in dwarf.variables(&point) {
-                dwarf.location(&variable, &body.function, point.address);
-                visit_type(&dwarf, variable.ty, 4);
+        let points = [lines.line_points(&body), lines.entry_points(&body)].concat();
+        for point in points.into_iter().chain(lines.point_at(body.entry)) {
+            for variable in dwarf.variables(&point.position()) {
+                lines.location(&variable, &point);
+                visit_type(dwarf, variable.ty, 4);
             }
-            let snapshot = Snapshot { pc: point.address.0, rsp: 64, rbp: 96, stack: &[1; 256] };
-            unwind(snapshot, |_| Some((dwarf.cfi(), 0)));
+            let snapshot = Snapshot {
+                pc: Address(point.address.0),
+                stack_pointer: 64,
+                frame_pointer: 96,
+                stack: &[1; 256],
+            };
+            unwind(snapshot, |_| Some((dwarf.cfi(), Bias(0))));
         }
         dwarf.global("measure", body.entry);
     }
-    let _ = dwarf.source_points(&|_| true, 23);
+    let _ = lines.source_points(&|_| true, 23);
     for name in ["struct box", "outer::Copies", "outer::Virtual"] {
-        dwarf.find(name).into_iter().for_each(|id| visit_type(&dwarf, id, 4));
+        dwarf.find(name).into_iter().for_each(|id| visit_type(dwarf, id, 4));
     }
     dwarf.damage().is_some()
 }

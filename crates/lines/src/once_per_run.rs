@@ -4,9 +4,8 @@
 //! of a statement, or the code after a call. Others begin a run of their own: the copies that
 //! unrolling and jump threading make, and the head of a loop. The control flow tells them apart.
 
+use callscope_code::{Arrival, Graph, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::flow::{Arrival, Flow, Node};
 
 /// A place where some of a line's code starts.
 #[derive(Clone, Copy)]
@@ -25,7 +24,7 @@ impl Start {
 }
 
 pub(crate) struct Chooser<'a> {
-    pub flow: &'a Flow,
+    pub graph: &'a Graph,
     /// Whether the run of the line is certainly over by the time this instruction has run.
     pub ends_run: &'a dyn Fn(Node) -> bool,
 }
@@ -35,7 +34,7 @@ type Chosen = FxHashMap<Node, Start>;
 impl Chooser<'_> {
     /// In order of address.
     pub fn choose(&self, mut starts: Vec<Start>) -> Vec<Node> {
-        starts.sort_by_key(|start| self.flow.order[start.node]);
+        starts.sort_by_key(|start| self.graph.order[start.node]);
         let mut chosen = Chosen::default();
         for start in &starts {
             if chosen.is_empty() || start.is_fresh || self.can_begin_run(start, &chosen) {
@@ -58,10 +57,10 @@ impl Chooser<'_> {
         let mut seen = FxHashSet::default();
         let mut pending = vec![start.node];
         while let Some(node) = pending.pop() {
-            if self.flow.steps[node].arrival == Some(Arrival::Entry) {
+            if self.graph.steps[node].arrival == Some(Arrival::Entry) {
                 return true;
             }
-            for &previous in &self.flow.steps[node].predecessors {
+            for &previous in &self.graph.steps[node].predecessors {
                 if previous == start.node || (self.ends_run)(previous) {
                     return true;
                 }
@@ -81,10 +80,10 @@ impl Chooser<'_> {
         let mut seen = FxHashSet::default();
         let mut pending = vec![start.node];
         while let Some(node) = pending.pop() {
-            if self.flow.steps[node].exits || (self.ends_run)(node) {
+            if self.graph.steps[node].exits || (self.ends_run)(node) {
                 return false;
             }
-            for &next in &self.flow.steps[node].successors {
+            for &next in &self.graph.steps[node].successors {
                 match chosen.get(&next) {
                     Some(_) if next == start.node => return false,
                     Some(other) if other.is_fresh || other.is_like(start) => return false,

@@ -4,78 +4,64 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use callscope_arch::Registers;
+use callscope_code::{Arrival, Code, Control, Effects, Graph, Node};
+use callscope_dwarf::{Body, Dwarf, Language, Row, Subprogram, View};
 use rustc_hash::FxHasher;
 
-use super::joins::Joins;
-use super::merged::MergedLoops;
-use super::owners::Owners;
-use super::turns::{self, Turns};
-use super::{Early, Point};
-use crate::flow::{Arrival, Flow, Node};
-use crate::line_table::Row;
-use crate::location_list::View;
+use crate::joins::Joins;
+use crate::merged::MergedLoops;
 use crate::once_per_run::{Chooser, Start};
-use crate::{Body, Compiler, Dwarf, Effects, Language, Subprogram};
+use crate::owners::Owners;
+use crate::point::{Early, Point};
+use crate::rows::{Line, marks_statements};
+use crate::unrolled::{self, Iterations};
 
 /// How many alternatives a point offers.
 const MAX_LATER: usize = 8;
 
-/// A line of one copy of a source function.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Line {
-    pub number: u32,
-    /// An index into [`Layout::bodies`].
-    pub body: usize,
-    file: Arc<str>,
-}
-
-pub(super) struct Layout {
+pub(crate) struct Layout {
+    registers: &'static Registers,
     bodies: Vec<Arc<Body>>,
-    pub flow: Flow,
+    graph: Graph,
     /// For each instruction, the rows at which lines can start there, in order. The last may be
     /// those of the next address that come before its label.
-    pub starts: Vec<Vec<(Line, Row)>>,
+    starts: Vec<Vec<(Line, Row)>>,
     /// For each instruction, the file and the line that it was made for.
-    pub code_lines: Vec<(u32, u32)>,
-    /// Where the turns of unrolled loops begin, if the rows do not say.
-    turns: Turns,
+    code_lines: Vec<(u32, u32)>,
+    /// Where the iterations of unrolled loops begin, if the rows do not say.
+    iterations: Iterations,
     merged: MergedLoops,
-    pub lines: BTreeMap<Line, Vec<Node>>,
+    lines: BTreeMap<Line, Vec<Node>>,
     /// Where the function's first lines are probed instead of at its entry.
     after_prologue: Option<Node>,
 }
 
-/// When it optimises, GCC writes a statement row just where each statement begins, and copies the
-/// row with the statement. Other line tables only say which line each instruction is for.
-pub(super) fn marks_statements(function: &Subprogram) -> bool {
-    function.compiler == Compiler::Gcc && function.optimised
-}
-
 impl Layout {
-    pub fn new(dwarf: &Dwarf, function: &Arc<Subprogram>) -> Option<Layout> {
-        let unit = dwarf.units.get(function.die.unit)?;
-        let table = unit.lines(&dwarf.units);
-        let flow = Flow::read(&dwarf.elf, function)?;
+    pub fn new(dwarf: &Dwarf, code: Code<'_>, function: &Arc<Subprogram>) -> Option<Layout> {
+        let unit = dwarf.lines_of(function)?;
+        let table = unit.table;
+        let registers = code.registers();
+        let graph = Graph::read(code, function.entry, &function.ranges, function.optimised)?;
         let bodies = dwarf.bodies(function);
-        let owners = Owners::new(&bodies, &flow);
-        let turns = match function.optimised && function.compiler.is_llvm() {
-            true => turns::unrolled(dwarf, function, &flow, table),
-            false => Turns::default(),
-        };
-        let mut starts = vec![Vec::new(); flow.steps.len()];
-        for (node, step) in flow.steps.iter().enumerate() {
-            let mut rows: Vec<&Row> = table.rows_in(step.address..step.address + 1).collect();
+        let owners = Owners::new(&bodies, &graph);
+        let iterations = unrolled::iterations(dwarf, function, &graph, table, registers);
+        let mut starts = vec![Vec::new(); graph.steps.len()];
+        for (node, step) in graph.steps.iter().enumerate() {
+            let address = step.instruction.address;
+            let mut rows: Vec<&Row> = table.rows_in(address..address + 1).collect();
             if function.compiler.is_llvm() {
                 // LLVM marks a statement only where the line changes, whatever jumps there.
-                let is_start = !rows.is_empty() || flow.is_label(node) || turns.contains_key(&node);
-                rows = table.row_at(step.address).filter(|_| is_start).into_iter().collect();
+                if !rows.is_empty() || graph.is_label(node) || iterations.contains_key(&node) {
+                    rows = Vec::from_iter(table.row_at(address));
+                }
             } else {
                 rows.retain(|row| row.is_statement);
             }
             for row in rows {
                 if row.line != 0
                     && step.arrival != Some(Arrival::Dead)
-                    && let Some(file) = unit.file(row.file.into())
+                    && let Some(file) = unit.file(row.file)
                 {
                     let line = Line { number: row.line, body: owners.of(node, row, &file), file };
                     starts[node].push((line, *row));
@@ -84,17 +70,18 @@ impl Layout {
         }
         // Go runs its entry again after growing the stack.
         let skips_prologue = !function.optimised || function.language == Language::Go;
-        let prologue_end = dwarf.prologue_end(function).filter(|_| skips_prologue);
-        let after_prologue = prologue_end.and_then(|address| flow.node(address));
-        let rows = flow.steps.iter().map(|step| table.row_at(step.address));
+        let prologue_end = if skips_prologue { dwarf.prologue_end(function) } else { None };
+        let after_prologue = prologue_end.and_then(|address| graph.node(address));
+        let rows = graph.steps.iter().map(|step| table.row_at(step.instruction.address));
         let code_lines = rows.map(|row| row.map_or((0, 0), |row| (row.file, row.line))).collect();
-        let merged = MergedLoops::find(function, &flow, table, &turns);
+        let merged = MergedLoops::find(function, &graph, table, &iterations, registers);
         let mut layout = Layout {
+            registers,
             bodies,
-            flow,
+            graph,
             starts,
             code_lines,
-            turns,
+            iterations,
             merged,
             lines: BTreeMap::new(),
             after_prologue,
@@ -128,11 +115,17 @@ impl Layout {
         let has_label = |body: usize, first, last| {
             dwarf.label_lines(&self.bodies[body]).any(|line| (first..=last).contains(&line))
         };
-        let joins = Joins { layout: self, has_label: &has_label };
+        let joins = Joins {
+            graph: &self.graph,
+            starts: &self.starts,
+            code_lines: &self.code_lines,
+            lines: &self.lines,
+            has_label: &has_label,
+        };
         let counts: Vec<_> = (0..self.starts.len()).map(|node| joins.rows_before(node)).collect();
         for (node, count) in counts.into_iter().enumerate().filter(|(_, count)| *count > 0) {
             let rows: Vec<_> = self.starts[node].drain(..count).collect();
-            if self.flow.steps[node - 1].successors == [node] {
+            if self.graph.steps[node - 1].successors == [node] {
                 self.starts[node - 1].extend(rows);
             }
         }
@@ -143,9 +136,9 @@ impl Layout {
         let call = &*entry.body;
         if !marks_statements(self.function()) {
             // The lowest address may be that of a block that was laid out early.
-            let nodes = call.ranges.iter().filter_map(|range| self.flow.node(range.start));
-            let first = nodes.min_by_key(|node| self.flow.order[*node]);
-            let address = first.map_or(call.entry, |node| self.flow.steps[node].address);
+            let nodes = call.ranges.iter().filter_map(|range| self.graph.node(range.start));
+            let first = nodes.min_by_key(|node| self.graph.order[*node]);
+            let address = first.map_or(call.entry, |node| self.graph.address(node));
             return vec![Point { address, view: None, ..entry }];
         }
         // GCC marks each copy of the call's start with a row for the function's name, though the
@@ -158,12 +151,15 @@ impl Layout {
 
     /// The line with the function's name and the one with its opening brace run once for each call.
     fn settle_opening_lines(&mut self) {
-        let Some(entry) = self.flow.node(self.function().entry) else { return };
+        let Some(entry) = self.graph.node(self.function().entry) else { return };
         let own = &self.bodies[0];
         let named =
             own.file.clone().zip(own.line).map(|(file, number)| Line { number, body: 0, file });
-        let opening = self.starts[entry].first().map(|(line, _)| line.clone());
-        for line in named.into_iter().chain(opening.filter(|_| self.after_prologue.is_some())) {
+        let mut lines = Vec::from_iter(named);
+        if self.after_prologue.is_some() {
+            lines.extend(self.starts[entry].first().map(|(line, _)| line.clone()));
+        }
+        for line in lines {
             self.lines.insert(line, vec![self.after_prologue.unwrap_or(entry)]);
         }
     }
@@ -181,7 +177,7 @@ impl Layout {
         let ends_run = |node: Node| {
             let last = self.starts[node].iter().rfind(|(other, _)| other.body == line.body);
             is_marked && last.is_some_and(|(other, _)| other != line)
-                || self.turns.get(&(node + 1)).is_some_and(|from| {
+                || self.iterations.get(&(node + 1)).is_some_and(|from| {
                     self.code_lines[*from..=node].iter().any(|(_, it)| *it == line.number)
                 })
         };
@@ -189,14 +185,14 @@ impl Layout {
         let start = |&node: &Node| Start {
             node,
             is_fresh: is_marked && self.follows_other_line(line, node),
-            likeness: may_be_unrolled.then(|| self.likeness(line, node)).flatten(),
+            likeness: if may_be_unrolled { self.likeness(line, node) } else { None },
         };
-        let first = nodes.iter().min_by_key(|node| self.flow.order[**node]).copied();
-        let chooser = Chooser { flow: &self.flow, ends_run: &ends_run };
+        let first = nodes.iter().min_by_key(|node| self.graph.order[**node]).copied();
+        let chooser = Chooser { graph: &self.graph, ends_run: &ends_run };
         let chosen = chooser.choose(nodes.iter().map(start).collect());
         let point = |&node: &Node| Point {
             begins_line: Some(node) == first,
-            merged_turns: self.merged.at(&self.flow, node, &chosen),
+            merged_iterations: self.merged.at(&self.graph, node, &chosen),
             ..self.point(line, node)
         };
         chosen.iter().map(point).collect()
@@ -209,10 +205,10 @@ impl Layout {
     }
 
     fn point(&self, line: &Line, node: Node) -> Point {
-        let step = &self.flow.steps[node];
+        let step = &self.graph.steps[node];
         let row = self.starts[node].iter().find(|(other, _)| other == line).map(|(_, row)| row);
-        let early = row.filter(|row| row.address > step.address).map(|row| {
-            let mut effects = Effects::of(&step.instruction);
+        let early = row.filter(|row| row.address > step.instruction.address).map(|row| {
+            let mut effects = Effects::none(self.registers).with(&step.instruction);
             // What the statement stores itself is not meant to have happened.
             effects.memory &= self.code_lines[node] != (row.file, row.line);
             Early { address: row.address, effects }
@@ -220,15 +216,15 @@ impl Layout {
         let is_at_join = early.is_none() && step.predecessors.len() > 1;
         let later = self.run(line, node).skip(1).take(MAX_LATER);
         Point {
-            address: step.address,
+            address: step.instruction.address,
             file: Some(Arc::clone(&line.file)),
             line: Some(line.number),
             body: Arc::clone(&self.bodies[line.body]),
-            later: later.map(|later| self.flow.steps[later].address).collect(),
+            later: later.map(|later| self.graph.address(later)).collect(),
             begins_line: true,
             view: row.map(|row| View { number: row.view, is_at_join }),
             early,
-            merged_turns: None,
+            merged_iterations: None,
         }
     }
 
@@ -236,10 +232,10 @@ impl Layout {
     fn run(&self, line: &Line, start: Node) -> impl Iterator<Item = Node> {
         std::iter::successors(Some(start), move |&node| {
             let next = node + 1;
-            let goes_on = self.flow.steps[node].is_plain
+            let goes_on = self.graph.steps[node].instruction.control == Control::Next
                 && self.starts.get(next)?.iter().all(|(other, _)| other == line)
-                && !self.flow.is_label(next)
-                && !self.turns.contains_key(&next);
+                && !self.graph.is_label(next)
+                && !self.iterations.contains_key(&next);
             goes_on.then_some(next)
         })
     }
@@ -249,15 +245,18 @@ impl Layout {
     fn likeness(&self, line: &Line, start: Node) -> Option<u64> {
         let is_continued = start.checked_sub(1).is_some_and(|previous| {
             let last_start = self.starts[..=previous].iter().rev().find_map(|rows| rows.last());
-            !self.flow.is_label(start) && last_start.is_some_and(|(other, _)| other == line)
+            !self.graph.is_label(start) && last_start.is_some_and(|(other, _)| other == line)
         });
+        if is_continued {
+            return None;
+        }
         let mut hasher = FxHasher::default();
         let mut is_empty = true;
         let mut column = 0;
-        for node in self.run(line, start).filter(|_| !is_continued) {
+        for node in self.run(line, start) {
             column = self.starts[node].last().map_or(column, |(_, row)| row.column);
-            if !self.flow.steps[node].is_setup {
-                (column, self.flow.steps[node].instruction.mnemonic()).hash(&mut hasher);
+            if !self.graph.steps[node].instruction.class.is_setup() {
+                (column, self.graph.steps[node].instruction.operation).hash(&mut hasher);
                 is_empty = false;
             }
         }

@@ -1,0 +1,74 @@
+//! The handle on one object's debug info, and what it remembers between queries.
+
+use std::sync::Arc;
+
+use callscope_arch::Registers;
+use callscope_elf::Elf;
+use callscope_model::{FileAddress, Type, TypeId};
+
+use crate::cfi::Cfi;
+use crate::error::Error;
+use crate::function::{CallSite, Subprogram};
+use crate::memo::Memo;
+use crate::units::{DieId, Units};
+
+/// A test of a function's name or a file's path, which several threads run at once.
+pub type Matcher<'a> = dyn Fn(&str) -> bool + Sync + 'a;
+
+/// The debug info of one object. Its addresses are that object's file addresses.
+pub struct Dwarf {
+    pub(crate) elf: Arc<Elf>,
+    pub(crate) registers: &'static Registers,
+    pub(crate) units: Units,
+    pub(crate) cfi: Cfi,
+    pub(crate) types: TypeCache,
+    /// By unit: the direct calls that it makes, sorted.
+    pub(crate) call_sites: Memo<u32, Arc<[CallSite]>>,
+    /// The functions that entry values have been sought in.
+    pub(crate) callers: Memo<DieId, Option<Arc<Subprogram>>>,
+    /// By entry address: whether no chain of tail calls leads from a function back to it.
+    pub(crate) never_reentered: Memo<FileAddress, bool>,
+}
+
+#[derive(Default)]
+pub(crate) struct TypeCache {
+    pub types: Memo<TypeId, Arc<Type>>,
+    /// By qualified name, as many units declare the same type.
+    pub definitions: Memo<Box<str>, Option<DieId>>,
+}
+
+impl Dwarf {
+    /// `None` if no DWARF is found. This decompresses sections and may download a debug file.
+    pub fn load(elf: &Arc<Elf>) -> Result<Option<Dwarf>, Error> {
+        let file = elf.debug_file().unwrap_or(elf);
+        if !file.has_dwarf() {
+            return Ok(None);
+        }
+        log::info!("reading the debug info of {} from {}", elf.name(), file.path().display());
+        Ok(Some(Dwarf {
+            elf: Arc::clone(elf),
+            registers: Registers::of(elf.architecture()),
+            units: Units::read(elf, file)?,
+            cfi: Cfi::new(elf),
+            types: TypeCache::default(),
+            call_sites: Memo::default(),
+            callers: Memo::default(),
+            never_reentered: Memo::default(),
+        }))
+    }
+
+    /// The object that is described, which need not be the file that holds the description.
+    pub fn elf(&self) -> &Arc<Elf> {
+        &self.elf
+    }
+
+    /// Its unwind tables.
+    pub fn cfi(&self) -> &Cfi {
+        &self.cfi
+    }
+
+    /// The first damaged or missing part that a query has met.
+    pub fn damage(&self) -> Option<&Error> {
+        self.units.damage()
+    }
+}
