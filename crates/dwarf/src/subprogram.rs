@@ -1,6 +1,7 @@
 //! Compiled functions and their signatures.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use callscope_model::FileAddress;
 use callscope_names::source_name;
@@ -47,7 +48,17 @@ impl Dwarf {
     }
 
     pub(crate) fn subprogram(&self, die: Die) -> Option<Subprogram> {
-        let ranges = die.ranges();
+        let mut ranges = die.ranges();
+        // With a section for each basic block, the part that is entered need not be listed first.
+        let is_entered = |range: &Range<FileAddress>| {
+            self.elf.function_at(range.start).is_none_or(|code| code.cold_of.is_none())
+        };
+        if die.unit.compiler.is_llvm()
+            && ranges.len() > 1
+            && let Some(entered) = ranges.iter().position(is_entered)
+        {
+            ranges.swap(0, entered);
+        }
         let entry = ranges.first()?.start;
         let function = die.lineage();
         let own = function.own();

@@ -11,6 +11,10 @@ use crate::{Elf, Symbol};
 /// How far into a program's start-up code the address of `main` is sought.
 const START_UP_BYTES: usize = 96;
 
+/// What is added to a function's name for a part of it, before any number: by compilers, by BOLT,
+/// and for the basic-block sections that Propeller asks for.
+const PART_SUFFIXES: [&str; 4] = [".cold", ".warm", ".__part", ".eh"];
+
 /// A function, or a part of one that the compiler moved away.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Code {
@@ -62,11 +66,10 @@ impl Elf {
         drafts
     }
 
-    /// The address of the function that `name.cold`, `name.cold.1` or BOLT's `name.warm` was split
-    /// from.
+    /// The address of the function that a part such as `name.cold.1` was split from.
     fn parent(&self, part: &Symbol) -> Option<FileAddress> {
         let numbered = part.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let whole = numbered.strip_suffix(".cold").or_else(|| numbered.strip_suffix(".warm"))?;
+        let whole = PART_SUFFIXES.iter().find_map(|suffix| numbered.strip_suffix(suffix))?;
         // In Go, `main` is a package, though cgo brings a function of that name.
         let candidates = self.symbols_named(whole).filter(|_| whole != "main" || !self.is_go());
         let nearest =

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_elf::{Elf, SymbolKind};
 use callscope_model::{Call, FileAddress, Place, Target};
-use callscope_x86::{Candidate, Module, Obstacle, Outline, Use};
+use callscope_x86::{Access, Candidate, Module, Obstacle, Outline, Use};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -76,7 +76,17 @@ impl Analysis {
             self.module().mentions_of(&slots)
         });
         let rest = all[all.partition_point(|it| it.to < slot)..].iter();
-        rest.take_while(move |it| it.to == slot).filter_map(|it| self.module().confirm(it))
+        let uses =
+            rest.take_while(move |it| it.to == slot).filter_map(|it| self.module().confirm(it));
+        uses.map(|mut found| {
+            // A stub of a retpoline PLT loads its slot, and jumps there by way of the retpoline.
+            let mut stubs = self.elf.sections().iter().filter(|section| section.is_plt());
+            if found.access == Access::Other && stubs.any(|it| it.range().contains(&found.address))
+            {
+                found.access = Access::Jump;
+            }
+            found
+        })
     }
 
     pub fn address_taken_functions(&self) -> &[FileAddress] {

@@ -17,6 +17,9 @@ use crate::claim::{Claim, Denial, Draft, add_if_it_fits};
 const NOT_CALLED: [&str; 4] =
     ["__restore_rt", "__start_context", "_dl_runtime_resolve", "_dl_runtime_profile"];
 
+/// How the names start of the pieces that LLVM cuts out of several functions, to share them.
+const OUTLINED: &str = "OUTLINED_FUNCTION_";
+
 /// Makes the claims of one object's targets.
 pub(crate) struct Claimant<'a> {
     analysis: &'a Analysis,
@@ -73,13 +76,17 @@ impl<'a> Claimant<'a> {
     }
 
     fn call(&self, target: &Target, call: &Call) -> Result<Vec<Draft>, Denial> {
-        if NOT_CALLED.iter().any(|name| target.function.name.starts_with(name)) {
+        if NOT_CALLED.iter().any(|name| target.function.name.starts_with(name))
+            || self.analysis.module().is_retpoline(call.entry)
+        {
             return Err(Denial::NotCalled);
         }
         let outline = self.analysis.outline_of(call);
         let outline = outline.map_err(|obstacle| Denial::Obstacle(obstacle, call.entry))?;
         let address = self.analysis.module().past_endbr(call.entry);
-        let entry = Draft { at_boundary: call.compiled, ..Draft::of(target, address, Role::Entry) };
+        let is_conventional = call.compiled && !self.breaks_convention(call.entry);
+        let entry =
+            Draft { at_boundary: is_conventional, ..Draft::of(target, address, Role::Entry) };
         let mut drafts = vec![entry.with_return_address(Expr::ReturnAddress)];
         for back in &outline.loops {
             match self.mode {
@@ -96,10 +103,17 @@ impl<'a> Claimant<'a> {
             }
         }
         drafts.extend(outline.exits.iter().map(|exit| Draft {
-            at_boundary: call.compiled && exit.is_certain,
+            at_boundary: is_conventional && exit.is_certain,
             ..self.exit(target, call, &outline, exit)
         }));
         Ok(drafts)
+    }
+
+    /// Whether there is a sign that the flags are live where a function begins or ends.
+    fn breaks_convention(&self, entry: FileAddress) -> bool {
+        let mut symbols = self.analysis.elf.symbols_at(entry).iter();
+        symbols.any(|symbol| symbol.name.starts_with(OUTLINED))
+            || self.analysis.module().passes_flags(entry)
     }
 
     fn exit(&self, target: &Target, call: &Call, outline: &Outline, exit: &Exit) -> Draft {

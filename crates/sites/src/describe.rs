@@ -7,11 +7,26 @@ use callscope_elf::{Elf, Segment};
 use callscope_model::FileAddress;
 use callscope_x86::{Bounds, Description, Memory, Module};
 
+use crate::callees::pointer_at;
+
 const LARGEST_ALIGNMENT: u64 = 64;
 const PAGE: u64 = 4096;
 /// The type and the size of `GNU_PROPERTY_X86_FEATURE_1_AND`, as one word.
 const X86_FEATURES: u64 = 4 << 32 | 0xc000_0002;
 const FEATURE_IBT: u8 = 1;
+
+/// The size and the alignment of `struct rseq_cs`, and the offsets of its `start_ip`,
+/// `post_commit_offset` and `abort_ip`.
+const RSEQ_SIZE: u64 = 32;
+const RSEQ_FIELDS: [u64; 3] = [8, 16, 24];
+/// What the C library has the kernel look for just before an abort handler.
+const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053_u32.to_le_bytes();
+
+#[rustfmt::skip]
+const NEVER_RETURN: [&str; 12] = [
+    "abort", "exit", "_exit", "__assert_fail", "__stack_chk_fail", "__chk_fail", "longjmp",
+    "__longjmp_chk", "_Unwind_Resume", "__cxa_throw", "__cxa_rethrow", "_ZSt9terminatev",
+];
 
 struct Contents(Arc<Elf>);
 
@@ -38,11 +53,11 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         .chain([elf.entry()]);
 
     let position_dependent = !elf.is_position_independent();
-    let mut pointers: Vec<FileAddress> =
-        elf.pointers().iter().map(|(_, to)| *to).filter(is_code).collect();
+    let mut pointers = elf.pointers().to_vec();
     if position_dependent {
-        pointers.extend(data_words(elf, &code).filter(is_code));
+        pointers.extend(data_words(elf, &code).filter(|(_, to)| is_code(to)));
     }
+    pointers.retain(|(_, to)| is_code(to));
     let relocated = (elf.pointers().iter().chain(elf.irelative()).map(|(at, _)| *at))
         .chain(elf.imports().iter().map(|import| import.slot));
 
@@ -50,7 +65,9 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         extent: elf.extent(),
         functions: functions.collect(),
         entries: entries.filter(is_code).collect(),
-        pointers,
+        restartable: restartable_sequences(elf, &pointers),
+        never_return: never_return(elf),
+        pointers: pointers.into_iter().map(|(_, to)| to).collect(),
         text_relocations: relocated.filter(is_code).collect(),
         position_dependent,
         tracks_indirect_branches: is_marked_for_ibt(elf),
@@ -58,6 +75,38 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         code,
     };
     Module::new(Box::new(Contents(elf.clone())), description)
+}
+
+/// The code that the descriptors of restartable sequences refer to. `pointers` are the code
+/// addresses that data holds, each after its own address.
+fn restartable_sequences(
+    elf: &Elf,
+    pointers: &[(FileAddress, FileAddress)],
+) -> Vec<Range<FileAddress>> {
+    let [start_at, length_at, abort_at] = RSEQ_FIELDS;
+    let section = elf.sections().iter().find(|section| &*section.name == "__rseq_cs");
+    let mut ranges = Vec::new();
+    for &(at, abort) in pointers.iter().filter(|(at, _)| at.0 % RSEQ_SIZE == abort_at) {
+        let descriptor = at - abort_at;
+        if (section.is_some_and(|section| section.range().contains(&descriptor))
+            || elf.bytes_at(abort - 4, 4) == Some(&RSEQ_SIGNATURE))
+            && let Some(start) = pointer_at(elf, descriptor + start_at)
+            && let Some(length) =
+                elf.bytes_from(descriptor + length_at).and_then(<[u8]>::first_chunk)
+        {
+            // A thread that is preempted after arming a sequence, and not inside it, is disarmed.
+            // So the instruction before the sequence must stay too.
+            ranges.push(start - 1..start.saturating_add(u64::from_le_bytes(*length)));
+            ranges.push(abort - 4..abort);
+        }
+    }
+    ranges
+}
+
+fn never_return(elf: &Elf) -> Vec<FileAddress> {
+    let own = NEVER_RETURN.iter().flat_map(|name| elf.symbols_named(name)).map(|it| it.address);
+    let imports = elf.imports().iter().filter(|it| NEVER_RETURN.contains(&it.name.as_str()));
+    own.chain(imports.map(|import| import.slot)).collect()
 }
 
 /// What alignment leaves between one section of code and the next.
@@ -94,11 +143,11 @@ fn is_marked_for_ibt(elf: &Elf) -> bool {
     elf.sections().is_empty() || words.array_windows().any(says_so)
 }
 
-/// The aligned words outside the code. Without relocations, any of them may be a pointer.
+/// The aligned words outside the code, each after its address. Without relocations, any of them may be a pointer.
 fn data_words<'a>(
     elf: &'a Elf,
     code: &'a [Range<FileAddress>],
-) -> impl Iterator<Item = FileAddress> + 'a {
+) -> impl Iterator<Item = (FileAddress, FileAddress)> + 'a {
     elf.segments().iter().flat_map(move |segment| {
         let start = FileAddress(segment.address.0.checked_next_multiple_of(8).unwrap_or(0));
         let words = elf.bytes_from(start).unwrap_or_default().as_chunks().0.iter().zip(0u64..);
@@ -108,6 +157,6 @@ fn data_words<'a>(
         };
         words
             .filter(move |(_, index)| is_data(*index))
-            .map(|(word, _)| FileAddress(u64::from_le_bytes(*word)))
+            .map(move |(word, index)| (start + index * 8, FileAddress(u64::from_le_bytes(*word))))
     })
 }

@@ -113,7 +113,9 @@ impl<'a> Reach<'a> {
         };
         let reason = match obstacle {
             Obstacle::NotAnInstruction => Reason::NotInstructionBoundary,
-            Obstacle::Undecodable | Obstacle::Immovable => Reason::UnsafeToProbe,
+            Obstacle::Undecodable | Obstacle::Immovable | Obstacle::Restartable => {
+                Reason::UnsafeToProbe
+            }
             Obstacle::NoRoom => Reason::NoRoom,
             Obstacle::NoUprobe => Reason::Unsupported,
         };
@@ -125,6 +127,7 @@ impl<'a> Reach<'a> {
             Obstacle::NotAnInstruction => "give an address at which an instruction starts",
             Obstacle::Undecodable => "probe its callers instead",
             Obstacle::Immovable => "probe another instruction, or use --engine uprobe",
+            Obstacle::Restartable => "probe an instruction before or after the sequence",
             Obstacle::NoRoom => "use --engine uprobe, or build with -falign-functions=16",
             Obstacle::NoUprobe => "use --engine patch",
         }
@@ -152,6 +155,9 @@ fn describe(obstacle: Obstacle, address: FileAddress) -> String {
             "the function at {address:#x} holds unknown instructions, or data among its code"
         ),
         Obstacle::Immovable => format!("the instruction at {address:#x} cannot be moved"),
+        Obstacle::Restartable => {
+            format!("the instruction at {address:#x} is part of a restartable sequence (rseq)")
+        }
         Obstacle::NoRoom => format!("there is no room for a jump at {address:#x}"),
         Obstacle::NoUprobe => format!("a uprobe cannot run the instruction at {address:#x}"),
     }

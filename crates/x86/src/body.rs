@@ -30,7 +30,8 @@ pub(crate) struct Arrivals(Vec<Arrival>);
 
 impl Arrivals {
     pub fn new(module: &Module, part: &Part) -> Arrivals {
-        let (listing, range) = (module.listing(part), &part.range);
+        let listing = module.listing(part);
+        let range = &part.range;
         let family = || module.relatives(part).chain([part]).map(|part| module.listing(part));
         let is_opaque = family().any(|listing| listing.tables.unresolved || listing.undecodable);
         let least = if is_opaque { Arrival::Unseen } else { Arrival::Fall };
@@ -70,23 +71,32 @@ impl Arrivals {
         if part.is_function {
             mark(range.start, Arrival::Direct);
         }
-        mark_after_breaks(&listing.instructions, &mut arrivals);
+        mark_after_breaks(module, &listing.instructions, &mut arrivals);
         Arrivals(arrivals)
     }
 }
 
 /// Marks return addresses and padding. Code that nothing is known to reach is reached unseen.
-fn mark_after_breaks(instructions: &[Instruction], arrivals: &mut [Arrival]) {
-    let (mut after_terminator, mut resumes) = (true, false);
+fn mark_after_breaks(module: &Module, instructions: &[Instruction], arrivals: &mut [Arrival]) {
+    let mut after_terminator = true;
+    let mut previous: Option<&Instruction> = None;
     for (instruction, arrival) in instructions.iter().zip(arrivals) {
-        if resumes {
-            *arrival = Arrival::Unseen.max(*arrival);
-        } else if after_terminator && *arrival == Arrival::Fall {
-            let is_padding = instruction.kind == Kind::Filler;
-            *arrival = if is_padding { Arrival::Never } else { Arrival::Unseen };
+        match previous {
+            // It is there for the branches to it. It starts a window all the same, so no harm is
+            // done should the call return after all.
+            Some(call)
+                if call.is_call() && *arrival == Arrival::Direct && module.never_returns(call) => {}
+            Some(it) if it.is_call() || matches!(it.kind, Kind::Stop | Kind::Data) => {
+                *arrival = Arrival::Unseen.max(*arrival);
+            }
+            _ if after_terminator && *arrival == Arrival::Fall => {
+                let is_padding = instruction.kind == Kind::Filler;
+                *arrival = if is_padding { Arrival::Never } else { Arrival::Unseen };
+            }
+            _ => {}
         }
         after_terminator = instruction.is_terminator() || *arrival == Arrival::Never;
-        resumes = instruction.is_call() || matches!(instruction.kind, Kind::Stop | Kind::Data);
+        previous = Some(instruction);
     }
 }
 
@@ -191,7 +201,11 @@ impl<'a> Body<'a> {
             Some(before) if self.arrival(before) == Arrival::Never => {}
             Some(before) => {
                 let before = &instructions[before];
-                sources.extend(before.falls_through().then_some(before.address));
+                if before.falls_through()
+                    && !(before.is_call() && self.module.never_returns(before))
+                {
+                    sources.push(before.address);
+                }
             }
             None => is_all &= !self.is_fallen_into(),
         }

@@ -20,7 +20,9 @@ pub(crate) fn depths(body: &Body, root: usize) -> Vec<Option<i16>> {
             }
             // Between functions there may be data, and a pointer to it is no reason to decode it.
             let is_local = body.part.is_function || instruction.kind == Kind::Switch;
-            if instruction.is_computed_jump() && is_local && lower(&mut at_computed_jumps, depth) {
+            let is_computed =
+                instruction.is_computed_jump() || body.module.retpoline_jump(instruction).is_some();
+            if is_computed && is_local && lower(&mut at_computed_jumps, depth) {
                 pending.extend(labels(body).into_iter().map(|label| (label, depth)));
             }
             if !instruction.falls_through() {

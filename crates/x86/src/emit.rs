@@ -12,7 +12,7 @@ use crate::relocate::Copy;
 
 pub(crate) const JMP: u8 = 0xe9;
 pub(crate) const JMP_SHORT: u8 = 0xeb;
-const CALL: u8 = 0xe8;
+pub(crate) const CALL: u8 = 0xe8;
 /// `cs`, which lengthens a call without changing it.
 const IDLE_PREFIX: u8 = 0x2e;
 /// `lea rsp, [rsp + 8]`
@@ -25,8 +25,8 @@ const STASH_CALLEE: [u8; 4] = [0x8f, 0x44, 0x24, 0xf0];
 const JUMP_TO_STASHED: [u8; 4] = [0xff, 0x64, 0x24, 0xf8];
 /// The most that a thunk adds to the length of its instructions' copies.
 const THUNK_OVERHEAD: usize = 32;
-/// The longest copy of an instruction.
-const COPY_BOUND: usize = 15;
+/// The longest copy of an instruction: a short branch of 15 bytes, and two jumps.
+const COPY_BOUND: usize = 22;
 
 /// Where jumps go in one module, and what they displace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -71,7 +71,10 @@ pub(crate) struct Moved {
 pub(crate) enum Action {
     Copy(Copy),
     Jump(Goto),
+    /// With the low four bits of its opcode.
     Branch(u8, Goto),
+    /// A conditional jump that has no long form. Its copy leads to a long jump.
+    ShortBranch(Copy, Goto),
     /// Calls push the original return address, and jump.
     Call(Goto),
     CallByJump(Copy),
@@ -279,6 +282,13 @@ impl Writer {
             Action::Copy(copy) => self.copy(&copy),
             Action::Jump(to) => self.jump(&[JMP], to),
             Action::Branch(condition, to) => self.jump(&[0x0f, 0x80 | condition], to),
+            Action::ShortBranch(branch, to) => {
+                // If it is taken, it skips the short jump that skips the long one.
+                let without_offset = &branch.bytes()[..branch.bytes().len() - 1];
+                self.code.extend(without_offset);
+                self.code.extend([SHORT_JUMP as u8, JMP_SHORT, JUMP as u8]);
+                self.jump(&[JMP], to);
+            }
             Action::Call(to) => self.call(moved.next, |writer| writer.jump(&[JMP], to)),
             Action::CallByJump(jump) => self.call(moved.next, |writer| writer.copy(&jump)),
             Action::CallByPush(push) => {

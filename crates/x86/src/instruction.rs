@@ -81,8 +81,14 @@ impl Instruction {
     }
 
     pub fn data(address: FileAddress) -> Instruction {
-        let (kind, mobility) = (Kind::Data, Mobility::Fixed);
-        Instruction { address, target: FileAddress::ZERO, growth: 0, length: 1, kind, mobility }
+        Instruction {
+            address,
+            target: FileAddress::ZERO,
+            growth: 0,
+            length: 1,
+            kind: Kind::Data,
+            mobility: Mobility::Fixed,
+        }
     }
 
     pub fn end(&self) -> FileAddress {
@@ -113,6 +119,11 @@ impl Instruction {
     pub fn falls_through(&self) -> bool {
         !self.is_terminator() && !matches!(self.kind, Kind::Stop | Kind::Data)
     }
+}
+
+/// Whether it is `jrcxz`, `loop` or one of their kin, which exist only as short jumps.
+pub(crate) fn tests_counter(full: &iced_x86::Instruction) -> bool {
+    full.is_jcx_short() || full.is_loop() || full.is_loopcc()
 }
 
 /// An immediate operand that is wide enough for an address.
@@ -184,7 +195,7 @@ const STACK_TOP: (Register, Register) = (Register::RSP, Register::None);
 fn mobility(full: &iced_x86::Instruction, kind: Kind, frame_pointer: bool) -> Mobility {
     let movable = match kind {
         Kind::Plain | Kind::Filler => full.flow_control() == FlowControl::Next,
-        Kind::Branch => full.is_jcc_short_or_near(),
+        Kind::Branch => full.is_jcc_short_or_near() || tests_counter(full),
         Kind::IndirectCall => full.is_call_near_indirect(),
         Kind::SlotJump | Kind::IndirectJump | Kind::Switch => full.is_jmp_near_indirect(),
         Kind::Jump | Kind::Call | Kind::Return => true,
@@ -206,6 +217,7 @@ fn is_delicate(full: &iced_x86::Instruction) -> bool {
     let is_x87 =
         (iced_x86::Code::Fadd_m32fp..=iced_x86::Code::Fcomip_st0_sti).contains(&full.code());
     is_x87
+        || tests_counter(full)
         || full.is_privileged()
         || matches!(
             full.mnemonic(),

@@ -26,6 +26,8 @@ pub(crate) struct Tables {
     pub unresolved: bool,
     /// The jumps whose target is a sum, in a function that takes the address of its own labels.
     pub label_sums: Vec<FileAddress>,
+    /// The jumps by way of a retpoline that are known to stay in the function.
+    pub staying_retpolines: Vec<FileAddress>,
     /// A table lies among the instructions.
     pub inline: bool,
 }
@@ -48,7 +50,8 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
         tables.inline |= !targets.is_empty() && is_label(&table);
         tables.targets.extend(targets);
         // `&&label - &&base` in GNU C.
-        for &base in labels.iter().filter(|_| labels.len() <= BASE_LABELS) {
+        let bases = if labels.len() <= BASE_LABELS { &labels[..] } else { &[] };
+        for &base in bases {
             let targets = read(module, part, instructions, table, base);
             has_label_table |= targets.iter().any(|target| *target != base);
             tables.targets.extend(targets);
@@ -59,23 +62,27 @@ pub(crate) fn resolve(module: &Module, part: &Part, instructions: &mut [Instruct
 
     let understood = if labels.is_empty() { tables.targets.len() > 1 } else { has_label_table };
     for index in 0..instructions.len() {
-        if instructions[index].kind != Kind::IndirectJump {
+        let retpoline = module.retpoline_jump(&instructions[index]);
+        if instructions[index].kind != Kind::IndirectJump && retpoline.is_none() {
             continue;
         }
         let jump = module.decode(instructions[index].address);
-        let is_sum = is_sum(module, &instructions[..index], jump.op0_register());
+        let is_sum =
+            is_sum(module, &instructions[..index], retpoline.unwrap_or(jump.op0_register()));
         let table = absolute_table(&jump);
         let first_entry = table.and_then(|table| module.bytes_from(table).first_chunk().copied());
-        tables
-            .label_sums
-            .extend((is_sum && !labels.is_empty()).then_some(instructions[index].address));
+        if is_sum && !labels.is_empty() {
+            tables.label_sums.push(instructions[index].address);
+        }
         tables.unresolved |= is_sum && !understood;
         tables.inline |= table.is_some_and(|table| is_label(&table));
         let is_notrack = jump.segment_prefix() == Register::DS;
-        if is_notrack
+        let stays = is_notrack
             || is_sum && understood
-            || first_entry.is_some_and(|entry| is_label(&FileAddress(u64::from_le_bytes(entry))))
-        {
+            || first_entry.is_some_and(|entry| is_label(&FileAddress(u64::from_le_bytes(entry))));
+        if stays && retpoline.is_some() {
+            tables.staying_retpolines.push(instructions[index].address);
+        } else if stays {
             instructions[index].kind = Kind::Switch;
         }
     }

@@ -9,6 +9,7 @@
 mod body;
 mod depth;
 mod emit;
+mod flags;
 mod instruction;
 mod jump_table;
 mod listing;
@@ -19,6 +20,7 @@ mod plan;
 mod processor;
 mod references;
 mod relocate;
+mod retpoline;
 mod scan;
 mod uprobe;
 
@@ -33,11 +35,15 @@ pub use scan::{Access, Use, uses_in};
 /// Why an instruction cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
+    /// No instruction starts there.
     NotAnInstruction,
     /// Its function holds unknown instructions, or data that cannot be told from code.
     Undecodable,
     /// It works only where it is: a system call, say, or one that the loader rewrites.
     Immovable,
+    /// It is in a restartable sequence, which the kernel knows by its addresses.
+    Restartable,
+    /// No jump fits.
     NoRoom,
     /// The kernel refuses a uprobe there, or would run the instruction wrongly.
     NoUprobe,

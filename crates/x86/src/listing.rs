@@ -25,7 +25,10 @@ impl Listing {
     pub fn new(module: &Module, part: &Part) -> Listing {
         let instructions = sweep(module, &part.range, |_| true);
         let mut listing = Listing { instructions, ..Listing::default() };
-        let has_computed_jump = listing.instructions.iter().any(Instruction::is_computed_jump);
+        let has_computed_jump = listing
+            .instructions
+            .iter()
+            .any(|it| it.is_computed_jump() || module.retpoline_jump(it).is_some());
         if has_computed_jump {
             listing.tables = jump_table::resolve(module, part, &mut listing.instructions);
         }

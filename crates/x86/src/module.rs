@@ -1,12 +1,14 @@
 //! An executable or library, cut into parts that are analysed when first needed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::body::{Arrivals, Body};
+use crate::emit::CALL;
 use crate::instruction::{Instruction, Kind};
 use crate::listing::Listing;
 use crate::references::{self, Candidate, SHORT_REACH};
@@ -43,6 +45,11 @@ pub struct Description {
     pub pointers: Vec<FileAddress>,
     /// The words among the code that the loader writes to.
     pub text_relocations: Vec<FileAddress>,
+    /// The critical sections of restartable sequences, with the instruction that arms each, and
+    /// the signatures before their abort handlers. The kernel knows these by their addresses.
+    pub restartable: Vec<Range<FileAddress>>,
+    /// Functions that never return, and the slots through which such functions are called.
+    pub never_return: Vec<FileAddress>,
     /// It is always loaded at its file addresses, so constants may be addresses.
     pub position_dependent: bool,
     /// It is marked for indirect branch tracking, so a processor may insist on its `endbr64`s.
@@ -55,16 +62,22 @@ pub(crate) struct Part {
     pub range: Range<FileAddress>,
     pub is_function: bool,
     pub is_cold: bool,
-    /// The indexes of the other parts of its function.
-    relatives: Vec<usize>,
+    /// The indexes of all the parts of its function, if that has several.
+    family: Option<Arc<[usize]>>,
     listing: OnceLock<Box<Listing>>,
     arrivals: OnceLock<Box<Arrivals>>,
 }
 
 impl Part {
     fn new(range: Range<FileAddress>, is_function: bool) -> Part {
-        let (listing, arrivals) = (OnceLock::new(), OnceLock::new());
-        Part { range, is_function, is_cold: false, relatives: Vec::new(), listing, arrivals }
+        Part {
+            range,
+            is_function,
+            is_cold: false,
+            family: None,
+            listing: OnceLock::new(),
+            arrivals: OnceLock::new(),
+        }
     }
 }
 
@@ -83,8 +96,9 @@ pub struct Module {
 impl Module {
     /// Decodes nothing yet.
     pub fn new(memory: Box<dyn Memory>, mut description: Description) -> Module {
-        let Description { code, entries, pointers, text_relocations, .. } = &mut description;
-        for addresses in [entries, pointers, text_relocations] {
+        let Description { code, entries, pointers, text_relocations, never_return, .. } =
+            &mut description;
+        for addresses in [entries, pointers, text_relocations, never_return] {
             addresses.sort_unstable();
             addresses.dedup();
         }
@@ -110,14 +124,19 @@ impl Module {
     }
 
     fn link_cold_parts(&mut self, functions: &[Bounds]) {
+        let mut families = BTreeMap::<usize, Vec<usize>>::new();
         for Bounds { range, parent } in functions {
             let parent = parent.and_then(|parent| self.index_of(parent));
             if let Some((parent, cold)) = parent.zip(self.index_of(range.start))
                 && parent != cold
             {
-                self.parts[parent].relatives.push(cold);
-                self.parts[cold].relatives.push(parent);
+                families.entry(parent).or_insert_with(|| vec![parent]).push(cold);
                 self.parts[cold].is_cold = true;
+            }
+        }
+        for family in families.into_values().map(Arc::<[usize]>::from) {
+            for index in family.iter() {
+                self.parts[*index].family = Some(Arc::clone(&family));
             }
         }
     }
@@ -205,6 +224,34 @@ impl Module {
         (instruction.target == FileAddress::ZERO
             || (extent.start..=extent.end).contains(&instruction.target))
             && self.is_as_in_file(&(instruction.address..instruction.end()))
+            && !self.is_restartable(instruction)
+    }
+
+    /// Whether the kernel must find an instruction at its own address, to restart a sequence.
+    pub(crate) fn is_restartable(&self, instruction: &Instruction) -> bool {
+        let overlaps = |range: &Range<FileAddress>| {
+            range.start < instruction.end() && instruction.address < range.end
+        };
+        self.description.restartable.iter().any(overlaps)
+    }
+
+    /// Whether a call is of a function that never returns, directly or by way of a PLT stub.
+    pub(crate) fn never_returns(&self, call: &Instruction) -> bool {
+        let is_listed = |address| self.description.never_return.binary_search(&address).is_ok();
+        let through_stub = || {
+            let jump = self.decode(self.past_endbr(call.target));
+            jump.is_jmp_near_indirect() && is_listed(FileAddress(jump.ip_rel_memory_address()))
+        };
+        is_listed(call.target) || call.kind == Kind::Call && through_stub()
+    }
+
+    /// The return addresses of the direct calls that other parts make to an address. A few may be
+    /// those of bytes that only look like a call.
+    pub(crate) fn returns_from(&self, function: FileAddress) -> impl Iterator<Item = FileAddress> {
+        let crossings = self.crossings();
+        let first = crossings.partition_point(|candidate| candidate.to < function);
+        let own = crossings[first..].iter().take_while(move |it| it.to == function);
+        own.filter(|it| self.bytes_from(it.from).first() == Some(&CALL)).map(|it| it.from + 5)
     }
 
     pub(crate) fn bytes_from(&self, address: FileAddress) -> &[u8] {
@@ -240,7 +287,8 @@ impl Module {
     }
 
     pub(crate) fn relatives<'a>(&'a self, part: &'a Part) -> impl Iterator<Item = &'a Part> {
-        part.relatives.iter().map(|index| &self.parts[*index])
+        let family = part.family.iter().flat_map(|all| all.iter()).map(|index| &self.parts[*index]);
+        family.filter(move |other| other.range != part.range)
     }
 
     pub(crate) fn listing<'a>(&self, part: &'a Part) -> &'a Listing {

@@ -1,8 +1,10 @@
 //! What a jump is about to do, as expressions that a probe can evaluate just before it.
 
 use callscope_arch::x86_64;
-use callscope_model::{BinaryOp, Expr};
-use iced_x86::{ConditionCode, Instruction, OpKind, Register};
+use callscope_model::{BinaryOp, Expr, UnaryOp};
+use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
+
+use crate::instruction::tests_counter;
 
 const CARRY: u64 = 1 << 0;
 const PARITY: u64 = 1 << 2;
@@ -13,10 +15,32 @@ const OVERFLOW: u64 = 1 << 11;
 /// Not zero if the conditional jump goes the way that `taken` says. `None` for any other
 /// instruction.
 pub(crate) fn goes(branch: &Instruction, taken: bool) -> Option<Expr> {
-    use ConditionCode::{a, ae, b, be, e, g, ge, l, le, ne, no, np, ns, o, p, s};
-    if !branch.is_jcc_short_or_near() {
-        return None;
+    if !tests_counter(branch) {
+        return if branch.is_jcc_short_or_near() { flags_say(branch, taken) } else { None };
     }
+    let mut counter = Expr::Reg(x86_64::RCX);
+    if matches!(
+        branch.code(),
+        Code::Jecxz_rel8_64
+            | Code::Loop_rel8_64_ECX
+            | Code::Loope_rel8_64_ECX
+            | Code::Loopne_rel8_64_ECX
+    ) {
+        counter = Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(counter));
+    }
+    let is_taken = if branch.is_jcx_short() {
+        Expr::binary(BinaryOp::Eq, counter, Expr::Const(0))
+    } else {
+        // `loop` counts down first.
+        let goes_on = Expr::binary(BinaryOp::Ne, counter, Expr::Const(1));
+        Expr::select(goes_on, flags_say(branch, true).unwrap_or(Expr::Const(1)), Expr::Const(0))
+    };
+    Some(if taken { is_taken } else { Expr::binary(BinaryOp::Eq, is_taken, Expr::Const(0)) })
+}
+
+/// Not zero if the instruction's condition on the flags is as `taken` says. `None` if it has none.
+fn flags_say(branch: &Instruction, taken: bool) -> Option<Expr> {
+    use ConditionCode::{a, ae, b, be, e, g, ge, l, le, ne, no, np, ns, o, p, s};
     let any = |mask| Expr::binary(BinaryOp::And, Expr::Reg(x86_64::FLAGS), Expr::Const(mask));
     let less = || {
         let shift = Expr::Const((OVERFLOW.ilog2() - SIGN.ilog2()).into());
@@ -64,6 +88,6 @@ pub(crate) fn destination(jump: &Instruction) -> Option<Expr> {
     Some(sum.unwrap_or(Expr::Const(0)).offset(jump.memory_displacement64() as i64).load(8))
 }
 
-fn general(register: Register) -> Option<Expr> {
+pub(crate) fn general(register: Register) -> Option<Expr> {
     register.is_gpr64().then(|| Expr::Reg(x86_64::GENERAL[register.number()]))
 }

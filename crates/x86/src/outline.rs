@@ -8,6 +8,7 @@ use iced_x86::{Mnemonic, Register};
 use crate::body::{Arrival, Body};
 use crate::depth::depths;
 use crate::instruction::{Instruction, Kind};
+use crate::jump_table::Tables;
 use crate::module::{Module, Part};
 use crate::{Obstacle, operand};
 
@@ -96,7 +97,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn trace(&mut self, body: Body<'a>) -> Result<(), Obstacle> {
-        let (part, instructions) = (body.part, &body.listing.instructions);
+        let part = body.part;
+        let instructions = &body.listing.instructions;
         if body.listing.undecodable {
             return Err(Obstacle::Undecodable);
         }
@@ -110,6 +112,17 @@ impl<'a> Tracer<'a> {
         for index in (0..instructions.len()).filter(is_live) {
             let instruction = &instructions[index];
             match instruction.kind {
+                Kind::Return if self.module.ends_retpoline(instruction.address) => {}
+                _ if let Some(register) = self.module.retpoline_jump(instruction) => {
+                    // One that no flow reaches is called, and so stands in for an indirect call.
+                    let tables = &body.listing.tables;
+                    if all_depths[index] == Some(0)
+                        && !tables.staying_retpolines.contains(&instruction.address)
+                        && let Some(to) = operand::general(register)
+                    {
+                        self.computed_exit(instruction, to, tables);
+                    }
+                }
                 Kind::Return => self.exit(instruction, Destination::Caller, true),
                 Kind::Jump | Kind::Branch if self.is_entry(instruction.target) => {
                     let condition = operand::goes(&self.module.decode(instruction.address), true);
@@ -118,10 +131,9 @@ impl<'a> Tracer<'a> {
                 Kind::Jump | Kind::Branch if part.range.contains(&instruction.target) => {}
                 // With a frame on the stack this is no call, but a cold part without a name.
                 Kind::Jump | Kind::Branch if is_in_frame(index) => {
-                    self.module
-                        .part_at(instruction.target)
-                        .into_iter()
-                        .for_each(|it| self.include(it));
+                    if let Some(part) = self.module.part_at(instruction.target) {
+                        self.include(part);
+                    }
                 }
                 Kind::Jump | Kind::Branch => {
                     self.exit(instruction, Destination::Code(instruction.target), true);
@@ -135,9 +147,7 @@ impl<'a> Tracer<'a> {
                 Kind::IndirectJump if !is_in_frame(index) => {
                     let jump = self.module.decode(instruction.address);
                     if let Some(to) = operand::destination(&jump) {
-                        self.exit(instruction, Destination::Computed(to), true);
-                        self.outline.jumps_through_pointer |=
-                            !body.listing.tables.label_sums.contains(&instruction.address);
+                        self.computed_exit(instruction, to, &body.listing.tables);
                     }
                 }
                 _ => {}
@@ -166,6 +176,18 @@ impl<'a> Tracer<'a> {
         let condition = branch.and_then(|branch| operand::goes(&branch, taken));
         let is_certain = matches!(at.kind, Kind::Return | Kind::Jump | Kind::SlotJump);
         self.outline.exits.push(Exit { address: at.address, destination, condition, is_certain });
+    }
+
+    /// Adds a jump that leaves the function if `to` is outside it.
+    fn computed_exit(&mut self, at: &Instruction, to: Expr, tables: &Tables) {
+        let destination = Destination::Computed(to);
+        self.outline.exits.push(Exit {
+            address: at.address,
+            destination,
+            condition: None,
+            is_certain: false,
+        });
+        self.outline.jumps_through_pointer |= !tables.label_sums.contains(&at.address);
     }
 
     fn is_entry(&self, target: FileAddress) -> bool {

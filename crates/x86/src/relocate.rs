@@ -3,8 +3,8 @@
 use callscope_model::FileAddress;
 use iced_x86::{ConditionCode, OpKind, Register};
 
-use crate::emit::Action;
-use crate::instruction::Instruction;
+use crate::emit::{Action, Goto};
+use crate::instruction::{Instruction, tests_counter};
 use crate::module::Module;
 
 /// The ModRM fields that make opcode `ff` a `jmp` and a `push`.
@@ -43,10 +43,14 @@ impl Copy {
     }
 }
 
-/// The condition of the conditional jump at `address`, as the low four bits of its opcode.
-pub(crate) fn condition(module: &Module, address: FileAddress) -> u8 {
+/// Rewrites a conditional jump so that it can reach `to` from anywhere.
+pub(crate) fn branch(module: &Module, instruction: &Instruction, to: Goto) -> Action {
+    let full = module.decode(instruction.address);
+    if tests_counter(&full) {
+        return Action::ShortBranch(Copy::of(module, instruction), to);
+    }
     // The decoder numbers conditions in the order of their opcodes.
-    (module.decode(address).condition_code() as u8).saturating_sub(ConditionCode::o as u8)
+    Action::Branch((full.condition_code() as u8).saturating_sub(ConditionCode::o as u8), to)
 }
 
 /// Rewrites the indirect call at `address` as a jump or a push of the same operand.

@@ -18,6 +18,10 @@ impl Module {
             if index > first && body.arrival(index) != Arrival::Fall {
                 break;
             }
+            // Each hit would send the thread back to the start.
+            if self.is_restartable(instruction) {
+                return Err(Obstacle::Restartable);
+            }
             let full = self.decode(instruction.address);
             if instruction.kind != Kind::Data && is_accepted(&full) {
                 return Ok(instruction.address);

@@ -2,7 +2,7 @@
 
 use callscope_model::{Aggregate, TypeMember, VariantPart};
 use gimli::constants as c;
-use gimli::{AttributeValue, DwCc, DwTag, Operation};
+use gimli::{AttributeValue, DwCc, Operation};
 
 use super::{stripped_type, type_name};
 use crate::die::Die;

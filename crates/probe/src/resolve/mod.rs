@@ -9,6 +9,7 @@ mod package;
 mod places;
 mod selector;
 mod targets;
+mod thunk;
 
 use std::sync::Arc;
 

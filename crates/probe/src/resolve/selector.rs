@@ -11,6 +11,7 @@ use callscope_sites::ifunc_implementations;
 use rayon::prelude::*;
 
 use super::object::{Object, names_object};
+use super::thunk::Thunk;
 use crate::Spec;
 use crate::name::NameMatcher;
 
@@ -40,6 +41,9 @@ const START_UP_CODE: [&str; 22] = [
     "__init_libc",
     "__init_tls",
 ];
+
+/// How the names start of the routines that stand in for indirect jumps and returns.
+const RETPOLINES: [&str; 3] = ["__x86_indirect_thunk", "__x86_return_thunk", "__llvm_retpoline"];
 
 /// A function that has code of its own.
 #[derive(Clone)]
@@ -164,6 +168,16 @@ impl Selector {
                 }
             }
         }
+        for symbol in elf.symbols() {
+            if let Some(thunk) = Thunk::of(elf, symbol)
+                && self.matches_symbol(&thunk.method.name)
+                && thunk.holds_copy(object)
+            {
+                let name = source_name(&thunk.method.name);
+                callees
+                    .insert(symbol.address, Callee { name, ..Callee::of(symbol, symbol.address) });
+            }
+        }
         if looks_closely && (is_glob || object.dwarf().is_some()) {
             let unnamed = elf
                 .functions()
@@ -180,10 +194,13 @@ impl Selector {
     }
 }
 
-/// Start-up code, or the resolver of an IFUNC, which runs while the loader relocates.
+/// Start-up code, a retpoline, or the resolver of an IFUNC, which runs while the loader relocates.
 fn is_plumbing(object: &Object, entry: FileAddress) -> bool {
-    let is_marked =
-        |it: &Symbol| it.kind == SymbolKind::Ifunc || START_UP_CODE.contains(&it.name.as_str());
+    let is_marked = |it: &Symbol| {
+        it.kind == SymbolKind::Ifunc
+            || START_UP_CODE.contains(&it.name.as_str())
+            || RETPOLINES.iter().any(|start| it.name.starts_with(start))
+    };
     object.elf.is_program() && entry == object.elf.entry()
         || object.elf.symbols_at(entry).iter().any(is_marked)
 }

@@ -10,6 +10,7 @@ use callscope_values::{Conventions, Options, Parameter, library_call};
 
 use super::object::Object;
 use super::selector::Callee;
+use super::thunk::Thunk;
 use crate::VarKind;
 use crate::capture::Variable;
 use crate::source::Spot;
@@ -38,8 +39,18 @@ impl<'a> Builder<'a> {
     }
 
     pub fn call(&self, callee: &Callee) -> Placed<'a> {
-        let subprogram = self.object.subprogram(callee.entry);
-        let values = self.conventions.call(callee.entry, subprogram.as_ref());
+        let own = self.object.subprogram(callee.entry);
+        let thunk = callee.symbol.as_ref().and_then(|symbol| Thunk::of(&self.object.elf, symbol));
+        let (values, subprogram) = match thunk {
+            Some(thunk)
+                if thunk.holds_copy(self.object)
+                    && let Some(method) = self.object.subprogram(thunk.method.address) =>
+            {
+                let adjust = |this| thunk.adjust(this);
+                (self.conventions.call_of_copy(callee.entry, &method, &adjust), Some(method))
+            }
+            _ => (self.conventions.call(callee.entry, own.as_ref()), own.clone()),
+        };
         let known = self.has_known_prototype(callee, subprogram.as_ref());
         let known = known.then(|| library_call(callee.symbol_name(), &self.options)).flatten();
         let (mut capture, exit) = known.unwrap_or((values.at_entry, values.at_exit));
@@ -52,7 +63,7 @@ impl<'a> Builder<'a> {
             },
             place: Place::Call(Call {
                 entry: values.entry,
-                ranges: subprogram.as_ref().map(|it| it.ranges.clone()).unwrap_or_default(),
+                ranges: own.as_ref().map(|it| it.ranges.clone()).unwrap_or_default(),
                 compiled: subprogram.as_ref().is_some_and(|it| it.language != Language::Assembly),
                 exit_layout: values.exit_layout,
             }),

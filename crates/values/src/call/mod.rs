@@ -12,12 +12,13 @@ use std::sync::OnceLock;
 use callscope_code::{Callers, Code};
 use callscope_dwarf::{Dwarf, Language, Subprogram};
 use callscope_model::{
-    Capture, Field, FileAddress, FloatFormat, Layout, Location, Plan, Shape, Target, Type, TypeId,
+    Capture, Expr, Field, FileAddress, FloatFormat, Layout, Location, Plan, Shape, Storage, Target,
+    Type, TypeId,
 };
 
 pub use self::standing::Standing;
 use self::subject::Subject;
-use crate::abi::{Locations, unavailable};
+use crate::abi::{Locations, UNCERTAIN, unavailable};
 use crate::go::Runtime;
 use crate::types::strip;
 use crate::{Options, field, result_field, shape_of, shaped_field};
@@ -87,7 +88,38 @@ impl<'a> Conventions<'a> {
             }
             // Debug info that starts elsewhere is that of a function which this code is a part of.
             _ if function.entry != entry => {}
-            _ => self.capture(&mut call, &Subject::new(self.code, dwarf, function, &self.callers)),
+            _ => {
+                let subject = Subject::new(self.code, dwarf, function, &self.callers);
+                self.capture(&mut call, &subject, locate(&subject));
+            }
+        }
+        call
+    }
+
+    /// As [`Self::call`], for code at `entry` that is called as `method` is, but with a `this` that
+    /// `adjust` turns into the method's.
+    pub fn call_of_copy(
+        &self,
+        entry: FileAddress,
+        method: &Subprogram,
+        adjust: &dyn Fn(Expr) -> Expr,
+    ) -> CallValues {
+        let mut call = CallValues { entry, ..CallValues::default() };
+        if let Some(dwarf) = self.dwarf
+            && method.typed
+            && !method.is_clone_or_rewritten
+        {
+            let subject = Subject::new(self.code, dwarf, method, &self.callers);
+            let mut locations = locate(&subject);
+            if let Some(this) = locations.parameters.first_mut() {
+                *this = match this {
+                    Location::Whole(Storage::Value(value)) => {
+                        Location::Whole(Storage::Value(adjust(value.clone())))
+                    }
+                    _ => unavailable(UNCERTAIN),
+                };
+            }
+            self.capture(&mut call, &subject, locations);
         }
         call
     }
@@ -107,13 +139,9 @@ impl<'a> Conventions<'a> {
         self.go.as_ref().filter(|runtime| runtime.holds(address))
     }
 
-    fn capture(&self, call: &mut CallValues, subject: &Subject<'_>) {
-        let (dwarf, function) = (subject.dwarf, subject.function);
-        let Locations { parameters, result } = match function.language {
-            Language::C | Language::Cpp => c::locate(subject),
-            Language::Rust => rust::locate(subject),
-            _ => subject.locate_by_debug_info(),
-        };
+    fn capture(&self, call: &mut CallValues, subject: &Subject<'_>, locations: Locations) {
+        let Subject { dwarf, function, .. } = *subject;
+        let Locations { parameters, result } = locations;
         for (index, (variable, location)) in function.parameters.iter().zip(parameters).enumerate()
         {
             let mut parameter =
@@ -142,6 +170,14 @@ impl<'a> Conventions<'a> {
         let passed = std::mem::replace(location, unavailable("it is passed as a double"));
         let passed = if subject.function.is_clone_or_rewritten { &*location } else { &passed };
         shaped_field(plan, name, Shape::Float(FloatFormat::Double), 8, passed, &self.options)
+    }
+}
+
+fn locate(subject: &Subject<'_>) -> Locations {
+    match subject.function.language {
+        Language::C | Language::Cpp => c::locate(subject),
+        Language::Rust => rust::locate(subject),
+        _ => subject.locate_by_debug_info(),
     }
 }
 

@@ -114,7 +114,7 @@ impl Planner<'_> {
         let action = match instruction.kind {
             Kind::Jump => Action::Jump(goto()),
             Kind::Call => Action::Call(goto()),
-            Kind::Branch => Action::Branch(relocate::condition(self.module, address), goto()),
+            Kind::Branch => relocate::branch(self.module, instruction, goto()),
             Kind::IndirectCall => relocate::indirect_call(self.module, address),
             _ => Action::Copy(relocate::Copy::of(self.module, instruction)),
         };

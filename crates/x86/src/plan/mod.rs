@@ -170,6 +170,9 @@ impl<'a> Planner<'a> {
             return Err(Obstacle::Undecodable);
         }
         let index = listing.index_at(address).ok_or(Obstacle::NotAnInstruction)?;
+        if self.module.is_restartable(&listing.instructions[index]) {
+            return Err(Obstacle::Restartable);
+        }
         let Some((start, window)) = self.window_holding(address) else {
             return Err(self.run_at(address).map_or(Obstacle::Immovable, |_| Obstacle::NoRoom));
         };
