@@ -45,16 +45,19 @@ fn merged_hits(scratch: &Scratch, comment: &str, captures: &str) -> (Vec<Value>,
 }
 
 #[test]
-fn each_turn_of_an_unrolled_loop_is_a_hit_with_its_own_counter() {
+fn each_iteration_of_an_unrolled_loop_is_a_hit_with_its_own_counter() {
     let scratch = Scratch::with_fixtures("debug_info");
     for compiler in ["gcc -O2", "gcc -O3 -funroll-loops", "clang-19 -O2"] {
         scratch.sh(&format!("{compiler} -g merged.c -o merged"));
-        for turns in [1000, 999, 4] {
-            let (hits, summary) = merged_hits(&scratch, &format!("{turns} turns"), "i");
-            assert_eq!((hits.len(), &summary["skipped"]), (turns, &json!([])), "{compiler}");
+        for iterations in [1000, 999, 4] {
+            let (hits, summary) = merged_hits(&scratch, &format!("{iterations} turns"), "i");
+            assert_eq!((hits.len(), &summary["skipped"]), (iterations, &json!([])), "{compiler}");
             let known = hits.iter().enumerate().filter(|(_, args)| args["i"].is_number());
-            assert!(known.clone().all(|(turn, args)| args["i"] == turn), "{compiler} {turns}");
-            assert!(compiler.starts_with("gcc") || known.count() * 100 >= turns * 99);
+            assert!(
+                known.clone().all(|(iteration, args)| args["i"] == iteration),
+                "{compiler} {iterations}"
+            );
+            assert!(compiler.starts_with("gcc") || known.count() * 100 >= iterations * 99);
         }
     }
 }
@@ -122,8 +125,8 @@ fn probes_on_every_line_of_sqlite_agree_with_gcov() {
         follows_statement = text.is_empty() || text.ends_with([';', '{', '}', '/']);
     }
 
-    for (program, least_percent) in
-        [(folder.join("queries"), 99), (sqlite("gcc"), 97), (sqlite("clang-19"), 96)]
+    for (program, least_percent, most_silent_percent) in
+        [(folder.join("queries"), 99, 1), (sqlite("gcc"), 97, 13), (sqlite("clang-19"), 96, 33)]
     {
         let program = program.to_str().unwrap();
         let hits = hits_by_line(&Scratch::empty().trace(&["sqlite3.c:*", "--", program, "1"]));
@@ -131,6 +134,11 @@ fn probes_on_every_line_of_sqlite_agree_with_gcov() {
             hits.iter().filter_map(|(line, count)| Some(expected.get(line)? == count)).collect();
         let exact = compared.iter().filter(|is_exact| **is_exact).count();
         println!("{program}: {exact} of {} lines that fired have gcov's count", compared.len());
+        // Optimised code has nothing left of some statements that ran.
+        let ran = expected.iter().filter(|(_, count)| **count > 0);
+        let silent = ran.clone().filter(|(line, _)| !hits.contains_key(line)).count();
+        println!("{program}: {silent} of {} lines that ran never fired", ran.clone().count());
+        assert!(silent * 100 <= ran.count() * most_silent_percent, "{program}");
         assert!(compared.len() > 3000 && exact * 100 >= compared.len() * least_percent);
     }
 }
