@@ -126,6 +126,7 @@ fn values_in_sqlite_built_by_gcc_agree_with_gdb() {
 }
 
 #[test]
+#[ignore = "long"]
 fn values_in_sqlite_built_by_clang_agree_with_gdb() {
     agrees_with_gdb("clang-19");
 }

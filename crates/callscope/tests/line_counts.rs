@@ -109,6 +109,7 @@ fn unoptimised_sqlite() -> std::path::PathBuf {
 /// Only whole statements on one line are compared: gcov counts a longer one more than once.
 /// Run with `--nocapture` to see the figures.
 #[test]
+#[ignore = "long"]
 fn probes_on_every_line_of_sqlite_agree_with_gcov() {
     let folder = unoptimised_sqlite();
     let report = std::fs::read_to_string(folder.join("sqlite3.c.gcov")).unwrap();

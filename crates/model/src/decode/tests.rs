@@ -13,7 +13,7 @@ fn name_code(address: u64) -> Option<(String, u64)> {
     (0x4000..0x4010).contains(&address).then(|| ("walk".to_owned(), address - 0x4000))
 }
 
-/// Decodes a value that is in `rdi`, where address 0x1000 holds `abcdef` and the memory ends.
+/// Decodes a value that is the first argument, where address 0x1000 holds `abcdef` and the memory ends.
 fn in_register(shape: Shape, word: u64, more: &[Read]) -> Value {
     let mut machine = Machine { memory: vec![(0x1000, b"abcdef".into())], ..Machine::default() };
     machine.arguments = vec![word];

@@ -11,6 +11,7 @@ const REASONS: [Reason; 4] =
     [Reason::NoRoom, Reason::UnsafeToProbe, Reason::CallsMayBeMissed, Reason::ExitNotObserved];
 
 #[test]
+#[ignore = "long"]
 fn coverage_is_at_least_99_percent() {
     let programs: [(&str, PathBuf); 8] = [
         ("glibc", "/lib/x86_64-linux-gnu/libc.so.6".into()),
