@@ -22,7 +22,7 @@ const FAILURE: u8 = 125;
 fn main() -> ExitCode {
     callscope_sys::heap::grow_in_large_steps();
     if std::env::args_os().skip(1).eq([callscope_keeper::KEEPER_ARGUMENT]) {
-        return callscope_keeper::serve().map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
+        return if callscope_keeper::serve() { ExitCode::SUCCESS } else { FAILURE.into() };
     }
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,

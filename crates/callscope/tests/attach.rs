@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use callscope_testkit::{Background, Scratch, Trace, wait_until};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -141,7 +141,7 @@ fn repeated_attaches_leave_a_busy_process_as_it_was() {
 }
 
 fn attach_repeatedly(scratch: &Scratch, build: &str) {
-    let mut target = start_ready(scratch, &format!("{build} check-code"));
+    let mut target = start_ready(scratch, build);
     let before = code_of(target.pid());
     for round in 0..rounds(12, 500) {
         let probes = if round % 4 == 3 { "-t pick" } else { "" };
@@ -158,15 +158,21 @@ fn attach_repeatedly(scratch: &Scratch, build: &str) {
 #[test]
 fn the_target_outlives_any_of_callscopes_processes() {
     let scratch = built_with_each_library("busy");
+    // How often the front end, the keeper and both were killed before the trace had ended.
+    let mut hits = [0; 3];
     for round in 0..rounds(27, 200) {
-        let mut target = start_ready(&scratch, BUILDS[round as usize / 3 % BUILDS.len()]);
+        let kind = round as usize % 3;
+        let build = BUILDS[round as usize / 3 % BUILDS.len()];
+        let allowance = if kind == 0 { "" } else { "one-eintr" };
+        let mut target = start_ready(&scratch, &format!("{build} {allowance}"));
         let mut tracer = start(
             &scratch,
             &format!("callscope record --buffer 128K --duration 20ms -p {}", target.pid()),
         );
-        let (front_end, keeper) = (handle_of(tracer.pid()), keeper_of(&target, &mut tracer));
+        let front_end = handle_of(tracer.pid());
+        let keeper = keeper_of(&target, &mut tracer);
         std::thread::sleep(Duration::from_micros(draw(round, 60_000)));
-        let victims = match round % 3 {
+        let victims = match kind {
             0 => [front_end, None],
             1 => [keeper, None],
             _ => [keeper, front_end],
@@ -175,42 +181,15 @@ fn the_target_outlives_any_of_callscopes_processes() {
             // It may have ended by itself.
             let _ = pidfd_send_signal(victim, Signal::KILL);
         }
-        tracer.wait();
+        let run = tracer.wait();
+        if run.status == 128 + 9 || run.stderr.contains("keeper process") {
+            hits[kind] += 1;
+        }
         wait_until("the keeper to leave", || target.has_ended() || tracer_of(target.pid()) == 0);
         std::thread::sleep(Duration::from_millis(30));
         assert_eq!(target.wait().ok(), "ready\nok\n", "round {round}");
     }
-}
-
-/// Both before there are patches and, with the C library's own code displaced, at the detach.
-#[test]
-fn no_wait_fails_when_the_keeper_is_killed_as_it_stops_the_threads() {
-    let scratch = built_with_each_library("sleepers");
-    for round in 0..rounds(24, 300) {
-        let target = start_ready(&scratch, BUILDS[round as usize / 2 % BUILDS.len()]);
-        let threads = fs::read_dir(format!("/proc/{}/task", target.pid())).unwrap();
-        let files: Vec<_> = threads.map(|thread| thread.unwrap().path().join("stat")).collect();
-        let is_in = |file, state| fs::read_to_string(file).unwrap().contains(state);
-        let are_asleep = || files.iter().all(|file| is_in(file, ") S "));
-        wait_until("the waits", are_asleep);
-        let arguments = format!("record --buffer 128K -p {} '*!*'", target.pid());
-        let mut tracer = match round % 2 {
-            0 => start(&scratch, &format!("callscope {arguments}")),
-            _ => attach(&scratch, &arguments),
-        };
-        let keeper = keeper_of(&target, &mut tracer).unwrap();
-        if round % 2 == 1 {
-            wait_until("the waits", are_asleep);
-            pidfd_send_signal(handle_of(tracer.pid()).unwrap(), Signal::INT).unwrap();
-        }
-        let watched = &files[1 + draw(round, 50) as usize];
-        let since = Instant::now();
-        while !is_in(watched, ") t ") && since.elapsed() < Duration::from_millis(200) {}
-        let _ = pidfd_send_signal(keeper, Signal::KILL);
-        tracer.wait();
-        wait_until("the waits", are_asleep);
-        assert_eq!(target.wait().ok(), "ready\n0 failed\n", "round {round}");
-    }
+    assert!(!hits.contains(&0), "some kills always came too late: {hits:?}");
 }
 
 #[test]

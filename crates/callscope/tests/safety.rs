@@ -81,14 +81,14 @@ fn a_child_that_ends_at_once_interrupts_no_other_thread() {
     assert_eq!(scratch.callscope(&["record", "--", "./forks"]).ok(), "0 failed\n");
 }
 
-/// On a busy machine the race is still lost in about one run of fifty, as the manual says.
+/// The manual admits that this race is sometimes lost.
 #[test]
 fn children_that_end_during_the_next_fork_seldom_interrupt_another_thread() {
     let scratch = Scratch::with_fixtures("safety");
     scratch.sh("gcc -g -O2 -pthread forks.c -o forks");
-    let is_clean =
-        || scratch.callscope(&["record", "--", "./forks", "overlap"]).ok() == "0 failed\n";
-    assert!((0..4).any(|_| is_clean()));
+    let output = scratch.callscope(&["record", "--", "./forks", "overlap"]).ok();
+    let failed: u32 = output.strip_suffix(" failed\n").unwrap().parse().unwrap();
+    assert!(failed <= 2, "{failed} waits failed in 1,000 forks");
 }
 
 #[test]

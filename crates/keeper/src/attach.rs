@@ -3,74 +3,72 @@
 use std::fs;
 use std::io;
 
+use callscope_contract::Block;
+use callscope_model::Address;
 use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
 
-use crate::jobs::Work;
-use crate::layout::block;
-use crate::protocol::{Event, Origin, SpaceId};
-use crate::state::{Keeper, Space, State, Task, gone};
+use crate::error::{Error, Result};
+use crate::protocol::{Event, Origin};
+use crate::space::Space;
+use crate::task::{State, Task};
+use crate::tools::Tools;
+use crate::{arch, blocks};
 
-impl Keeper {
-    pub fn attach(&mut self, pid: u32) {
-        let live = procfs::live_thread(pid).unwrap_or(pid);
-        let space = self.add_space(Space::new(live));
-        match self.seize_all(pid, space) {
-            Ok(()) => self.start_job(space, Work::Attach),
-            Err(error) => {
-                self.tell(&Event::Refused(explain(live, &error)));
-                self.leave_all();
+/// Seizes every thread of a process that runs user code, and adds it to the space.
+///
+/// It repeats until no new thread turns up. Those made by one already seized are seized at birth.
+pub fn seize_all(space: &mut Space, pid: u32) -> io::Result<()> {
+    loop {
+        let known = space.tasks.len();
+        for tid in procfs::threads(pid)? {
+            if space.tasks.contains_key(&tid) || procfs::is_kernel_worker(tid) {
+                continue;
+            }
+            match Tracee(tid).seize() {
+                Ok(()) => drop(space.tasks.insert(tid, Task::new(pid, tid, State::Running))),
+                Err(_) if is_dead_or_ours(tid) => {}
+                Err(error) => return Err(error),
             }
         }
-    }
-
-    /// Repeats until no new thread turns up. Threads made by one already seized are seized at birth.
-    fn seize_all(&mut self, pid: u32, space: SpaceId) -> io::Result<()> {
-        let mut found = true;
-        while std::mem::take(&mut found) {
-            for tid in procfs::threads(pid)? {
-                if self.tasks.contains_key(&tid) {
-                    continue;
-                }
-                let is_ours_or_dead = |status: Status| {
-                    status.is_zombie() || status.number("TracerPid") == std::process::id()
-                };
-                match Tracee(tid).seize() {
-                    Ok(()) => {
-                        self.tasks.insert(tid, Task::new(pid, Some(space), State::Running));
-                        found = true;
-                    }
-                    Err(_) if Status::of(tid).map_or(true, is_ours_or_dead) => {}
-                    Err(error) => return Err(error),
-                }
-            }
+        if space.tasks.is_empty() {
+            return Err(io::Error::from_raw_os_error(libc::ESRCH));
         }
-        if self.tasks.is_empty() { Err(gone()) } else { Ok(()) }
-    }
-
-    /// With every thread held: gives each a block.
-    pub fn finish_attach(&mut self, id: SpaceId, members: &[u32]) -> io::Result<()> {
-        for tid in members {
-            let registers = Tracee(*tid).registers()?;
-            // A block of ours is what an earlier trace left when it could not take everything out.
-            let is_ours = self
-                .space(id)?
-                .memory
-                .word(registers.gs_base)
-                .is_ok_and(|word| word == block::MAGIC_WORD);
-            if registers.gs_base != 0 && !is_ours {
-                return Err(io::Error::other(
-                    "it uses the GS register itself, which the patch engine needs",
-                ));
-            }
-            if Status::of(*tid)?.number("Seccomp") == libc::SECCOMP_MODE_STRICT {
-                return Err(io::Error::other("it is in seccomp's strict mode"));
-            }
+        if space.tasks.len() == known {
+            return Ok(());
         }
-        let header = self.add_pool(id, members[0])?;
-        self.tell(&Event::Space { id, origin: Origin::Attach, header });
-        members.iter().try_for_each(|tid| self.give_block(*tid, None))
     }
+}
+
+fn is_dead_or_ours(tid: u32) -> bool {
+    let Ok(status) = Status::of(tid) else { return true };
+    status.is_zombie() || status.number("TracerPid") == std::process::id()
+}
+
+/// With every thread held: gives each a block.
+pub fn finish(space: &mut Space, tools: &mut Tools) -> Result {
+    let members = space.members();
+    for tid in &members {
+        let pointer = Tracee(*tid).registers()?.spare_pointer();
+        // A block of ours is what an earlier trace left when it could not take everything out.
+        let is_ours = space.memory.word(pointer).is_ok_and(|word| word == Block::MAGIC);
+        if pointer != Address::ZERO && !is_ours {
+            return Err(Error::failed(format!(
+                "it uses the {} register itself, which the patch engine needs",
+                arch::SPARE_POINTER
+            )));
+        }
+        if Status::of(*tid)?.number("Seccomp") == libc::SECCOMP_MODE_STRICT {
+            return Err(Error::failed("it is in seccomp's strict mode"));
+        }
+    }
+    let header = blocks::add_pool(space, tools, space.injector()?, members.len() as u64)?;
+    tools.link.tell(&Event::Space { id: space.id, origin: Origin::Attach, header });
+    for tid in members {
+        space.task(tid)?.set_options()?;
+        blocks::give(space, tools, tid, None)?;
+    }
+    Ok(())
 }
 
 /// Works out why the kernel would not let a process be traced.

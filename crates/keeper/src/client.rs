@@ -22,18 +22,26 @@ pub struct Client {
 }
 
 impl Client {
+    /// Starts a keeper, which is this same binary.
     pub fn spawn() -> io::Result<Client> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("callscope").arg(KEEPER_ARGUMENT).process_group(0);
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Client { channel: Channel::new(ours.into()), process: command.spawn()? })
+        let mut client = Client { channel: Channel::new(ours.into()), process: command.spawn()? };
+        log::info!("started the keeper, process {}", client.pid());
+        if log::log_enabled!(log::Level::Info) {
+            client.send(&Request::Verbose);
+        }
+        Ok(client)
     }
 
+    /// The keeper's.
     pub fn pid(&self) -> u32 {
         self.process.id()
     }
 
+    /// Never blocks.
     pub fn send(&mut self, request: &Request) {
         self.channel.send(&protocol::encode(request), None);
     }
@@ -64,11 +72,17 @@ impl Client {
         let _ = rustix::event::poll(&mut [PollFd::from_borrowed_fd(socket, flags)], Some(&limit));
     }
 
-    /// Closes the socket, and waits until the keeper has left the target.
-    pub fn close(self) -> io::Result<()> {
+    /// Has the keeper leave the target. Its events still come, until it has exited.
+    pub fn hang_up(&self) {
+        // Shutting down reaches the keeper even if the descriptor has been duplicated. It fails
+        // only if the keeper has gone already.
+        let _ = rustix::net::shutdown(self.channel.interest().0, rustix::net::Shutdown::Write);
+    }
+
+    /// Waits for the keeper to exit. Returns false if it has exited with a failure of its own.
+    pub fn wait(self) -> io::Result<bool> {
         let Client { channel, mut process } = self;
-        // Shutting down reaches the keeper even if the descriptor has been duplicated.
-        let _ = rustix::net::shutdown(channel.interest().0, rustix::net::Shutdown::Both);
-        process.wait().map(drop)
+        drop(channel);
+        Ok(process.wait()?.code().is_none_or(|code| code == 0))
     }
 }

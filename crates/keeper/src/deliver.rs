@@ -1,99 +1,135 @@
 //! Signals: the program's handlers see its own program counter, and none of our faults.
 
-use std::io;
-
-use callscope_sys::ptrace::{Registers, Tracee};
+use callscope_sys::ptrace::{Registers, SignalInfo, Tracee};
 use callscope_sys::wait;
 
-use crate::sleepers::hide_wake_up;
-use crate::state::{Keeper, Proceed, State};
-use crate::step::{Goal, Outcome};
+use crate::arena::Arena;
+use crate::crash;
+use crate::error::{Result, unless_gone};
+use crate::space::{Space, Stop};
+use crate::step::{Goal, Outcome, send_back, step_out};
+use crate::stops::hide_wake_up;
+use crate::task::State;
+use crate::tools::Tools;
 
-impl Keeper {
-    pub fn on_interrupt(&mut self, tid: u32) -> io::Result<()> {
-        // A job that has given way may still be answered by the threads that it asked to stop.
-        if self.wants_stopped(tid) || self.space_of(tid).is_some_and(|space| space.job.is_some()) {
-            hide_wake_up(tid, Tracee(tid).registers()?)?;
-        }
-        self.proceed(tid, Proceed::Plain { listen: false })
+/// A task has stopped as it was asked to, or has been woken from a job-control stop.
+pub fn on_interrupt(space: &mut Space, tid: u32) -> Result {
+    // A job that has given way may still be answered by the threads that it asked to stop.
+    if space.job.is_some() || space.wants_stopped(tid) {
+        hide_wake_up(tid, Tracee(tid).registers()?)?;
     }
+    space.proceed(tid, Stop::Plain { listen: false })
+}
 
-    pub fn on_signal(&mut self, tid: u32, signal: i32) -> io::Result<()> {
-        let registers = Tracee(tid).registers()?;
-        if self.space_of(tid).and_then(|space| space.arena_holding(registers.rip)).is_none() {
-            // Untraced, an ignored signal would have been discarded without waking the thread.
-            hide_wake_up(tid, registers)?;
-            return self.proceed(tid, Proceed::Finish { signal });
-        }
-        let info = Tracee(tid).signal_info()?;
-        let (outcome, signal) = match info.is_fault() {
-            true => self.on_fault(tid, registers, info)?,
-            false => (self.step_out(tid, registers, Goal::Program)?, signal),
-        };
-        match outcome {
-            Outcome::Blocked => {
-                wait::take_stop(tid);
-                self.task(tid)?.state = State::Parked(signal);
-                return Ok(());
-            }
-            Outcome::Stuck => self.pin(tid)?,
-            Outcome::Out => {}
-        }
-        self.proceed(tid, Proceed::Finish { signal })
+/// A task is about to be given a signal.
+pub fn on_signal(space: &mut Space, tools: &mut Tools, tid: u32, signal: i32) -> Result {
+    let registers = Tracee(tid).registers()?;
+    let Some(arena) = space.arena_holding(registers.pc()).cloned() else {
+        // Untraced, an ignored signal would have been discarded without waking the thread.
+        hide_wake_up(tid, registers)?;
+        return deliver(space, tools, tid, signal);
+    };
+    let info = Tracee(tid).signal_info()?;
+    if info.is_fault() {
+        let is_the_programs = on_fault(space, tools, &arena, tid, registers, info)?;
+        return deliver(space, tools, tid, if is_the_programs { signal } else { 0 });
     }
-
-    /// Delivers the signals that had to wait. Returns whether some still do.
-    pub fn retry_parked(&mut self) -> bool {
-        let signal_of = |(tid, task): (&u32, &crate::state::Task)| match task.state {
-            State::Parked(signal) => Some((*tid, signal)),
-            _ => None,
-        };
-        let parked: Vec<_> = self.tasks.iter().filter_map(signal_of).collect();
-        for (tid, signal) in &parked {
-            if !self.wants_stopped(*tid) && self.on_signal(*tid, *signal).is_err() {
-                let _ = self.proceed(*tid, Proceed::Finish { signal: *signal });
-            }
+    match step_out(space, tools, tid, registers, Goal::Program)? {
+        Outcome::Out => {}
+        Outcome::Stuck => pin(space, tid),
+        Outcome::Blocked => {
+            wait::take_stop(tid);
+            space.task(tid)?.state = State::Parked(signal);
+            space.may_have_parked = true;
+            return Ok(());
         }
-        !parked.is_empty()
     }
+    deliver(space, tools, tid, signal)
+}
 
-    /// Returns the signal that the program is to get, or 0 if the fault was a stub's own.
-    fn on_fault(
-        &mut self,
-        tid: u32,
-        mut registers: Registers,
-        mut info: callscope_sys::ptrace::SignalInfo,
-    ) -> io::Result<(Outcome, i32)> {
-        let pc = registers.rip;
-        let arena = self.space_of(tid).and_then(|space| space.arena_holding(pc));
-        if let Some(then) = arena.and_then(|arena| arena.fixup(pc)) {
-            registers.rip = then;
-            return Tracee(tid).set_registers(&registers).map(|()| (Outcome::Out, 0));
+/// Delivers the signals that had to wait, as far as that is now possible.
+pub fn retry_parked(space: &mut Space, tools: &mut Tools) -> Result {
+    let parked = space.tasks.values().filter(|task| task.owed_signal() != 0);
+    let parked: Vec<_> = parked.map(|task| (task.tid, task.owed_signal())).collect();
+    space.may_have_parked = !parked.is_empty();
+    for (tid, signal) in parked {
+        if !space.wants_stopped(tid) {
+            let delivered = on_signal(space, tools, tid, signal);
+            unless_gone(delivered.map_err(|error| error.unless_killed(tid)))?;
         }
-        if let Some(at) =
-            arena.and_then(|arena| arena.displaced(pc)).filter(|at| at.instruction == pc).cloned()
-        {
-            if !at.first {
-                return Ok((Outcome::Stuck, info.signal()));
-            }
-            if *info.address() == pc {
-                *info.address() = at.original;
-                Tracee(tid).set_signal_info(&info)?;
-            }
-            return self.send_back(tid, registers, &at).map(|()| (Outcome::Out, info.signal()));
-        }
-        // The program may have forbidden rdtsc, or moved GS: the keeper can run those for it. What
-        // it cannot run is a push on a stack that has overflowed, and that is the program's fault.
-        Ok(match self.step_out(tid, registers, Goal::Thunk)? {
-            Outcome::Stuck => (Outcome::Stuck, info.signal()),
-            Outcome::Out | Outcome::Blocked => (Outcome::Out, 0),
-        })
     }
+    Ok(())
+}
 
-    fn pin(&mut self, tid: u32) -> io::Result<()> {
-        if let Some(space) = self.task(tid)?.space {
-            self.space(space)?.pinned = true;
+/// A task that has [`crate::task::Task::handlers_in_windows`] enters or leaves a system call. If
+/// that was one of those handlers returning, the task goes on at the copy of its instruction.
+pub fn on_syscall(space: &mut Space, tid: u32) -> Result {
+    let mut registers = Tracee(tid).registers()?;
+    let pc = registers.pc();
+    // `rt_sigreturn` alone ends with no call's number in place.
+    if registers.syscall_number().is_none()
+        && let Some(at) = space.arena_holding(pc).and_then(|arena| arena.original(pc))
+    {
+        registers.set_pc(at.instruction);
+        Tracee(tid).set_registers(&registers)?;
+        let task = space.task(tid)?;
+        task.handlers_in_windows = task.handlers_in_windows.saturating_sub(1);
+    }
+    space.proceed(tid, Stop::Owing { signal: 0 })
+}
+
+fn deliver(space: &mut Space, tools: &mut Tools, tid: u32, signal: i32) -> Result {
+    if crash::is_coming(space, tid, signal)? {
+        crash::prepare(space, tools, tid)?;
+        return Ok(space.task(tid)?.resume(signal)?);
+    }
+    space.proceed(tid, Stop::Owing { signal })
+}
+
+/// Returns whether the fault is the program's, and so is to be delivered.
+fn on_fault(
+    space: &mut Space,
+    tools: &mut Tools,
+    arena: &Arena,
+    tid: u32,
+    mut registers: Registers,
+    mut info: SignalInfo,
+) -> Result<bool> {
+    let pc = registers.pc();
+    if let Some(then) = arena.fixup(pc) {
+        registers.set_pc(then);
+        Tracee(tid).set_registers(&registers)?;
+        return Ok(false);
+    }
+    let Some(at) = arena.displaced(pc).filter(|at| at.instruction == pc) else {
+        // The program may have forbidden the clock, taken the block's register or left no room on
+        // its stack. The keeper can run a stub without any of those.
+        let is_stuck =
+            step_out(space, tools, tid, registers, Goal::NextInstruction)? == Outcome::Stuck;
+        if is_stuck {
+            pin(space, tid);
         }
-        Ok(())
+        return Ok(is_stuck);
+    };
+    if info.address() == pc {
+        info.set_address(at.original);
+        Tracee(tid).set_signal_info(&info)?;
+    }
+    if at.first {
+        send_back(space, tools, tid, registers, at)?;
+    } else {
+        // Only an overflow of the stack comes here. The handler may look at the address, but a
+        // jump has replaced the code there, so its return must be caught.
+        registers.set_pc(at.original);
+        Tracee(tid).set_registers(&registers)?;
+        space.task(tid)?.handlers_in_windows += 1;
+    }
+    Ok(true)
+}
+
+fn pin(space: &mut Space, tid: u32) {
+    if !space.added.pinned {
+        log::info!("thread {tid} takes a signal in added code, which will therefore stay mapped");
+        space.added.pinned = true;
     }
 }

@@ -5,118 +5,121 @@
 //! never runs; it is there for when the keeper is killed meanwhile.
 
 use std::io;
-use std::time::Duration;
 
+use callscope_model::Address;
 use callscope_sys::memory::Memory;
-use callscope_sys::procfs::{self, Status};
-use callscope_sys::ptrace::{Registers, Tracee};
+use callscope_sys::procfs::{self, Mapping, Status};
+use callscope_sys::ptrace::{Options, Tracee};
 use callscope_sys::signals::Signals;
-use callscope_sys::wait::{self, Change};
+use callscope_sys::wait::Change;
 
-use crate::state::{Keeper, State, gone};
-use crate::{RED_ZONE, padding};
+use crate::arch::{CALL_CODE, CallFrame};
+use crate::error::{Error, Result};
+use crate::space::Space;
+use crate::stops::{next_stop, stop_before_user_code};
+use crate::task::State;
 
-/// Below the red zone: the signal mask, and the name for a new memfd.
-const DATA_BYTES: u64 = 24;
-#[rustfmt::skip]
-const CODE: [u8; 26] = [
-    0x0f, 0x05,                                     // syscall
-    0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // pop rax, rdi, rsi, rdx, r10
-    0x0f, 0x05,                                     // syscall: rt_sigprocmask
-    0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // pop rax, rdi, rsi, rdx, r10
-    0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b,       // pop r8, r9, rcx, r11
-    0xc2, (RED_ZONE + DATA_BYTES) as u8, 0x00,      // ret
-];
-const RESTART_BLOCK: i64 = -516;
+/// Zeros that are left alone before the code, as they may end the last instruction or table.
+const MARGIN: usize = 16;
 
+/// What to do if the task has a seccomp filter that cannot be suspended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfFiltered {
+    /// The filter might kill it for the calls.
+    Refuse,
+    /// The task is sure to be allowed them.
+    Proceed,
+}
+
+/// A task that is lent to the keeper.
 pub struct Injection<'a> {
     tracee: Tracee,
     signals: &'a Signals,
-    saved: Registers,
-    code: u64,
-    stack: u64,
+    frame: CallFrame,
+    code: Address,
     /// A signal that the task was stopped for. Being blocked, it goes back on the queue.
     signal: i32,
-    started: bool,
+    has_run: bool,
 }
 
-impl Keeper {
-    /// Runs `calls` in a task that is held or parked, and leaves it held.
-    pub fn inject<T>(
-        &mut self,
-        tid: u32,
-        past_seccomp: bool,
-        calls: impl FnOnce(&mut Injection<'_>) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let tracee = Tracee(tid);
-        let signal = if let State::Parked(signal) = self.task(tid)?.state { signal } else { 0 };
-        let memory = &self.space_of(tid).ok_or_else(gone)?.memory;
-        let (saved, mask, code) =
-            (tracee.registers()?, tracee.signal_mask()?, spare_code_bytes(tid, memory)?);
-        if past_seccomp && tracee.suspend_seccomp(true).is_err() {
-            return Err(io::Error::other(
+/// Runs `calls` in a task that is held or parked, and leaves it held.
+pub fn inject<T>(
+    space: &mut Space,
+    signals: &Signals,
+    tid: u32,
+    if_filtered: IfFiltered,
+    calls: impl FnOnce(&mut Injection<'_>) -> Result<T>,
+) -> Result<T> {
+    let tracee = Tracee(tid);
+    let usual = space.task(tid)?.options();
+    let mut is_suspended = false;
+    if Status::of(tid)?.is_sandboxed() {
+        is_suspended = tracee.set_options(Options { past_seccomp: true, ..usual }).is_ok();
+        if !is_suspended && if_filtered == IfFiltered::Refuse {
+            return Err(Error::failed(
                 "its seccomp filter might kill it for the calls that set up tracing",
             ));
         }
-        let stack = write_frame(memory, &saved, mask)?;
-        memory.write(code, &CODE)?;
-
-        let mut injection = Injection {
-            tracee,
-            signals: &self.signals,
-            saved,
-            code,
-            stack,
-            signal,
-            started: false,
-        };
-        let result = calls(&mut injection);
-        let listen = if injection.started { Some(injection.finish(mask)?) } else { None };
-        memory.write(code, &[0; CODE.len()])?;
-        if past_seccomp {
-            tracee.suspend_seccomp(false)?;
-        }
-        if let Some(listen) = listen {
-            self.task(tid)?.state = State::Held { listen };
-        }
-        result
     }
-
-    /// Has a task that has just called exec make the same call again, untraced.
-    pub fn exec_again(&mut self, tid: u32) -> io::Result<()> {
-        let tracee = Tracee(tid);
-        let memory = Memory::open(tid);
-        let (saved, code) = (tracee.registers()?, spare_code_bytes(tid, &memory)?);
-        let path = procfs::auxiliary(tid, libc::AT_EXECFN).ok_or_else(gone)?;
-        let arguments = saved.rsp + 8;
-        let environment = arguments + 8 * (memory.word(saved.rsp)? + 1);
-        let stack = write_frame(&memory, &saved, tracee.signal_mask()?)?;
-        memory.write(code, &CODE)?;
-        tracee.set_registers(&call_registers(
-            &saved,
-            code,
-            stack,
-            libc::SYS_execve,
-            &[path, arguments, environment],
-        ))
+    let result = lend(space, signals, tid, calls);
+    if is_suspended {
+        tracee.set_options(usual)?;
     }
+    result
+}
+
+fn lend<T>(
+    space: &mut Space,
+    signals: &Signals,
+    tid: u32,
+    calls: impl FnOnce(&mut Injection<'_>) -> Result<T>,
+) -> Result<T> {
+    let tracee = Tracee(tid);
+    let saved = tracee.registers()?;
+    let mask = tracee.signal_mask()?;
+    let signal = space.task(tid)?.owed_signal();
+    let code = spare_code(space, tid)?;
+    let frame = CallFrame::write(&space.memory, saved, mask)?;
+    space.memory.write(code, &CALL_CODE)?;
+
+    let mut injection = Injection { tracee, signals, frame, code, signal, has_run: false };
+    let result = calls(&mut injection);
+    if injection.has_run {
+        // A stop inside the kernel's signal handling is what restarts a call that the task was in.
+        let listen = stop_before_user_code(tid, signals)?;
+        tracee.set_signal_mask(mask)?;
+        tracee.set_registers(&saved)?;
+        space.task(tid)?.state = State::Held { listen };
+    }
+    space.memory.write(code, &[0; CALL_CODE.len()])?;
+    result
+}
+
+/// Has a task that has just called exec make the same call again, as soon as it is let go.
+pub fn exec_again(space: &mut Space, tid: u32) -> Result {
+    let tracee = Tracee(tid);
+    let saved = tracee.registers()?;
+    let code = spare_code(space, tid)?;
+    let path = procfs::auxiliary(tid, libc::AT_EXECFN).ok_or(Error::Gone)?;
+    // A new program's stack holds the number of arguments, their list, and the environment's.
+    let arguments = saved.sp() + 8;
+    let environment = arguments + 8 * (space.memory.word(saved.sp())? + 1);
+    let frame = CallFrame::write(&space.memory, saved, tracee.signal_mask()?)?;
+    space.memory.write(code, &CALL_CODE)?;
+    let call = frame.registers(code, libc::SYS_execve, &[path, arguments.0, environment.0]);
+    Ok(tracee.set_registers(&call)?)
 }
 
 impl Injection<'_> {
     /// The address of the text "callscope".
-    pub fn name_address(&self) -> u64 {
-        self.saved.rsp - RED_ZONE - DATA_BYTES + 8
+    pub fn name(&self) -> Address {
+        self.frame.name()
     }
 
-    pub fn call(&mut self, number: i64, arguments: &[u64]) -> io::Result<u64> {
-        self.tracee.set_registers(&call_registers(
-            &self.saved,
-            self.code,
-            self.stack,
-            number,
-            arguments,
-        ))?;
-        if !std::mem::replace(&mut self.started, true) {
+    pub fn call(&mut self, number: i64, arguments: &[u64]) -> Result<u64> {
+        self.tracee.set_registers(&self.frame.registers(self.code, number, arguments))?;
+        if !self.has_run {
+            self.has_run = true;
             // SIGSYS stays open: forcing a blocked signal would reset the program's handler.
             self.tracee.set_signal_mask(!(1 << (libc::SIGSYS - 1)))?;
         }
@@ -128,92 +131,48 @@ impl Injection<'_> {
                 Change::Signal(libc::SIGSTOP) => self.signal = libc::SIGSTOP,
                 Change::Signal(libc::SIGSYS) => {}
                 Change::Signal(_) => {
-                    return Err(io::Error::other("the code that sets up tracing cannot run"));
+                    return Err(Error::failed("the code that sets up tracing cannot run"));
                 }
                 _ => {}
             }
         }
-        match self.tracee.registers()?.rax as i64 {
-            error @ -4095..0 => Err(io::Error::from_raw_os_error(-error as i32)),
+        match self.tracee.registers()?.syscall_result() {
+            error @ -4095..0 => Err(Error::failed(io::Error::from_raw_os_error(-error as i32))),
             result => Ok(result as u64),
         }
     }
 
-    /// Brings the task back to a stop inside the kernel's signal handling, which is what restarts a
-    /// system call that it was in. Returns whether job control has it stopped.
-    fn finish(&mut self, mask: u64) -> io::Result<bool> {
-        let listen = stop_before_user_code(self.tracee, self.signals)?;
-        self.tracee.set_signal_mask(mask)?;
-        self.tracee.set_registers(&self.saved)?;
-        Ok(listen)
+    /// Unmaps memory in the task.
+    pub fn unmap(&mut self, range: &std::ops::Range<Address>) -> Result {
+        self.call(libc::SYS_munmap, &[range.start.0, range.end - range.start]).map(drop)
     }
 }
 
-/// Lets a task finish its system call, and stops it before its next instruction. Returns whether
-/// job control has it stopped.
-pub fn stop_before_user_code(tracee: Tracee, signals: &Signals) -> io::Result<bool> {
-    tracee.interrupt()?;
-    tracee.resume(0)?;
-    Ok(matches!(next_stop(tracee.0, signals)?, Change::Stopped(_)))
-}
-
-/// Waits for one task to stop. Its death is an error here, and is left for the main loop.
-pub fn next_stop(tid: u32, signals: &Signals) -> io::Result<Change> {
-    loop {
-        match wait::peek_at(tid)? {
-            Some(Change::Exited(_) | Change::Killed(_) | Change::Execed) => return Err(gone()),
-            Some(change) => {
-                wait::take_stop(tid);
-                return Ok(change);
-            }
-            None => signals.sleep(&[], Some(Duration::from_millis(10))),
-        }
-        // A dead main thread is not reported while its other threads are unreaped.
-        if signals.take().is_none() && Status::of(tid)?.is_zombie() {
-            return Err(gone());
+/// Room for [`CALL_CODE`], in the zeros that pad some file's code to a whole page.
+fn spare_code(space: &mut Space, tid: u32) -> Result<Address> {
+    if let Some(known) = space.spare_code
+        && is_spare(&space.memory, known)
+    {
+        return Ok(known);
+    }
+    let is_vdso = |mapping: &Mapping| mapping.path.as_os_str() == "[vdso]";
+    let mut mappings = procfs::mappings(tid)?;
+    mappings.retain(|it| it.executable && it.private && !it.path.as_os_str().is_empty());
+    mappings.sort_by_key(|mapping| !is_vdso(mapping));
+    for mapping in &mappings {
+        let start = Address(mapping.range.end) - CALL_CODE.len() as u64;
+        if is_spare(&space.memory, start) {
+            // Any other mapping could be gone by the next time.
+            space.spare_code = is_vdso(mapping).then_some(start);
+            return Ok(start);
         }
     }
+    Err(Error::failed("its code cannot be written through /proc/PID/mem"))
 }
 
-fn call_registers(
-    saved: &Registers,
-    code: u64,
-    stack: u64,
-    number: i64,
-    arguments: &[u64],
-) -> Registers {
-    let mut call =
-        Registers { rip: code, rsp: stack, rax: number as u64, orig_rax: u64::MAX, ..*saved };
-    let registers =
-        [&mut call.rdi, &mut call.rsi, &mut call.rdx, &mut call.r10, &mut call.r8, &mut call.r9];
-    registers.into_iter().zip(arguments).for_each(|(register, argument)| *register = *argument);
-    call
-}
-
-/// Writes what [`CODE`] pops, and returns the stack pointer for it.
-fn write_frame(memory: &Memory, saved: &Registers, mask: u64) -> io::Result<u64> {
-    let (rip, rax) = match saved.rax as i64 {
-        _ if (saved.orig_rax as i64) < 0 => (saved.rip, saved.rax),
-        RESTART_BLOCK => (saved.rip - 2, libc::SYS_restart_syscall as u64),
-        -514..=-512 => (saved.rip - 2, saved.orig_rax),
-        _ => (saved.rip, saved.rax),
-    };
-    let data = saved.rsp.wrapping_sub(RED_ZONE + DATA_BYTES);
-    let unmask = [libc::SYS_rt_sigprocmask as u64, libc::SIG_SETMASK as u64, data, 0, 8];
-    let restore = [
-        rax, saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9, saved.rcx, saved.r11,
-        rip,
-    ];
-    let words = unmask.iter().chain(&restore).chain([&mask]);
-    let bytes: Vec<u8> =
-        words.flat_map(|word| word.to_le_bytes()).chain(*b"callscope\0\0\0\0\0\0\0").collect();
-    let stack = saved.rsp.wrapping_sub(RED_ZONE + bytes.len() as u64);
-    memory.write(stack, &bytes).map(|()| stack)
-}
-
-fn spare_code_bytes(tid: u32, memory: &Memory) -> io::Result<u64> {
-    let spare = padding::code_ends(&procfs::mappings(tid)?).into_iter().find_map(|end| {
-        Some(end - CODE.len() as u64).filter(|start| padding::before(end, memory).contains(start))
-    });
-    spare.ok_or_else(|| io::Error::other("its code cannot be written through /proc/PID/mem"))
+fn is_spare(memory: &Memory, start: Address) -> bool {
+    let mut bytes = [0; MARGIN + CALL_CODE.len()];
+    memory.read(start - MARGIN as u64, &mut bytes).is_ok()
+        && bytes.iter().all(|byte| *byte == 0)
+        && memory.write(start, &[0]).is_ok()
 }

@@ -1,190 +1,236 @@
-//! Work that needs every thread of an address space stopped.
+//! Seeing each job through: stopping its space, doing its work, and answering the front end.
 
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use callscope_sys::procfs::{self, Status};
+use callscope_sys::procfs;
 use callscope_sys::ptrace::Tracee;
+use callscope_sys::wait::Change;
 
-use crate::patching::Attempt;
+use crate::error::{Error, Result, unless_gone};
+use crate::job::{Attempt, Hold, Job, Phase, Work};
 use crate::protocol::{Applied, Edit, Event, SpaceId};
-use crate::retry::Undo;
-use crate::sleepers::{Waking, interrupt_all};
-use crate::state::{Keeper, Space, State};
+use crate::space::Space;
+use crate::spaces::{Parting, Spaces};
+use crate::step::{self, Goal};
+use crate::stopping::{self, Order};
+use crate::stops::next_stop;
+use crate::tools::Tools;
+use crate::{attach, audit, blocks, patching};
 
-/// A thread that takes this long to stop may have exited, leaving no word of it.
+/// A thread that takes this long to stop may have exited.
 const SUSPECT_AFTER: Duration = Duration::from_millis(2);
 /// If one thread will not stop, the others are let run for a while: it may be waiting for them.
 const GIVE_WAY_AFTER: Duration = Duration::from_millis(500);
-const RETRY_AFTER: Duration = Duration::from_millis(1);
+const GIVE_WAY_FOR: Duration = Duration::from_millis(1);
 /// How long a new program waits for its patches when the target must not wait on the front end.
 const EXEC_PATIENCE: Duration = Duration::from_secs(2);
+/// A process that is still there after this long has survived its fatal signal.
+const CORE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub enum Work {
-    Attach,
-    Apply(Edit),
-    Detach,
+/// Begins a job in place of any other, unless the space is being left.
+pub fn start(space: &mut Space, tools: &mut Tools, work: Work) -> Result {
+    if space.job.as_ref().is_some_and(|job| matches!(job.work, Work::Detach { .. })) {
+        return Ok(());
+    }
+    if matches!(work, Work::Detach { .. }) {
+        audit::audit(space, tools);
+    }
+    space.job = Some(Job::new(work));
+    space.hold.take_if(|hold| matches!(hold, Hold::ForPatches(_)));
+    stopping::ask_all_to_stop(space)
 }
 
-pub struct Job {
-    pub work: Work,
-    /// Since when the threads have been asked to stop, or have been let run before another attempt.
-    since: Instant,
-    stopping: bool,
-    attempts: u32,
-    /// For the children that are forked as the threads are being stopped.
-    pub undo_cover: Undo,
+/// Begins to restore and leave every space, but for that of the thread `except`.
+pub fn leave_all(spaces: &mut Spaces, tools: &mut Tools, except: Option<u32>) -> Result {
+    spaces.are_leaving = true;
+    for space in spaces.all() {
+        if !except.is_some_and(|tid| space.tasks.contains_key(&tid)) {
+            start(space, tools, Work::Detach { last: None })?;
+        }
+    }
+    Ok(())
 }
 
-impl Job {
-    pub fn is_stopping(&self) -> bool {
-        self.stopping
+/// Whether a space has to be looked at again soon, even if nothing is heard of it.
+pub fn is_waiting(space: &Space, tools: &Tools) -> bool {
+    match space.hold {
+        Some(Hold::ForPatches(_)) => tools.config.drops,
+        Some(Hold::ForCore(_)) => true,
+        None => space.job.is_some(),
     }
 }
 
-impl Keeper {
-    pub fn start_job(&mut self, id: SpaceId, work: Work) {
-        let Ok(space) = self.space(id) else { return };
-        if !matches!(space.job, Some(Job { work: Work::Detach, .. })) {
-            let (since, undo_cover) = (Instant::now(), Undo::default());
-            space.job = Some(Job { work, since, stopping: true, attempts: 0, undo_cover });
-            space.awaiting = None;
-            self.ask_to_stop(id);
+/// Does what can be done now for one space.
+pub fn advance(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId) -> Result {
+    let Some(space) = spaces.get(id) else { return Ok(()) };
+    end_stale_hold(space, tools)?;
+    let Some(job) = &mut space.job else { return Ok(()) };
+    let waited = job.since.elapsed();
+    if job.phase == Phase::GivingWay {
+        if waited >= GIVE_WAY_FOR {
+            job.enter(Phase::Stopping);
+            stopping::ask_all_to_stop(space)?;
         }
+        return Ok(());
+    }
+    if waited > SUSPECT_AFTER {
+        stopping::note_silent_exits(space);
+    }
+    let is_stopped = stopping::are_all_stopped(space);
+    if !is_stopped && waited <= GIVE_WAY_AFTER {
+        return Ok(());
     }
 
-    pub fn leave_all(&mut self) {
-        self.leaving = true;
-        // A command that has not called exec has nothing to restore, and the keeper's exit frees it.
-        self.tasks.retain(|_, task| task.space.is_some());
-        let spaces: Vec<_> = self.spaces.keys().copied().collect();
-        spaces.into_iter().for_each(|id| self.start_job(id, Work::Detach));
+    let mut job = space.job.take().ok_or(Error::Bug("a job has vanished"))?;
+    let stopped_at = job.since;
+    let attempt = if is_stopped { attempt(space, tools, &job) } else { Attempt::Later };
+    let answer = match attempt {
+        Attempt::Later => {
+            job.enter(Phase::GivingWay);
+            job.attempts += 1;
+            space.job = Some(job);
+            None
+        }
+        Attempt::Done(Finish::Answer(event)) => Some(event),
+        Attempt::Done(Finish::Refuse(why)) => {
+            space.job = Some(Job::new(Work::Detach { last: None }));
+            Some(Event::Refused(why))
+        }
+        Attempt::Done(Finish::Leave { last }) => {
+            detach(spaces, tools, id, last)?;
+            None
+        }
+    };
+    if let Some(space) = spaces.get(id) {
+        stopping::let_all_go(space)?;
     }
-
-    /// Does what can be done now. Returns whether anything is waiting for time to pass.
-    pub fn advance_jobs(&mut self) -> bool {
-        let is_busy = |keeper: &Keeper, id: &SpaceId| {
-            let times_out = |space: &Space| space.awaiting.is_some() && keeper.config.drops;
-            keeper.spaces.get(id).is_some_and(|space| space.job.is_some() || times_out(space))
-        };
-        let busy: Vec<_> = self.spaces.keys().copied().filter(|id| is_busy(self, id)).collect();
-        // An error means that the space has gone, which is reported when its tasks' exits are seen.
-        busy.iter().for_each(|id| drop(self.advance(*id)));
-        busy.iter().any(|id| is_busy(self, id))
+    // The pause goes first, so that it is known by the time that the answer is acted on.
+    tools.link.tell(&Event::Paused(stopped_at.elapsed()));
+    if let Some(answer) = answer {
+        tools.link.tell(&answer);
     }
+    Ok(())
+}
 
-    fn advance(&mut self, id: SpaceId) -> io::Result<()> {
-        let space = self.space(id)?;
-        let Some(job) = &mut space.job else {
-            if space.awaiting.take_if(|since| since.elapsed() > EXEC_PATIENCE).is_some() {
-                self.let_all_go(id);
+fn end_stale_hold(space: &mut Space, tools: &Tools) -> Result {
+    let is_stale = match space.hold {
+        Some(Hold::ForPatches(since)) => tools.config.drops && since.elapsed() > EXEC_PATIENCE,
+        Some(Hold::ForCore(since)) => since.elapsed() > CORE_PATIENCE,
+        None => false,
+    };
+    if is_stale {
+        log::info!("process {} has been held for too long, and goes on", space.pid());
+        space.hold = None;
+        stopping::let_all_go(space)?;
+    }
+    Ok(())
+}
+
+/// What is left to do once a job's work is done.
+enum Finish {
+    Answer(Event),
+    /// The attach has failed, and what it did must be undone.
+    Refuse(String),
+    Leave {
+        last: Option<u32>,
+    },
+}
+
+fn attempt(space: &mut Space, tools: &mut Tools, job: &Job) -> Attempt<Finish> {
+    match &job.work {
+        // The process is exiting, which is what the front end will be told.
+        Work::Attach | Work::Apply(_) if space.members().is_empty() => Attempt::Later,
+        Work::Attach => Attempt::Done(match attach::finish(space, tools) {
+            Ok(()) => Finish::Answer(Event::Ready),
+            Err(error) => Finish::Refuse(error.to_string()),
+        }),
+        Work::Apply(edit) => attempt_edit(space, tools, edit, job.attempts),
+        Work::Detach { last } => match attempt_restore(space, tools, job.attempts) {
+            Attempt::Done(()) => Attempt::Done(Finish::Leave { last: *last }),
+            Attempt::Later => Attempt::Later,
+        },
+    }
+}
+
+fn attempt_edit(space: &mut Space, tools: &mut Tools, edit: &Edit, tries: u32) -> Attempt<Finish> {
+    let pid = space.pid();
+    let applied = match patching::apply(space, tools, edit, tries) {
+        Ok(Attempt::Later) => return Attempt::Later,
+        Ok(Attempt::Done(misses)) => {
+            let patches: usize = edit.add.iter().map(|arena| arena.patches.len()).sum();
+            log::info!(
+                "process {pid}: wrote {} patches in {} objects, and took out those of {}",
+                patches - misses.len(),
+                edit.add.len(),
+                edit.remove.len()
+            );
+            Applied::Done(misses)
+        }
+        Err(error) => {
+            log::info!("cannot patch process {pid}: {error}");
+            if matches!(error, Error::Bug(_)) {
+                tools.link.fail(format!("cannot patch process {pid}: {error}"));
             }
-            return Ok(());
-        };
-        let waited = job.since.elapsed();
-        if !job.stopping {
-            if waited >= RETRY_AFTER {
-                (job.stopping, job.since) = (true, Instant::now());
-                self.ask_to_stop(id);
-            }
-            return Ok(());
+            Applied::Failed(error.to_string())
         }
-        let mut running = false;
-        for tid in self.members(id) {
-            let task = self.task(tid)?;
-            if task.state == State::Running
-                && waited > SUSPECT_AFTER
-                && Status::of(tid).is_ok_and(|s| s.is_zombie())
-            {
-                task.state = State::Zombie;
-            }
-            running |= task.state == State::Running;
-        }
-        let Some(mut job) = self.space(id)?.job.take_if(|_| !running || waited > GIVE_WAY_AFTER)
-        else {
-            return Ok(());
-        };
-        let stopped_at = job.since;
-        let attempt = if running { Attempt::Later } else { self.attempt(id, &job) };
-        if let Attempt::Later = attempt {
-            (job.stopping, job.since, job.attempts) = (false, Instant::now(), job.attempts + 1);
-            self.space(id)?.job.get_or_insert(job);
-        }
-        self.let_all_go(id);
-        // The pause goes first, so that it is known by the time that the answer is acted on.
-        self.tell(&Event::Paused { ns: stopped_at.elapsed().as_nanos() as u64 });
-        if let Attempt::Done(Some(answer)) = attempt {
-            self.tell(&answer);
-        }
-        Ok(())
-    }
+    };
+    Attempt::Done(Finish::Answer(Event::Applied(space.id, applied)))
+}
 
-    /// When the job is over, gives what the front end is to be told.
-    fn attempt(&mut self, id: SpaceId, job: &Job) -> Attempt<Option<Event>> {
-        let members = self.members(id);
-        Attempt::Done(match &job.work {
-            Work::Attach | Work::Apply(_) if members.is_empty() => return Attempt::Later,
-            Work::Attach => Some(match self.finish_attach(id, &members) {
-                Ok(()) => Event::Ready,
-                Err(error) => {
-                    self.leave_all();
-                    Event::Refused(error.to_string())
-                }
-            }),
-            Work::Apply(edit) => match self.apply(id, &members, edit, job.attempts) {
-                Ok(Attempt::Later) => return Attempt::Later,
-                Ok(Attempt::Done(applied)) => Some(Event::Applied(id, applied)),
-                Err(error) => Some(Event::Applied(id, Applied::Failed(error.to_string()))),
-            },
-            Work::Detach => {
-                if let Ok(Attempt::Later) = self.restore(id, &members) {
-                    return Attempt::Later;
-                }
-                self.detach(id);
-                None
-            }
-        })
-    }
-
-    fn detach(&mut self, id: SpaceId) {
-        let all = self.tasks.iter().filter(|(_, task)| task.space == Some(id));
-        let (first, last) = self.by_signals(all.map(|(tid, _)| *tid).collect());
-        for tid in first.into_iter().chain(last) {
-            let (state, comm) = (self.tasks[&tid].state, procfs::comm(tid));
-            // A task that has exited cannot be detached, and need not be.
-            let _ = Tracee(tid).detach(if let State::Parked(signal) = state { signal } else { 0 });
-            self.forget(tid, comm);
+fn attempt_restore(space: &mut Space, tools: &mut Tools, attempts: u32) -> Attempt<()> {
+    /// Far more than it takes to hear of a task's death.
+    const MOST_ATTEMPTS: u32 = 5000;
+    match patching::restore(space, tools) {
+        Ok(attempt) => attempt,
+        // Another process may share the space with the one that has been killed.
+        Err(Error::Gone) if attempts < MOST_ATTEMPTS => Attempt::Later,
+        Err(error) => {
+            space.added.pinned = true;
+            tools.link.fail(format!(
+                "cannot restore the code of process {}: {error}; it runs on, with idle probes",
+                space.pid()
+            ));
+            Attempt::Done(())
         }
     }
+}
 
-    fn ask_to_stop(&mut self, id: SpaceId) {
-        let mut running = self.members(id);
-        running.retain(|tid| self.tasks[tid].state == State::Running);
-        let (wanted, others): (Vec<u32>, Vec<u32>) =
-            running.into_iter().partition(|tid| self.wants_stopped(*tid));
-        let (last, first) = self.by_signals(wanted);
-        if let Some(Space { memory, arenas, pinned, job: Some(job), .. }) = self.spaces.get_mut(&id)
-        {
-            job.undo_cover =
-                interrupt_all(&[first, last].concat(), others.is_empty(), memory, arenas);
-            *pinned |= job.undo_cover.needs_arenas;
-        }
+/// Leaves every task of a space that has been restored.
+fn detach(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId, last: Option<u32>) -> Result {
+    let space = spaces.get(id).ok_or(Error::Bug("a space has vanished"))?;
+    log::info!("leaving process {}", space.pid());
+    let mut parting = Parting::Clean;
+    if space.added.pinned {
+        parting = Parting::KeepsSlot;
+        blocks::start_dropping(space, tools);
     }
+    let Order { signalled: mut tids, others } = Order::of(space);
+    tids.extend(others);
+    tids.sort_by_key(|tid| Some(*tid) == last);
+    for tid in tids {
+        let signal = spaces.of(tid)?.task(tid)?.owed_signal();
+        let comm = procfs::comm(tid);
+        // A task that has exited cannot be detached, and need not be.
+        unless_gone(Tracee(tid).detach(signal).map_err(Error::from))?;
+        spaces.forget(tid, comm, parting, tools);
+    }
+    Ok(())
+}
 
-    fn let_all_go(&mut self, id: SpaceId) {
-        let (aimed_at, others) = self.by_signals(self.members(id));
-        let is_held = |tid: &u32| self.tasks[tid].state == State::Held { listen: false };
-        let watched = aimed_at.iter().copied().filter(|tid| !others.is_empty() && is_held(tid));
-        let waking = Waking::note(watched);
-        aimed_at.into_iter().for_each(|tid| drop(self.let_go(tid)));
-        waking.wait();
-        others.into_iter().for_each(|tid| drop(self.let_go(tid)));
+/// Leaves a vfork child that waits in a stub. Its parent still needs the patches, so they stay, and
+/// the child's calls until its exec are counted as lost.
+pub fn leave_borrower(spaces: &mut Spaces, tools: &mut Tools, tid: u32) -> Result {
+    let space = spaces.of(tid)?;
+    Tracee(tid).interrupt()?;
+    let stop = next_stop(tid, &tools.signals)?;
+    step::answer(space, tools, tid);
+    let registers = Tracee(tid).registers()?;
+    if space.arena_holding(registers.pc()).is_some() {
+        step::step_out(space, tools, tid, registers, Goal::ProgramAtOnce)?;
     }
-
-    /// The threads that signals are aimed at, which are parents and the main one, and the others.
-    /// From being asked to stop until it runs again, a thread passes even an ignored signal on to
-    /// another, whose `EINTR` may go unseen. So the former stop last, and run first.
-    fn by_signals(&self, tids: Vec<u32>) -> (Vec<u32>, Vec<u32>) {
-        tids.into_iter().partition(|tid| self.tasks[tid].pid == *tid || procfs::has_children(*tid))
-    }
+    blocks::point_at(tid, blocks::overflow_slot(space, tools)?.block)?;
+    log::info!("leaving process {tid}, which shares its parent's memory");
+    Tracee(tid).detach(if let Change::Signal(signal) = stop { signal } else { 0 })?;
+    spaces.forget(tid, None, Parting::Clean, tools);
+    Ok(())
 }

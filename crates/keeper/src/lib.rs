@@ -7,32 +7,51 @@
 //! It may itself be killed at any moment. So it sets no traps, never single-steps, and orders its
 //! changes so that the target can run on from each of them.
 //!
+//! A *task* is a thread of any process, and a *space* is an address space with the tasks that run
+//! in it. The modules are in layers, and each uses only those before it.
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Plumbing | `error`, `protocol`, `link`, `stops`, `changes`, `pages`, `arch` |
+//! | What is known | `arena`, `pool`, `pools`, `task`, `job`, `space`, `tools`, `spaces` |
+//! | Acting on one task | `inject`, `blocks`, `step`, `crash`, `deliver` |
+//! | Acting on one space | `patching`, `audit`, `attach`, `stopping` |
+//! | Acting on them all | `jobs`, `births`, `exec`, `serve` |
+//!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
+mod arch;
 mod arena;
 mod attach;
+mod audit;
+mod births;
+mod blocks;
+mod changes;
 mod client;
+mod crash;
 mod deliver;
+mod error;
+mod exec;
 mod inject;
+mod job;
 mod jobs;
-pub mod layout;
-mod lifecycle;
-mod padding;
+mod link;
 mod pages;
-mod parents;
 mod patching;
 mod pool;
+mod pools;
 pub mod protocol;
-mod retry;
 mod serve;
-mod sleepers;
-mod slots;
-mod state;
+mod space;
+mod spaces;
 mod step;
+mod stopping;
+mod stops;
+mod task;
+mod tools;
 
 pub use client::{Client, KEEPER_ARGUMENT};
-pub use pool::{Block, Pool};
+pub use pool::Pool;
 pub use serve::serve;
-
-/// The bytes below the stack pointer that a function may use.
-const RED_ZONE: u64 = 128;

@@ -2,17 +2,21 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
-use callscope_model::{Displaced, Patch};
+use callscope_contract::{Displaced, Geometry, Patch};
+use callscope_model::{Address, Nanos};
 use serde::{Deserialize, Serialize};
 
 /// An address space: the threads of a process, and its vfork children.
 pub type SpaceId = u32;
+/// A pool of slots, which is one shared file.
 pub type PoolId = u32;
 
+/// What holds for a whole trace.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Config {
-    /// A power of two.
+    /// The size of each thread's ring, a power of two.
     pub ring_bytes: u64,
     /// Threads are recorded only inside triggers.
     pub gated: bool,
@@ -20,40 +24,58 @@ pub struct Config {
     pub drops: bool,
 }
 
-/// Slot 0 of a pool has no ring. It counts the records of threads that could not be given one.
+impl Config {
+    /// The layout of the trace's pools.
+    pub fn geometry(&self) -> Geometry {
+        Geometry { ring_bytes: self.ring_bytes }
+    }
+}
+
+/// Where a thread's block and ring are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
+    /// The pool that it is in.
     pub pool: PoolId,
+    /// Slot 0 has no ring. It counts the records of threads that could not be given one.
     pub index: u32,
 }
 
 /// The generated code for one object, and the patches that lead to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ArenaPlan {
-    pub base: u64,
+    /// Where it is to be mapped.
+    pub base: Address,
+    /// The stubs, and then the thunks.
     #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
     /// The stubs, as opposed to the thunks that hold the program's instructions.
-    pub stubs: Range<u64>,
+    pub stubs: Range<Address>,
     /// Loads that may fault, each with where to go on if it does.
-    pub fixups: Vec<(u64, u64)>,
+    pub fixups: Vec<(Address, Address)>,
     /// The program runs correctly after any number of these have been written, in order.
     pub patches: Vec<Patch>,
     /// In the order of their copies, which is also that of their originals.
     pub displaced: Vec<Displaced>,
-    /// The site of each point.
+    /// The site id of each point.
     pub sites: Vec<u32>,
 }
 
+/// A change to one space, made while all its threads are stopped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Edit {
     /// Arenas to take out, by their base.
-    pub remove: Vec<u64>,
+    pub remove: Vec<Address>,
+    /// Arenas to put in.
     pub add: Vec<Rc<ArenaPlan>>,
+    /// Map slots for many threads now, as that may soon be impossible.
+    pub reserve: bool,
 }
 
+/// From the front end to the keeper.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
+    /// Send the keeper's log, as [`Event::Log`].
+    Verbose,
     /// Follow a child that is about to exec. Answered by `Ready` or `Refused`.
     Launch(u32, Config),
     /// Follow a running process. Answered by `Ready` or `Refused`.
@@ -64,69 +86,126 @@ pub enum Request {
     StartDropping,
     /// The ended thread's ring has been read and cleared.
     Release(Slot),
+    /// A thread waits to use ptrace. Restore and leave its process, and only then let it go on.
+    StepAside {
+        /// The thread that waits.
+        tid: u32,
+        /// Leave every other process first.
+        from_all: bool,
+    },
     /// Restore every process and leave it. The keeper then exits.
     Detach,
 }
 
+/// How a space came to be traced.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Origin {
-    /// Its thread is held until the first `Apply`.
+    /// A program has started. Its thread is held until the first `Apply`.
     Exec,
+    /// It was running already.
     Attach,
-    /// A copy, with the same patches.
+    /// A copy of this space, with the same patches.
     Fork(SpaceId),
 }
 
+/// Why the calls that a patch was to catch may be missed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Miss {
+    /// It was not written, since the code there was not the file's.
+    Changed,
+    /// It was not written, since a signal handler was to return into it.
+    Busy,
+    /// The file's bytes are back.
+    Vanished,
+    /// The program has written something else there.
+    Overwritten,
+    /// The same part of the file is mapped a second time, where it is not patched.
+    Duplicated,
+}
+
+/// What came of an [`Edit`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Applied {
-    /// All but these patches, by address: the code there had changed, or was in use.
-    Done { changed: Vec<u64>, busy: Vec<u64> },
+    /// All is in place, but for the patches at these addresses.
+    Done(Vec<(Address, Miss)>),
     /// An arena could not be mapped or written. What was patched stays until the detach.
     Failed(String),
 }
 
+/// From the keeper to the front end.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
+    /// The target is being followed.
     Ready,
+    /// The target cannot be traced, for this reason, and is untouched.
     Refused(String),
-    /// Comes with the pool's descriptor.
+    /// A new pool. It comes with the pool's descriptor.
     Pool {
+        /// Never used again.
         id: PoolId,
+        /// How many slots it has, with slot 0.
         slots: u32,
     },
+    /// No space has this pool any more.
     PoolGone(PoolId),
-    /// `header` is the address there of its first pool.
+    /// A new space.
     Space {
+        /// Never used again.
         id: SpaceId,
+        /// How it began.
         origin: Origin,
-        header: u64,
+        /// The address there of its first pool.
+        header: Address,
     },
+    /// The space has ended, or has been left.
     SpaceGone(SpaceId),
-    /// `trigger` is the stack pointer of a trigger frame that a forked child starts inside.
-    Started {
-        pid: u32,
-        tid: u32,
-        space: SpaceId,
-        slot: Slot,
-        comm: String,
-        trigger: Option<u64>,
-    },
-    /// The thread has exited, called exec or been left. `comm` is its last name, if that is known.
+    /// A thread has been given a slot.
+    Started(Started),
+    /// The thread has exited, called exec or been left.
     Ended {
+        /// Which thread.
         tid: u32,
-        time_ns: u64,
+        /// When.
+        time: Nanos,
+        /// Its last name, if that is known.
         comm: Option<String>,
+        /// It runs on and may still reach its stubs, so its slot must not be cleared or used again.
+        keeps_slot: bool,
     },
+    /// The answer to `Apply`.
     Applied(SpaceId, Applied),
+    /// These patches were in place, and no longer catch every call.
+    Missing(SpaceId, Vec<(Address, Miss)>),
     /// How long the threads of a process were all held.
-    Paused {
-        ns: u64,
-    },
+    Paused(Duration),
     /// A program was started that cannot be traced, and was left to run.
     Untraced {
+        /// Its path.
         program: String,
+        /// The reason.
         why: String,
     },
+    /// The keeper could not do its duty, such as restoring a process. The trace has failed.
+    Failed(String),
+    /// A line of the keeper's log.
+    Log(String),
+}
+
+/// A thread that is now traced.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Started {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+    /// Where it runs.
+    pub space: SpaceId,
+    /// Where its records go.
+    pub slot: Slot,
+    /// Its name.
+    pub comm: String,
+    /// The stack pointer of a trigger frame that a forked child starts inside.
+    pub trigger: Option<Address>,
 }
 
 pub(crate) fn encode(message: &impl Serialize) -> Vec<u8> {

@@ -15,7 +15,6 @@ mod inbox;
 pub mod interpret;
 mod location;
 #[allow(missing_docs)]
-mod patch;
 mod plan;
 pub mod record;
 mod refusal;
@@ -32,7 +31,6 @@ pub use capture::{Capture, Field, Piece, Source};
 pub use decode::{NameCode, ReadMap, Readings, decode};
 pub use inbox::Inbox;
 pub use location::{Location, Storage};
-pub use patch::{Displaced, Patch};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TextTest, UnaryOp};
 pub use record::Record;
 pub use refusal::{Reason, Refusal};

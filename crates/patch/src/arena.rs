@@ -1,20 +1,22 @@
-//! Lays out one object's generated code, within reach of a 32-bit jump from all of that object.
+//! Lays out one object's generated code, within reach of a jump from all of that object.
 
 use std::ops::Range;
 use std::path::Path;
 
+use callscope_contract::Setting;
 use callscope_keeper::protocol::ArenaPlan;
-use callscope_model::Bias;
+use callscope_model::Address;
 use callscope_sites::ObjectSites;
 use callscope_sys::PAGE;
 use callscope_sys::procfs::Mapping;
 
-use crate::stub::{Setting, Stubs};
+use crate::arch::{FILLER, JUMP_REACH, Stubs, USER_END};
+use crate::recipes::recipes;
 
-const REACH: u64 = (1 << 31) - PAGE;
+const REACH: u64 = JUMP_REACH - PAGE;
 /// Left alone, so that a nearly null pointer still faults.
 const LOWEST: u64 = 1 << 20;
-const HIGHEST: u64 = (1 << 47) - PAGE;
+const HIGHEST: u64 = USER_END - PAGE;
 /// Left below the main stack, for it to grow into.
 const STACK_ROOM: u64 = 1 << 30;
 
@@ -33,15 +35,16 @@ impl AddressSpace {
     /// Takes the nearest room below the object. Failing that it takes the farthest above, which
     /// leaves the heap the most room to grow.
     fn take(&mut self, object: &Range<u64>, size: u64) -> Option<u64> {
-        let (lowest, highest) = (
-            object.end.saturating_sub(REACH).max(LOWEST),
-            object.start.saturating_add(REACH).min(HIGHEST),
-        );
+        let lowest = object.end.saturating_sub(REACH).max(LOWEST);
+        let highest = object.start.saturating_add(REACH).min(HIGHEST);
         self.0.sort_unstable_by_key(|range| range.start);
-        let (mut free_from, mut bases) = (lowest.next_multiple_of(PAGE), Vec::new());
+        let mut free_from = lowest.next_multiple_of(PAGE);
+        let mut bases = Vec::new();
         for used in self.0.iter().chain([&(highest..u64::MAX)]) {
             let base = used.start.min(highest).saturating_sub(size) / PAGE * PAGE;
-            bases.extend((base >= free_from).then_some(base));
+            if base >= free_from {
+                bases.push(base);
+            }
             free_from = free_from.max(used.end);
         }
         let base = *bases.iter().rfind(|base| **base < object.start).or(bases.last())?;
@@ -54,21 +57,21 @@ pub fn lay_out(
     sites: &ObjectSites,
     object: &Range<u64>,
     setting: Setting,
+    gated: bool,
     free: &mut AddressSpace,
 ) -> Result<ArenaPlan, String> {
-    let stubs = Stubs::generate(&sites.points, setting)
+    let stubs = Stubs::generate(&recipes(&sites.points, gated), setting)
         .map_err(|error| format!("its stubs cannot be assembled: {error}"))?;
     let thunks_at = stubs.code.len().next_multiple_of(64);
     let bound = thunks_at + sites.plan.code_size_bound() + sites.points.len() * Stubs::PROBE_BOUND;
     let base = free.take(object, (bound as u64).next_multiple_of(PAGE));
-    let base = base.ok_or("there is no free memory within 2 GiB of it")?;
+    let base = Address(base.ok_or("there is no free memory within a jump's reach of it")?);
 
-    let emitted =
-        sites.plan.emit(Bias(setting.bias), base + thunks_at as u64, &mut |slot, code| {
-            stubs.emit_probe(slot.point, slot.address, base, code);
-        });
+    let emitted = sites.plan.emit(setting.bias, base.0 + thunks_at as u64, &mut |slot, code| {
+        stubs.emit_probe(slot.point, Address(slot.address), base, code);
+    });
     let Stubs { mut code, fixups, .. } = stubs;
-    code.resize(thunks_at, 0xcc);
+    code.resize(thunks_at, FILLER);
     code.extend(emitted.code);
     Ok(ArenaPlan {
         base,

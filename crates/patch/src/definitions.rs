@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
-use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Role, Site, SiteId, Symbol};
+use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Site, SiteId, Symbol};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::patching::Space;
+use crate::objects::MappedObject;
+use crate::recipes::hook_of;
 use crate::ring::SiteFacts;
+use crate::space::Space;
 
 struct Known {
     id: ObjectId,
@@ -57,19 +59,24 @@ impl Definitions {
             out.accept(Item::Function(id, function))?;
         }
         for site in placement.sites {
-            if matches!(site.role, Role::Loader | Role::Sandbox | Role::Unmap) {
+            if hook_of(&site.role).is_some() {
                 continue;
             }
-            let (index, facts) = (site.id.0 as usize, SiteFacts::of(&site));
+            let index = site.id.0 as usize;
+            let facts = SiteFacts::of(&site);
             self.facts.resize(self.facts.len().max(index + 1), SiteFacts::default());
             self.facts[index] = facts;
-            self.with_stacks.extend(facts.has_stack.then(|| (site.id, site.clone())));
+            if facts.has_stack {
+                self.with_stacks.insert(site.id, site.clone());
+            }
             self.names_code |= site.capture.names_code();
             out.accept(Item::Site(site))?;
         }
-        placement.refusals.into_iter().try_for_each(|refusal| self.refuse(refusal, out))?;
-        for Loaded { elf, .. } in process.iter().filter(|_| self.names_code) {
-            if let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf)) {
+        self.refuse_all(placement.refusals, out)?;
+        for Loaded { elf, .. } in process {
+            if self.names_code
+                && let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf))
+            {
                 let id = ids.object();
                 out.accept(Item::Object(Arc::new(elf.as_object(id, code_symbols(elf)))))?;
                 entry.insert(Known { id, elf: elf.clone(), cfi: OnceCell::new() });
@@ -87,6 +94,10 @@ impl Definitions {
         }
     }
 
+    pub fn refuse_all(&mut self, refusals: Vec<Refusal>, out: &mut dyn Consumer) -> io::Result<()> {
+        refusals.into_iter().try_for_each(|refusal| self.refuse(refusal, out))
+    }
+
     /// Notes that a process runs in this space, and says where its objects are.
     pub fn add_process(
         &self,
@@ -101,12 +112,7 @@ impl Definitions {
         space.placed.iter().try_for_each(|placed| self.map(&placed.object, pid, out))
     }
 
-    pub fn map(
-        &self,
-        object: &crate::MappedObject,
-        pid: u32,
-        out: &mut dyn Consumer,
-    ) -> io::Result<()> {
+    pub fn map(&self, object: &MappedObject, pid: u32, out: &mut dyn Consumer) -> io::Result<()> {
         let Some(known) = self.objects.get(&Arc::as_ptr(&object.elf)) else { return Ok(()) };
         out.accept(Item::Mapped { pid, object: known.id, bias: object.bias, range: object.range() })
     }

@@ -3,29 +3,36 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use callscope_elf::DebugSearch;
-use callscope_keeper::protocol::{Config, PoolId, Request, SpaceId};
+use callscope_keeper::protocol::{Config, PoolId, Request};
 use callscope_keeper::{Client, Pool};
 use callscope_model::record::MAX_WORDS;
 use callscope_model::{Consumer, Inbox};
-use callscope_sys::clock::TickClock;
+use callscope_sys::clock::{self, TickClock};
 use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;
 
 use crate::definitions::Definitions;
 use crate::objects::Files;
-use crate::patching::Space;
-use crate::threads::Traced;
+use crate::ring::Pass;
+use crate::space::Spaces;
+use crate::threads::{Context, Threads};
 
 /// Something that the user should be told.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Notice {
     /// A program was started that cannot be traced, and was left to run.
-    Untraced { program: String, why: String },
-    /// The program has taken GS for itself, so it is being left.
-    TookGs,
+    Untraced {
+        /// Its path.
+        program: String,
+        /// The reason.
+        why: String,
+    },
+    /// The program has taken the register that leads to its blocks, so it is being left.
+    TookRegister,
     /// The keeper has died. The target runs on, with its stubs idle.
     KeeperDied,
 }
@@ -36,6 +43,18 @@ pub struct SharedPool {
     pub stray_losses: u64,
 }
 
+impl SharedPool {
+    /// The losses that belong to no ring.
+    pub fn total(&self) -> u64 {
+        let foreign = self.pool.header().foreign.load(Relaxed);
+        foreign.wrapping_add(self.pool.block(0).lost.load(Relaxed))
+    }
+}
+
+/// One trace's use of the patch engine.
+///
+/// Its owner calls [`Engine::mark`] and [`Engine::drain`] by turns, and between them serves each
+/// [`Engine::next_scan`], until [`Engine::is_over`].
 pub struct Engine {
     pub(crate) keeper: Client,
     pub(crate) config: Config,
@@ -43,18 +62,19 @@ pub struct Engine {
     pub(crate) files: Files,
     pub(crate) definitions: Definitions,
     pub(crate) pools: FxHashMap<PoolId, SharedPool>,
-    pub(crate) spaces: FxHashMap<SpaceId, Space>,
-    /// Oldest first: after an exec, a thread's new ring follows its old one.
-    pub(crate) threads: Vec<Traced>,
-    pub(crate) buffer: Box<[u64; MAX_WORDS]>,
-    /// The ticks just before the rings were last marked.
-    pub(crate) marked_at: u64,
+    pub(crate) spaces: Spaces,
+    pub(crate) threads: Threads,
+    buffer: Box<[u64; MAX_WORDS]>,
+    /// What the keeper has failed to do.
+    pub(crate) failures: Vec<String>,
     pub(crate) notices: Vec<Notice>,
     /// The keeper's answer to a launch or an attach.
     pub(crate) answer: Option<Result<(), String>>,
     /// The keeper is still to be told that the target must not wait.
     pub(crate) drops_later: bool,
+    /// Every process is being left.
     pub(crate) leaving: bool,
+    has_asked_to_leave: bool,
     pub(crate) keeper_gone: bool,
     pub(crate) paused: Duration,
 }
@@ -70,18 +90,20 @@ impl Engine {
             definitions: Definitions::new(),
             pools: FxHashMap::default(),
             spaces: FxHashMap::default(),
-            threads: Vec::new(),
+            threads: Threads::default(),
             buffer: Box::new([0; MAX_WORDS]),
-            marked_at: 0,
+            failures: Vec::new(),
             notices: Vec::new(),
             answer: None,
             drops_later: false,
             leaving: false,
+            has_asked_to_leave: false,
             keeper_gone: false,
             paused: Duration::ZERO,
         })
     }
 
+    /// The process that must be allowed to trace a launched command.
     pub fn keeper_pid(&self) -> u32 {
         self.keeper.pid()
     }
@@ -112,7 +134,10 @@ impl Engine {
 
     /// Begins to restore and leave every process. Rings must still be read until it is over.
     pub fn detach(&mut self) {
-        if !std::mem::replace(&mut self.leaving, true) {
+        if !self.has_asked_to_leave {
+            self.has_asked_to_leave = true;
+            self.leaving = true;
+            log::info!("restoring and leaving every process");
             self.keeper.send(&Request::Detach);
         }
     }
@@ -141,6 +166,7 @@ impl Engine {
         self.definitions.refuse(refusal, out)
     }
 
+    /// What has happened since the last call.
     pub fn take_notices(&mut self) -> Vec<Notice> {
         std::mem::take(&mut self.notices)
     }
@@ -155,24 +181,75 @@ impl Engine {
         self.definitions.placer.probed()
     }
 
-    /// Waits until the keeper has restored and left whatever it still holds.
-    pub fn close(self) -> io::Result<()> {
+    /// Waits until the keeper has restored and left whatever it still holds. Fails if it could not,
+    /// or has failed in some other duty during the trace.
+    pub fn close(mut self) -> io::Result<()> {
+        self.keeper.hang_up();
+        while !self.keeper_gone {
+            match self.keeper.receive() {
+                Ok(Some(event)) => self.on_message(event),
+                Ok(None) => self.keeper.pause(),
+                Err(_) => self.keeper_gone = true,
+            }
+        }
         self.definitions.placer.discard();
-        self.keeper.close()
+        if !self.keeper.wait()? && self.failures.is_empty() {
+            self.failures.push("the keeper process has failed".to_owned());
+        }
+        if self.failures.is_empty() {
+            return Ok(());
+        }
+        Err(io::Error::other(self.failures.join("; ")))
     }
 
-    /// Takes the keeper's news, and notes how far each ring has been written. Kernel records that
+    /// Takes the keeper's events, and notes how far each ring has been written. Kernel records that
     /// are collected after this and before [`Engine::drain`] include all that come before the marks.
     pub fn mark(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
         self.take_events(out)?;
-        self.mark_rings();
+        let mut demands = Vec::new();
+        for traced in self.threads.begin_pass() {
+            if let Some(demand) = traced.mark() {
+                demands.push((traced.space, traced.id().tid, demand));
+            }
+        }
+        for (space, tid, demand) in demands {
+            self.on_demand(space, tid, demand, out)?;
+        }
         Ok(())
     }
 
     /// Passes on everything up to the marks. Returns the most bytes that any one ring had.
     pub fn drain(&mut self, inbox: &mut Inbox, out: &mut dyn Consumer) -> io::Result<u64> {
-        let fullest = self.drain_rings(inbox, out)?;
+        self.clock.adjust();
+        let fullest = self.threads.fullest();
+        self.threads.introduce(&self.definitions, &mut self.spaces, out)?;
+        let mut pass = Pass {
+            sites: &self.definitions.facts,
+            clock: self.clock,
+            now: self.clock.to_nanos(clock::ticks()),
+            buffer: &mut self.buffer,
+            inbox,
+            out,
+        };
+        let context = Context { definitions: &self.definitions, spaces: &self.spaces };
+        if let Some(free_slots) = self.threads.drain(context, &mut pass)? {
+            for slot in free_slots {
+                self.keeper.send(&Request::Release(slot));
+            }
+            let in_use = self.threads.spaces();
+            self.spaces.retain(|id, space| space.is_followed() || in_use.contains(id));
+        }
         self.report_stray_losses(out)?;
         Ok(fullest)
+    }
+
+    /// Ends every open frame, as a detach would. For when probes have been taken out, so that a
+    /// call whose exit is no longer seen is not paired with a later call's.
+    pub fn end_frames(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
+        let time = clock::now();
+        for traced in self.threads.live().filter(|traced| traced.is_introduced) {
+            traced.restart(time, self.config.gated, out)?;
+        }
+        Ok(())
     }
 }

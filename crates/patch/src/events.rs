@@ -1,19 +1,19 @@
-//! What the keeper reports: pools, address spaces and threads that come and go.
+//! What the keeper reports, and what threads demand.
 
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use callscope_contract::Demand;
 use callscope_keeper::Pool;
-use callscope_keeper::layout::{block, header};
-use callscope_keeper::protocol::{Event, Origin, PoolId};
-use callscope_model::{Consumer, Item, Nanos, Thread};
+use callscope_keeper::protocol::{Event, Origin, PoolId, Request, SpaceId};
+use callscope_model::{Consumer, Item, Thread};
 use callscope_sys::clock;
 
 use crate::engine::{Engine, Notice, SharedPool};
-use crate::patching::Space;
-use crate::threads::Traced;
+use crate::misses;
+use crate::space::{Reserve, Space, Stage};
+use crate::thread::{End, Traced};
 
 impl Engine {
     pub(crate) fn take_events(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
@@ -32,7 +32,7 @@ impl Engine {
             Event::Ready => self.answer = Some(Ok(())),
             Event::Refused(why) => self.answer = Some(Err(why)),
             Event::Pool { id, slots } => {
-                let pool = Pool::map(self.keeper.take_pool_file()?, self.config.ring_bytes, slots)?;
+                let pool = Pool::map(self.keeper.take_pool_file()?, self.config.geometry(), slots)?;
                 self.pools.insert(id, SharedPool { pool: Rc::new(pool), stray_losses: 0 });
             }
             Event::PoolGone(id) => {
@@ -40,68 +40,119 @@ impl Engine {
                 self.pools.remove(&id);
             }
             Event::Space { id, origin, header } => {
-                let parent =
-                    if let Origin::Fork(parent) = origin { self.spaces.get(&parent) } else { None };
-                let space = parent.map_or_else(|| Space::new(origin, header), Space::fork);
+                let space = match origin {
+                    Origin::Fork(parent) if let Some(it) = self.spaces.get(&parent) => it.fork(),
+                    _ => Space::new(origin, header),
+                };
                 self.spaces.insert(id, space);
             }
             Event::SpaceGone(id) => {
-                self.spaces.get_mut(&id).into_iter().for_each(|space| space.is_gone = true)
-            }
-            Event::Started { pid, tid, space, slot, comm, trigger } => {
-                let pool = self.pools.get(&slot.pool).map(|shared| shared.pool.clone());
-                let traced = pool
-                    .map(|pool| Traced::new(Thread { pid, tid }, space, pool, slot, comm, trigger));
-                self.threads.extend(traced);
-            }
-            Event::Ended { tid, time_ns, comm } => {
-                if let Some(traced) =
-                    self.threads.iter_mut().rfind(|traced| traced.ring.thread.tid == tid)
-                {
-                    traced.end(time_ns, comm);
+                if let Some(space) = self.spaces.get_mut(&id) {
+                    space.stage = Stage::Gone;
                 }
             }
-            Event::Applied(space, applied) => self.on_applied(space, applied, out)?,
-            Event::Paused { ns } => self.paused += Duration::from_nanos(ns),
-            Event::Untraced { program, why } => {
-                self.notices.push(Notice::Untraced { program, why })
+            Event::Started(started) => {
+                let shared = self.pools.get(&started.slot.pool);
+                let shared =
+                    shared.ok_or_else(|| io::Error::other("a thread's pool is unknown"))?;
+                self.threads.add(Traced::new(started, shared.pool.clone()));
             }
+            Event::Ended { tid, time, comm, keeps_slot } => {
+                self.threads.end(tid, End { time, keeps_slot: keeps_slot || self.leaving }, comm);
+            }
+            Event::Applied(id, applied) => self.on_applied(id, applied, out)?,
+            Event::Missing(id, patches) => {
+                if let Some(space) = self.spaces.get(&id) {
+                    let refusals = misses::of_patches(&space.placed, &patches);
+                    self.definitions.refuse_all(refusals, out)?;
+                }
+            }
+            Event::Paused(time) => self.paused += time,
+            Event::Untraced { program, why } => {
+                self.notices.push(Notice::Untraced { program, why });
+            }
+            Event::Failed(_) | Event::Log(_) => self.on_message(event),
         }
         Ok(())
+    }
+
+    /// Deals with the events that matter even when the stream has failed.
+    pub(crate) fn on_message(&mut self, event: Event) {
+        match event {
+            Event::Failed(why) => self.failures.push(why),
+            Event::Log(line) => log::info!("keeper: {line}"),
+            _ => {}
+        }
     }
 
     /// The keeper exits once it has reported every thread's end, so any still open mean its death.
     fn on_keeper_gone(&mut self) {
         self.keeper_gone = true;
-        let mut open =
-            self.threads.iter_mut().filter(|traced| traced.ended_ns.is_none()).peekable();
-        self.notices.extend((open.peek().is_some() && !self.leaving).then_some(Notice::KeeperDied));
-        open.for_each(|traced| traced.end(clock::now_ns(), None));
-        self.spaces.values_mut().for_each(|space| space.is_gone = true);
+        let open: Vec<u32> = self.threads.live().map(|traced| traced.id().tid).collect();
+        if !open.is_empty() && self.failures.is_empty() && !self.leaving {
+            self.notices.push(Notice::KeeperDied);
+        }
+        for tid in open {
+            self.threads.end(tid, End { time: clock::now(), keeps_slot: true }, None);
+        }
+        for space in self.spaces.values_mut() {
+            space.stage = Stage::Gone;
+        }
+    }
+
+    pub(crate) fn on_demand(
+        &mut self,
+        id: SpaceId,
+        tid: u32,
+        demand: Demand,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        if !space.is_followed() || self.leaving {
+            return Ok(());
+        }
+        match demand {
+            Demand::Patches => space.is_stale = true,
+            Demand::Memory => {
+                space.is_stale = true;
+                if space.reserve == Reserve::NotWanted {
+                    space.reserve = Reserve::Wanted;
+                }
+            }
+            Demand::LeaveProcess | Demand::LeaveAll => {
+                let from_all = demand == Demand::LeaveAll;
+                log::info!("thread {tid} is about to use ptrace: stepping aside");
+                self.leaving |= from_all;
+                self.keeper.send(&Request::StepAside { tid, from_all });
+                self.definitions.refuse(misses::stepped_aside(space, from_all), out)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn report_stray_losses(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
-        let pools: Vec<_> = self.pools.keys().copied().collect();
-        pools.into_iter().try_for_each(|id| self.report_losses_of(id, out))
+        let has_new = |(_, shared): &(_, &SharedPool)| shared.total() != shared.stray_losses;
+        let pools: Vec<PoolId> = self.pools.iter().filter(has_new).map(|(id, _)| *id).collect();
+        for id in pools {
+            self.report_losses_of(id, out)?;
+        }
+        Ok(())
     }
 
-    /// Reports the records of threads that had no ring, or whose GS no longer led to one.
+    /// Reports the records of threads that had no ring, or no longer a way to one.
     fn report_losses_of(&mut self, id: PoolId, out: &mut dyn Consumer) -> io::Result<()> {
         let Some(shared) = self.pools.get_mut(&id) else { return Ok(()) };
-        let foreign = shared.pool.header(header::FOREIGN).load(Relaxed);
-        let total = foreign.wrapping_add(shared.pool.block(0).get(block::LOST));
-        let count = u64::from(
-            total.wrapping_sub(std::mem::replace(&mut shared.stray_losses, total)) as u32,
-        );
-        if foreign > 0 && !self.leaving {
-            self.notices.push(Notice::TookGs);
+        let total = shared.total();
+        // A larger step has been scribbled on.
+        let count = u64::from(total.wrapping_sub(shared.stray_losses) as u32);
+        shared.stray_losses = total;
+        if shared.pool.header().foreign.load(Relaxed) > 0 && !self.leaving {
+            self.notices.push(Notice::TookRegister);
             self.detach();
         }
-        let thread = Thread::UNKNOWN;
         if count == 0 {
-            Ok(())
-        } else {
-            out.accept(Item::Lost { thread, time: Nanos(clock::now_ns()), count })
+            return Ok(());
         }
+        out.accept(Item::Lost { thread: Thread::UNKNOWN, time: clock::now(), count })
     }
 }

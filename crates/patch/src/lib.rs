@@ -6,20 +6,26 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
+mod arch;
 mod arena;
-mod bench;
 mod definitions;
 mod engine;
 mod events;
+mod misses;
 mod objects;
 mod patching;
+mod recipes;
 mod ring;
-mod stub;
+mod scan;
+mod space;
+mod thread;
 mod threads;
 
-pub use bench::call_cost_ns;
+pub use arch::call_cost;
 pub use callscope_keeper::protocol::Config;
 pub use definitions::code_symbols;
 pub use engine::{Engine, Notice};
 pub use objects::{Files, MappedObject};
-pub use patching::Scan;
+pub use scan::Scan;

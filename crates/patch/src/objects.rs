@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use callscope_elf::{DebugSearch, Elf};
-use callscope_model::{FileAddress, Reason, Refusal};
+use callscope_model::{Address, Bias, FileAddress, Reason, Refusal};
 use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::{self, Mapping};
@@ -19,8 +19,11 @@ const VDSO: &str = "[vdso]";
 /// An object as one process has it.
 #[derive(Clone)]
 pub struct MappedObject {
+    /// Its file.
     pub elf: Arc<Elf>,
+    /// It is the program, and not a library.
     pub is_program: bool,
+    /// What to add to its file addresses.
     pub bias: u64,
     pub(crate) inode: u64,
 }
@@ -30,19 +33,20 @@ impl MappedObject {
         self.elf.loaded_range(self.bias)
     }
 
+    /// Whether it is the same file at the same place.
     pub fn is(&self, other: &MappedObject) -> bool {
         Arc::ptr_eq(&self.elf, &other.elf) && self.bias == other.bias
     }
 
     /// The first address at which the process's code is not the file's.
-    pub(crate) fn first_difference(&self, memory: &Memory) -> Option<u64> {
+    pub(crate) fn first_difference(&self, memory: &Memory) -> Option<FileAddress> {
         self.elf.code_ranges().into_iter().find_map(|range| {
             let expected = self.elf.bytes_at(range.start, range.end - range.start)?;
             let mut live = vec![0; expected.len()];
-            memory.read(range.start.0.wrapping_add(self.bias), &mut live).ok()?;
+            memory.read(Bias(self.bias).to_process(range.start), &mut live).ok()?;
             let offset = (live != expected)
                 .then(|| live.iter().zip(expected).position(|(a, b)| a != b))??;
-            Some(range.start.0 + offset as u64)
+            Some(range.start + offset as u64)
         })
     }
 
@@ -80,6 +84,7 @@ pub struct Files {
 }
 
 impl Files {
+    /// None has been opened yet.
     pub fn new(search: DebugSearch) -> Files {
         Files { search, opened: FxHashMap::default(), vdso: None }
     }
@@ -173,7 +178,7 @@ fn own_vdso() -> Option<Arc<Elf>> {
     let mapping =
         procfs::mappings(own).ok()?.into_iter().find(|mapping| mapping.path == Path::new(VDSO))?;
     let mut bytes = vec![0; (mapping.range.end - mapping.range.start) as usize];
-    Memory::open(own).read(mapping.range.start, &mut bytes).ok()?;
+    Memory::open(own).read(Address(mapping.range.start), &mut bytes).ok()?;
     Elf::from_bytes(bytes, "linux-vdso.so.1").ok().map(Arc::new)
 }
 

@@ -1,224 +1,202 @@
-//! The traced threads: announcing them, reading their rings in a fit order, and closing them.
+//! All the traced threads, and the order in which their rings are read.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::io;
-use std::rc::Rc;
 
-use callscope_keeper::layout::block;
-use callscope_keeper::protocol::{Request, Slot, SpaceId};
-use callscope_keeper::{Block, Pool};
-use callscope_model::{Consumer, Inbox, Item, Nanos, Thread};
-use callscope_sys::{clock, procfs};
-use rustc_hash::FxHashSet;
+use callscope_keeper::protocol::{Slot, SpaceId};
+use callscope_model::{Consumer, Ticks};
+use callscope_sys::clock;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::engine::Engine;
-use crate::ring::{Pass, Ring};
+use crate::definitions::Definitions;
+use crate::ring::Pass;
+use crate::space::Spaces;
+use crate::thread::{End, Traced};
 
-/// How often a busy thread's name is read again.
-const RENAME_NS: u64 = 20_000_000;
-
-pub struct Traced {
-    pub ring: Ring,
-    pub space: SpaceId,
-    pool: Rc<Pool>,
-    slot: Slot,
-    comm: String,
-    /// When its name was last read, and whether the stream has had that name.
-    comm_ns: u64,
-    is_named: bool,
-    is_announced: bool,
-    /// The trigger frame that it started inside.
-    trigger: Option<u64>,
-    /// The last of the loader's requests to have been noticed.
-    pub request: u64,
-    pub ended_ns: Option<u64>,
-    is_closed: bool,
+#[derive(Default)]
+pub struct Threads {
+    /// Oldest first: after an exec, a thread's new ring follows its old one.
+    all: Vec<Traced>,
+    /// Where the latest thread with each id is in `all`.
+    latest: FxHashMap<u32, usize>,
+    /// The ticks just before the rings were last marked.
+    marked_at: Ticks,
 }
 
-impl Traced {
-    pub fn new(
-        thread: Thread,
-        space: SpaceId,
-        pool: Rc<Pool>,
-        slot: Slot,
-        comm: String,
-        trigger: Option<u64>,
-    ) -> Traced {
-        let ring = Ring::new(thread);
-        Traced {
-            ring,
-            space,
-            pool,
-            slot,
-            comm,
-            comm_ns: 0,
-            is_named: false,
-            is_announced: false,
-            trigger,
-            request: 0,
-            ended_ns: None,
-            is_closed: false,
-        }
-    }
-
-    pub fn block(&self) -> Block<'_> {
-        self.pool.block(self.slot.index)
-    }
-
-    pub fn end(&mut self, time_ns: u64, comm: Option<String>) {
-        self.ended_ns = Some(time_ns);
-        self.rename(comm);
-    }
-
-    fn has_ring(&self) -> bool {
-        self.slot.index != 0
-    }
-
-    fn rename(&mut self, comm: Option<String>) {
-        if let Some(comm) = comm.filter(|comm| *comm != self.comm) {
-            (self.comm, self.is_named) = (comm, false);
-        }
-    }
-
-    /// Tells the stream whatever it must know before this thread's next records.
-    /// Returns false if the thread has just gone, and its last name is on its way from the keeper.
-    fn announce(&mut self, pass: &mut Pass<'_>) -> io::Result<bool> {
-        let thread = self.ring.thread;
-        let has_news = self.ring.unread() > 0 || pass.inbox.next_position(thread).is_some();
-        if has_news && self.ended_ns.is_none() && pass.now_ns > self.comm_ns + RENAME_NS {
-            self.comm_ns = pass.now_ns;
-            let Some(comm) = procfs::comm(thread.tid) else { return Ok(false) };
-            self.rename(Some(comm));
-        }
-        if !std::mem::replace(&mut self.is_named, true) {
-            self.block().set_comm(&self.comm);
-            pass.out.accept(Item::Named { thread, comm: &self.comm })?;
-        }
-        if let Some(stack_pointer) = self.trigger.take() {
-            pass.out.accept(Item::Inherited { thread, stack_pointer })?;
-        }
-        Ok(true)
-    }
+/// What is needed to unwind the stacks in records.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub definitions: &'a Definitions,
+    pub spaces: &'a Spaces,
 }
 
-impl Engine {
-    /// Ends every open frame, as a detach would. For when probes have been taken out, so that a
-    /// call whose exit is no longer seen is not paired with a later call's.
-    pub fn end_frames(&mut self, out: &mut dyn Consumer) -> io::Result<()> {
-        let time_ns = clock::now_ns();
-        for traced in self
-            .threads
-            .iter_mut()
-            .filter(|traced| traced.is_announced && traced.ended_ns.is_none())
-        {
-            out.accept(Item::Ended { thread: traced.ring.thread, time: Nanos(time_ns) })?;
-            traced.is_named = false;
-            traced.trigger = traced.block().outermost_trigger().filter(|_| self.config.gated);
+impl Threads {
+    pub fn add(&mut self, traced: Traced) {
+        self.latest.insert(traced.id().tid, self.all.len());
+        self.all.push(traced);
+    }
+
+    pub fn end(&mut self, tid: u32, end: End, comm: Option<String>) {
+        if let Some(index) = self.latest.remove(&tid) {
+            self.all[index].end = Some(end);
+            if let Some(comm) = comm {
+                self.all[index].rename(comm);
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    /// Those that have not ended.
+    pub fn live(&mut self) -> impl Iterator<Item = &mut Traced> {
+        self.all.iter_mut().filter(|traced| traced.end.is_none())
+    }
+
+    /// Those of one space that have not ended.
+    pub fn in_space(&self, id: SpaceId) -> impl Iterator<Item = &Traced> {
+        self.all.iter().filter(move |traced| traced.space == id && traced.end.is_none())
+    }
+
+    /// The spaces that some ring still belongs to.
+    pub fn spaces(&self) -> FxHashSet<SpaceId> {
+        self.all.iter().map(|traced| traced.space).collect()
+    }
+
+    /// Begins a pass. Each of the threads is then to be marked.
+    pub fn begin_pass(&mut self) -> &mut [Traced] {
+        self.marked_at = clock::ticks();
+        &mut self.all
+    }
+
+    /// The most bytes that any ring has up to its mark.
+    pub fn fullest(&self) -> u64 {
+        self.all.iter().map(Traced::unread).max().unwrap_or(0)
+    }
+
+    /// The threads whose rings can be read now. After an exec one id has two rings, and the second
+    /// waits until the first is closed.
+    fn due(&mut self) -> Vec<&mut Traced> {
+        let mut ending = FxHashSet::default();
+        let mut due = Vec::with_capacity(self.all.len());
+        for traced in &mut self.all {
+            if ending.contains(&traced.id()) {
+                continue;
+            }
+            if traced.end.is_some() {
+                ending.insert(traced.id());
+            }
+            due.push(traced);
+        }
+        due
+    }
+
+    /// Tells the stream where the objects of new processes are.
+    pub fn introduce(
+        &mut self,
+        definitions: &Definitions,
+        spaces: &mut Spaces,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        if self.all.iter().all(|traced| traced.is_introduced) {
+            return Ok(());
+        }
+        for traced in self.due() {
+            if !traced.is_introduced
+                && let Some(space) = spaces.get_mut(&traced.space)
+            {
+                definitions.add_process(space, traced.id().pid, out)?;
+            }
+            traced.is_introduced = true;
         }
         Ok(())
     }
 
-    pub(crate) fn mark_rings(&mut self) {
-        self.marked_at = clock::ticks();
-        for traced in &mut self.threads {
-            let own = traced.pool.block(traced.slot.index);
-            if traced.has_ring() {
-                traced.ring.mark(own);
-            }
-            let request = own.get(block::REQUEST);
-            if std::mem::replace(&mut traced.request, request) != request {
-                self.spaces
-                    .get_mut(&traced.space)
-                    .into_iter()
-                    .for_each(|space| space.is_stale = true);
-            }
-        }
-    }
-
-    pub(crate) fn drain_rings(
+    /// Passes on everything up to the marks, and closes the threads that have ended. Returns the
+    /// slots that are free again, or `None` if no thread was closed.
+    pub fn drain(
         &mut self,
-        inbox: &mut Inbox,
-        out: &mut dyn Consumer,
-    ) -> io::Result<u64> {
-        self.clock.adjust();
-        let fullest = self.threads.iter().map(|traced| traced.ring.unread()).max().unwrap_or(0);
-        let (clock, now_ns) = (self.clock, self.clock.to_ns(clock::ticks()));
-        // After an exec one id has two rings, and the second waits until the first is closed.
-        let is_ending: FxHashSet<_> =
-            self.threads.iter().filter(|t| t.ended_ns.is_some()).map(|t| t.ring.thread).collect();
-        let mut seen = FxHashSet::default();
-        let is_due = |traced: &&mut Traced| {
-            !is_ending.contains(&traced.ring.thread) || seen.insert(traced.ring.thread)
-        };
-        let mut due: Vec<&mut Traced> = self.threads.iter_mut().filter(is_due).collect();
-
-        for traced in due.iter_mut().filter(|traced| !traced.is_announced) {
-            traced.is_announced = true;
-            if let Some(space) = self.spaces.get_mut(&traced.space) {
-                self.definitions.add_process(space, traced.ring.thread.pid, out)?;
-            }
-        }
-        let mut pass = Pass {
-            sites: &self.definitions.facts,
-            clock,
-            now_ns,
-            buffer: &mut self.buffer,
-            inbox,
-            out,
-        };
-        let drain = |traced: &mut Traced, pass: &mut Pass<'_>, until| {
-            let unwind =
-                |record: &[u64]| self.definitions.unwind(record, self.spaces.get(&traced.space));
-            traced.ring.drain(traced.pool.block(traced.slot.index), pass, until, &unwind)
-        };
+        context: Context<'_>,
+        pass: &mut Pass<'_>,
+    ) -> io::Result<Option<Vec<Slot>>> {
+        let marked_at = self.marked_at;
+        let mut due = self.due();
         let mut in_time_order = Vec::new();
         for traced in &mut due {
-            if !traced.announce(&mut pass)? {
+            if !traced.announce(pass)? || !traced.has_records(pass) {
                 continue;
             }
-            if self.spaces.get(&traced.space).is_some_and(|space| space.moves_stacks)
-                && traced.ring.unread() > 0
-            {
+            let space = context.spaces.get(&traced.space);
+            if traced.unread() > 0 && space.is_some_and(|space| space.moves_stacks) {
                 in_time_order.push(&mut **traced);
             } else {
-                drain(traced, &mut pass, None)?;
+                context.drain(traced, pass, None)?;
             }
         }
-        // Whatever happened before a record that is older than the marks was committed before them.
-        let now = clock::ticks();
-        let next = |traced: &Traced| {
-            traced.ring.next_ticks(traced.block()).map(|ticks| if ticks > now { 0 } else { ticks })
-        };
-        loop {
-            in_time_order.retain(|traced| {
-                next(traced)
-                    .is_some_and(|ticks| ticks <= self.marked_at || traced.ended_ns.is_some())
-            });
-            in_time_order.sort_by_cached_key(|traced| next(traced));
-            let until =
-                in_time_order.get(1).and_then(|second| next(second)).unwrap_or(self.marked_at);
-            let Some(first) = in_time_order.first_mut() else { break };
-            drain(first, &mut pass, Some(until))?;
-        }
+        merge(&mut in_time_order, marked_at, context, pass)?;
 
-        for traced in due.into_iter().filter(|traced| traced.ended_ns.is_some()) {
-            let time_ns = traced.ended_ns.unwrap_or(now_ns);
-            if traced.has_ring() {
-                traced.ring.close(traced.pool.block(traced.slot.index), time_ns, &mut pass)?;
-                // After the keeper's death the thread may still be running, and must find its block.
-                if !self.keeper_gone && !self.leaving {
-                    traced.block().clear()?;
-                    self.keeper.send(&Request::Release(traced.slot));
-                }
+        let mut closed = FxHashSet::default();
+        let mut free = Vec::new();
+        for traced in due {
+            if let Some(end) = traced.end {
+                free.extend(traced.close(end, pass)?);
+                closed.insert(traced.id());
             }
-            pass.out.accept(Item::Ended { thread: traced.ring.thread, time: Nanos(time_ns) })?;
-            traced.is_closed = true;
         }
-        self.threads.retain(|traced| !traced.is_closed);
-        if !is_ending.is_empty() || self.keeper_gone {
-            self.spaces.retain(|id, space| {
-                !space.is_gone || self.threads.iter().any(|traced| traced.space == *id)
-            });
+        if closed.is_empty() {
+            return Ok(None);
         }
-        Ok(fullest)
+        self.remove_oldest(closed);
+        Ok(Some(free))
     }
+
+    /// Removes the first thread that has each of these ids.
+    fn remove_oldest(&mut self, mut ids: FxHashSet<callscope_model::Thread>) {
+        self.all.retain(|traced| traced.end.is_none() || !ids.remove(&traced.id()));
+        let live = self.all.iter().enumerate().filter(|(_, traced)| traced.end.is_none());
+        self.latest = live.map(|(index, traced)| (traced.id().tid, index)).collect();
+    }
+}
+
+impl Context<'_> {
+    fn drain(
+        self,
+        traced: &mut Traced,
+        pass: &mut Pass<'_>,
+        until: Option<Ticks>,
+    ) -> io::Result<()> {
+        let space = self.spaces.get(&traced.space);
+        traced.drain(pass, until, &|record| self.definitions.unwind(record, space))
+    }
+}
+
+/// Reads rings by turns, so that their records come out in time order.
+///
+/// A record that is later than the marks waits for the next pass. Another thread may have written
+/// an earlier one just after its own ring was marked.
+fn merge(
+    threads: &mut [&mut Traced],
+    marked_at: Ticks,
+    context: Context<'_>,
+    pass: &mut Pass<'_>,
+) -> io::Result<()> {
+    let now = clock::ticks();
+    let next_due = |traced: &Traced| match traced.next_ticks()? {
+        // A time in the future is damage, which must not block the ring.
+        ticks if ticks > now => Some(Ticks(0)),
+        ticks if ticks <= marked_at || traced.end.is_some() => Some(ticks),
+        _ => None,
+    };
+    let mut queue = BinaryHeap::new();
+    for (index, traced) in threads.iter().enumerate() {
+        queue.extend(next_due(traced).map(|ticks| Reverse((ticks, index))));
+    }
+    while let Some(Reverse((_, index))) = queue.pop() {
+        let until = queue.peek().map_or(marked_at, |Reverse((ticks, _))| *ticks);
+        context.drain(threads[index], pass, Some(until))?;
+        queue.extend(next_due(threads[index]).map(|ticks| Reverse((ticks, index))));
+    }
+    Ok(())
 }

@@ -21,6 +21,7 @@ pub struct Channel {
 }
 
 impl Channel {
+    /// Takes over one end of a connected stream socket.
     pub fn new(socket: OwnedFd) -> Channel {
         Channel {
             socket,
@@ -30,6 +31,7 @@ impl Channel {
         }
     }
 
+    /// Sends what fits now, and keeps the rest for the next call of any kind.
     pub fn send(&mut self, message: &[u8], descriptor: Option<OwnedFd>) {
         let bytes = [&(message.len() as u32).to_le_bytes(), message].concat();
         self.unsent.push_back((bytes.into(), descriptor));
@@ -63,6 +65,7 @@ impl Channel {
         self.descriptors.pop_front()
     }
 
+    /// Whether some message still waits for room in the socket.
     pub fn has_unsent(&self) -> bool {
         !self.unsent.is_empty()
     }

@@ -17,12 +17,20 @@ use crate::{checked, signals};
 static BLOCKED_AT_START: AtomicU64 = AtomicU64::new(0);
 static IGNORED_AT_START: AtomicU64 = AtomicU64::new(0);
 const CHANGED_DISPOSITIONS: [i32; 3] = [libc::SIGPIPE, libc::SIGCHLD, libc::SIGXFSZ];
+/// Which of the three standard descriptors were closed. The Rust runtime opens `/dev/null` on them.
+static CLOSED_AT_START: AtomicU64 = AtomicU64::new(0);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static NOTE_SIGNALS: extern "C" fn() = note_signals;
+static NOTE_INHERITANCE: extern "C" fn() = note_inheritance;
 
-extern "C" fn note_signals() {
+extern "C" fn note_inheritance() {
+    for descriptor in 0..3 {
+        // SAFETY: this only asks for a descriptor's flags.
+        if unsafe { libc::fcntl(descriptor, libc::F_GETFD) } == -1 {
+            CLOSED_AT_START.fetch_or(1 << descriptor, Relaxed);
+        }
+    }
     BLOCKED_AT_START.store(signals::mask(libc::SIG_BLOCK, 0), Relaxed);
     for signal in CHANGED_DISPOSITIONS {
         // An ignored SIGCHLD would have children reaped unseen, with their exit statuses.
@@ -51,7 +59,8 @@ impl Waiting {
         let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> =
             arguments.iter().map(|argument| argument.as_ptr()).chain([ptr::null()]).collect();
-        let ((go_reader, go), (mut report, report_writer)) = (io::pipe()?, io::pipe()?);
+        let (go_reader, go) = io::pipe()?;
+        let (mut report, report_writer) = io::pipe()?;
 
         // SAFETY: the child makes only async-signal-safe calls, on memory prepared above.
         let pid = checked(unsafe { libc::fork() })?;
@@ -68,6 +77,11 @@ impl Waiting {
                         libc::signal(signal, if ignored { libc::SIG_IGN } else { libc::SIG_DFL });
                     }
                     signals::mask(libc::SIG_SETMASK, BLOCKED_AT_START.load(Relaxed));
+                    for descriptor in 0..3 {
+                        if CLOSED_AT_START.load(Relaxed) >> descriptor & 1 == 1 {
+                            libc::close(descriptor);
+                        }
+                    }
                     // The path has a slash, so nothing is searched; a script with no `#!` gets sh.
                     libc::execvp(program.as_ptr(), pointers.as_ptr());
                     libc::write(report_writer.as_raw_fd(), libc::__errno_location().cast(), 4);
@@ -80,6 +94,7 @@ impl Waiting {
         Ok(Waiting { pid: pid as u32, go, report })
     }
 
+    /// The child's.
     pub fn pid(&self) -> u32 {
         self.pid
     }

@@ -4,12 +4,15 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
+mod arch;
 pub mod channel;
 pub mod clock;
 pub mod heap;
 pub mod launch;
 pub mod memory;
-pub mod native;
+pub mod privilege;
 pub mod procfs;
 pub mod ptrace;
 pub mod shared;
@@ -18,7 +21,7 @@ pub mod wait;
 
 use std::io;
 
-pub const PAGE: u64 = 4096;
+pub use arch::PAGE;
 
 /// Turns a libc result of -1 into the error in `errno`.
 fn checked<T: Copy + PartialEq + From<i8>>(result: T) -> io::Result<T> {

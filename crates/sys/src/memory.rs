@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use callscope_model::Address;
+
 use crate::checked;
 
 /// `/proc/PID/mem`. It stays with one address space, and ignores page protections.
@@ -16,26 +18,34 @@ impl Memory {
         Memory(File::options().read(true).write(true).open(format!("/proc/{tid}/mem")).ok())
     }
 
-    pub fn read(&self, address: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.file()?.read_exact_at(bytes, address)
+    /// Whether the process could be opened.
+    pub fn is_open(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Fills the buffer, or fails.
+    pub fn read(&self, address: Address, bytes: &mut [u8]) -> io::Result<()> {
+        self.file()?.read_exact_at(bytes, address.0)
     }
 
     /// Reads until the buffer is full or the memory ends, and returns how much was read.
-    pub fn read_some(&self, address: u64, bytes: &mut [u8]) -> usize {
-        self.file().and_then(|file| file.read_at(bytes, address)).unwrap_or(0)
+    pub fn read_some(&self, address: Address, bytes: &mut [u8]) -> usize {
+        self.file().and_then(|file| file.read_at(bytes, address.0)).unwrap_or(0)
     }
 
-    pub fn word(&self, address: u64) -> io::Result<u64> {
+    /// Reads 64 bits.
+    pub fn word(&self, address: Address) -> io::Result<u64> {
         let mut bytes = [0; 8];
         self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
     }
 
-    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file()?.write_all_at(bytes, address)
+    /// Writes all the bytes, or fails. A page of a private mapping is copied first.
+    pub fn write(&self, address: Address, bytes: &[u8]) -> io::Result<()> {
+        self.file()?.write_all_at(bytes, address.0)
     }
 
     /// Reads as thread `tid` itself would: a page that it may not read is an error.
-    pub fn read_as(&self, tid: u32, address: u64, bytes: &mut [u8]) -> io::Result<()> {
+    pub fn read_as(&self, tid: u32, address: Address, bytes: &mut [u8]) -> io::Result<()> {
         let (local, remote) = vectors(bytes.as_mut_ptr(), address, bytes.len());
         // SAFETY: the local iovec covers exactly `bytes`.
         let result = unsafe {
@@ -45,7 +55,7 @@ impl Memory {
     }
 
     /// Writes as thread `tid` itself would: a page that it may not write is an error.
-    pub fn write_as(&self, tid: u32, address: u64, bytes: &[u8]) -> io::Result<()> {
+    pub fn write_as(&self, tid: u32, address: Address, bytes: &[u8]) -> io::Result<()> {
         let (local, remote) = vectors(bytes.as_ptr().cast_mut(), address, bytes.len());
         // SAFETY: the local iovec covers exactly `bytes`, and is only read.
         let result = unsafe {
@@ -59,9 +69,9 @@ impl Memory {
     }
 }
 
-fn vectors(local: *mut u8, remote: u64, length: usize) -> (libc::iovec, libc::iovec) {
+fn vectors(local: *mut u8, remote: Address, length: usize) -> (libc::iovec, libc::iovec) {
     let vector = |base| libc::iovec { iov_base: base, iov_len: length };
-    (vector(local.cast()), vector(remote as *mut libc::c_void))
+    (vector(local.cast()), vector(remote.0 as *mut libc::c_void))
 }
 
 /// The outcome of a transfer, or `None` if the call itself is not allowed.

@@ -8,13 +8,22 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use callscope_model::Address;
+
 /// One line of `/proc/PID/maps`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mapping {
+    /// Its addresses in the process.
     pub range: Range<u64>,
+    /// It may be run as code.
     pub executable: bool,
+    /// It may be written.
+    pub writable: bool,
+    /// Writing to it changes no file, and no other process.
     pub private: bool,
+    /// Where it starts in its file.
     pub offset: u64,
+    /// Zero if it has no file.
     pub inode: u64,
     /// A path, a name such as `[vdso]`, or nothing. Without the ` (deleted)` mark.
     pub path: PathBuf,
@@ -23,6 +32,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// Whether it holds an address.
+    pub fn contains(&self, address: Address) -> bool {
+        self.range.contains(&address.0)
+    }
+
     fn parse(line: &[u8]) -> Option<Mapping> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut field = || std::str::from_utf8(fields.next()?).ok();
@@ -33,6 +47,7 @@ impl Mapping {
         Some(Mapping {
             range: hex(start)?..hex(end)?,
             executable: access.contains('x'),
+            writable: access.contains('w'),
             private: access.contains('p'),
             offset: hex(offset)?,
             inode: inode.parse().ok()?,
@@ -48,6 +63,7 @@ pub fn mappings(tid: u32) -> io::Result<Vec<Mapping>> {
     Ok(text.split(|byte| *byte == b'\n').filter_map(Mapping::parse).collect())
 }
 
+/// The ids of a process's threads.
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
     let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
@@ -79,26 +95,28 @@ pub fn comm(tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).into_owned())
 }
 
-/// A system call in which a thread is asleep.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct BlockedCall {
-    pub number: i64,
-    /// Zeros if the thread is held up outside a call, for which the number is -1.
-    pub arguments: [u64; 6],
-    pub stack_pointer: u64,
-    /// Just after the `syscall` instruction.
-    pub pc: u64,
+/// Whether a thread is one that the kernel runs inside a process, as io_uring does. Such a thread
+/// never runs user code.
+pub fn is_kernel_worker(tid: u32) -> bool {
+    const PF_IO_WORKER: u64 = 0x10;
+    const PF_USER_WORKER: u64 = 0x4000;
+    let flags = || -> Option<u64> {
+        let text = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+        // The thread's name comes first, in brackets, and may hold anything.
+        let after_name = text.rsplit(|byte| *byte == b')').next()?;
+        std::str::from_utf8(after_name).ok()?.split_whitespace().nth(6)?.parse().ok()
+    };
+    flags().is_some_and(|flags| flags & (PF_IO_WORKER | PF_USER_WORKER) != 0)
 }
 
-/// Only a process that may trace the thread can ask.
-pub fn blocked_call(tid: u32) -> Option<BlockedCall> {
-    let text = fs::read_to_string(format!("/proc/{tid}/task/{tid}/syscall")).ok()?;
-    let mut fields = text.split_whitespace();
-    let number = fields.next()?.parse().ok()?;
-    let mut words = fields.map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok());
-    let (pc, stack_pointer) = (words.next_back()??, words.next_back()??);
-    let arguments = std::array::from_fn(|_| words.next().flatten().unwrap_or(0));
-    Some(BlockedCall { number, arguments, stack_pointer, pc })
+/// Whether `/proc` numbers processes as this process's own pid namespace does. If not, an id from
+/// a system call names some other process there.
+pub fn is_of_own_namespace() -> bool {
+    let Ok(text) = fs::read("/proc/self/status") else { return false };
+    let status = Status(String::from_utf8_lossy(&text).into_owned());
+    // This lists the id in each namespace, from that of /proc down to the process's own.
+    let is_nested = status.field("NSpid").split_whitespace().count() > 1;
+    !is_nested && status.number("Tgid") == std::process::id()
 }
 
 /// How often a thread has been given a processor, if the kernel counts that.
@@ -126,10 +144,12 @@ pub fn auxiliary(tid: u32, key: u64) -> Option<u64> {
 pub struct Status(String);
 
 impl Status {
+    /// Reads it for one thread.
     pub fn of(tid: u32) -> io::Result<Status> {
         Ok(Status(String::from_utf8_lossy(&fs::read(format!("/proc/{tid}/status"))?).into_owned()))
     }
 
+    /// The text after a name, or nothing if this kernel lacks it.
     pub fn field(&self, name: &str) -> &str {
         let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         value.unwrap_or_default().trim()
@@ -140,11 +160,17 @@ impl Status {
         self.field(name).parse().unwrap_or(0)
     }
 
+    /// A field that is a set of signals or capabilities. Bit 0 stands for signal 1.
+    pub fn bits(&self, name: &str) -> u64 {
+        u64::from_str_radix(self.field(name), 16).unwrap_or(0)
+    }
+
     /// Whether the thread has exited, though it has not been reaped.
     pub fn is_zombie(&self) -> bool {
         self.field("State").starts_with(['Z', 'X'])
     }
 
+    /// Whether job control or a tracer has stopped it.
     pub fn is_stopped(&self) -> bool {
         self.field("State").starts_with(['T', 't'])
     }

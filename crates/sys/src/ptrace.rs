@@ -4,20 +4,11 @@
 use std::io;
 use std::mem::MaybeUninit;
 
+use callscope_model::Address;
+
+pub use crate::arch::Registers;
+use crate::arch::VECTOR_REGISTER_SET;
 use crate::checked;
-use crate::native::VectorState;
-
-pub type Registers = libc::user_regs_struct;
-
-/// The general registers in the order of their numbers, and then the flags.
-#[rustfmt::skip]
-pub fn register_fields(r: &mut Registers) -> [&mut u64; 17] {
-    [
-        &mut r.rax, &mut r.rcx, &mut r.rdx, &mut r.rbx, &mut r.rsp, &mut r.rbp, &mut r.rsi, &mut r.rdi,
-        &mut r.r8, &mut r.r9, &mut r.r10, &mut r.r11, &mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15,
-        &mut r.eflags,
-    ]
-}
 
 /// Follow every new task and every exec, and tell syscall stops from real traps.
 const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
@@ -25,7 +16,28 @@ const OPTIONS: i32 = libc::PTRACE_O_TRACECLONE
     | libc::PTRACE_O_TRACEVFORK
     | libc::PTRACE_O_TRACEEXEC
     | libc::PTRACE_O_TRACESYSGOOD;
-const NT_X86_XSTATE: usize = 0x202;
+
+/// What is asked for one thread, beyond following its children.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// It stops as it exits, while its memory is still there. A new task inherits this.
+    pub stops_at_exit: bool,
+    /// Its system calls go past its seccomp filters. Needs `CAP_SYS_ADMIN`.
+    pub past_seccomp: bool,
+}
+
+impl Options {
+    fn bits(self) -> i32 {
+        let mut bits = OPTIONS;
+        if self.stops_at_exit {
+            bits |= libc::PTRACE_O_TRACEEXIT;
+        }
+        if self.past_seccomp {
+            bits |= libc::PTRACE_O_SUSPEND_SECCOMP;
+        }
+        bits
+    }
+}
 
 /// A `siginfo_t`, as words.
 #[derive(Clone, Copy)]
@@ -33,23 +45,25 @@ const NT_X86_XSTATE: usize = 0x202;
 pub struct SignalInfo([u64; 16]);
 
 impl SignalInfo {
+    /// Its number.
     pub fn signal(&self) -> i32 {
         self.0[0] as i32
     }
 
-    pub fn code(&self) -> i32 {
-        self.0[1] as i32
-    }
-
     /// Whether the instruction at the program counter raised it.
     pub fn is_fault(&self) -> bool {
-        self.code() > 0
+        self.0[1] as i32 > 0
             && [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL].contains(&self.signal())
     }
 
     /// A fault's `si_addr`.
-    pub fn address(&mut self) -> &mut u64 {
-        &mut self.0[2]
+    pub fn address(&self) -> Address {
+        Address(self.0[2])
+    }
+
+    /// Sets [`SignalInfo::address`].
+    pub fn set_address(&mut self, address: Address) {
+        self.0[2] = address.0;
     }
 }
 
@@ -58,14 +72,14 @@ impl SignalInfo {
 pub struct Tracee(pub u32);
 
 impl Tracee {
+    /// Begins to trace the thread, without stopping it.
     pub fn seize(self) -> io::Result<()> {
         self.command(libc::PTRACE_SEIZE, OPTIONS)
     }
 
-    /// Lets the thread's system calls past its seccomp filters. Needs `CAP_SYS_ADMIN`.
-    pub fn suspend_seccomp(self, suspend: bool) -> io::Result<()> {
-        let extra = if suspend { libc::PTRACE_O_SUSPEND_SECCOMP } else { 0 };
-        self.command(libc::PTRACE_SETOPTIONS, OPTIONS | extra)
+    /// Replaces the thread's options.
+    pub fn set_options(self, options: Options) -> io::Result<()> {
+        self.command(libc::PTRACE_SETOPTIONS, options.bits())
     }
 
     /// Asks for a stop. Any other stop that comes first takes its place.
@@ -73,6 +87,7 @@ impl Tracee {
         self.command(libc::PTRACE_INTERRUPT, 0)
     }
 
+    /// Lets it run on, with this signal unless that is 0.
     pub fn resume(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_CONT, signal)
     }
@@ -87,25 +102,30 @@ impl Tracee {
         self.command(libc::PTRACE_LISTEN, 0)
     }
 
+    /// Stops tracing it, and lets it run on with this signal unless that is 0.
     pub fn detach(self, signal: i32) -> io::Result<()> {
         self.command(libc::PTRACE_DETACH, signal)
     }
 
+    /// Reads its general registers.
     pub fn registers(self) -> io::Result<Registers> {
         // SAFETY: this request fills a `user_regs_struct`.
         unsafe { self.get(libc::PTRACE_GETREGS) }
     }
 
+    /// Writes its general registers.
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
         // SAFETY: this request reads a `user_regs_struct`.
         unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) }
     }
 
+    /// The signal that it is about to be given.
     pub fn signal_info(self) -> io::Result<SignalInfo> {
         // SAFETY: this request fills a `siginfo_t`, which is 128 bytes.
         unsafe { self.get(libc::PTRACE_GETSIGINFO) }
     }
 
+    /// Changes what the handler of that signal is told.
     pub fn set_signal_info(self, info: &SignalInfo) -> io::Result<()> {
         // SAFETY: this request reads a `siginfo_t`, which is 128 bytes.
         unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) }
@@ -117,22 +137,24 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG) }.map(|tid| tid as u32)
     }
 
-    pub fn vector_state(self) -> io::Result<Box<VectorState>> {
-        let mut state = VectorState::zeroed();
-        state.length = self.transfer_vectors(libc::PTRACE_GETREGSET, &mut state.bytes)?;
-        Ok(state)
+    /// Reads the vector registers, in the kernel's layout. Returns how many bytes they take.
+    pub fn read_vectors(self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.transfer_vectors(libc::PTRACE_GETREGSET, bytes)
     }
 
-    pub fn set_vector_state(self, state: &mut VectorState) -> io::Result<()> {
-        self.transfer_vectors(libc::PTRACE_SETREGSET, &mut state.bytes[..state.length]).map(drop)
+    /// Writes back all the bytes that [`Tracee::read_vectors`] gave.
+    pub fn write_vectors(self, bytes: &mut [u8]) -> io::Result<()> {
+        self.transfer_vectors(libc::PTRACE_SETREGSET, bytes).map(drop)
     }
 
+    /// The signals that it blocks. Bit 0 stands for signal 1.
     pub fn signal_mask(self) -> io::Result<u64> {
         let mut mask = 0u64;
         // SAFETY: this request fills a set of the stated size.
         unsafe { self.request(libc::PTRACE_GETSIGMASK, 8, &raw mut mask as usize) }.map(|()| mask)
     }
 
+    /// Sets [`Tracee::signal_mask`].
     pub fn set_signal_mask(self, mask: u64) -> io::Result<()> {
         // SAFETY: this request reads a set of the stated size.
         unsafe { self.request(libc::PTRACE_SETSIGMASK, 8, &raw const mask as usize) }
@@ -141,7 +163,7 @@ impl Tracee {
     fn transfer_vectors(self, request: u32, bytes: &mut [u8]) -> io::Result<usize> {
         let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
         // SAFETY: both regset requests stay within the buffer that the iovec describes.
-        unsafe { self.request(request, NT_X86_XSTATE, &raw mut buffer as usize) }?;
+        unsafe { self.request(request, VECTOR_REGISTER_SET, &raw mut buffer as usize) }?;
         Ok(buffer.iov_len)
     }
 

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::thread::futex;
 
+pub use crate::arch::{copy_out, prefetch};
 use crate::checked;
 
 /// A shared mapping of a file that is sealed against shrinking. Offsets are in bytes.
@@ -23,6 +24,7 @@ unsafe impl Send for SharedMemory {}
 unsafe impl Sync for SharedMemory {}
 
 impl SharedMemory {
+    /// Maps the first `length` bytes. Only those that the file covers may be touched.
     pub fn map(file: impl AsFd, length: usize) -> io::Result<SharedMemory> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
@@ -40,35 +42,19 @@ impl SharedMemory {
         unsafe { std::slice::from_raw_parts(self.base.as_ptr(), self.length / 8) }
     }
 
+    /// The word at an offset.
     #[inline]
     pub fn word(&self, offset: u64) -> &AtomicU64 {
         &self.words()[offset as usize / 8]
     }
-
-    /// Wakes the threads that wait on the low half of a word.
-    pub fn wake(&self, offset: u64) {
-        // SAFETY: the low half of a live, aligned word. It is only handed to the kernel.
-        let half = unsafe { AtomicU32::from_ptr(self.word(offset).as_ptr().cast()) };
-        // A waiter that is not woken times out.
-        let _ = futex::wake(half, futex::Flags::empty(), i32::MAX as u32);
-    }
 }
 
-/// Copies the start of `from` over all of `to`, as relaxed loads would but much faster.
-#[inline]
-pub fn copy_out(from: &[AtomicU64], to: &mut [u64]) {
-    let from = &from[..to.len()];
-    // SAFETY: both ranges are valid for that length, and cannot overlap. The compiler assumes
-    // nothing about memory that assembly reads, so another process's writes are no data race.
-    unsafe {
-        std::arch::asm!(
-            "rep movsb",
-            inout("rsi") from.as_ptr() => _,
-            inout("rdi") to.as_mut_ptr() => _,
-            inout("rcx") size_of_val(to) => _,
-            options(nostack, preserves_flags),
-        );
-    }
+/// Wakes the threads, of any process, that wait on the low half of a shared word.
+pub fn wake(word: &AtomicU64) {
+    // SAFETY: the low half of a live, aligned word. It is only handed to the kernel.
+    let half = unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) };
+    // A waiter that is not woken times out.
+    let _ = futex::wake(half, futex::Flags::empty(), i32::MAX as u32);
 }
 
 impl Drop for SharedMemory {
@@ -83,11 +69,10 @@ impl Drop for SharedMemory {
 pub struct DeadManList(&'static [AtomicU64; 3]);
 
 impl DeadManList {
-    /// The kernel sets this bit in each listed word.
-    pub const DIED: u32 = 0x4000_0000;
     /// Where the word is in each memory. The word before it links the list.
     pub const WORD: u64 = 8;
 
+    /// Gives the kernel an empty list.
     pub fn register() -> io::Result<DeadManList> {
         let head = Box::leak(Box::new([0, Self::WORD, 0].map(AtomicU64::new)));
         let list = DeadManList(head);

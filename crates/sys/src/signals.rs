@@ -11,14 +11,20 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::checked;
 
+/// A signal that has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
+    /// Its number.
     pub signal: i32,
-    /// The terminal or the kernel sent it, to the whole process group, and no process did.
+    /// The terminal or the kernel sent it, and no process did.
     pub from_kernel: bool,
+    /// The process that sent it. For `SIGCHLD`, the thread that it is about.
     pub sender: u32,
+    /// The value that came with it, if it was sent by `sigqueue`.
+    pub value: Option<u64>,
 }
 
+/// Some signals, which are blocked and can be read.
 pub struct Signals(OwnedFd);
 
 impl Signals {
@@ -35,14 +41,18 @@ impl Signals {
         }
     }
 
+    /// The next one that is pending.
     pub fn take(&self) -> Option<Received> {
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |index: usize| i32::from_ne_bytes(info.as_chunks().0[index]);
+        let value_at = std::mem::offset_of!(libc::signalfd_siginfo, ssi_ptr);
+        let value = u64::from_ne_bytes(info.as_chunks().0[value_at / 8]);
         Some(Received {
             signal: field(0),
-            from_kernel: field(2) == libc::SI_KERNEL,
+            from_kernel: field(2) > 0,
             sender: field(3) as u32,
+            value: (field(2) == libc::SI_QUEUE).then_some(value),
         })
     }
 
@@ -57,8 +67,9 @@ impl Signals {
     }
 }
 
-/// Stops this process as a job-control signal would, and returns when it is continued.
-pub fn stop_self(signal: i32) {
+/// Lets a signal that is being caught do to this process what it otherwise would. If that is to
+/// stop it, this returns when it is continued.
+pub fn suffer(signal: i32) {
     // SAFETY: raise takes no pointers.
     unsafe { libc::raise(signal) };
     let before = mask(libc::SIG_UNBLOCK, set_of(&[signal]));
@@ -69,6 +80,18 @@ pub fn stop_self(signal: i32) {
 pub fn send(pid: u32, signal: i32) {
     // SAFETY: kill takes no pointers.
     unsafe { libc::kill(pid as i32, signal) };
+}
+
+/// Sends a signal with a value, as `sigqueue` does, to a child that has not been reaped.
+pub fn queue(pid: u32, signal: i32, value: u64) {
+    // SAFETY: the value is only copied, and never used as a pointer.
+    unsafe { libc::sigqueue(pid as i32, signal, libc::sigval { sival_ptr: value as *mut _ }) };
+}
+
+/// Ends this process as the signal's default action would. Returns if that action does not end it.
+pub fn die_of(signal: i32) {
+    stop_ignoring(signal);
+    suffer(signal);
 }
 
 /// Gives a signal its default action, and returns whether it was being ignored.

@@ -5,9 +5,12 @@ use std::io;
 
 use crate::checked;
 
+/// What has become of a child or a tracee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
+    /// It has exited, with this status.
     Exited(i32),
+    /// This signal has killed it.
     Killed(i32),
     /// Job control stopped it, with this signal.
     Stopped(i32),
@@ -17,7 +20,10 @@ pub enum Change {
     Interrupted,
     /// A tracee made a thread or a process.
     Cloned,
+    /// A tracee has started another program.
     Execed,
+    /// A tracee is about to exit, and nothing can prevent that.
+    Exiting,
     /// A tracee enters or leaves a system call.
     Syscall,
 }
@@ -70,6 +76,7 @@ fn wait(kind: libc::idtype_t, id: u32, flags: i32) -> io::Result<Option<(u32, Ch
         (_, libc::PTRACE_EVENT_STOP) if signal == libc::SIGTRAP => Change::Interrupted,
         (_, libc::PTRACE_EVENT_STOP) => Change::Stopped(signal),
         (_, libc::PTRACE_EVENT_EXEC) => Change::Execed,
+        (_, libc::PTRACE_EVENT_EXIT) => Change::Exiting,
         _ => Change::Cloned,
     };
     Ok(Some((tid as u32, change)))

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use callscope_model::{Bias, Displaced, FileAddress, Patch};
+use callscope_contract::{Displaced, Patch};
+use callscope_model::{Address, Bias, FileAddress};
 
 use crate::plan::{JUMP, SHORT_JUMP};
 use crate::relocate::Copy;
@@ -214,7 +215,7 @@ impl Edit {
             let offset = (address - self.bytes.start) as usize;
             replacement[offset..offset + bytes.len()].copy_from_slice(&bytes);
         }
-        let (address, original) = (bias.to_process(self.bytes.start).0, self.original.clone());
+        let (address, original) = (bias.to_process(self.bytes.start), self.original.clone());
         Patch { address, original, replacement, window: self.group }
     }
 }
@@ -261,9 +262,9 @@ impl Writer {
             let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
             let reenters = first && thunk.approach != Approach::Thunks;
             self.displaced.push(Displaced {
-                original,
-                probes,
-                instruction,
+                original: Address(original),
+                probes: Address(probes),
+                instruction: Address(instruction),
                 first,
                 reenters,
                 points,
@@ -331,11 +332,11 @@ impl Writer {
     fn resolve_gotos(&mut self) {
         for (end, goto) in std::mem::take(&mut self.gotos) {
             let index = |address: FileAddress| {
-                self.displaced.partition_point(|it| it.original < self.loaded(address))
+                self.displaced.partition_point(|it| it.original.0 < self.loaded(address))
             };
             let to = match goto {
                 Goto::Module(address) => self.loaded(address),
-                Goto::Thunk(address) => self.displaced[index(address)].probes,
+                Goto::Thunk(address) => self.displaced[index(address)].probes.0,
                 Goto::PastEntry(address) => self.past_entry[index(address)],
             };
             self.fill(end - 4, self.base + end as u64, to);

@@ -12,6 +12,7 @@ mod emit;
 mod flags;
 mod instruction;
 mod jump_table;
+mod linux;
 mod listing;
 mod module;
 mod operand;
@@ -22,6 +23,9 @@ mod references;
 mod relocate;
 mod retpoline;
 mod scan;
+#[cfg(target_arch = "x86_64")]
+pub mod step;
+pub mod stub;
 mod uprobe;
 
 pub use emit::{Emitted, PatchPlan, ProbeSlot};

@@ -124,11 +124,14 @@ impl<'a> Running<'a> {
 
     /// Leaves the target, and with `out` ends the stream in order.
     pub fn close(mut self, out: Option<&mut dyn Consumer>) -> Result<()> {
-        let (mut probed, mut probe_cost_ns, mut unmatched) = (0, 0, Vec::new());
+        let mut probed = 0;
+        let mut probe_cost = Nanos(0);
+        let mut unmatched = Vec::new();
         if let Some(user) = self.user.take() {
-            (probed, unmatched) = (user.engine.probed(), user.unmatched());
+            probed = user.engine.probed();
+            unmatched = user.unmatched();
             user.close()?;
-            probe_cost_ns = callscope_patch::call_cost_ns().unwrap_or(0);
+            probe_cost = callscope_patch::call_cost().unwrap_or_default();
         }
         let Some(out) = out else { return Ok(()) };
         if let Some(kernel) = self.kernel.take() {
@@ -138,7 +141,6 @@ impl<'a> Running<'a> {
         unmatched
             .into_iter()
             .try_for_each(|refusal| out.accept(Item::Skipped(Arc::new(refusal))))?;
-        let probe_cost = Nanos(probe_cost_ns.into());
         Ok(out.accept(Item::Finish(Finish { time: Nanos(clock::now_ns()), probed, probe_cost }))?)
     }
 

@@ -107,7 +107,7 @@ impl UserSide {
                     };
                     out.accept(Item::Skipped(Arc::new(refusal)))?;
                 }
-                Notice::TookGs => say(
+                Notice::TookRegister => say(
                     "the program uses the GS register, which the patch engine needs; leaving it",
                 ),
                 Notice::KeeperDied => {

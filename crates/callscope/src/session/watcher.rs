@@ -11,11 +11,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use callscope_sys::procfs::Status;
 use callscope_sys::signals::{self, Received, Signals};
 use callscope_sys::wait::{self, Change};
 
 const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 const STOPPING: [i32; 2] = [libc::SIGTSTP, libc::SIGTTIN];
+/// The signals that are not passed on to a command. callscope's own writes and mapped files raise
+/// the first four, and the C library keeps the last two for itself.
+const NOT_CAUGHT: [i32; 6] = [libc::SIGPIPE, libc::SIGXFSZ, libc::SIGTTOU, libc::SIGBUS, 32, 33];
 /// How long the main thread has to act on a request to stop before the keeper is told directly.
 const GRACE: Duration = Duration::from_secs(1);
 const START_POLL: Duration = Duration::from_millis(5);
@@ -33,6 +37,8 @@ pub struct News {
     pub stopping: AtomicBool,
     /// The command's exit status, as a shell gives it.
     pub status: OnceLock<u8>,
+    /// Ctrl-C at the terminal has killed the command. Set before `status`.
+    pub was_interrupted: AtomicBool,
 }
 
 pub struct Watcher {
@@ -48,25 +54,26 @@ pub struct Watcher {
     child_stop: Option<i32>,
     stop_at: Option<Instant>,
     interrupts: u32,
+    /// The terminal has sent SIGINT, to callscope and the command alike.
+    had_ctrl_c: bool,
 }
 
 impl Watcher {
     /// Call before any thread starts, so that all of them have these signals blocked.
     pub fn new() -> std::io::Result<Watcher> {
-        let signals = Signals::catch(
-            &[&ENDING[..], &STOPPING, &[libc::SIGCHLD, libc::SIGUSR1, libc::SIGUSR2]].concat(),
-        )?;
-        let (child, duration, lifeline) = (None, None, None);
+        let mut caught: Vec<i32> = (1..=libc::SIGRTMAX()).collect();
+        caught.retain(|signal| !NOT_CAUGHT.contains(signal));
         Ok(Watcher {
-            signals,
-            child,
-            duration,
+            signals: Signals::catch(&caught)?,
+            child: None,
+            duration: None,
             dumps: false,
-            lifeline,
+            lifeline: None,
             own_stop: None,
             child_stop: None,
             stop_at: None,
             interrupts: 0,
+            had_ctrl_c: false,
         })
     }
 
@@ -86,29 +93,43 @@ impl Watcher {
         news
     }
 
-    fn on_signal(&mut self, Received { signal, from_kernel, sender }: Received, news: &News) {
-        match (signal, self.child) {
-            (libc::SIGCHLD, _) => {}
-            (libc::SIGUSR1, _) if self.dumps => news.dump.store(true, Relaxed),
-            (_, Some(child)) => {
-                self.own_stop = self.own_stop.or(STOPPING.contains(&signal).then_some(signal));
-                // What the terminal or the command sends to the whole group, it has had already.
-                if !from_kernel && sender != child {
-                    signals::send(child, signal);
-                }
-            }
-            _ if STOPPING.contains(&signal) => signals::stop_self(signal),
-            _ if ENDING.contains(&signal) => {
-                self.interrupts += 1;
-                if self.interrupts > 1 && self.stop_at.is_some_and(|at| at.elapsed() > GRACE) {
-                    // The keeper restores the target when its socket closes.
-                    std::process::exit(128 + signal);
-                }
-                self.stop_at =
-                    Some(self.stop_at.map_or(Instant::now(), |at| at.min(Instant::now())));
-            }
-            _ => {}
+    fn on_signal(&mut self, received: Received, news: &News) {
+        let signal = received.signal;
+        match self.child {
+            _ if signal == libc::SIGCHLD && received.from_kernel => {}
+            _ if signal == libc::SIGUSR1 && self.dumps => news.dump.store(true, Relaxed),
+            Some(child) => self.pass_on(received, child),
+            None if ENDING.contains(&signal) => self.on_request_to_end(signal),
+            None if [libc::SIGUSR1, libc::SIGUSR2].contains(&signal) => {}
+            // If this ends callscope, the keeper restores the target when its socket closes.
+            None => signals::suffer(signal),
         }
+    }
+
+    fn pass_on(&mut self, Received { signal, from_kernel, sender, value }: Received, child: u32) {
+        if STOPPING.contains(&signal) {
+            self.own_stop.get_or_insert(signal);
+        }
+        self.had_ctrl_c |= signal == libc::SIGINT && from_kernel;
+        // What the terminal or the command sends to the whole group, it has had already.
+        if from_kernel || sender == child {
+            return;
+        }
+        log::info!("passing signal {signal} on to the command");
+        match value {
+            Some(value) => signals::queue(child, signal, value),
+            None => signals::send(child, signal),
+        }
+    }
+
+    fn on_request_to_end(&mut self, signal: i32) {
+        self.interrupts += 1;
+        if self.interrupts > 1 && self.stop_at.is_some_and(|at| at.elapsed() > GRACE) {
+            // The keeper restores the target when its socket closes.
+            std::process::exit(128 + signal);
+        }
+        let now = Instant::now();
+        self.stop_at = Some(self.stop_at.map_or(now, |at| at.min(now)));
     }
 
     fn follow_child(&mut self, news: &News) {
@@ -124,17 +145,28 @@ impl Watcher {
                 }
             };
             self.child = None;
+            // A Ctrl-C that killed the command may still be unread, and was meant for the command.
+            while let Some(received) = self.signals.take() {
+                if received.signal == libc::SIGINT && received.from_kernel {
+                    self.had_ctrl_c = true;
+                } else {
+                    self.on_signal(received, news);
+                }
+            }
+            let was_interrupted = self.had_ctrl_c && change == Change::Killed(libc::SIGINT);
+            news.was_interrupted.store(was_interrupted, Relaxed);
             news.status.get_or_init(|| status as u8);
             return;
         }
         // The shell watches callscope, so it stops when the command has: but not for a stop that
         // is the command's alone, from which nobody would think to wake it.
-        if let Some(signal) =
-            self.child_stop.filter(|_| self.own_stop.is_some() || is_in_foreground())
+        if let Some(signal) = self.child_stop
+            && (self.own_stop.is_some() || is_in_foreground())
         {
-            (self.own_stop, self.child_stop) = (None, None);
-            signals::stop_self(signal);
-            if callscope_sys::procfs::Status::of(child).is_ok_and(|status| status.is_stopped()) {
+            self.own_stop = None;
+            self.child_stop = None;
+            signals::suffer(signal);
+            if Status::of(child).is_ok_and(|status| status.is_stopped()) {
                 signals::send(child, libc::SIGCONT);
             }
         }
@@ -155,7 +187,9 @@ impl Watcher {
         if now < stop_at + GRACE {
             return Some(stop_at + GRACE - now);
         }
-        if let Some(lifeline) = self.lifeline.take().filter(|_| !news.stopping.load(Relaxed)) {
+        if let Some(lifeline) = self.lifeline.take()
+            && !news.stopping.load(Relaxed)
+        {
             // If the keeper has gone already, that is just as good.
             let _ = lifeline.shutdown(Shutdown::Write);
         }

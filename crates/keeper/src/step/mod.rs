@@ -3,22 +3,23 @@
 //! Hardware single-stepping would cost a stop for each instruction, and would leave the trap flag
 //! set, to kill the target, if the keeper died meanwhile.
 
-mod access;
-mod execute;
+mod memory;
 
-use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use callscope_model::Displaced;
+use callscope_contract::ring::REPEAT_SITE;
+use callscope_contract::{Block, Displaced};
 use callscope_model::SiteId;
 use callscope_model::record::{self, HEADER_WORDS};
 use callscope_sys::clock;
 use callscope_sys::ptrace::{Registers, Tracee};
 
-use crate::layout::{REPEAT_SITE, block};
-use crate::state::{Keeper, gone};
-use access::Thread;
-use execute::{Executor, Step};
+use crate::arch::{MAX_INSTRUCTION, Owner, Step, Stepped, Stepper};
+use crate::error::Result;
+use crate::protocol::Slot;
+use crate::space::Space;
+use crate::tools::Tools;
+use memory::ThreadMemory;
 
 /// Enough for the longest copy that a stub makes.
 const MAX_STEPS: usize = 1 << 20;
@@ -38,74 +39,151 @@ pub enum Outcome {
 /// How far a thread is to be taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
+    /// To the program's own code.
     Program,
-    /// Past its current instruction, and out of any stub: a thunk will do.
-    Thunk,
+    /// The same, but dropping a record if the thread would have to wait.
+    ProgramAtOnce,
+    /// Past its current instruction, to the next that is the program's. One in a thunk will do.
+    NextInstruction,
 }
 
-impl Keeper {
-    pub fn step_out(&mut self, tid: u32, registers: Registers, goal: Goal) -> io::Result<Outcome> {
-        let space =
-            self.tasks.get(&tid).and_then(|task| self.spaces.get(&task.space?)).ok_or_else(gone)?;
-        let pools = space.pools.iter().filter_map(|(id, address)| {
-            Some((*address, self.pools.get(*id)?, self.pools.used_bytes(*id)))
-        });
-        let mut thread = Thread::new(Tracee(tid), registers, &space.memory, pools.collect());
-        let mut executor = Executor::new(self.runner.as_mut());
-        let (mut waits, mut steps) = (0, 0);
-        let outcome = loop {
-            let Some(arena) = space.arena_holding(thread.pc) else { break Outcome::Out };
-            if goal == Goal::Thunk && steps > 0 && !arena.plan.stubs.contains(&thread.pc) {
-                break Outcome::Out;
-            }
-            let start = arena.displaced(thread.pc).filter(|at| at.first && goal == Goal::Program);
-            if let Some(at) = start.filter(|at| at.reenters && at.probes == thread.pc) {
-                thread.pc = at.original;
-                break Outcome::Out;
-            }
-            steps += 1;
-            match executor.step(&mut thread, arena, start.is_some()) {
-                Step::Done if steps < MAX_STEPS => {}
-                Step::Waited if waits < WAITS_SKIPPED => waits += 1,
-                Step::Waited => break Outcome::Blocked,
-                Step::Done | Step::Refused => match start.cloned() {
-                    None => break Outcome::Stuck,
-                    Some(at) => {
-                        let registers = thread.commit()?;
-                        return self.send_back(tid, registers, &at).map(|()| Outcome::Out);
-                    }
-                },
-            }
-        };
-        thread.commit().map(|_| outcome)
+/// Runs a thread towards a goal, and leaves it stopped.
+pub fn step_out(
+    space: &Space,
+    tools: &mut Tools,
+    tid: u32,
+    registers: Registers,
+    goal: Goal,
+) -> Result<Outcome> {
+    let pools = space.added.pools.iter();
+    let pools = pools.filter_map(|pool| Some((pool.range.start, tools.pools.used_words(pool.id)?)));
+    let block = slot_of(space, tid).and_then(|slot| tools.pools.block(slot));
+    let drops = block.map(|block| block.drops.load(Relaxed));
+    let mut walk = Walk {
+        space,
+        stepper: &mut tools.stepper,
+        thread: Stepped::new(Tracee(tid), registers),
+        memory: ThreadMemory::new(tid, &space.memory, pools.collect()),
+        block,
+        goal,
+    };
+    let end = walk.run();
+    if let Some((block, drops)) = block.zip(drops) {
+        block.drops.store(drops, Relaxed);
     }
+    match end {
+        // The real thread is still where the stack gave out.
+        End::Stop(Outcome::Stuck) if walk.memory.uses_spare_stack() => Ok(Outcome::Stuck),
+        End::Stop(outcome) => {
+            walk.thread.commit()?;
+            Ok(outcome)
+        }
+        End::SendBack(at) => {
+            let registers = walk.thread.commit()?;
+            send_back(space, tools, tid, registers, at)?;
+            Ok(Outcome::Out)
+        }
+    }
+}
 
-    /// Moves a thread from the copy of a window's first instruction to the original. It will pass
-    /// that instruction's sites again, so its ring is told to expect duplicates.
-    pub fn send_back(
-        &mut self,
-        tid: u32,
-        mut registers: Registers,
-        at: &Displaced,
-    ) -> io::Result<()> {
-        let own = self.task(tid)?.block.and_then(|(slot, _)| self.pools.block(slot));
-        let arena = self.space_of(tid).and_then(|space| space.arena_holding(at.instruction));
-        let sites = arena.map_or(&[][..], |arena| &arena.plan.sites[at.points.clone()]);
-        if let Some(own) =
-            own.filter(|own| at.reenters && !sites.is_empty() && own.get(block::OPEN) != 0)
-        {
-            let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + sites.len(), 0);
-            let sites = sites.iter().map(|site| u64::from(*site));
-            let words: Vec<u64> =
-                [header, clock::ticks(), registers.rsp].into_iter().chain(sites).collect();
-            let head = own.get(block::HEAD);
-            let end = head.wrapping_add(8 * words.len() as u64);
-            if end.wrapping_sub(own.get(block::TAIL)) <= own.ring_bytes() {
-                own.ring_at(head).iter().zip(words).for_each(|(to, word)| to.store(word, Relaxed));
-                own.set(block::HEAD, end);
+/// One thread on its way out.
+struct Walk<'s, 't> {
+    space: &'s Space,
+    stepper: &'t mut Stepper,
+    thread: Stepped,
+    memory: ThreadMemory<'t>,
+    block: Option<&'t Block>,
+    goal: Goal,
+}
+
+enum End<'s> {
+    Stop(Outcome),
+    /// The thread is at a window's first instruction, which it must run itself.
+    SendBack(&'s Displaced),
+}
+
+impl<'s> Walk<'s, '_> {
+    fn run(&mut self) -> End<'s> {
+        let mut waits = 0;
+        for steps in 0..MAX_STEPS {
+            let pc = self.thread.pc();
+            let Some(arena) = self.space.arena_holding(pc) else { return End::Stop(Outcome::Out) };
+            let is_in_stub = arena.is_instrumentation(pc);
+            self.memory.set_in_stub(is_in_stub);
+            // At the start of a window, the original is as good a place as the copy.
+            let mut window = None;
+            if self.goal != Goal::NextInstruction {
+                window = arena.displaced(pc).filter(|at| at.first);
+            } else if steps > 0 && !is_in_stub {
+                return End::Stop(Outcome::Out);
+            }
+            if let Some(at) = window.filter(|at| at.reenters && at.probes == pc) {
+                self.thread.set_pc(at.original);
+                return End::Stop(Outcome::Out);
+            }
+
+            let may_wait = self.goal != Goal::ProgramAtOnce && !self.memory.uses_spare_stack();
+            if !may_wait && let Some(block) = self.block {
+                block.drops.store(1, Relaxed);
+            }
+            let owner = if is_in_stub {
+                Owner::Stub { on_fault: arena.fixup(pc) }
+            } else {
+                Owner::Program { is_optional: window.is_some() }
+            };
+            let mut fetched = [0; MAX_INSTRUCTION];
+            let code = arena.code_at(pc).unwrap_or_else(|| {
+                let length = self.space.memory.read_some(pc, &mut fetched);
+                &fetched[..length]
+            });
+            match self.thread.step(self.stepper, &mut self.memory, code, owner) {
+                Step::Done => {}
+                Step::Waited if waits < WAITS_SKIPPED || !may_wait => waits += 1,
+                Step::Waited => return End::Stop(Outcome::Blocked),
+                Step::Refused => return window.map_or(End::Stop(Outcome::Stuck), End::SendBack),
             }
         }
-        registers.rip = at.original;
-        Tracee(tid).set_registers(&registers)
+        End::Stop(Outcome::Stuck)
     }
+}
+
+/// Moves a thread from the copy of a window's first instruction to the original. It will pass that
+/// instruction's sites again, so its ring is told to expect duplicates.
+pub fn send_back(
+    space: &Space,
+    tools: &Tools,
+    tid: u32,
+    mut registers: Registers,
+    at: &Displaced,
+) -> Result {
+    let ring = slot_of(space, tid).and_then(|slot| tools.pools.get(slot.pool)?.ring(slot.index));
+    if let Some(ring) = ring
+        && let Some(arena) = space.arena_holding(at.instruction)
+        && at.reenters
+        && !at.points.is_empty()
+        && ring.block.open.load(Relaxed) != 0
+    {
+        let sites = &arena.plan.sites[at.points.clone()];
+        let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + sites.len(), 0);
+        let mut marker = vec![header, clock::ticks().0, registers.sp().0];
+        marker.extend(sites.iter().map(|site| u64::from(*site)));
+        if !ring.append(&marker) {
+            ring.block.lost.fetch_add(1, Relaxed);
+        }
+    }
+    registers.set_pc(at.original);
+    Ok(Tracee(tid).set_registers(&registers)?)
+}
+
+/// Ends the wait of a thread that has made a demand, if it has.
+pub fn answer(space: &Space, tools: &Tools, tid: u32) {
+    if let Some(slot) = slot_of(space, tid)
+        && let Some(pool) = tools.pools.get(slot.pool)
+    {
+        pool.answer(slot.index, pool.block(slot.index).requested.load(Relaxed));
+    }
+}
+
+fn slot_of(space: &Space, tid: u32) -> Option<Slot> {
+    Some(space.tasks.get(&tid)?.own?.slot)
 }

@@ -50,7 +50,7 @@ fn check(program: &Path, assembly: &Path, build: &str) {
     labels.retain(|label| elf.function_at(FileAddress(*label)).is_some());
     assert!(labels.len() > 20, "{build}: only {} labels", labels.len());
     let interiors =
-        emitted.patches.iter().map(|it| it.address + 1..it.address + it.original.len() as u64);
+        emitted.patches.iter().map(|it| it.address.0 + 1..it.address.0 + it.original.len() as u64);
     let mut hidden: Vec<u64> =
         interiors.flat_map(|interior| labels.range(interior)).copied().collect();
     hidden.extend(emitted.hops.iter().copied().filter(|hop| labels.contains(hop)));

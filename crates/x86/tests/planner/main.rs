@@ -107,7 +107,7 @@ fn displaced_code_has_the_same_effect() {
         let base = machine.bias() + END;
         machine = machine.write(base, &emitted.code);
         for patch in &emitted.patches {
-            machine = machine.write(patch.address, &patch.replacement);
+            machine = machine.write(patch.address.0, &patch.replacement);
         }
         let patched = machine.run();
         prop_assert_eq!(patched.results, original.results);
@@ -132,7 +132,7 @@ fn the_program_works_after_each_patch() {
         let (_, emitted) = patch(&image, &chosen, bias);
         machine = machine.write(bias + END, &emitted.code);
         for patch in &emitted.patches {
-            machine = machine.write(patch.address, &patch.replacement);
+            machine = machine.write(patch.address.0, &patch.replacement);
             prop_assert_eq!(&machine.run().results, &original.results);
         }
         Ok(())
@@ -148,14 +148,14 @@ fn nothing_jumps_into_a_window() {
         let mut patches: Vec<_> = emitted
             .patches
             .iter()
-            .map(|it| it.address..it.address + it.original.len() as u64)
+            .map(|it| it.address.0..it.address.0 + it.original.len() as u64)
             .collect();
         patches.sort_by_key(|patch| patch.start);
         prop_assert!(patches.is_sorted_by(|a, b| a.end <= b.start));
         for target in &image.targets {
             prop_assert!(!patches.iter().any(|patch| patch.start < *target && *target < patch.end));
             prop_assert!(!emitted.hops.contains(target));
-            prop_assert!(emitted.displaced.iter().all(|it| it.first || it.original != *target));
+            prop_assert!(emitted.displaced.iter().all(|it| it.first || it.original.0 != *target));
         }
         Ok(())
     };

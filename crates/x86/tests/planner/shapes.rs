@@ -37,7 +37,7 @@ fn listing(code: &[u8], thunk_instructions: usize) -> Vec<String> {
     let plan =
         Planner::new(&module, &[want(START)]).finish(&[Probe { address: START, is_entry: true }]);
     let emitted = plan.emit(Bias(0), THUNKS, &mut |_, code| code.push(0x90));
-    let patch = emitted.patches.iter().find(|patch| patch.address == START.0).expect("a patch");
+    let patch = emitted.patches.iter().find(|patch| patch.address.0 == START.0).expect("a patch");
     let door = Decoder::with_ip(64, &patch.replacement, START.0, DecoderOptions::NONE).decode();
     let thunk = Decoder::with_ip(64, &emitted.code, THUNKS, DecoderOptions::NONE).into_iter();
     std::iter::once(door).chain(thunk.take(thunk_instructions)).map(|it| it.to_string()).collect()

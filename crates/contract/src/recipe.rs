@@ -1,0 +1,99 @@
+//! What a stub is to do, in terms that fit every processor.
+
+use callscope_model::{Address, Bias, FileAddress, Plan};
+
+use crate::Demand;
+
+/// What all the stubs of one object in one process depend on.
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    /// The object's.
+    pub bias: Bias,
+    /// Where the process has the [`crate::Header`] of its first pool.
+    pub header: Address,
+    /// The size of each thread's ring.
+    pub ring_bytes: u64,
+}
+
+/// All that one stub's code depends on. Sites that have the same recipe share a stub.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Recipe<'a> {
+    /// When to act, and what to record.
+    pub plan: &'a Plan,
+    /// What is done in place of writing a record.
+    pub hook: Option<Hook>,
+    /// What it does about triggers.
+    pub gate: Gate,
+    /// What it does about hidden exits.
+    pub awaiting: Awaiting,
+    /// The flags, and all of the stack below the stack pointer, are known to be dead.
+    pub at_boundary: bool,
+    /// The site is a call instruction, and the plan sees the stack as the callee will.
+    pub as_callee: bool,
+    /// Where the site is, if the plan reads the stack and so needs that.
+    pub address: Option<FileAddress>,
+}
+
+impl<'a> Recipe<'a> {
+    /// A stub that always records, and that assumes nothing about its site.
+    pub fn recording(plan: &'a Plan) -> Recipe<'a> {
+        Recipe {
+            plan,
+            hook: None,
+            gate: Gate::Ignores,
+            awaiting: Awaiting::No,
+            at_boundary: false,
+            as_callee: false,
+            address: None,
+        }
+    }
+
+    /// Whether it does nothing outside a trigger.
+    pub fn needs_open_gate(&self) -> bool {
+        !matches!(self.gate, Gate::Ignores | Gate::Opens)
+    }
+}
+
+/// What a site does to its thread's open triggers. The *gate* is open while there are any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Gate {
+    /// It runs whether or not a trigger is open.
+    Ignores,
+    /// It runs only inside a trigger.
+    Obeys,
+    /// It is a trigger's entry.
+    Opens,
+    /// It is a trigger's exit.
+    Closes,
+    /// It is another exit, which ends the innermost trigger if that tail-called its function.
+    ClosesInnermost,
+    /// An exception or a `longjmp` lands here, and ends the triggers that it has left.
+    Lands,
+}
+
+/// What a site does about hidden exits, which record only for a call that is awaited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Awaiting {
+    /// Nothing.
+    No,
+    /// From here on, a return is awaited at this stack pointer.
+    Begins,
+    /// It runs only if a return is awaited at this stack pointer.
+    Needed,
+}
+
+/// What a site in the loader or the C library does to keep the trace sound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hook {
+    /// Makes the demand, and waits until it has been met.
+    Ask(Demand),
+    /// Asks for [`Demand::Memory`], and then forbids all stubs their system calls.
+    Sandbox,
+    /// Voids every thread's cache of readable pages.
+    Unmap,
+    /// The same, for the range whose start and length are the first two arguments.
+    UnmapRange,
+    /// Clears `CLONE_UNTRACED` in this argument. The flag does nothing in an untraced program, and
+    /// in a traced one it would leave the child writing to its parent's ring.
+    FollowChild(u8),
+}

@@ -1,0 +1,57 @@
+//! Decides what the stub of each point is to do.
+
+use callscope_contract::{Awaiting, Demand, Gate, Hook, Recipe};
+use callscope_model::{FunctionId, Read, Role, Site, SiteId};
+use callscope_sites::Point;
+use rustc_hash::FxHashSet;
+
+/// The recipes for the points of one object. `gated`: threads are recorded only inside triggers.
+pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
+    let triggers = points.iter().filter(|point| point.site.trigger);
+    let triggers: FxHashSet<FunctionId> = triggers.filter_map(|it| it.site.function).collect();
+    let mut recipes = Vec::with_capacity(points.len());
+    for point in points {
+        let site = &point.site;
+        let plan = &site.capture.plan;
+        let hook = hook_of(&site.role);
+        let recipe = Recipe {
+            plan,
+            hook,
+            gate: if gated && hook.is_none() { gate_of(site, &triggers) } else { Gate::Ignores },
+            awaiting: awaiting_of(point),
+            at_boundary: point.at_boundary,
+            as_callee: point.as_callee,
+            address: plan.reads.contains(&Read::Stack).then_some(point.address),
+        };
+        recipes.push((site.id, recipe));
+    }
+    recipes
+}
+
+/// What a site does in place of writing a record.
+pub fn hook_of(role: &Role) -> Option<Hook> {
+    match role {
+        Role::Loader => Some(Hook::Ask(Demand::Patches)),
+        Role::Sandbox => Some(Hook::Sandbox),
+        Role::Unmap => Some(Hook::Unmap),
+        _ => None,
+    }
+}
+
+fn gate_of(site: &Site, triggers: &FxHashSet<FunctionId>) -> Gate {
+    match site.role {
+        Role::Entry | Role::LibraryCall | Role::LibraryEntry if site.trigger => Gate::Opens,
+        Role::Return if site.function.is_some_and(|id| triggers.contains(&id)) => Gate::Closes,
+        Role::Return => Gate::ClosesInnermost,
+        Role::Landing => Gate::Lands,
+        _ => Gate::Obeys,
+    }
+}
+
+fn awaiting_of(point: &Point) -> Awaiting {
+    match point.site.role {
+        Role::Tail | Role::LibraryCall | Role::LibraryEntry => Awaiting::Begins,
+        _ if point.only_if_awaited => Awaiting::Needed,
+        _ => Awaiting::No,
+    }
+}

@@ -1,0 +1,126 @@
+//! Generates the code that writes records, by the rules of [`callscope_contract`].
+//!
+//! A probe in a thunk is a few bytes: it pushes its site's id and calls a *body*. Sites that have
+//! the same recipe share one body, and the bodies share the routines of `runtime`. The files in
+//! `tests/listings` show all of this code, with comments.
+
+#[macro_use]
+mod writer;
+
+#[cfg(target_arch = "x86_64")]
+mod bench;
+mod body;
+mod expr;
+mod hooks;
+mod pointers;
+mod reads;
+mod runtime;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests;
+mod triggers;
+mod waiting;
+
+use callscope_contract::{Block, Recipe, Setting};
+use callscope_model::{Address, SiteId};
+use iced_x86::BlockEncoderOptions;
+use iced_x86::code_asm::CodeLabel;
+use rustc_hash::FxHashMap;
+
+#[cfg(target_arch = "x86_64")]
+pub use bench::call_cost;
+use runtime::Runtime;
+pub use writer::Error;
+use writer::Writer;
+
+/// The stubs of one object. The code runs at any address.
+pub struct Stubs {
+    /// The routines, and then the bodies.
+    pub code: Vec<u8>,
+    /// The offsets of the loads that may fault, each with that of the way on if it does.
+    pub fixups: Vec<(u64, u64)>,
+    probes: Vec<Probe>,
+}
+
+/// How a point's probe is made.
+struct Probe {
+    site: SiteId,
+    /// The body's offset in the code.
+    body: u64,
+    skips_red_zone: bool,
+    /// The probe tests the gate itself, to make an idle site as cheap as it can be.
+    tests_gate: bool,
+}
+
+impl Stubs {
+    /// The most bytes that [`Stubs::emit_probe`] appends.
+    pub const PROBE_BOUND: usize = 21;
+
+    /// Generates what these points need.
+    pub fn generate(points: &[(SiteId, Recipe<'_>)], setting: Setting) -> Result<Stubs, Error> {
+        let mut writer = Writer::new(setting)?;
+        let runtime = Runtime::emit(&mut writer)?;
+        let mut bodies = FxHashMap::default();
+        let mut uses = Vec::with_capacity(points.len());
+        for (site, recipe) in points {
+            let body = match bodies.get(recipe) {
+                Some(body) => *body,
+                None => {
+                    check_depth(recipe)?;
+                    let body = body::emit(&mut writer, &runtime, *recipe)?;
+                    bodies.insert(*recipe, body);
+                    body
+                }
+            };
+            uses.push((*site, recipe, body));
+        }
+
+        let options = BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS;
+        let assembled = writer.code.assemble_options(0, options)?;
+        let offset = |label: &CodeLabel| assembled.label_ip(writer.placed(label));
+        let mut fixups = Vec::new();
+        for (load, then) in &writer.fixups {
+            fixups.push((offset(load)?, offset(then)?));
+        }
+        let mut probes = Vec::with_capacity(uses.len());
+        for (site, recipe, body) in uses {
+            probes.push(Probe {
+                site,
+                body: offset(&body.entry)?,
+                skips_red_zone: body.keeps_everything,
+                tests_gate: !body.keeps_everything && recipe.needs_open_gate(),
+            });
+        }
+        Ok(Stubs { code: assembled.inner.code_buffer, fixups, probes })
+    }
+
+    /// Appends the probe for a point, to run at `address` with the stubs at `base`.
+    pub fn emit_probe(&self, point: usize, address: Address, base: Address, code: &mut Vec<u8>) {
+        const PUSH_AND_CALL: u8 = 10;
+        let probe = &self.probes[point];
+        let start = code.len();
+        if probe.tests_gate {
+            // cmp byte gs:[open], 0
+            code.extend([0x65, 0x80, 0x3c, 0x25, offset!(open) as u8, 0, 0, 0, 0]);
+            // je over the rest
+            code.extend([0x74, PUSH_AND_CALL]);
+        }
+        if probe.skips_red_zone {
+            // lea rsp, [rsp - 128]
+            code.extend([0x48, 0x8d, 0x64, 0x24, -body::RED_ZONE as u8]);
+        }
+        // push site
+        code.push(0x68);
+        code.extend(probe.site.0.to_le_bytes());
+        // call body
+        code.push(0xe8);
+        let next = address + (code.len() - start) as u64 + 4;
+        code.extend((((base + probe.body) - next) as u32).to_le_bytes());
+    }
+}
+
+fn check_depth(recipe: &Recipe<'_>) -> Result<(), Error> {
+    if recipe.plan.expressions().any(|it| expr::temporaries_for(it) >= Block::TEMPORARIES) {
+        return Err(Error::TooDeep);
+    }
+    Ok(())
+}

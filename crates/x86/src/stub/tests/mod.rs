@@ -1,0 +1,2 @@
+mod listings;
+mod plans;

@@ -1,0 +1,150 @@
+    ; BODY
+    push rax
+    push rdx
+    push rdi
+    ; is GS still ours?
+    cmp dword ptr gs:[0], 0x6c6c6163             ; magic
+    jne .10
+    ; claim the block, and save more registers there
+    mov eax, 1
+    xchg gs:[0x38], rax                          ; claimed
+    test rax, rax
+    jne .9
+    mov gs:[0x910], rcx                          ; saved
+    mov gs:[0x920], rsi                          ; saved
+    mov gs:[0x930], rbp                          ; saved
+    mov gs:[0x940], r8                           ; saved
+    mov gs:[0x948], r9                           ; saved
+    mov gs:[0x950], r10                          ; saved
+    mov gs:[0x958], r11                          ; saved
+    ; the condition
+    rdtsc
+    call set_epoch
+    mov rax, gs:[0x920]                          ; saved
+    lea rdx, [rax]
+    call readable
+    jne .6
+    lea rdx, [rax+3]
+    call readable
+    jne .6
+    mov eax, [rax]
+    mov gs:[0x1b00], rax                         ; temporaries
+    mov rax, [rsp]
+    mov rsi, rax
+    mov ecx, 2
+    mov r10d, 0x2300
+    xor r8d, r8d
+    call copy
+    cmp eax, eax
+    cmp eax, 0
+    jbe .6
+    cmp byte ptr gs:[0x2300], 0x61               ; scratch
+    jne .0
+    cmp eax, 1
+    jbe .6
+    cmp byte ptr gs:[0x2301], 0                  ; scratch
+    jne .0
+.0:
+    sete al
+    movzx eax, al
+    mov rcx, rax
+    mov rax, gs:[0x1b00]                         ; temporaries
+    and rax, rcx
+    test rax, rax
+    je .6
+    ; is there room?
+    mov rdi, gs:[0x10]                           ; cursor
+    cmp rdi, gs:[0x20]                           ; limit
+    jae .8
+.1:
+    ; rdi becomes the record's offset in the ring
+    and edi, 0x1ffff8
+    prefetchw gs:[rdi+0x10200]                   ; ring
+    ; the time
+    rdtsc
+    mov gs:[rdi+0x10008], eax                    ; ring
+    mov gs:[rdi+0x1000c], edx                    ; ring
+    call set_epoch
+    ; the site and the stack pointer
+    mov eax, [rsp+0x20]
+    mov gs:[rdi+0x10000], eax                    ; ring
+    lea rax, [rsp+0x28]
+    mov gs:[rdi+0x10010], rax                    ; ring
+    mov r9d, edi
+    ; a read: an address, a count, a status and bytes
+    lea rax, [rsp+0x28]
+    mov edx, eax
+    shr edx, 4
+    and edx, 0xff
+    shl edx, 6
+    cmp gs:[rdx+0x3340], rax                     ; kept
+    jne .3
+    mov rax, gs:[rdx+0x3350]                     ; kept
+    mov gs:[rdi+0x10018], rax                    ; ring
+    mov rax, [rsp+0x10]
+    mov gs:[0x1b00], rax                         ; temporaries
+    mov ecx, 0x20
+    cmp rax, rcx
+    cmovb rcx, rax
+    mov rsi, gs:[rdi+0x10018]                    ; ring
+    lea r10, [rdi+0x10028]
+    mov r8, 0
+    call copy
+    mov rcx, gs:[0x1b00]                         ; temporaries
+    cmp rax, rcx
+    jne .2
+    mov edx, 0
+.2:
+    mov gs:[rdi+0x10020], eax                    ; ring
+    mov gs:[rdi+0x10024], edx                    ; ring
+    add eax, 7
+    and eax, 0xfffffff8
+    add edi, eax
+    jmp .4
+.3:
+    mov qword ptr gs:[rdi+0x10018], 0            ; ring
+    mov rax, 0x300000000
+    mov gs:[rdi+0x10020], rax                    ; ring
+.4:
+    ; the record's length, which has varied
+    sub edi, r9d
+    add edi, 0x28
+    mov eax, edi
+    shr eax, 3
+    mov gs:[r9+0x10004], eax                     ; ring
+    ; commit
+    add rdi, gs:[0x10]                           ; cursor
+    mov gs:[0x10], rdi                           ; cursor
+    mov gs:[0x80], rdi                           ; committed
+.5:
+.6:
+    ; restore those registers, and release the block
+    mov rcx, gs:[0x910]                          ; saved
+    mov rsi, gs:[0x920]                          ; saved
+    mov rbp, gs:[0x930]                          ; saved
+    mov r8, gs:[0x940]                           ; saved
+    mov r9, gs:[0x948]                           ; saved
+    mov r10, gs:[0x950]                          ; saved
+    mov r11, gs:[0x958]                          ; saved
+    mov qword ptr gs:[0x38], 0                   ; claimed
+.7:
+    ; back to the thunk, dropping what the probe pushed
+    pop rdi
+    pop rdx
+    pop rax
+    ret 8
+.8:
+    ; rare: the limit has been reached
+    call make_room
+    mov rdi, gs:[0x10]                           ; cursor
+    je .1
+    jmp .5
+.9:
+    ; rare: another stub has the block
+    lock inc qword ptr gs:[0x40]                 ; lost
+    jmp .7
+.10:
+    ; rare: the program has taken GS
+    mov rax, 0x777700000000
+    lock inc qword ptr [rax+0x88]
+    jmp .7

@@ -1,0 +1,72 @@
+    ; BODY
+    push rax
+    push rdx
+    push rdi
+    ; is GS still ours?
+    cmp dword ptr gs:[0], 0x6c6c6163             ; magic
+    jne .6
+    ; is a return awaited at this stack pointer?
+    lea rax, [rsp+0x28]
+    mov edx, eax
+    shr edx, 4
+    and edx, 0x1ff
+    cmp qword ptr gs:[rdx*8+0xb00], 0xffffffffffffffff ; awaited
+    je .0
+    cmp gs:[rdx*8+0xb00], rax                    ; awaited
+    jne .4
+    mov qword ptr gs:[rdx*8+0xb00], 0            ; awaited
+.0:
+    ; is there room?
+    mov rdi, gs:[0x10]                           ; cursor
+    cmp rdi, gs:[0x20]                           ; limit
+    jae .5
+.1:
+    ; rdi becomes the record's offset in the ring
+    and edi, 0x1ffff8
+    prefetchw gs:[rdi+0x10200]                   ; ring
+    ; the time
+    rdtsc
+    mov gs:[rdi+0x10008], eax                    ; ring
+    mov gs:[rdi+0x1000c], edx                    ; ring
+    ; the site and the stack pointer
+    mov eax, [rsp+0x20]
+    mov gs:[rdi+0x10000], eax                    ; ring
+    lea rax, [rsp+0x28]
+    mov gs:[rdi+0x10010], rax                    ; ring
+    ; a read: a word
+    mov rax, [rsp+0x10]
+    mov gs:[rdi+0x10018], rax                    ; ring
+    ; a read: a vector or x87 register
+    movq gs:[rdi+0x10020], xmm0                  ; ring
+    ; the record's length
+    mov dword ptr gs:[rdi+0x10004], 5            ; ring
+    mov edi, 0x28
+    ; commit
+    add rdi, gs:[0x10]                           ; cursor
+    mov gs:[0x10], rdi                           ; cursor
+    mov gs:[0x80], rdi                           ; committed
+.2:
+    ; close the triggers that end here
+    lea rax, [rsp+0x28]
+    movzx edx, byte ptr gs:[8]                   ; open
+    cmp gs:[rdx*8+0x100], rax                    ; triggers
+    jne .3
+    call close_gate
+.3:
+.4:
+    ; back to the thunk, dropping what the probe pushed
+    pop rdi
+    pop rdx
+    pop rax
+    ret 8
+.5:
+    ; rare: the limit has been reached
+    call make_room
+    mov rdi, gs:[0x10]                           ; cursor
+    je .1
+    jmp .2
+.6:
+    ; rare: the program has taken GS
+    mov rax, 0x777700000000
+    lock inc qword ptr [rax+0x88]
+    jmp .4
