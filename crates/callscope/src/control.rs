@@ -58,13 +58,12 @@ pub fn listen(name: &str) -> Result<Receiver<Switch>> {
             _ => anyhow!("cannot name this trace {name:?}: {error}"),
         })?;
     let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || {
-        listener
-            .incoming()
-            .flatten()
-            .filter_map(Switch::receive)
-            .try_for_each(|s| sender.send(s).ok())
-    });
+    let serve = move || {
+        let mut switches = listener.incoming().flatten().filter_map(Switch::receive);
+        switches.try_for_each(|switch| sender.send(switch).ok())
+    };
+    let spawned = std::thread::Builder::new().spawn(serve);
+    spawned.map_err(|error| crate::workers::explain("a thread", error))?;
     Ok(receiver)
 }
 

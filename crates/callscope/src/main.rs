@@ -9,6 +9,7 @@ mod query;
 mod reading;
 mod session;
 mod units;
+mod workers;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
     if cli.verbose {
         log_to_stderr();
     }
-    cli.command.run().unwrap_or_else(|error| {
+    workers::start().and_then(|()| cli.command.run()).unwrap_or_else(|error| {
         if is_broken_pipe(&error) {
             return ExitCode::SUCCESS;
         }

@@ -248,6 +248,17 @@ fn a_process_in_other_namespaces_whose_binary_is_gone() {
     outer.wait().ok();
 }
 
+/// Those threads never run user code, so no system call can be made through them.
+#[test]
+fn a_process_with_io_urings_threads() {
+    let scratch = built("uring");
+    let mut target = start_ready(&scratch, "./uring");
+    let tracer = attach_json(&scratch, target.pid(), "first");
+    step(&mut target, 5, 1);
+    assert_eq!(arguments(&leave(tracer, "INT"), "first"), [5]);
+    target.wait().ok();
+}
+
 #[test]
 fn a_stopped_process_stays_stopped() {
     let scratch = built("steps");

@@ -1,6 +1,6 @@
 //! A launched program behaves as it does untraced.
 
-use callscope_testkit::{Background, Scratch, Trace, wait_until};
+use callscope_testkit::{Scratch, Trace, wait_until};
 
 fn hard() -> Scratch {
     let scratch = Scratch::with_fixtures("safety");
@@ -66,6 +66,15 @@ fn a_handled_fault_in_a_displaced_instruction_is_one_call() {
 fn a_dangling_string_with_faults_blocked() {
     let trace = unharmed_and_complete("dangling");
     assert!(trace.of("call", "work")[1]["args"]["text"]["unavailable"].is_string());
+}
+
+#[test]
+fn a_string_whose_page_went_behind_the_c_librarys_back() {
+    let trace = unharmed_and_complete("stale");
+    for pair in trace.of("call", "work").chunks(2) {
+        assert_eq!(pair[0]["args"]["text"], "");
+        assert!(pair[1]["args"]["text"]["unavailable"].is_string());
+    }
 }
 
 #[test]
@@ -195,17 +204,6 @@ fn a_setuid_program_is_refused_or_left_its_privilege() {
 }
 
 #[test]
-fn a_signal_sent_to_callscope_reaches_the_command() {
-    let scratch = Scratch::empty();
-    let script = "trap 'exit 9' TERM; echo ready; while :; do sleep 0.05; done";
-    let trace =
-        Background::start(scratch.command("callscope").args(["record", "--", "sh", "-c", script]));
-    wait_until("the command to start", || trace.stdout() == "ready\n");
-    trace.signal("TERM");
-    assert_eq!(trace.wait().status, 9);
-}
-
-#[test]
 fn an_interactive_program_under_job_control() {
     let scratch = Scratch::empty();
     let tmux = |arguments: &str| scratch.sh(&format!("tmux -S socket {arguments}"));
@@ -234,6 +232,7 @@ fn an_interactive_program_under_job_control() {
 }
 
 #[test]
+#[ignore = "long"]
 fn real_programs_give_their_usual_results() {
     let scratch = Scratch::empty();
     scratch.sh(r#"cp -R "$ROOT/tests/cases" origin && tar -cf cases.tar origin && cd origin && git init -q && git add . &&

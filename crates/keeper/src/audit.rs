@@ -87,7 +87,8 @@ fn changed_patches(space: &Space) -> Vec<(Address, Miss)> {
 fn duplicated_patches(space: &Space, mappings: &[Mapping]) -> Vec<(Address, Miss)> {
     let code: Vec<&Mapping> = mappings.iter().filter(|it| it.executable && it.inode != 0).collect();
     let mut misses = Vec::new();
-    for copy in code.iter().filter(|copy| !is_whole_object(copy, mappings)) {
+    // A library that has been loaded twice is patched twice.
+    for copy in code.iter().filter(|copy| !copy.is_beside_its_data(mappings)) {
         let copied = file_range(copy);
         for first in code.iter().filter(|it| it.inode == copy.inode && it.path == copy.path) {
             let mapped = file_range(first);
@@ -108,14 +109,6 @@ fn duplicated_patches(space: &Space, mappings: &[Mapping]) -> Vec<(Address, Miss
 
 fn file_range(mapping: &Mapping) -> Range<u64> {
     mapping.offset..mapping.offset + (mapping.range.end - mapping.range.start)
-}
-
-/// The loader maps an object's other segments beside its code. A library that it has loaded twice
-/// is patched twice.
-fn is_whole_object(code: &Mapping, mappings: &[Mapping]) -> bool {
-    let is_beside =
-        |it: &Mapping| it.range.start == code.range.end || it.range.end == code.range.start;
-    mappings.iter().any(|it| it.inode == code.inode && !it.executable && is_beside(it))
 }
 
 fn mapping_at(mappings: &[Mapping], address: Address) -> Option<&Mapping> {

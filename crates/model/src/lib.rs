@@ -36,7 +36,7 @@ pub use record::Record;
 pub use refusal::{Reason, Refusal};
 pub use shape::{Arm, FloatFormat, Member, Names, Shape};
 pub use site::{
-    Function, FunctionId, Ids, Layout, MAX_ID, Object, ObjectId, Provider, Role, Runtime,
+    Function, FunctionId, Guard, Ids, Layout, MAX_ID, Object, ObjectId, Provider, Role, Runtime,
     RuntimeFrame, Site, SiteId, Space, Symbol,
 };
 pub use stream::{Architecture, Consumer, Finish, Item, KERNEL_PID, Selection, Start, Thread};

@@ -123,10 +123,27 @@ pub enum Role {
     },
     /// The dynamic loader has changed the set of objects. The engine acts on it; no record leaves.
     Loader,
-    /// The process is about to install a seccomp filter. The engine acts on it; no record leaves.
+    /// The process is about to do something that the patch engine must act on. No record leaves.
+    Guard(Guard),
+}
+
+/// What a process is about to do at a [`Role::Guard`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Guard {
+    /// Install a seccomp filter.
     Sandbox,
-    /// Memory is about to become unreadable. The engine acts on it; no record leaves.
+    /// Forbid its own user to look into it.
+    Undumpable,
+    /// Make some memory unreadable.
     Unmap,
+    /// The same, for the range whose start and length are the first two arguments.
+    UnmapRange,
+    /// Make a child, with flags in this argument that may forbid following it.
+    UntracedClone(u8),
+    /// Have itself traced, for which it must have no tracer.
+    TracesSelf,
+    /// Trace another process, which must have no tracer.
+    TracesOthers,
 }
 
 /// A language's runtime that keeps stacks of its own, apart from its threads' stacks.

@@ -117,6 +117,12 @@ impl Definitions {
         out.accept(Item::Mapped { pid, object: known.id, bias: object.bias, range: object.range() })
     }
 
+    /// Lets go of a file that no process has any more.
+    pub fn forget(&mut self, elf: &Arc<Elf>) {
+        self.objects.remove(&Arc::as_ptr(elf));
+        self.placer.forget(elf);
+    }
+
     pub fn names_code(&self) -> bool {
         self.names_code
     }

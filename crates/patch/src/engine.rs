@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use callscope_elf::DebugSearch;
+use callscope_elf::{DebugSearch, Elf};
 use callscope_keeper::protocol::{Config, PoolId, Request};
 use callscope_keeper::{Client, Pool};
 use callscope_model::record::MAX_WORDS;
@@ -18,8 +19,11 @@ use rustix::event::PollFlags;
 use crate::definitions::Definitions;
 use crate::objects::Files;
 use crate::ring::Pass;
-use crate::space::Spaces;
+use crate::space::{Space, Spaces};
 use crate::threads::{Context, Threads};
+
+/// How often deleted files are looked for, if that takes little time.
+const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 
 /// Something that the user should be told.
 #[derive(Debug, PartialEq, Eq)]
@@ -65,6 +69,8 @@ pub struct Engine {
     pub(crate) spaces: Spaces,
     pub(crate) threads: Threads,
     buffer: Box<[u64; MAX_WORDS]>,
+    /// When to look next for files that have been deleted.
+    next_sweep: Instant,
     /// What the keeper has failed to do.
     pub(crate) failures: Vec<String>,
     pub(crate) notices: Vec<Notice>,
@@ -92,6 +98,7 @@ impl Engine {
             spaces: FxHashMap::default(),
             threads: Threads::default(),
             buffer: Box::new([0; MAX_WORDS]),
+            next_sweep: Instant::now() + SWEEP_PERIOD,
             failures: Vec::new(),
             notices: Vec::new(),
             answer: None,
@@ -241,6 +248,22 @@ impl Engine {
         }
         self.report_stray_losses(out)?;
         Ok(fullest)
+    }
+
+    /// Now and then, lets go of the files that have been deleted and that no process has mapped.
+    /// The caller must drop what it has of those that are returned.
+    pub fn sweep_files(&mut self) -> Vec<Arc<Elf>> {
+        let start = Instant::now();
+        if start < self.next_sweep {
+            return Vec::new();
+        }
+        let objects = self.spaces.values().flat_map(Space::objects);
+        let deleted = self.files.take_deleted(&objects.map(|it| Arc::as_ptr(&it.elf)).collect());
+        self.next_sweep = start + SWEEP_PERIOD.max(100 * start.elapsed());
+        for elf in &deleted {
+            self.definitions.forget(elf);
+        }
+        deleted
     }
 
     /// Ends every open frame, as a detach would. For when probes have been taken out, so that a

@@ -12,7 +12,7 @@ use callscope_model::{Address, Bias, FileAddress, Reason, Refusal};
 use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::{self, Mapping};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const VDSO: &str = "[vdso]";
 
@@ -36,6 +36,15 @@ impl MappedObject {
     /// Whether it is the same file at the same place.
     pub fn is(&self, other: &MappedObject) -> bool {
         Arc::ptr_eq(&self.elf, &other.elf) && self.bias == other.bias
+    }
+
+    /// Whether the program has moved the code to anonymous memory at the same addresses, as some
+    /// do to get huge pages. The rest of the object then still comes from its file.
+    fn runs_from_copy(&self, mappings: &[Mapping]) -> bool {
+        let range = self.range();
+        let inside = || mappings.iter().filter(|mapping| range.contains(&mapping.range.start));
+        inside().any(|it| it.inode == self.inode)
+            && inside().any(|it| it.executable && it.inode == 0)
     }
 
     /// The first address at which the process's code is not the file's.
@@ -108,7 +117,7 @@ impl Files {
                 object.inode == mapping.inode
                     && object.range().contains(&(mapping.range.end - PAGE))
             };
-            if objects.iter().any(|object| covers(&object)) {
+            if objects.iter().any(|object| covers(&object)) || is_copy(mapping, mappings) {
                 continue;
             }
             let is_program =
@@ -133,8 +142,27 @@ impl Files {
                 },
             }
         }
+        for object in known {
+            if !objects.iter().any(|found| found.is(object)) && object.runs_from_copy(mappings) {
+                objects.push(object.clone());
+            }
+        }
         objects.sort_by_key(|object| !object.is_program);
         objects
+    }
+
+    /// Takes out the files that have been deleted, but for those `in_use`. While one is kept, so
+    /// is its disk space.
+    pub(crate) fn take_deleted(&mut self, in_use: &FxHashSet<*const Elf>) -> Vec<Arc<Elf>> {
+        // If this cannot be read, the files are only kept for longer.
+        let own = procfs::mappings(std::process::id()).unwrap_or_default();
+        let deleted: FxHashSet<u64> =
+            own.iter().filter(|it| it.deleted).map(|it| it.inode).collect();
+        let unused = self.opened.extract_if(|(_, inode, ..), elf| {
+            let is_unused = |elf: &Arc<Elf>| !in_use.contains(&Arc::as_ptr(elf));
+            deleted.contains(inode) && elf.as_ref().is_some_and(is_unused)
+        });
+        unused.filter_map(|(_, elf)| elf).collect()
     }
 
     fn open(
@@ -164,6 +192,14 @@ impl Files {
         let parse = || Elf::from_file(file, &mapping.path, &search).ok().map(Arc::new);
         Ok(self.opened.entry(identity).or_insert_with(parse).clone())
     }
+}
+
+/// Whether this is some code of a file that is also loaded as an object, mapped a second time by
+/// the program itself.
+fn is_copy(code: &Mapping, mappings: &[Mapping]) -> bool {
+    let is_loaded = |mapping: &Mapping| mapping.is_beside_its_data(mappings);
+    let mut same_file = mappings.iter().filter(|it| it.executable && it.inode == code.inode);
+    code.inode != 0 && !is_loaded(code) && same_file.any(is_loaded)
 }
 
 /// The root of the thread's mount namespace, unless that is this process's too.

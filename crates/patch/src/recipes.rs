@@ -1,7 +1,7 @@
 //! Decides what the stub of each point is to do.
 
 use callscope_contract::{Awaiting, Demand, Gate, Hook, Recipe};
-use callscope_model::{FunctionId, Read, Role, Site, SiteId};
+use callscope_model::{FunctionId, Guard, Read, Role, Site, SiteId};
 use callscope_sites::Point;
 use rustc_hash::FxHashSet;
 
@@ -32,8 +32,15 @@ pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
 pub fn hook_of(role: &Role) -> Option<Hook> {
     match role {
         Role::Loader => Some(Hook::Ask(Demand::Patches)),
-        Role::Sandbox => Some(Hook::Sandbox),
-        Role::Unmap => Some(Hook::Unmap),
+        Role::Guard(guard) => Some(match *guard {
+            Guard::Sandbox => Hook::Sandbox,
+            Guard::Undumpable => Hook::Ask(Demand::Memory),
+            Guard::Unmap => Hook::Unmap,
+            Guard::UnmapRange => Hook::UnmapRange,
+            Guard::UntracedClone(argument) => Hook::FollowChild(argument),
+            Guard::TracesSelf => Hook::Ask(Demand::LeaveProcess),
+            Guard::TracesOthers => Hook::Ask(Demand::LeaveAll),
+        }),
         _ => None,
     }
 }

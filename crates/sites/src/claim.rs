@@ -66,7 +66,7 @@ impl Draft {
             Role::Entry => 0,
             Role::LibraryEntry => 1,
             Role::Hit { .. } => 2,
-            Role::Loader | Role::Sandbox | Role::Unmap | Role::Landing => 3,
+            Role::Loader | Role::Guard(_) | Role::Landing => 3,
             Role::Loop | Role::Tail => 4,
             // It is what the tail call calls.
             Role::LibraryCall => 5,

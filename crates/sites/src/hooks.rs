@@ -1,7 +1,7 @@
-//! Points in the loader, the C library and the unwinder, which every trace needs.
+//! Points in the loader and the unwinder, which every trace needs.
 
 use callscope_elf::Elf;
-use callscope_model::{BinaryOp, Expr, FileAddress, Plan, Role, UnaryOp};
+use callscope_model::{BinaryOp, Expr, FileAddress, Plan, Role};
 
 use crate::analysis::Analysis;
 use crate::callees::callees;
@@ -9,10 +9,6 @@ use crate::claim::Draft;
 
 /// Where `r_state` is in `struct r_debug`. It is zero when the list of objects is consistent.
 const R_STATE: u64 = 24;
-const PR_SET_SECCOMP: u64 = 22;
-const SYS_PRCTL: u64 = 157;
-const SYS_SECCOMP: u64 = 317;
-const MAP_FIXED: u64 = 0x10;
 
 /// Functions that end, themselves or in a callee, by going on in an outer frame.
 const RESUMERS: [&str; 10] = [
@@ -40,30 +36,6 @@ pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
     let is_consistent = state.map(|state| equals(Expr::Address(state).load(4), 0));
     let functions = elf.symbols_named("_dl_debug_state").filter(|it| it.is_code());
     functions.map(|it| hook(analysis, it.address, Role::Loader, is_consistent.clone())).collect()
-}
-
-/// The calls after which the patch engine's stubs may no longer make a system call, or read a page.
-pub(crate) fn guards(analysis: &Analysis) -> Vec<Draft> {
-    let int = |index| Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Argument(index)));
-    let sets_filter = |option| equals(int(option), PR_SET_SECCOMP);
-    let by_prctl = Expr::binary(BinaryOp::And, equals(int(0), SYS_PRCTL), sets_filter(1));
-    let by_syscall = Expr::binary(BinaryOp::Or, equals(int(0), SYS_SECCOMP), by_prctl);
-    let replaces = Expr::binary(BinaryOp::And, Expr::Argument(3), Expr::Const(MAP_FIXED));
-    let guards = [
-        ("prctl", Role::Sandbox, Some(sets_filter(0))),
-        ("syscall", Role::Sandbox, Some(by_syscall)),
-        ("mmap", Role::Unmap, Some(replaces)),
-        ("munmap", Role::Unmap, None),
-        ("mprotect", Role::Unmap, None),
-        ("mremap", Role::Unmap, None),
-        ("brk", Role::Unmap, None),
-        ("shmdt", Role::Unmap, None),
-    ];
-    let drafts = guards.iter().flat_map(|(name, role, condition)| {
-        let functions = analysis.global_functions(name);
-        functions.map(|address| hook(analysis, address, role.clone(), condition.clone()))
-    });
-    drafts.collect()
 }
 
 /// The jumps with which an exception or a `longjmp` lands.
@@ -96,10 +68,15 @@ fn resumes(analysis: &Analysis, function: FileAddress, depth: usize) -> Vec<File
         .collect()
 }
 
-fn hook(analysis: &Analysis, function: FileAddress, role: Role, condition: Option<Expr>) -> Draft {
+pub(crate) fn hook(
+    analysis: &Analysis,
+    function: FileAddress,
+    role: Role,
+    condition: Option<Expr>,
+) -> Draft {
     Draft::new(analysis.module().past_endbr(function), role, Plan { condition, ..Plan::default() })
 }
 
-fn equals(value: Expr, constant: u64) -> Expr {
+pub(crate) fn equals(value: Expr, constant: u64) -> Expr {
     Expr::binary(BinaryOp::Eq, value, Expr::Const(constant))
 }

@@ -12,6 +12,7 @@ mod callees;
 mod calls;
 mod claim;
 mod describe;
+mod guards;
 mod hooks;
 mod imports;
 mod placer;

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use callscope_elf::Elf;
 use callscope_model::{Ids, Place, Target};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use crate::analysis::Analysis;
 use crate::awaited::{self, Returns};
 use crate::calls::Claimant;
 use crate::claim::Claim;
+use crate::guards::{self, Needs};
 use crate::imports::{self, Duty};
 use crate::process::Process;
 use crate::proposal::Proposal;
@@ -25,7 +27,7 @@ const REMEMBERED: usize = 8;
 #[derive(PartialEq, Eq)]
 struct Demand {
     follows_calls: bool,
-    has_targets: bool,
+    guards: Needs,
     awaited: Returns,
     duties: Vec<Duty>,
     targets: Arc<[Target]>,
@@ -40,26 +42,36 @@ struct File {
 /// One for each trace. It keeps its analysis of each file, for all the processes that load it.
 pub struct Placer {
     mode: Mode,
-    files: Vec<File>,
+    /// By a number that is never used again.
+    files: FxHashMap<usize, File>,
+    /// Each file's number, by the address of its `Elf`.
+    numbers: FxHashMap<usize, usize>,
+    next_number: usize,
     registry: Registry,
 }
 
 impl Placer {
     pub fn new(mode: Mode) -> Placer {
-        Placer { mode, files: Vec::new(), registry: Registry::default() }
+        Placer {
+            mode,
+            files: FxHashMap::default(),
+            numbers: FxHashMap::default(),
+            next_number: 0,
+            registry: Registry::default(),
+        }
     }
 
     /// Begins the analysis that a new file is sure to need, on another thread.
     pub fn foresee(&mut self, elf: &Arc<Elf>, is_all_probed: bool) {
-        let (known, file) = (self.files.len(), self.file_of(elf));
+        let (known, file) = (self.next_number, self.file_of(elf));
         if file < known {
             return;
         }
-        let analysis = self.files[file].analysis.clone();
+        let analysis = self.files[&file].analysis.clone();
         rayon::spawn(move || {
             if is_all_probed {
                 analysis.module().prepare_functions();
-            } else if !hooks::guards(&analysis).is_empty() {
+            } else if guards::is_always_guarded(&analysis) {
                 analysis.module().prepare();
             }
         });
@@ -74,15 +86,16 @@ impl Placer {
     pub fn place(&mut self, process: &[Loaded], ids: &mut Ids) -> Placement {
         let files: Vec<usize> = process.iter().map(|loaded| self.file_of(&loaded.elf)).collect();
         let demands = self.demands(process, &files);
-        let recall = |(file, demand): (&usize, _)| self.files[*file].recall(demand);
+        let recall = |(file, demand): (&usize, _)| self.files[file].recall(demand);
         let known: Vec<_> = files.iter().zip(&demands).map(recall).collect();
         let new = (0..files.len()).filter(|object| known[*object].is_none());
         let new: Vec<_> = new.map(|object| (files[object], &demands[object])).collect();
         let mut built = self.build(&new, ids).into_iter();
         let mut objects = Vec::new();
         for ((file, demand), known) in files.into_iter().zip(demands).zip(known) {
-            objects
-                .extend(known.or_else(|| Some(self.files[file].remember(demand, built.next()?))));
+            objects.extend(
+                known.or_else(|| Some(self.files.get_mut(&file)?.remember(demand, built.next()?))),
+            );
         }
         Placement { objects, ..self.registry.take_news() }
     }
@@ -92,31 +105,38 @@ impl Placer {
         self.registry.source_functions() as u64
     }
 
+    /// Lets go of a file that no process has any more.
+    pub fn forget(&mut self, elf: &Arc<Elf>) {
+        if let Some(number) = self.numbers.remove(&Arc::as_ptr(elf).addr()) {
+            self.files.remove(&number);
+        }
+    }
+
     fn file_of(&mut self, elf: &Arc<Elf>) -> usize {
-        let known = self.files.iter().position(|file| Arc::ptr_eq(&file.analysis.elf, elf));
-        known.unwrap_or_else(|| {
+        *self.numbers.entry(Arc::as_ptr(elf).addr()).or_insert_with(|| {
             let analysis = Arc::new(Analysis::new(elf));
-            self.files.push(File { analysis, placed: VecDeque::new() });
-            self.files.len() - 1
+            self.files.insert(self.next_number, File { analysis, placed: VecDeque::new() });
+            self.next_number += 1;
+            self.next_number - 1
         })
     }
 
     fn demands(&self, loaded: &[Loaded], files: &[usize]) -> Vec<Demand> {
         let objects = files.iter().zip(loaded);
         let process = Process::new(
-            objects.map(|(file, it)| (&*self.files[*file].analysis, &*it.targets)).collect(),
+            objects.map(|(file, it)| (&*self.files[file].analysis, &*it.targets)).collect(),
         );
         process.objects.iter().for_each(|(analysis, targets)| analysis.prepare(targets));
 
         let places = || loaded.iter().flat_map(|it| &*it.targets).map(|target| &target.place);
-        let has_targets = places().next().is_some();
+        let guards = Needs::of(loaded.iter().map(|it| &*it.elf), places().next().is_some());
         let follows_calls = places().any(|it| matches!(it, Place::Call(_) | Place::Import { .. }));
         let library_calls = imports::library_calls(&process);
         let returns = awaited::returns(&process, self.mode, &library_calls);
         let duties = imports::duties(&process, library_calls);
         let demand = |((loaded, awaited), duties): ((&Loaded, _), _)| Demand {
             follows_calls,
-            has_targets,
+            guards,
             awaited,
             duties,
             targets: loaded.targets.clone(),
@@ -127,7 +147,7 @@ impl Placer {
     /// The sites of some objects, each given by its file and what is demanded of it.
     fn build(&mut self, objects: &[(usize, &Demand)], ids: &mut Ids) -> Vec<ObjectSites> {
         let (mode, registry) = (self.mode, &mut self.registry);
-        let analysis = |file: usize| &*self.files[file].analysis;
+        let analysis = |file: usize| &*self.files[&file].analysis;
         let claims: Vec<_> = objects
             .par_iter()
             .map(|(file, demand)| claims(analysis(*file), mode, demand))
@@ -171,8 +191,8 @@ fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> Vec<Cla
     if demand.follows_calls {
         claims.push(Claim::hidden(hooks::landings(analysis)));
     }
-    if demand.has_targets && mode == Mode::Patch {
-        claims.push(Claim::hidden(hooks::guards(analysis)));
+    if mode == Mode::Patch {
+        claims.push(Claim::hidden(guards::guards(analysis, demand.guards)));
     }
     claims
 }

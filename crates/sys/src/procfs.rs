@@ -37,6 +37,17 @@ impl Mapping {
         self.range.contains(&address.0)
     }
 
+    /// For a mapping of a file's code: whether the file's data is mapped next to it, or beyond
+    /// more of its code, as a loader would have it. `all` are the process's mappings.
+    pub fn is_beside_its_data(&self, all: &[Mapping]) -> bool {
+        let index = all.partition_point(|other| other.range.start < self.range.start);
+        let is_same_file = |other: &&Mapping| other.inode == self.inode;
+        let mut before = all[..index].iter().rev().take_while(is_same_file);
+        let mut after = all[index..].iter().take_while(is_same_file);
+        let is_data = |other: &Mapping| !other.executable || other.writable;
+        before.any(is_data) || after.any(is_data)
+    }
+
     fn parse(line: &[u8]) -> Option<Mapping> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut field = || std::str::from_utf8(fields.next()?).ok();

@@ -94,6 +94,16 @@ pub fn die_of(signal: i32) {
     suffer(signal);
 }
 
+/// Runs `start` with signals blocked, so that the threads which it starts never take one. `SIGBUS`
+/// is left open, as a thread that reads a mapped file must be able to handle that.
+pub fn while_blocked<T>(start: impl FnOnce() -> T) -> T {
+    // The C library uses 32 and 33 between its threads.
+    let before = mask(libc::SIG_BLOCK, !set_of(&[libc::SIGBUS, 32, 33]));
+    let result = start();
+    mask(libc::SIG_SETMASK, before);
+    result
+}
+
 /// Gives a signal its default action, and returns whether it was being ignored.
 pub fn stop_ignoring(signal: i32) -> bool {
     // SAFETY: no handler is installed.

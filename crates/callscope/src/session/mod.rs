@@ -6,17 +6,18 @@ mod options;
 mod program;
 mod running;
 mod sets;
+mod target;
 mod user;
 mod watcher;
 
 use std::process::ExitCode;
+use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, Result, bail};
-use callscope_elf::Elf;
+use anyhow::{Context, Result};
 use callscope_model::{Consumer, Ids, Summary};
 use callscope_patch::Engine;
 use callscope_sys::launch::Waiting;
-use callscope_sys::{procfs, signals};
+use callscope_sys::signals;
 
 use crate::{control, is_broken_pipe, say};
 #[cfg(feature = "bpf")]
@@ -25,11 +26,11 @@ use bpf::{BpfSide, Scope, Setup};
 use opening::Opening;
 use options::EngineChoice;
 pub use options::Options;
-use program::Program;
 pub use program::{CannotRun, search_path};
 use running::Running;
+use target::Decision;
 use user::UserSide;
-use watcher::Watcher;
+use watcher::{Progress, Standby, Watch};
 
 /// Where a session's stream goes.
 pub trait Output {
@@ -55,104 +56,119 @@ pub fn run<O: Output>(
     open: impl FnOnce() -> Result<O>,
     summarise: impl FnOnce(Summary),
 ) -> Result<ExitCode> {
-    let (sets, search) = (options.sets()?, options.search()?);
-    let pid = options.pid.map(process_of).transpose()?;
-    let (probes_user, probes_kernel) = options.sides(&sets);
-    let uprobes = probes_user && chosen_engine(options, pid)? == EngineChoice::Uprobe;
-    let patched = probes_user && !uprobes;
-    let program = options.command.first().map(|name| Program::find(name, patched)).transpose()?;
-
-    let mut watcher = Watcher::new()?;
+    let decision = Decision::new(options)?;
+    let watcher = Standby::new().map_err(|error| crate::workers::explain("a thread", error))?;
     let control = options.name.as_deref().map(control::listen).transpose()?;
     let mut output = Opening::new(open()?, options);
-    let out = output.consumer();
-    let engine = patched.then(|| Engine::new(options.config(), search.clone())).transpose();
-    let mut user = engine
-        .context("cannot start the keeper process")?
-        .map(|engine| UserSide::new(engine, options.request(&sets)));
-    let keeper = user.as_ref().map(|user| user.engine.keeper_pid());
-    let fork = |program: &Program| Waiting::fork(&program.path, &options.command, keeper);
-    let child = program.as_ref().map(fork).transpose().context("cannot fork")?;
+    let Started { user, kernel, ids, child } = start(options, &decision, output.consumer())?;
 
-    let scope = match (child.as_ref().zip(program.as_ref()), pid) {
-        (Some((child, program)), _) => {
-            Scope::Command { pid: child.pid(), program: &program.binary }
+    let lifeline = user.as_ref().map(|user| user.engine.lifeline()).transpose()?;
+    let dumps = options.last.is_some();
+    let progress = watcher.begin(Watch { child, duration: options.duration, dumps, lifeline });
+    let mut running =
+        Running::new(options, decision.sets, user, kernel, ids, control, decision.pid);
+    let traced = running.follow(&mut output, &progress);
+    let is_held = running.holds_command() && progress.status.get().is_none();
+    if traced.is_err()
+        && is_held
+        && let Some(child) = child
+    {
+        // It has not reached its own code, and is not to run.
+        signals::send(child, libc::SIGKILL);
+    }
+    let left = running.leave();
+    let finished = traced.and_then(|()| {
+        running.finish(output.consumer())?;
+        output.close().map(summarise)
+    });
+
+    let mut has_failed = false;
+    for error in [finished.err(), left.err()].into_iter().flatten() {
+        if !is_broken_pipe(&error) {
+            say(format_args!("{error:#}"));
+            has_failed = true;
         }
-        (None, Some(pid)) => Scope::Process(pid),
-        (None, None) => Scope::All,
-    };
-    let (mut ids, request) = (Ids::default(), options.request(&sets));
-    let setup = Setup {
-        scope,
-        request: &request,
-        search: &search,
-        uprobes,
-        patched,
-        tasks: &options.tasks,
-        interrupts: options.interrupts,
-        wait_when_full: !options.config().drops,
-    };
-    let kernel =
-        (probes_kernel || uprobes).then(|| BpfSide::start(&setup, &mut ids, out)).transpose()?;
-    match (&mut user, &child, pid) {
+    }
+    // However the trace ended, the command is the user's foreground job until it ends too.
+    let status = if child.is_some() { await_command(&progress) } else { 0 };
+    Ok(ExitCode::from(if has_failed { crate::FAILURE } else { status }))
+}
+
+/// The engines, which hold the target.
+struct Started {
+    user: Option<UserSide>,
+    kernel: Option<BpfSide>,
+    ids: Ids,
+    /// The launched command.
+    child: Option<u32>,
+}
+
+/// Starts the engines. A command is forked before they take hold of it, and calls exec after.
+fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Result<Started> {
+    let mut user = None;
+    if decision.uses(EngineChoice::Patch) {
+        let engine = Engine::new(options.config(), decision.search.clone());
+        let engine =
+            engine.map_err(|error| crate::workers::explain("the keeper process", error))?;
+        user = Some(UserSide::new(engine, options.request(&decision.sets)));
+    }
+    let mut scope = decision.pid.map_or(Scope::All, Scope::Process);
+    let mut command = None;
+    if let Some(program) = &decision.program {
+        let keeper = user.as_ref().map(|user| user.engine.keeper_pid());
+        let child = Waiting::fork(&program.path, &options.command, keeper);
+        let child = child.map_err(|error| crate::workers::explain("the command", error))?;
+        scope = Scope::Command { pid: child.pid(), program: &program.binary };
+        command = Some((child, program));
+    }
+    let child = command.as_ref().map(|(child, _)| child.pid());
+
+    let mut ids = Ids::default();
+    let kernel = start_bpf(options, decision, scope, &mut ids, out)?;
+    match (&mut user, child, decision.pid) {
         (Some(user), Some(child), _) => {
-            user.engine.launch(child.pid(), out).context("cannot trace the command")?
+            user.engine.launch(child, out).context("cannot trace the command")?;
         }
         (Some(user), None, Some(pid)) => user.attach(pid, out)?,
         _ => {}
     }
-
-    let child_pid = child.as_ref().map(Waiting::pid);
-    if let Some((child, program)) = child.zip(program) {
+    if let Some((child, program)) = command {
+        log::info!("running {} as process {}", program.path.display(), child.pid());
         child.exec().map_err(|error| CannotRun::new(&program.path, &error))?;
     }
-    (watcher.child, watcher.duration, watcher.dumps) =
-        (child_pid, options.duration, options.last.is_some());
-    watcher.lifeline = user.as_ref().map(|user| user.engine.lifeline()).transpose()?;
-    let news = watcher.spawn();
-    let mut running = Running::new(options, sets, user, kernel, ids, control, pid);
-    let traced = running.follow(&mut output, &news);
-    let is_held = running.holds_command() && news.status.get().is_none();
-    if let Some(child) = child_pid.filter(|_| traced.is_err() && is_held) {
-        // It has not reached its own code, and is not to run.
-        signals::send(child, libc::SIGKILL);
-    }
-    let closed = running.close(traced.is_ok().then(|| output.consumer()));
-    let result = traced.and(closed).and_then(|()| output.close()).map(summarise);
-
-    // However the trace ended, the command is the user's foreground job until it ends too.
-    let failure = result.err().filter(|error| !is_broken_pipe(error));
-    failure.iter().for_each(|error| say(format_args!("{error:#}")));
-    let status = if child_pid.is_some() { *news.status.wait() } else { 0 };
-    Ok(ExitCode::from(if failure.is_some() { crate::FAILURE } else { status }))
+    Ok(Started { user, kernel, ids, child })
 }
 
-/// The process that an id names, which may be that of one of its threads.
-fn process_of(id: u32) -> Result<u32> {
-    let pid = procfs::Status::of(id)
-        .ok()
-        .filter(|_| procfs::live_thread(id).is_some())
-        .map(|status| status.number("Tgid"));
-    pid.with_context(|| format!("cannot attach to process {id}: there is no such process"))
+fn start_bpf(
+    options: &Options,
+    decision: &Decision,
+    scope: Scope<'_>,
+    ids: &mut Ids,
+    out: &mut dyn Consumer,
+) -> Result<Option<BpfSide>> {
+    let uprobes = decision.uses(EngineChoice::Uprobe);
+    if !decision.probes_kernel && !uprobes {
+        return Ok(None);
+    }
+    let setup = Setup {
+        scope,
+        request: &options.request(&decision.sets),
+        search: &decision.search,
+        uprobes,
+        patched: decision.uses(EngineChoice::Patch),
+        tasks: &options.tasks,
+        interrupts: options.interrupts,
+        wait_when_full: !options.config().drops,
+    };
+    Ok(Some(BpfSide::start(&setup, ids, out)?))
 }
 
-fn chosen_engine(options: &Options, pid: Option<u32>) -> Result<EngineChoice> {
-    // A preempted goroutine can be inside any window, with its program counter out of sight.
-    let is_go = pid.is_some_and(|pid| {
-        Elf::open(format!("/proc/{pid}/exe").as_ref()).is_ok_and(|elf| elf.is_go())
-    });
-    match options.engine {
-        Some(EngineChoice::Patch) if options.all => {
-            bail!("-a cannot use the patch engine, which traces one process tree")
-        }
-        Some(EngineChoice::Patch) if is_go => {
-            bail!("a running Go program cannot be patched safely; use --engine uprobe")
-        }
-        Some(engine) => Ok(engine),
-        None if is_go => {
-            say("a running Go program cannot be patched safely, so uprobes are used");
-            Ok(EngineChoice::Uprobe)
-        }
-        None => Ok(if options.all { EngineChoice::Uprobe } else { EngineChoice::Patch }),
+/// Waits for the command to end, and gives its status.
+fn await_command(progress: &Progress) -> u8 {
+    let status = *progress.status.wait();
+    if progress.was_interrupted.load(Relaxed) {
+        // A shell breaks off its loop or script only if Ctrl-C has killed what it was waiting for.
+        signals::die_of(libc::SIGINT);
     }
+    status
 }

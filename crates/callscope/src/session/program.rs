@@ -4,12 +4,13 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use callscope_elf::Elf;
-use rustix::fs::{Access, StatVfsMountFlags};
+use callscope_sys::privilege;
+use callscope_sys::procfs::Status;
+use rustix::fs::Access;
 
 /// As many interpreters as the kernel follows, and as much of a script as it reads.
 const MAX_INTERPRETERS: usize = 4;
@@ -112,16 +113,6 @@ fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 fn gains_privilege(path: &Path) -> bool {
-    let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
-    let sets_id = |file: std::fs::Metadata| {
-        file.mode() & libc::S_ISUID != 0 && file.uid() != user.as_raw()
-            || file.mode() & libc::S_ISGID != 0 && file.gid() != group.as_raw()
-    };
-    let has_capabilities =
-        || rustix::fs::getxattr(path, "security.capability", &mut [0u8; 32]).is_ok();
-    let is_honoured = || {
-        rustix::fs::statvfs(path)
-            .is_ok_and(|mount| !mount.f_flag.contains(StatVfsMountFlags::NOSUID))
-    };
-    !user.is_root() && (path.metadata().is_ok_and(sets_id) || has_capabilities()) && is_honoured()
+    let own = Status::of(std::process::id());
+    !rustix::process::geteuid().is_root() && own.is_ok_and(|own| privilege::is_lacking(&own, path))
 }

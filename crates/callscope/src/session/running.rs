@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use callscope_model::{Consumer, Finish, Ids, Inbox, Item, Nanos};
+use callscope_model::{Consumer, Finish, Ids, Inbox, Item, Refusal};
 use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
@@ -14,7 +14,7 @@ use rustix::event::{PollFd, Timespec};
 use super::bpf::BpfSide;
 use super::sets::Sets;
 use super::user::{UserSide, describe};
-use super::watcher::News;
+use super::watcher::Progress;
 use super::{Options, Output};
 use crate::control::Switch;
 use crate::say;
@@ -42,6 +42,27 @@ pub struct Running<'a> {
     switching: Option<Switch>,
     attached_to: Option<u32>,
     has_started: bool,
+    /// What the patch engine had to say when it was closed.
+    finish: Finish,
+    unmatched: Vec<Refusal>,
+}
+
+/// The children that outlive the command.
+#[derive(Default)]
+struct Stragglers {
+    since: Option<Instant>,
+    are_mentioned: bool,
+}
+
+impl Stragglers {
+    /// Call while they keep the trace going. After a while, it says so once.
+    fn mention(&mut self) {
+        let since = self.since.get_or_insert_with(Instant::now);
+        if !self.are_mentioned && since.elapsed() > STRAGGLERS_AFTER {
+            self.are_mentioned = true;
+            say("the command has ended, but not all of its children; Ctrl-C leaves them running");
+        }
+    }
 }
 
 impl<'a> Running<'a> {
@@ -65,6 +86,8 @@ impl<'a> Running<'a> {
             switching: None,
             attached_to,
             has_started: false,
+            finish: Finish::default(),
+            unmatched: Vec::new(),
         }
     }
 
@@ -74,46 +97,36 @@ impl<'a> Running<'a> {
         self.user.as_ref().is_some_and(|user| !user.is_checked())
     }
 
-    pub fn follow(&mut self, output: &mut impl Output, news: &News) -> Result<()> {
-        let (mut active_at, mut exited_at) = (Instant::now(), None);
-        while !self.is_over(news) {
+    pub fn follow(&mut self, output: &mut impl Output, progress: &Progress) -> Result<()> {
+        let mut active_at = Instant::now();
+        let mut stragglers = Stragglers::default();
+        while !self.is_over(progress) {
             // Taken first, so that the dump holds every call that came before the request.
-            let dumps = self.has_started && news.dump.swap(false, Relaxed);
+            let dumps = self.has_started && progress.dump.swap(false, Relaxed);
             let pass_ns = clock::now_ns();
             let (fullest, was_active) = self.pump(output.consumer())?;
-            if !self.has_started
-                && self
-                    .user
-                    .as_ref()
-                    .is_none_or(|user| user.is_checked() && user.engine.is_settled())
-            {
+            if !self.has_started && self.are_probes_in_force() {
                 self.start(output, pass_ns)?;
-                news.started.get_or_init(Instant::now);
+                progress.started.get_or_init(Instant::now);
             }
             if dumps {
                 output.dump()?;
             }
-            if let Some(user) = self.user.as_mut().filter(|_| news.stop.load(Relaxed)) {
+            if progress.stop.load(Relaxed)
+                && let Some(user) = &mut self.user
+            {
                 user.engine.detach();
-                news.stopping.store(true, Relaxed);
+                progress.stopping.store(true, Relaxed);
             }
             self.switch_sets(output.consumer())?;
-            if news.status.get().is_some() {
-                let (since, told) = exited_at.get_or_insert((Instant::now(), false));
-                if since.elapsed() > STRAGGLERS_AFTER
-                    && fullest == 0
-                    && !std::mem::replace(told, true)
-                {
-                    say(
-                        "the command has ended, but not all of its children; Ctrl-C leaves them running",
-                    );
-                }
+            if progress.status.get().is_some() && fullest == 0 {
+                stragglers.mention();
             }
 
             if was_active {
                 active_at = Instant::now();
             }
-            if fullest < BUSY_BYTES && !self.is_over(news) {
+            if fullest < BUSY_BYTES && !self.is_over(progress) {
                 output.consumer().flush()?;
                 let for_stubs = (active_at.elapsed() / 8).clamp(SHORTEST_NAP, LONGEST_NAP);
                 self.nap(if self.user.is_some() { for_stubs } else { KERNEL_NAP });
@@ -122,36 +135,42 @@ impl<'a> Running<'a> {
         Ok(())
     }
 
-    /// Leaves the target, and with `out` ends the stream in order.
-    pub fn close(mut self, out: Option<&mut dyn Consumer>) -> Result<()> {
-        let mut probed = 0;
-        let mut probe_cost = Nanos(0);
-        let mut unmatched = Vec::new();
-        if let Some(user) = self.user.take() {
-            probed = user.engine.probed();
-            unmatched = user.unmatched();
-            user.close()?;
-            probe_cost = callscope_patch::call_cost().unwrap_or_default();
-        }
-        let Some(out) = out else { return Ok(()) };
-        if let Some(kernel) = self.kernel.take() {
-            probed += kernel.finish(&mut self.inbox, out)?;
-        }
-        self.pass_strays(out)?;
-        unmatched
-            .into_iter()
-            .try_for_each(|refusal| out.accept(Item::Skipped(Arc::new(refusal))))?;
-        Ok(out.accept(Item::Finish(Finish { time: Nanos(clock::now_ns()), probed, probe_cost }))?)
+    fn are_probes_in_force(&self) -> bool {
+        self.user.as_ref().is_none_or(|user| user.is_checked() && user.engine.is_settled())
     }
 
-    fn is_over(&self, news: &News) -> bool {
+    /// Waits until the keeper has left the target. The stream can be finished even if this fails.
+    pub fn leave(&mut self) -> Result<()> {
+        let Some(user) = self.user.take() else { return Ok(()) };
+        self.finish.probed = user.engine.probed();
+        self.unmatched = user.unmatched();
+        match callscope_patch::call_cost() {
+            Ok(cost) => self.finish.probe_cost = cost,
+            Err(error) => log::info!("cannot measure what a probe costs: {error}"),
+        }
+        Ok(user.close()?)
+    }
+
+    /// Ends the stream in order.
+    pub fn finish(mut self, out: &mut dyn Consumer) -> Result<()> {
+        if let Some(kernel) = self.kernel.take() {
+            self.finish.probed += kernel.finish(&mut self.inbox, out)?;
+        }
+        self.pass_strays(out)?;
+        for refusal in self.unmatched {
+            out.accept(Item::Skipped(Arc::new(refusal)))?;
+        }
+        Ok(out.accept(Item::Finish(Finish { time: clock::now(), ..self.finish }))?)
+    }
+
+    fn is_over(&self, progress: &Progress) -> bool {
         let has_exited = |pid| procfs::live_thread(pid).is_none();
         match &self.user {
             Some(user) => user.engine.is_over(),
             None => {
                 self.has_started
-                    && (news.stop.load(Relaxed)
-                        || news.status.get().is_some()
+                    && (progress.stop.load(Relaxed)
+                        || progress.status.get().is_some()
                         || self.attached_to.is_some_and(has_exited))
             }
         }
@@ -206,12 +225,16 @@ impl<'a> Running<'a> {
         }
         if let Some(switch) = self.switching.take() {
             self.pump(out)?;
-            if let Some(user) = self.user.as_mut().filter(|_| !switch.on) {
-                user.engine.end_frames(out)?;
+            let mut warnings = String::new();
+            match &mut self.user {
+                Some(user) if switch.on => {
+                    for refusal in user.unmatched() {
+                        warnings += &format!("warning: {}\n", describe(&refusal));
+                    }
+                }
+                Some(user) => user.engine.end_frames(out)?,
+                None => {}
             }
-            let unmatched = self.user.iter().filter(|_| switch.on).flat_map(UserSide::unmatched);
-            let warnings =
-                unmatched.map(|refusal| format!("warning: {}\n", describe(&refusal))).collect();
             switch.answer(Ok(warnings));
         } else if let Some(switch) =
             self.control.as_ref().and_then(|control| control.try_recv().ok())
@@ -240,7 +263,7 @@ impl<'a> Running<'a> {
         Ok(())
     }
 
-    /// Sleeps, unless the keeper has news sooner.
+    /// Sleeps, unless the keeper has something to say sooner.
     fn nap(&self, time: Duration) {
         let keeper = self.user.as_ref().and_then(|user| user.engine.interest());
         let mut keeper = keeper.map(|(socket, flags)| PollFd::from_borrowed_fd(socket, flags));

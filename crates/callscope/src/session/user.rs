@@ -89,21 +89,30 @@ impl UserSide {
             self.engine.patch(scan, targets, ids, out)?;
             served = true;
         }
+        // Before that, the objects that were inspected for an attach belong to no process yet.
+        if self.is_checked && self.engine.is_settled() {
+            for elf in self.engine.sweep_files() {
+                self.targets.remove(&(Arc::as_ptr(&elf), false));
+                self.targets.remove(&(Arc::as_ptr(&elf), true));
+            }
+        }
+        self.report_notices(out)?;
+        Ok(served)
+    }
+
+    fn report_notices(&mut self, out: &mut dyn Consumer) -> Result<()> {
         for notice in self.engine.take_notices() {
             match notice {
                 Notice::Untraced { program, why } if !self.is_checked => {
                     bail!("cannot trace {}: {why}", escape(&program))
                 }
                 Notice::Untraced { program, why } => {
-                    let (function, remedy) =
-                        ("*".to_owned(), "trace it by itself, as root".to_owned());
-                    let message = format!("{program} ran untraced: {why}");
                     let refusal = Refusal {
-                        function,
+                        function: "*".to_owned(),
+                        message: format!("{program} ran untraced: {why}"),
                         object: program,
                         reason: Reason::Unsupported,
-                        message,
-                        remedy,
+                        remedy: "trace it by itself, as root".to_owned(),
                     };
                     out.accept(Item::Skipped(Arc::new(refusal)))?;
                 }
@@ -115,7 +124,7 @@ impl UserSide {
                 }
             }
         }
-        Ok(served)
+        Ok(())
     }
 
     pub fn check_switchable(&self) -> Result<()> {

@@ -4,10 +4,12 @@
 //! Ctrl-C, Ctrl-Z and `--duration` must work even then.
 
 use std::fs::File;
+use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -26,7 +28,7 @@ const START_POLL: Duration = Duration::from_millis(5);
 
 /// What this thread and the main one tell each other.
 #[derive(Default)]
-pub struct News {
+pub struct Progress {
     /// When the probes came into force, which is when `--duration` starts.
     pub started: OnceLock<Instant>,
     /// It is time to detach.
@@ -41,14 +43,49 @@ pub struct News {
     pub was_interrupted: AtomicBool,
 }
 
-pub struct Watcher {
-    signals: Signals,
+/// What there is to watch.
+pub struct Watch {
+    /// The launched command.
     pub child: Option<u32>,
     pub duration: Option<Duration>,
     /// SIGUSR1 is callscope's own, and not the command's.
     pub dumps: bool,
     /// The keeper's socket. Shutting it makes the keeper restore the target and leave.
     pub lifeline: Option<UnixStream>,
+}
+
+/// The thread, before it has anything to watch. Signals wait until it has.
+pub struct Standby {
+    sender: Sender<Watch>,
+    progress: Arc<Progress>,
+}
+
+impl Standby {
+    /// Call before starting any thread that does not block all signals.
+    pub fn new() -> io::Result<Standby> {
+        let mut caught: Vec<i32> = (1..=libc::SIGRTMAX()).collect();
+        caught.retain(|signal| !NOT_CAUGHT.contains(signal));
+        let signals = Signals::catch(&caught)?;
+        let (sender, receiver) = mpsc::channel();
+        let progress = Arc::new(Progress::default());
+        let shared = progress.clone();
+        std::thread::Builder::new().spawn(move || {
+            if let Ok(watch) = receiver.recv() {
+                Watcher::new(signals, watch).run(&shared);
+            }
+        })?;
+        Ok(Standby { sender, progress })
+    }
+
+    pub fn begin(self, watch: Watch) -> Arc<Progress> {
+        self.sender.send(watch).expect("the thread waits for this");
+        self.progress
+    }
+}
+
+struct Watcher {
+    signals: Signals,
+    watch: Watch,
     /// The stop signals that have come to callscope and to the command, and not yet been acted on.
     own_stop: Option<i32>,
     child_stop: Option<i32>,
@@ -59,45 +96,34 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Call before any thread starts, so that all of them have these signals blocked.
-    pub fn new() -> std::io::Result<Watcher> {
-        let mut caught: Vec<i32> = (1..=libc::SIGRTMAX()).collect();
-        caught.retain(|signal| !NOT_CAUGHT.contains(signal));
-        Ok(Watcher {
-            signals: Signals::catch(&caught)?,
-            child: None,
-            duration: None,
-            dumps: false,
-            lifeline: None,
+    fn new(signals: Signals, watch: Watch) -> Watcher {
+        Watcher {
+            signals,
+            watch,
             own_stop: None,
             child_stop: None,
             stop_at: None,
             interrupts: 0,
             had_ctrl_c: false,
-        })
+        }
     }
 
-    pub fn spawn(mut self) -> Arc<News> {
-        let news = Arc::new(News::default());
-        let shared = news.clone();
-        std::thread::spawn(move || {
-            loop {
-                while let Some(received) = self.signals.take() {
-                    self.on_signal(received, &shared);
-                }
-                self.follow_child(&shared);
-                let wake = self.keep_time(&shared);
-                self.signals.sleep(&[], wake);
+    fn run(mut self, progress: &Progress) {
+        loop {
+            while let Some(received) = self.signals.take() {
+                self.on_signal(received, progress);
             }
-        });
-        news
+            self.follow_child(progress);
+            let wake = self.keep_time(progress);
+            self.signals.sleep(&[], wake);
+        }
     }
 
-    fn on_signal(&mut self, received: Received, news: &News) {
+    fn on_signal(&mut self, received: Received, progress: &Progress) {
         let signal = received.signal;
-        match self.child {
+        match self.watch.child {
             _ if signal == libc::SIGCHLD && received.from_kernel => {}
-            _ if signal == libc::SIGUSR1 && self.dumps => news.dump.store(true, Relaxed),
+            _ if signal == libc::SIGUSR1 && self.watch.dumps => progress.dump.store(true, Relaxed),
             Some(child) => self.pass_on(received, child),
             None if ENDING.contains(&signal) => self.on_request_to_end(signal),
             None if [libc::SIGUSR1, libc::SIGUSR2].contains(&signal) => {}
@@ -132,8 +158,8 @@ impl Watcher {
         self.stop_at = Some(self.stop_at.map_or(now, |at| at.min(now)));
     }
 
-    fn follow_child(&mut self, news: &News) {
-        let Some(child) = self.child else { return };
+    fn follow_child(&mut self, progress: &Progress) {
+        let Some(child) = self.watch.child else { return };
         while let Ok(Some(change)) = wait::take(child) {
             let status = match change {
                 Change::Exited(code) => code,
@@ -144,18 +170,18 @@ impl Watcher {
                     continue;
                 }
             };
-            self.child = None;
+            self.watch.child = None;
             // A Ctrl-C that killed the command may still be unread, and was meant for the command.
             while let Some(received) = self.signals.take() {
                 if received.signal == libc::SIGINT && received.from_kernel {
                     self.had_ctrl_c = true;
                 } else {
-                    self.on_signal(received, news);
+                    self.on_signal(received, progress);
                 }
             }
             let was_interrupted = self.had_ctrl_c && change == Change::Killed(libc::SIGINT);
-            news.was_interrupted.store(was_interrupted, Relaxed);
-            news.status.get_or_init(|| status as u8);
+            progress.was_interrupted.store(was_interrupted, Relaxed);
+            progress.status.get_or_init(|| status as u8);
             return;
         }
         // The shell watches callscope, so it stops when the command has: but not for a stop that
@@ -173,22 +199,22 @@ impl Watcher {
     }
 
     /// Returns how long until there is something to do.
-    fn keep_time(&mut self, news: &News) -> Option<Duration> {
-        if let Some(started) = news.started.get() {
-            let end = self.duration.take().map(|duration| *started + duration);
+    fn keep_time(&mut self, progress: &Progress) -> Option<Duration> {
+        if let Some(started) = progress.started.get() {
+            let end = self.watch.duration.take().map(|duration| *started + duration);
             self.stop_at = self.stop_at.or(end);
         }
-        let Some(stop_at) = self.stop_at else { return self.duration.map(|_| START_POLL) };
+        let Some(stop_at) = self.stop_at else { return self.watch.duration.map(|_| START_POLL) };
         let now = Instant::now();
         if now < stop_at {
             return Some(stop_at - now);
         }
-        news.stop.store(true, Relaxed);
+        progress.stop.store(true, Relaxed);
         if now < stop_at + GRACE {
             return Some(stop_at + GRACE - now);
         }
-        if let Some(lifeline) = self.lifeline.take()
-            && !news.stopping.load(Relaxed)
+        if let Some(lifeline) = self.watch.lifeline.take()
+            && !progress.stopping.load(Relaxed)
         {
             // If the keeper has gone already, that is just as good.
             let _ = lifeline.shutdown(Shutdown::Write);

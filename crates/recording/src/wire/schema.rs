@@ -15,9 +15,9 @@ use std::sync::Arc;
 
 use callscope_model::{
     Architecture, Arm, BinaryOp, Capture, Expr, Field, FileAddress, Finish, FloatFormat, Function,
-    FunctionId, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan, Provider, Read,
-    Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId, Source,
-    Space, Start, Symbol, TextTest, Thread, UnaryOp,
+    FunctionId, Guard, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan, Provider,
+    Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId,
+    Source, Space, Start, Symbol, TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
@@ -57,8 +57,16 @@ enums! {
         6 => Landing,
         7 => Hit { file, line, inlined },
         8 => Loader,
-        9 => Sandbox,
-        10 => Unmap,
+        11 => Guard(guard),
+    }
+    Guard {
+        0 => Sandbox,
+        1 => Undumpable,
+        2 => Unmap,
+        3 => UnmapRange,
+        4 => UntracedClone(argument),
+        5 => TracesSelf,
+        6 => TracesOthers,
     }
     Source { 0 => Pieces(pieces), 1 => Whole(read), 2 => Unavailable(why), }
     Piece { 0 => Read { read, offset, size }, 1 => Const(bytes), 2 => Missing { size }, }

@@ -1,0 +1,81 @@
+//! Decides what is to be traced and by which engines, before anything is started.
+
+use anyhow::{Context, Result, bail, ensure};
+use callscope_elf::{DebugSearch, Elf};
+use callscope_sys::procfs;
+
+use super::options::{EngineChoice, Options};
+use super::program::Program;
+use super::sets::Sets;
+use crate::say;
+
+/// The options, checked against the machine.
+pub struct Decision {
+    pub sets: Sets,
+    pub search: DebugSearch,
+    /// The process to attach to.
+    pub pid: Option<u32>,
+    /// The command to launch.
+    pub program: Option<Program>,
+    /// `None` if no user code is probed.
+    pub user_engine: Option<EngineChoice>,
+    pub probes_kernel: bool,
+}
+
+impl Decision {
+    pub fn new(options: &Options) -> Result<Decision> {
+        let sets = options.sets()?;
+        let search = options.search()?;
+        let (probes_user, probes_kernel) = options.sides(&sets);
+        if probes_user || options.pid.is_some() {
+            ensure!(
+                procfs::is_of_own_namespace(),
+                "/proc is missing or is another pid namespace's, so its ids name other processes; \
+                 mount this namespace's own, as `unshare --mount-proc` does"
+            );
+        }
+        let pid = options.pid.map(process_of).transpose()?;
+        let mut user_engine = None;
+        if probes_user {
+            user_engine = Some(chosen_engine(options, pid)?);
+        }
+        let mut program = None;
+        if let Some(name) = options.command.first() {
+            program = Some(Program::find(name, user_engine == Some(EngineChoice::Patch))?);
+        }
+        Ok(Decision { sets, search, pid, program, user_engine, probes_kernel })
+    }
+
+    pub fn uses(&self, engine: EngineChoice) -> bool {
+        self.user_engine == Some(engine)
+    }
+}
+
+/// The process that an id names, which may be that of one of its threads.
+fn process_of(id: u32) -> Result<u32> {
+    let status = procfs::live_thread(id).and_then(|_| procfs::Status::of(id).ok());
+    status
+        .map(|status| status.number("Tgid"))
+        .with_context(|| format!("cannot attach to process {id}: there is no such process"))
+}
+
+fn chosen_engine(options: &Options, pid: Option<u32>) -> Result<EngineChoice> {
+    // A preempted goroutine can be inside any window, with its program counter out of sight.
+    let is_go = pid.is_some_and(|pid| {
+        Elf::open(format!("/proc/{pid}/exe").as_ref()).is_ok_and(|elf| elf.is_go())
+    });
+    match options.engine {
+        Some(EngineChoice::Patch) if options.all => {
+            bail!("-a cannot use the patch engine, which traces one process tree")
+        }
+        Some(EngineChoice::Patch) if is_go => {
+            bail!("a running Go program cannot be patched safely; use --engine uprobe")
+        }
+        Some(engine) => Ok(engine),
+        None if is_go => {
+            say("a running Go program cannot be patched safely, so uprobes are used");
+            Ok(EngineChoice::Uprobe)
+        }
+        None => Ok(if options.all { EngineChoice::Uprobe } else { EngineChoice::Patch }),
+    }
+}
