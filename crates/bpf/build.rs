@@ -7,8 +7,9 @@ use std::{env, fs};
 
 use callscope_arch::x86_64;
 use callscope_bpf_tools::CLANG;
+use callscope_contract::Block;
+use callscope_model::BinaryOp;
 use callscope_model::record::{self, Status};
-use callscope_model::{BinaryOp, block};
 
 /// Turns the declarations of `src/abi.rs` into C. The library turns them into Rust.
 macro_rules! shared {
@@ -69,11 +70,11 @@ fn declare_model(header: &mut Header) {
     use BinaryOp::*;
     use Status::*;
 
-    header.define("BLOCK_MAGIC", block::MAGIC);
-    header.define("BLOCK_MAGIC_WORD", block::MAGIC_WORD);
-    header.define("BLOCK_OPEN", block::OPEN);
-    header.define("BLOCK_HEAD", block::HEAD);
-    header.define("BLOCK_IN_STUB", block::IN_STUB);
+    header.define("BLOCK_MAGIC", std::mem::offset_of!(Block, magic) as u64);
+    header.define("BLOCK_MAGIC_WORD", Block::MAGIC);
+    header.define("BLOCK_OPEN", std::mem::offset_of!(Block, open) as u64);
+    header.define("BLOCK_HEAD", std::mem::offset_of!(Block, cursor) as u64);
+    header.define("BLOCK_IN_STUB", std::mem::offset_of!(Block, in_stub) as u64);
     header.define("RECORD_HEADER_WORDS", record::HEADER_WORDS as u64);
     header.define("RECORD_MAX_WORDS", record::MAX_WORDS as u64);
     header.define("RECORD_STACK_LIMIT", record::STACK_LIMIT.into());

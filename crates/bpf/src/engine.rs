@@ -6,9 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use callscope_model::{
-    Consumer, Ids, Inbox, Item, Nanos, Reason, Refusal, Role, Site, Space, Target,
-};
+use callscope_contract::Inbox;
+use callscope_model::{Consumer, Ids, Item, Nanos, Reason, Refusal, Role, Site, Space, Target};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

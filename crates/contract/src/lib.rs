@@ -20,12 +20,14 @@
 #![deny(missing_docs)]
 
 mod block;
+mod inbox;
 mod patch;
 mod pool;
 mod recipe;
 pub mod ring;
 
 pub use block::{Block, Demand, KeptArguments, ReadablePages};
+pub use inbox::Inbox;
 pub use patch::{Displaced, Patch};
 pub use pool::{Geometry, Header};
 pub use recipe::{Awaiting, Gate, Hook, Recipe, Setting};

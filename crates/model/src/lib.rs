@@ -8,10 +8,8 @@
 
 #![deny(missing_docs)]
 
-pub mod block;
 mod capture;
 mod decode;
-mod inbox;
 pub mod interpret;
 mod location;
 #[allow(missing_docs)]
@@ -29,7 +27,6 @@ mod value;
 
 pub use capture::{Capture, Field, Piece, Source};
 pub use decode::{NameCode, ReadMap, Readings, decode};
-pub use inbox::Inbox;
 pub use location::{Location, Storage};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TextTest, UnaryOp};
 pub use record::Record;

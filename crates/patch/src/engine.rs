@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use callscope_contract::Inbox;
 use callscope_elf::{DebugSearch, Elf};
 use callscope_keeper::protocol::{Config, PoolId, Request};
 use callscope_keeper::{Client, Pool};
+use callscope_model::Consumer;
 use callscope_model::record::MAX_WORDS;
-use callscope_model::{Consumer, Inbox};
 use callscope_sys::clock::{self, TickClock};
 use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;

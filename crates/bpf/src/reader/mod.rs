@@ -9,8 +9,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{io, mem};
 
+use callscope_contract::Inbox;
 use callscope_model::record::Record;
-use callscope_model::{Bias, Consumer, FileAddress, Inbox, Item, Nanos, ObjectId, SiteId, Thread};
+use callscope_model::{Bias, Consumer, FileAddress, Item, Nanos, ObjectId, SiteId, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{IntoBytes, TryFromBytes};
 

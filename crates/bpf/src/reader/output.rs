@@ -2,7 +2,8 @@
 
 use std::io;
 
-use callscope_model::{Consumer, Inbox, Item, Thread};
+use callscope_contract::Inbox;
+use callscope_model::{Consumer, Item, Thread};
 
 use super::Rules;
 

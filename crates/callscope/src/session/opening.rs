@@ -34,15 +34,14 @@ impl<O: Output> Opening<O> {
     }
 
     /// Starts the stream at this time, unless it has started.
-    fn open(&mut self, time_ns: u64) -> io::Result<()> {
+    fn open(&mut self, time: Nanos) -> io::Result<()> {
         let Some(held) = self.held.take() else { return Ok(()) };
         let unix_now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
-        let unix_ns = unix_now.saturating_sub(clock::now_ns().saturating_sub(time_ns));
         let system = rustix::system::uname();
         let out = self.output.consumer();
         out.accept(Item::Start(Arc::new(Start {
-            time: Nanos(time_ns),
-            unix_time: Nanos(unix_ns),
+            time,
+            unix_time: Nanos(unix_now).since(clock::now().since(time)),
             host: system.nodename().to_string_lossy().into_owned(),
             architecture: Architecture::HOST,
             command: self.command.clone(),
@@ -73,7 +72,7 @@ impl<O: Output> Consumer for Opening<O> {
                 } else {
                     None
                 };
-                self.open(first.map_or_else(clock::now_ns, |record| record.time().0))?;
+                self.open(first.map_or_else(clock::now, Record::time))?;
                 return self.output.consumer().accept(event);
             }
         });
@@ -91,7 +90,7 @@ impl<O: Output> Output for Opening<O> {
     }
 
     fn started(&mut self, time_ns: u64) -> Result<()> {
-        self.open(time_ns)?;
+        self.open(Nanos(time_ns))?;
         self.output.started(time_ns)
     }
 

@@ -6,7 +6,8 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use callscope_model::{Consumer, Finish, Ids, Inbox, Item, Refusal};
+use callscope_contract::Inbox;
+use callscope_model::{Consumer, Finish, Ids, Item, Refusal};
 use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};

@@ -9,11 +9,12 @@ use std::cell::RefCell;
 use std::io;
 
 use callscope_bpf::{Engine, Needs, Options, ProbeKind, Scope, Support};
+use callscope_contract::Inbox;
 use callscope_model::interpret::Machine;
 use callscope_model::record::{Reading, Status};
 use callscope_model::{
-    BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Inbox, Item, Place, Plan,
-    Provider, Read, Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
+    BinaryOp, Capture, Consumer, Expr, FileAddress, Function, Ids, Item, Place, Plan, Provider,
+    Read, Record, Role, SiteId, Space, Target, TextTest, UnaryOp,
 };
 use callscope_testkit::{Scratch, on_current_kernels};
 use proptest::prelude::*;

@@ -8,10 +8,10 @@ mod tests;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use callscope_contract::Ring;
 use callscope_contract::ring::{GAP_SITE, MAX_RECORD, REPEAT_SITE};
+use callscope_contract::{Inbox, Ring};
 use callscope_model::record::{HEADER_WORDS, MAX_WORDS};
-use callscope_model::{Consumer, Inbox, Item, Nanos, SiteId, Thread, Ticks};
+use callscope_model::{Consumer, Item, Nanos, SiteId, Thread, Ticks};
 use callscope_sys::clock::TickClock;
 use callscope_sys::shared::{self, copy_out};
 

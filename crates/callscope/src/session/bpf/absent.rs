@@ -1,7 +1,8 @@
 //! What stands for the BPF side in a build that has none.
 
 use anyhow::{Result, bail};
-use callscope_model::{Consumer, Ids, Inbox};
+use callscope_contract::Inbox;
+use callscope_model::{Consumer, Ids};
 use callscope_probe::Request;
 
 use super::Setup;

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use callscope_bpf::{Engine, Options, ProbeKind, Support};
-use callscope_model::{Consumer, Ids, Inbox, Item, Reason, Target};
+use callscope_contract::Inbox;
+use callscope_model::{Consumer, Ids, Item, Reason, Target};
 use callscope_probe::Request;
 use callscope_uprobes::{Subject, Uprobes};
 

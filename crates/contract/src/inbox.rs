@@ -5,9 +5,8 @@
 
 use std::collections::VecDeque;
 
+use callscope_model::Thread;
 use rustc_hash::FxHashMap;
-
-use crate::Thread;
 
 type Positioned = (u64, Box<[u64]>);
 
