@@ -248,6 +248,47 @@ fn a_process_in_other_namespaces_whose_binary_is_gone() {
     outer.wait().ok();
 }
 
+#[test]
+fn several_processes_at_once() {
+    let scratch = built("steps");
+    let mut targets = [(); 2].map(|()| start_ready(&scratch, "./steps"));
+    let [first, second] = targets.each_ref().map(Background::pid);
+    let before = code_of(first);
+    let unfit = start_ready(&scratch, "./steps gs");
+    let run = scratch.shell(&format!("callscope trace first -p {first} -p {}", unfit.pid()));
+    assert!(run.status == 125 && run.stderr.contains("GS register"), "{}", run.stderr);
+    wait_until("the keeper to leave", || tracer_of(first) == 0);
+    assert!(code_of(first) == before);
+
+    let tracer = attach_json(&scratch, first, &format!("-p {second} -p {first} first"));
+    step(&mut targets[0], 1, 1);
+    step(&mut targets[1], 2, 1);
+    let trace = leave(tracer, "INT");
+    let pid_of = |n: u32| {
+        let calls = trace.of("call", "first");
+        Vec::from_iter(calls.iter().filter(|it| it["args"]["n"] == n).map(|it| it["pid"].clone()))
+    };
+    assert_eq!([pid_of(1), pid_of(2)], [[first], [second]]);
+    assert!(code_of(first) == before);
+}
+
+#[test]
+fn children_that_run_already_are_traced_or_mentioned() {
+    let scratch = built("steps");
+    let inner = "mkfifo input; ./steps gs <input >unfit & exec 3>input; ./steps";
+    let mut outer = start_ready(&scratch, &format!("sh -c \"sh -c '{inner}; true'; true\""));
+    wait_until("the other grandchild", || scratch.shell("grep ready unfit").status == 0);
+
+    let alone = leave(attach_json(&scratch, outer.pid(), "first"), "INT");
+    assert!(alone.run.stderr.contains("--children"), "{}", alone.run.stderr);
+    let tracer = attach_json(&scratch, outer.pid(), "--children first");
+    step(&mut outer, 7, 1);
+    let trace = leave(tracer, "INT");
+    assert_eq!(arguments(&trace, "first"), [7]);
+    assert!(trace.summary()["skipped"].to_string().contains("GS register"), "{}", trace.summary());
+    outer.wait().ok();
+}
+
 /// Those threads never run user code, so no system call can be made through them.
 #[test]
 fn a_process_with_io_urings_threads() {

@@ -185,6 +185,15 @@ fn the_command_inherits_what_it_would_untraced() {
 }
 
 #[test]
+fn no_aslr_gives_a_command_the_same_addresses_each_time() {
+    let scratch = Scratch::empty();
+    let command = "callscope record --no-aslr -- grep -E 'grep|heap|stack' /proc/self/maps";
+    let first = scratch.sh(command);
+    assert!(first.starts_with("555555554000-"), "{first}");
+    assert_eq!(scratch.sh(command), first);
+}
+
+#[test]
 fn a_setuid_program_is_refused_or_left_its_privilege() {
     // The temporary folder may be on a file system that ignores the bit, and Debian's `mount` has it.
     let scratch = Scratch::empty();

@@ -80,6 +80,8 @@ pub enum Request {
     Launch(u32, Config),
     /// Follow a running process. Answered by `Ready` or `Refused`.
     Attach(u32, Config),
+    /// No more targets will be named. The keeper exits once it has none left.
+    Begin,
     /// Answered by `Applied`, or by `SpaceGone`.
     Apply(SpaceId, Edit),
     /// From now on the target never waits long for the front end, and drops records instead.

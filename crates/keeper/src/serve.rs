@@ -71,7 +71,7 @@ struct Keeper {
     launched: Option<u32>,
     /// A thread that waits for all other processes to be left, before its own is.
     last_to_leave: Option<u32>,
-    /// It has been given its target, and exits once no task is left.
+    /// It has been given all its targets, and exits once no task is left.
     has_begun: bool,
     is_connected: bool,
 }
@@ -171,6 +171,7 @@ impl Keeper {
                     jobs::start(space, &mut self.tools, Work::Apply(edit))?;
                 }
             }
+            Request::Begin => self.has_begun = true,
             Request::StartDropping => self.start_dropping(),
             Request::Release(slot) => self.tools.pools.release(slot),
             Request::StepAside { tid, from_all: false } => self.step_aside(tid)?,
@@ -184,7 +185,6 @@ impl Keeper {
     }
 
     fn launch(&mut self, pid: u32) {
-        self.has_begun = true;
         match Tracee(pid).seize() {
             Ok(()) => {
                 self.launched = Some(pid);
@@ -195,7 +195,6 @@ impl Keeper {
     }
 
     fn attach(&mut self, pid: u32) -> Result {
-        self.has_begun = true;
         let live = procfs::live_thread(pid).unwrap_or(pid);
         let mut space = self.spaces.create(live, Additions::default());
         let mut work = Work::Attach;

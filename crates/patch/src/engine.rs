@@ -128,6 +128,11 @@ impl Engine {
         self.ask(&Request::Attach(pid, self.config), out)
     }
 
+    /// Says that no more processes will be launched or attached to.
+    pub fn begin(&mut self) {
+        self.keeper.send(&Request::Begin);
+    }
+
     fn ask(&mut self, request: &Request, out: &mut dyn Consumer) -> io::Result<()> {
         self.keeper.send(request);
         while self.answer.is_none() && !self.keeper_gone {
@@ -153,6 +158,17 @@ impl Engine {
     /// Whether everything that was traced has ended or been left, and has been reported.
     pub fn is_over(&self) -> bool {
         self.keeper_gone && self.threads.is_empty()
+    }
+
+    /// How long to rest between two idle passes, whatever the keeper says. A pass looks at every
+    /// thread, so without this a program with thousands of them would keep the reader busy.
+    pub fn least_rest(&self) -> Duration {
+        const MANY_THREADS: usize = 1000;
+        const FOR_EACH_THREAD: Duration = Duration::from_nanos(500);
+        match self.threads.len() {
+            count if count < MANY_THREADS => Duration::ZERO,
+            count => FOR_EACH_THREAD * count as u32,
+        }
     }
 
     /// What to poll for before the next [`Engine::mark`].

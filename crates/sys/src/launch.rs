@@ -40,6 +40,19 @@ extern "C" fn note_inheritance() {
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }
 
+/// Runs `fork` so that the programs which its child goes on to run have the same addresses each
+/// time. Fails, without running it, where that is forbidden.
+pub fn without_aslr<T>(fork: impl FnOnce() -> T) -> io::Result<T> {
+    const ONLY_ASK: libc::c_ulong = 0xffff_ffff;
+    // SAFETY: the call takes no pointers, and changes only this thread's next exec.
+    let set = |persona: libc::c_ulong| checked(unsafe { libc::personality(persona) });
+    let before = set(ONLY_ASK)? as libc::c_ulong;
+    set(before | libc::ADDR_NO_RANDOMIZE as libc::c_ulong)?;
+    let forked = fork();
+    set(before)?;
+    Ok(forked)
+}
+
 /// A child that waits to exec. If this is dropped first, the child exits.
 pub struct Waiting {
     pid: u32,

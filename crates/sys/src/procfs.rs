@@ -1,6 +1,7 @@
 //! What `/proc` says about a process. The `procfs` crate would parse far more than is needed while
 //! the target is stopped.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -76,7 +77,11 @@ pub fn mappings(tid: u32) -> io::Result<Vec<Mapping>> {
 
 /// The ids of a process's threads.
 pub fn threads(pid: u32) -> io::Result<Vec<u32>> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
+    numbers_in(&format!("/proc/{pid}/task"))
+}
+
+fn numbers_in(folder: &str) -> io::Result<Vec<u32>> {
+    let entries = fs::read_dir(folder)?;
     Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
 }
 
@@ -139,6 +144,19 @@ pub fn times_run(tid: u32) -> Option<u64> {
 /// Whether a thread has made a process that has not been waited for.
 pub fn has_children(tid: u32) -> bool {
     fs::read(format!("/proc/{tid}/task/{tid}/children")).is_ok_and(|list| !list.is_empty())
+}
+
+/// The processes that have not exited, by the id of their parent.
+pub fn children_by_parent() -> io::Result<HashMap<u32, Vec<u32>>> {
+    let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
+    for pid in numbers_in("/proc")? {
+        if let Ok(status) = Status::of(pid)
+            && (!status.is_zombie() || status.number("Threads") > 1)
+        {
+            children.entry(status.number("PPid")).or_default().push(pid);
+        }
+    }
+    Ok(children)
 }
 
 /// One entry of the auxiliary vector.

@@ -1,5 +1,6 @@
 //! One run of `trace` or `record`, from finding the target to the exit status.
 
+mod attach;
 mod bpf;
 mod opening;
 mod options;
@@ -16,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use callscope_model::{Consumer, Ids, Summary};
 use callscope_patch::Engine;
-use callscope_sys::launch::Waiting;
+use callscope_sys::launch::{self, Waiting};
 use callscope_sys::signals;
 
 use crate::{control, is_broken_pipe, say};
@@ -60,13 +61,13 @@ pub fn run<O: Output>(
     let watcher = Standby::new().map_err(|error| crate::workers::explain("a thread", error))?;
     let control = options.name.as_deref().map(control::listen).transpose()?;
     let mut output = Opening::new(open()?, options);
-    let Started { user, kernel, ids, child } = start(options, &decision, output.consumer())?;
+    let Started { user, kernel, ids, child, attached } =
+        start(options, &decision, output.consumer())?;
 
     let lifeline = user.as_ref().map(|user| user.engine.lifeline()).transpose()?;
     let dumps = options.last.is_some();
     let progress = watcher.begin(Watch { child, duration: options.duration, dumps, lifeline });
-    let mut running =
-        Running::new(options, decision.sets, user, kernel, ids, control, decision.pid);
+    let mut running = Running::new(options, decision.sets, user, kernel, ids, control, attached);
     let traced = running.follow(&mut output, &progress);
     let is_held = running.holds_command() && progress.status.get().is_none();
     if traced.is_err()
@@ -101,6 +102,8 @@ struct Started {
     ids: Ids,
     /// The launched command.
     child: Option<u32>,
+    /// The processes that were running already.
+    attached: Vec<u32>,
 }
 
 /// Starts the engines. A command is forked before they take hold of it, and calls exec after.
@@ -112,11 +115,16 @@ fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Resu
             engine.map_err(|error| crate::workers::explain("the keeper process", error))?;
         user = Some(UserSide::new(engine, options.request(&decision.sets)));
     }
-    let mut scope = decision.pid.map_or(Scope::All, Scope::Process);
+    let mut scope = decision.pids.first().copied().map_or(Scope::All, Scope::Process);
     let mut command = None;
     if let Some(program) = &decision.program {
         let keeper = user.as_ref().map(|user| user.engine.keeper_pid());
-        let child = Waiting::fork(&program.path, &options.command, keeper);
+        let fork = || Waiting::fork(&program.path, &options.command, keeper);
+        let child = if options.no_aslr {
+            launch::without_aslr(fork).context("cannot turn off address randomisation")?
+        } else {
+            fork()
+        };
         let child = child.map_err(|error| crate::workers::explain("the command", error))?;
         scope = Scope::Command { pid: child.pid(), program: &program.binary };
         command = Some((child, program));
@@ -125,18 +133,19 @@ fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Resu
 
     let mut ids = Ids::default();
     let kernel = start_bpf(options, decision, scope, &mut ids, out)?;
-    match (&mut user, child, decision.pid) {
-        (Some(user), Some(child), _) => {
-            user.engine.launch(child, out).context("cannot trace the command")?;
+    let mut attached = decision.pids.clone();
+    if let Some(user) = &mut user {
+        match child {
+            Some(child) => user.engine.launch(child, out).context("cannot trace the command")?,
+            None => attached = attach::attach(user, &decision.pids, options.children, out)?,
         }
-        (Some(user), None, Some(pid)) => user.attach(pid, out)?,
-        _ => {}
+        user.engine.begin();
     }
     if let Some((child, program)) = command {
         log::info!("running {} as process {}", program.path.display(), child.pid());
         child.exec().map_err(|error| CannotRun::new(&program.path, &error))?;
     }
-    Ok(Started { user, kernel, ids, child })
+    Ok(Started { user, kernel, ids, child, attached })
 }
 
 fn start_bpf(

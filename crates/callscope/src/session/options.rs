@@ -42,9 +42,17 @@ pub struct Options {
     #[arg(last = true)]
     pub command: Vec<OsString>,
 
-    /// Trace this running process, and leave it as it was
+    /// Trace this running process, and leave it as it was. May be repeated
     #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
-    pub pid: Option<u32>,
+    pub pid: Vec<u32>,
+
+    /// With -p, also trace the descendants that are running already
+    #[arg(long, conflicts_with_all = ["command", "all"])]
+    pub children: bool,
+
+    /// Run the command without address randomisation
+    #[arg(long, conflicts_with_all = ["pid", "all"])]
+    pub no_aslr: bool,
 
     /// Trace every process. Needs root
     #[arg(short, long)]

@@ -41,7 +41,7 @@ pub struct Running<'a> {
     control: Option<Receiver<Switch>>,
     /// A switch that is not yet in force everywhere.
     switching: Option<Switch>,
-    attached_to: Option<u32>,
+    attached_to: Vec<u32>,
     has_started: bool,
     /// What the patch engine had to say when it was closed.
     finish: Finish,
@@ -74,7 +74,7 @@ impl<'a> Running<'a> {
         kernel: Option<BpfSide>,
         ids: Ids,
         control: Option<Receiver<Switch>>,
-        attached_to: Option<u32>,
+        attached_to: Vec<u32>,
     ) -> Self {
         Running {
             options,
@@ -165,14 +165,14 @@ impl<'a> Running<'a> {
     }
 
     fn is_over(&self, progress: &Progress) -> bool {
-        let has_exited = |pid| procfs::live_thread(pid).is_none();
+        let has_exited = |pid: &u32| procfs::live_thread(*pid).is_none();
         match &self.user {
             Some(user) => user.engine.is_over(),
             None => {
                 self.has_started
                     && (progress.stop.load(Relaxed)
                         || progress.status.get().is_some()
-                        || self.attached_to.is_some_and(has_exited))
+                        || self.attached_to.iter().any(has_exited))
             }
         }
     }
@@ -207,14 +207,15 @@ impl<'a> Running<'a> {
     fn start(&mut self, output: &mut impl Output, time_ns: u64) -> Result<()> {
         self.has_started = true;
         output.started(time_ns)?;
-        match (self.attached_to, &self.user) {
-            (Some(pid), Some(user)) => {
-                let paused = duration_text(user.engine.paused().as_nanos() as u64);
+        let paused = self.user.as_ref().map(|user| user.engine.paused().as_nanos() as u64);
+        match (&self.attached_to[..], paused.map(duration_text)) {
+            ([], _) if self.options.all => say("tracing every process"),
+            ([], _) => {}
+            ([pid], Some(paused)) => {
                 say(format_args!("attached to process {pid}, which was stopped for {paused}"));
             }
-            (Some(pid), None) => say(format_args!("attached to process {pid}")),
-            (None, _) if self.options.all => say("tracing every process"),
-            (None, _) => {}
+            ([pid], None) => say(format_args!("attached to process {pid}")),
+            (pids, _) => say(format_args!("attached to {} processes", pids.len())),
         }
         Ok(())
     }
@@ -266,6 +267,9 @@ impl<'a> Running<'a> {
 
     /// Sleeps, unless the keeper has something to say sooner.
     fn nap(&self, time: Duration) {
+        let rest = self.user.as_ref().map_or(Duration::ZERO, |user| user.engine.least_rest());
+        std::thread::sleep(rest);
+        let time = time.saturating_sub(rest);
         let keeper = self.user.as_ref().and_then(|user| user.engine.interest());
         let mut keeper = keeper.map(|(socket, flags)| PollFd::from_borrowed_fd(socket, flags));
         // Everything is looked at again after any wake-up, early or not.

@@ -13,8 +13,8 @@ use crate::say;
 pub struct Decision {
     pub sets: Sets,
     pub search: DebugSearch,
-    /// The process to attach to.
-    pub pid: Option<u32>,
+    /// The processes to attach to.
+    pub pids: Vec<u32>,
     /// The command to launch.
     pub program: Option<Program>,
     /// `None` if no user code is probed.
@@ -27,23 +27,36 @@ impl Decision {
         let sets = options.sets()?;
         let search = options.search()?;
         let (probes_user, probes_kernel) = options.sides(&sets);
-        if probes_user || options.pid.is_some() {
+        if probes_user || !options.pid.is_empty() {
             ensure!(
                 procfs::is_of_own_namespace(),
                 "/proc is missing or is another pid namespace's, so its ids name other processes; \
                  mount this namespace's own, as `unshare --mount-proc` does"
             );
         }
-        let pid = options.pid.map(process_of).transpose()?;
+        let mut pids = Vec::new();
+        for id in &options.pid {
+            let pid = process_of(*id)?;
+            if !pids.contains(&pid) {
+                pids.push(pid);
+            }
+        }
         let mut user_engine = None;
         if probes_user {
-            user_engine = Some(chosen_engine(options, pid)?);
+            user_engine = Some(chosen_engine(options, &pids)?);
+        }
+        if pids.len() > 1 || options.children {
+            ensure!(
+                !probes_kernel && user_engine != Some(EngineChoice::Uprobe),
+                "kernel probes and uprobes follow one process, so they cannot be used with several \
+                 -p or with --children; use -a with --comm, --uid or --cgroup"
+            );
         }
         let mut program = None;
         if let Some(name) = options.command.first() {
             program = Some(Program::find(name, user_engine == Some(EngineChoice::Patch))?);
         }
-        Ok(Decision { sets, search, pid, program, user_engine, probes_kernel })
+        Ok(Decision { sets, search, pids, program, user_engine, probes_kernel })
     }
 
     pub fn uses(&self, engine: EngineChoice) -> bool {
@@ -59,11 +72,14 @@ fn process_of(id: u32) -> Result<u32> {
         .with_context(|| format!("cannot attach to process {id}: there is no such process"))
 }
 
-fn chosen_engine(options: &Options, pid: Option<u32>) -> Result<EngineChoice> {
-    // A preempted goroutine can be inside any window, with its program counter out of sight.
-    let is_go = pid.is_some_and(|pid| {
-        Elf::open(format!("/proc/{pid}/exe").as_ref()).is_ok_and(|elf| elf.is_go())
-    });
+/// A running Go program cannot be patched. A preempted goroutine can be inside any window, with its
+/// program counter out of sight.
+pub fn is_go(pid: u32) -> bool {
+    Elf::open(format!("/proc/{pid}/exe").as_ref()).is_ok_and(|elf| elf.is_go())
+}
+
+fn chosen_engine(options: &Options, pids: &[u32]) -> Result<EngineChoice> {
+    let is_go = pids.iter().copied().any(is_go);
     match options.engine {
         Some(EngineChoice::Patch) if options.all => {
             bail!("-a cannot use the patch engine, which traces one process tree")

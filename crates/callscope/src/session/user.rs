@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use callscope_elf::Elf;
 use callscope_model::{Consumer, Ids, Item, Reason, Refusal, Target};
 use callscope_patch::{Engine, MappedObject, Notice};
@@ -52,28 +52,34 @@ impl UserSide {
         self.is_checked
     }
 
-    /// Does all the analysis that it can first, and leaves the process untouched if it is refused.
-    pub fn attach(&mut self, pid: u32, out: &mut dyn Consumer) -> Result<()> {
-        let refusal = || format!("cannot attach to process {pid}");
-        // If it cannot be inspected, or is being traced already, the keeper says why.
-        let is_free = Status::of(pid).is_ok_and(|status| status.number("TracerPid") == 0);
-        if let Some(objects) =
-            self.engine.inspect(pid).ok().filter(|objects| is_free && !objects.is_empty())
-        {
+    /// Does all the analysis that it can before any of these processes is touched. Returns those
+    /// that cannot be patched, each with the reason.
+    pub fn examine(
+        &mut self,
+        pids: &[u32],
+        out: &mut dyn Consumer,
+    ) -> Result<HashMap<u32, String>> {
+        let mut unfit = HashMap::new();
+        let mut all_objects = Vec::new();
+        for pid in pids {
+            // If it cannot be inspected, or is being traced already, the keeper says why.
+            let is_free = Status::of(*pid).is_ok_and(|status| status.number("TracerPid") == 0);
+            let objects = match self.engine.inspect(*pid) {
+                Ok(objects) if is_free => objects,
+                _ => continue,
+            };
             let targets = self.resolve(&objects, out)?;
-            self.check(&objects)?;
             let probed = objects.iter().zip(targets).filter(|(_, targets)| !targets.is_empty());
-            if let Some((object, address)) =
-                Engine::find_modified(pid, probed.map(|(object, _)| object))
-            {
-                bail!(
-                    "{}: its code differs from {} at {address:#x}",
-                    refusal(),
-                    object.elf.path().display()
-                );
+            if let Some((object, at)) = Engine::find_modified(*pid, probed.map(|(it, _)| it)) {
+                let path = object.elf.path().display();
+                unfit.insert(*pid, format!("its code differs from {path} at {at:#x}"));
             }
+            all_objects.extend(objects);
         }
-        self.engine.attach(pid, out).with_context(refusal)
+        if !all_objects.is_empty() && !self.is_checked {
+            self.check(&all_objects)?;
+        }
+        Ok(unfit)
     }
 
     /// Patches the processes that need it, and reports what the engine has met. Returns whether
