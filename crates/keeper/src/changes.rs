@@ -19,6 +19,8 @@ const SCANS_BEFORE_SWEEP: u32 = 16;
 
 pub struct Changes {
     likely: VecDeque<u32>,
+    /// The last task to have made another. It is likely to make the next too.
+    pub last_parent: Option<u32>,
     next_scan: Instant,
     fruitful_scans: u32,
     is_scan_owed: bool,
@@ -28,6 +30,7 @@ impl Changes {
     pub fn new() -> Changes {
         Changes {
             likely: VecDeque::new(),
+            last_parent: None,
             next_scan: Instant::now(),
             fruitful_scans: 0,
             is_scan_owed: false,
@@ -59,7 +62,8 @@ impl Changes {
             self.likely.clear();
             return wait::peek();
         }
-        while let Some(tid) = self.likely.pop_front() {
+        let likely = std::iter::from_fn(|| self.likely.pop_front());
+        for tid in likely.chain(self.last_parent) {
             // One that has been reaped since it was noted gives an error.
             if let Ok(Some(change)) = wait::peek_at(tid) {
                 return Ok(Some((tid, change)));

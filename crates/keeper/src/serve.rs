@@ -266,8 +266,7 @@ impl Keeper {
             };
             self.on_change(tid, change);
             if change == Change::Cloned {
-                // It may have made its next thread by now.
-                self.changes.expect(tid);
+                self.changes.last_parent = Some(tid);
             }
         }
         Ok(BATCH)
