@@ -162,6 +162,12 @@ impl Dwarf {
         calls
     }
 
+    /// Whether the function's source has a label.
+    pub fn has_labels(&self, function: &Subprogram) -> bool {
+        let dies = [function.die, function.origin].into_iter().filter_map(|id| self.units.die(id));
+        dies.flat_map(|die| die.walk()).any(|step| step.tag() == c::DW_TAG_label)
+    }
+
     /// The lines of the labels that `goto` can name in a source function.
     pub fn label_lines(&self, body: &Body) -> impl Iterator<Item = u32> {
         let labels = |die: Die<'_>| {

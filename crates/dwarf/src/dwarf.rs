@@ -1,10 +1,11 @@
 //! The handle on one object's debug info, and what it remembers between queries.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use callscope_arch::Registers;
 use callscope_elf::Elf;
 use callscope_model::{FileAddress, Type, TypeId};
+use rustc_hash::FxHashMap;
 
 use crate::cfi::Cfi;
 use crate::error::Error;
@@ -28,7 +29,12 @@ pub struct Dwarf {
     pub(crate) callers: Memo<DieId, Option<Arc<Subprogram>>>,
     /// By entry address: whether no chain of tail calls leads from a function back to it.
     pub(crate) never_reentered: Memo<FileAddress, bool>,
+    /// By symbol, for those that share an address.
+    pub(crate) shared_definitions: OnceLock<Definitions>,
 }
+
+/// The definitions of each name, each with its entry if it has code.
+pub(crate) type Definitions = FxHashMap<String, Vec<(Option<FileAddress>, DieId)>>;
 
 #[derive(Default)]
 pub(crate) struct TypeCache {
@@ -41,7 +47,7 @@ impl Dwarf {
     /// `None` if no DWARF is found. This decompresses sections and may download a debug file.
     pub fn load(elf: &Arc<Elf>) -> Result<Option<Dwarf>, Error> {
         let file = elf.debug_file().unwrap_or(elf);
-        if !file.has_dwarf() {
+        if !file.has_dwarf() || file.has_changed() {
             return Ok(None);
         }
         log::info!("reading the debug info of {} from {}", elf.name(), file.path().display());
@@ -54,6 +60,7 @@ impl Dwarf {
             call_sites: Memo::default(),
             callers: Memo::default(),
             never_reentered: Memo::default(),
+            shared_definitions: OnceLock::new(),
         }))
     }
 

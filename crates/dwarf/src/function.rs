@@ -50,6 +50,8 @@ pub struct Subprogram {
     pub optimised: bool,
     /// Its debug info tells what a parameter was passed from what is assigned to it at once.
     pub has_views: bool,
+    /// GCC compiled it at link time.
+    pub is_from_gcc_lto: bool,
     /// Its entry in the debug info.
     pub die: DieId,
     pub(crate) origin: DieId,

@@ -9,7 +9,7 @@
 //! 1. `expression`, `cfi` and `unwind`: DWARF's expressions and unwind tables.
 //! 2. `part`, `line_table`, `outline`, `units`, `die` and `index`: finding and reading entries.
 //! 3. `function` and `dwarf`: what a query gives, and the handle that it is asked of.
-//! 4. `types`, `subprogram`, `body`, `source`, `call_sites`, `location` and `scope`: the queries.
+//! 4. `types`, `subprogram`, `merged`, `body`, `source`, `call_sites`, `location` and `scope`: the queries.
 //!
 //! Internal to callscope: no stable API.
 
@@ -28,6 +28,7 @@ mod line_table;
 mod location;
 mod location_list;
 mod memo;
+mod merged;
 mod operand;
 mod outline;
 mod part;
@@ -48,6 +49,7 @@ pub use dwarf::{Dwarf, Matcher};
 pub use error::Error;
 pub use function::{Subprogram, Variable, View};
 pub use line_table::{LineTable, Row};
+pub use merged::Definition;
 pub use producer::{Compiler, Language};
 pub use scope::{Global, Position};
 pub use source::{Mention, UnitLines};

@@ -254,8 +254,8 @@ impl Context for Frame<'_> {
     }
 
     fn thread_block(&self) -> Result<Expr, Reason> {
-        let offset = self.dwarf.elf.tls_offset();
-        Ok(Expr::ThreadPointer.offset(offset.ok_or("it is a thread-local variable of a library")?))
+        let block = self.dwarf.elf.thread_block(Expr::Address);
+        block.ok_or("only the loader knows where this library's thread-local variables are")
     }
 
     fn indexed_address(&self, index: DebugAddrIndex) -> Result<u64, Reason> {

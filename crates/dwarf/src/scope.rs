@@ -10,7 +10,7 @@ use crate::die::{Die, Lineage};
 use crate::dwarf::Dwarf;
 use crate::function::{Variable, View};
 use crate::index::unqualified;
-use crate::subprogram::signature;
+use crate::subprogram::{parameters_of, signature};
 use crate::types::aliases;
 
 /// Blocks nest no deeper than this.
@@ -70,13 +70,13 @@ impl Dwarf {
         let mut variables = Vec::new();
         for scope in scopes.into_iter().rev() {
             let scope = scope.lineage();
-            let own =
-                |entry: &_| Variable { scope: Some(scope.own().id()), ..Variable::new(entry) };
+            let own = |variable| Variable { scope: Some(scope.own().id()), ..variable };
             if scope.own().id() == body.id() {
                 let (parameters, _) = signature(&scope, point.body.function.language);
-                variables.extend(parameters.iter().map(own));
+                variables.extend(parameters_of(&parameters).into_iter().map(own));
             }
-            let local = |entry| Variable { unset: point.precedes(&entry), ..own(&entry) };
+            let local =
+                |entry| Variable { unset: point.precedes(&entry), ..own(Variable::new(&entry)) };
             variables.extend(locals(&scope).into_iter().map(local));
         }
         // A variable shadows another only from its declaration on.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use callscope_model::FileAddress;
-use callscope_names::source_name;
+use callscope_elf::SymbolKind;
+use callscope_model::{FileAddress, TypeId};
+use callscope_names::{is_mangled, source_name, split_suffix};
 use gimli::constants as c;
 use rayon::prelude::*;
 
@@ -17,6 +18,22 @@ use crate::units::Unit;
 /// What compilers add to the name of a copy whose parameters are not those of the source.
 const CLONE_SUFFIXES: [&str; 6] =
     ["isra", "constprop", "part", "specialized", "argprom", "argelim"];
+/// What they add, besides numbers, to the name of a function that is called as it is described.
+#[rustfmt::skip]
+const HARMLESS_SUFFIXES: [&str; 11] = [
+    "llvm", "lto_priv", "__uniq", "localalias", "cold", "warm", "__part", "cfi", "Frame", "actor", "destroy",
+];
+/// What clang adds for the parts of a coroutine. They are called with its frame and return nothing,
+/// but are described as the coroutine is. GCC describes its `Frame.actor` and `Frame.destroy` rightly.
+const COROUTINE_SUFFIXES: [&str; 3] = ["resume", "destroy", "cleanup"];
+
+/// What a piece of code is to the function that its debug info describes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Whole,
+    Clone,
+    CoroutinePart,
+}
 
 impl Dwarf {
     /// The function whose code includes this address.
@@ -69,19 +86,24 @@ impl Dwarf {
             language => language,
         };
         let (parameters, variadic) = signature(&function, language);
-        let (results, parameters): (Vec<_>, Vec<_>) = parameters
-            .iter()
+        let (results, mut parameters): (Vec<_>, Vec<_>) = parameters
+            .into_iter()
             .partition(|p| language == Language::Go && p.flag(c::DW_AT_variable_parameter));
         let has_types = |die: &Die| die.unit.outline(die.units).has_types;
         let convention = function.iter().find_map(|die| die.number(c::DW_AT_calling_convention));
-        let is_clone = self.elf.symbols_at(entry).first().is_some_and(|symbol| {
-            language != Language::Go
-                && symbol.name.split('.').skip(1).any(|part| CLONE_SUFFIXES.contains(&part))
-        });
+        // Go's names are full of dots.
+        let role = if language == Language::Go { Role::Whole } else { self.role_at(entry) };
+        let mut result = function.type_id();
+        if role == Role::CoroutinePart {
+            parameters.clear();
+            result = TypeId::VOID;
+        }
         // Go 1.19 does not say where a function is declared, but its entry is on that line.
         let first_row = || {
-            let table = (language == Language::Go).then(|| unit.lines(&self.units))?;
-            table.row_at(entry).map(|row| row.line)
+            if language != Language::Go {
+                return None;
+            }
+            unit.lines(&self.units).row_at(entry).map(|row| row.line)
         };
         Some(Subprogram {
             name: function_name(&function)?,
@@ -92,21 +114,61 @@ impl Dwarf {
             line: function.declared_line().or_else(first_row),
             entry,
             ranges,
-            parameters: parameters.into_iter().map(Variable::new).collect(),
-            results: results.into_iter().map(Variable::new).collect(),
-            result: function.type_id(),
+            parameters: parameters_of(&parameters),
+            results: results.iter().map(Variable::new).collect(),
+            result,
             variadic,
             external: function.flag(c::DW_AT_external),
             prototyped: language != Language::C || function.flag(c::DW_AT_prototyped),
             typed: language != Language::Assembly && function.iter().any(has_types),
-            is_clone_or_rewritten: is_clone
+            is_clone_or_rewritten: role != Role::Whole
                 || convention.is_some_and(|code| code != u64::from(c::DW_CC_normal.0)),
             optimised: is_optimised(own),
             has_views: unit.has_views,
+            is_from_gcc_lto: unit.is_from_gcc_lto,
             die: own.id(),
             origin: function.root().id(),
         })
     }
+
+    /// What the symbol at `entry` says of the code there. A suffix that is not known may mean any
+    /// change to the parameters.
+    fn role_at(&self, entry: FileAddress) -> Role {
+        let Some(symbol) = self.elf.symbols_at(entry).first() else { return Role::Whole };
+        let (name, suffix) = split_suffix(&symbol.name);
+        let words = || suffix.split('.').filter(|it| !it.bytes().all(|c| c.is_ascii_hexdigit()));
+        // The versions that `target_clones` makes are named after their processors.
+        let is_version = || {
+            let resolver = format!("{name}.resolver");
+            self.elf.symbols_named(name).any(|symbol| symbol.kind == SymbolKind::Ifunc)
+                || self.elf.symbols_named(&resolver).next().is_some()
+        };
+        if words().any(|word| COROUTINE_SUFFIXES.contains(&word)) && !suffix.starts_with("Frame.") {
+            Role::CoroutinePart
+        } else if words().any(|word| CLONE_SUFFIXES.contains(&word)) {
+            Role::Clone
+        } else if words().all(|word| HARMLESS_SUFFIXES.contains(&word)) || is_version() {
+            Role::Whole
+        } else {
+            Role::Clone
+        }
+    }
+}
+
+/// Variables for parameters, each with a name of its own. Clang gives all the members of a pack
+/// the pack's name, so the later ones are numbered. One with no name goes by its position.
+pub(crate) fn parameters_of(entries: &[Lineage]) -> Vec<Variable> {
+    let declared: Vec<Variable> = entries.iter().map(Variable::new).collect();
+    let mut parameters = declared.clone();
+    for (index, parameter) in parameters.iter_mut().enumerate() {
+        let earlier = declared[..index].iter().filter(|other| other.name == parameter.name).count();
+        if parameter.name.is_empty() {
+            parameter.name = format!("arg{}", index + 1).into();
+        } else if earlier > 0 && entries[index].own().unit.language != Language::Go {
+            parameter.name = format!("{}_{earlier}", parameter.name).into();
+        }
+    }
+    parameters
 }
 
 fn is_optimised(function: &Die) -> bool {
@@ -123,8 +185,13 @@ fn is_optimised(function: &Die) -> bool {
 
 /// The name that the function's symbol has, or would have if it were not inlined.
 pub(crate) fn function_name(function: &Lineage) -> Option<String> {
-    let mangled = function.linkage_name().filter(|n| n.starts_with("_Z") || n.starts_with("_R"));
-    mangled.map(|name| source_name(&name)).or_else(|| function.qualified_name())
+    let mangled = function.linkage_name().filter(|name| is_mangled(name));
+    match mangled.map(|name| source_name(&name)) {
+        // The demangler lags behind the compilers.
+        Some(name) if is_mangled(&name) => function.qualified_name().or(Some(name)),
+        Some(name) => Some(name),
+        None => function.qualified_name(),
+    }
 }
 
 /// The parameters of a function or an inlined call, and whether more may follow them.

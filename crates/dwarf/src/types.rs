@@ -1,6 +1,9 @@
 //! Types, converted one entry at a time.
 
 mod aggregate;
+mod array;
+mod number;
+mod passing;
 
 use std::sync::Arc;
 
@@ -30,6 +33,9 @@ impl TypeSource for Dwarf {
     }
 
     fn peek(&self, id: TypeId) -> Arc<Type> {
+        if let Some(readable) = number::behind_opaque(id) {
+            return Arc::new(number::opaque(Type::clone(&self.peek(readable))));
+        }
         self.types.types.get(id, || {
             let die = self.units.die(id.into()).map(signed_type);
             Arc::new(match die.and_then(|die| convert(&die)) {
@@ -100,7 +106,7 @@ fn qualifier(tag: DwTag) -> Option<&'static str> {
 pub(crate) fn aliases<'a>(die: Die<'a>) -> impl Iterator<Item = Die<'a>> {
     let next = |die: &Die<'a>| {
         let is_alias = die.tag() == c::DW_TAG_typedef || qualifier(die.tag()).is_some();
-        is_alias.then(|| die.follow(c::DW_AT_type)).flatten().map(signed_type)
+        if is_alias { die.follow(c::DW_AT_type).map(signed_type) } else { None }
     };
     std::iter::successors(Some(signed_type(die)), next).take(MAX_ALIASES)
 }
@@ -115,14 +121,15 @@ fn type_name(die: &Die) -> Option<Box<str>> {
 }
 
 fn convert(die: &Die) -> Option<Type> {
-    let (target, size) = (die.type_id(), die.number(c::DW_AT_byte_size));
+    let target = die.type_id();
+    let size = die.number(c::DW_AT_byte_size);
     let plain_name = || die.text(c::DW_AT_name).map(String::into_boxed_str);
     let unknown = |size| Type::Unknown { name: plain_name().unwrap_or_else(|| "?".into()), size };
     if let Some(qualifier) = qualifier(die.tag()) {
         return Some(Type::Qualified { qualifier: qualifier.into(), target });
     }
     Some(match die.tag() {
-        c::DW_TAG_base_type => match encoding(die) {
+        c::DW_TAG_base_type => match number::full_encoding(die, size?) {
             Some(encoding) => Type::Base { name: plain_name()?, size: size?, encoding },
             None => unknown(size),
         },
@@ -131,8 +138,14 @@ fn convert(die: &Die) -> Option<Type> {
         c::DW_TAG_typedef | c::DW_TAG_template_alias => {
             Type::Typedef { name: type_name(die)?, target }
         }
-        c::DW_TAG_enumeration_type => enumeration(die)?,
-        c::DW_TAG_array_type => array(die),
+        c::DW_TAG_enumeration_type => match enumeration(die)? {
+            Type::Enum { name, size, signed, .. } if number::is_big_endian(die) => {
+                let name = name.unwrap_or_else(|| "enum".into());
+                Type::Base { name, size, encoding: Encoding::BigEndianInteger { signed } }
+            }
+            ordinary => ordinary,
+        },
+        c::DW_TAG_array_type => array::convert(die).unwrap_or_else(|| unknown(None)),
         // A Go function value is a pointer to a closure.
         c::DW_TAG_subroutine_type if die.unit.language == Language::Go => {
             Type::Pointer { name: plain_name(), target: TypeId::VOID }
@@ -191,23 +204,6 @@ fn enumeration(die: &Die) -> Option<Type> {
     let values =
         values.into_iter().map(|(v, name)| (interpret::unary(extend, v as u64), name.into()));
     Some(Type::Enum { name: type_name(die), size, signed, values: values.collect() })
-}
-
-fn array(die: &Die) -> Type {
-    let count = |range: Die| {
-        range.number(c::DW_AT_count).or_else(|| {
-            let first = range.constant(c::DW_AT_lower_bound).unwrap_or(0);
-            let span = range.constant(c::DW_AT_upper_bound)?.checked_sub(first)?;
-            // An empty array's last index is -1, which may be written without a sign.
-            Some((span as u64).wrapping_add(1))
-        })
-    };
-    let ranges = die.children().filter(|child| child.tag() == c::DW_TAG_subrange_type);
-    let mut counts: Vec<_> = ranges.map(count).collect();
-    if counts.is_empty() {
-        counts.push(None);
-    }
-    Type::Array { element: die.type_id(), counts, vector: die.flag(c::DW_AT_GNU_vector) }
 }
 
 fn function(die: &Die) -> Type {

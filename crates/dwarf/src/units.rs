@@ -61,6 +61,7 @@ pub(crate) struct Unit {
     /// `None` if the compiler did not record its flags.
     pub optimised: Option<bool>,
     pub has_views: bool,
+    pub is_from_gcc_lto: bool,
     pub outline: OnceLock<Outline>,
     /// The path of each file that it lists, made when it is first wanted.
     files: OnceLock<Vec<OnceLock<Option<Arc<str>>>>>,
@@ -264,6 +265,7 @@ impl Units {
             compiler: Compiler::from_producer(&producer),
             compiler_version: producer::major_version(&producer),
             optimised: producer::optimises(&producer),
+            is_from_gcc_lto: producer.starts_with("GNU GIMPLE"),
             has_views: producer::has_views(&producer),
             outline: OnceLock::new(),
             files: OnceLock::new(),

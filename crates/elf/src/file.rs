@@ -163,18 +163,6 @@ impl Elf {
             || (self.interpreter().is_some() && self.soname().is_none())
     }
 
-    /// Where a program's thread-local variables start, relative to the thread pointer. For a
-    /// library only the loader knows.
-    pub fn tls_offset(&self) -> Option<i64> {
-        if !self.is_program() {
-            return None;
-        }
-        let tls = self.headers.program_header(elf::PT_TLS)?;
-        let end = tls.p_vaddr(LE).checked_add(tls.p_memsz(LE))?;
-        let aligned_end = end.checked_next_multiple_of(tls.p_align(LE).max(1))?;
-        Some(tls.p_vaddr(LE).wrapping_sub(aligned_end) as i64)
-    }
-
     /// In the order of the program headers.
     pub fn segments(&self) -> &[Segment] {
         &self.headers.segments

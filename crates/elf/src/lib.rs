@@ -22,6 +22,7 @@ mod relocatable;
 mod relocations;
 mod search;
 mod symbols;
+mod tls;
 mod versions;
 
 pub use bytes::{Bytes, Name, Storage};

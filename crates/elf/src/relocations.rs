@@ -127,7 +127,10 @@ impl Elf {
         })
     }
 
-    fn each_relocation(&self, mut visit: impl FnMut(&elf::Rela64<LE>, Option<&elf::Sym64<LE>>)) {
+    pub(crate) fn each_relocation(
+        &self,
+        mut visit: impl FnMut(&elf::Rela64<LE>, Option<&elf::Sym64<LE>>),
+    ) {
         let symbols = array(&self.dynamic().symbols);
         for table in self.relocation_tables() {
             for relocation in array::<elf::Rela64<LE>>(&table) {

@@ -28,6 +28,8 @@ impl DebugInfo {
         let mut other_build = None;
         let paths = std::iter::once_with(|| candidates(image, build_id.as_deref())).flatten();
         let files = paths.filter_map(|path| Elf::open_with(&path, image.system.search()).ok());
+        let download = || image.system.search().download(build_id.as_deref()?, &image.name);
+        let files = files.chain(std::iter::once_with(download).flatten());
         // Two files that both lack a build id need not be of one build.
         let files = files.filter(|elf| elf.build_id().is_some());
         let placed = files.map(|elf| match elf.build_id() == build_id.as_deref() {
@@ -133,7 +135,8 @@ fn absent(image: &Image, other_build: Option<PathBuf>) -> Error {
         _ if release.ends_with("-generic") => format!("linux-image-{release}-dbgsym"),
         _ => format!("linux-image-{release}-dbg"),
     };
-    let remedy = format!("install {package}, or name a folder that has it with --debug-dir");
+    let remedy =
+        format!("install {package}, set DEBUGINFOD_URLS, or name its folder with --debug-dir");
     Error::new(Reason::NoDebugInfo, message, remedy)
 }
 

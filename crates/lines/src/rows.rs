@@ -14,7 +14,8 @@ pub(crate) struct Line {
 }
 
 /// When it optimises, GCC writes a statement row just where each statement begins, and copies the
-/// row with the statement. Other line tables only say which line each instruction is for.
+/// row with the statement. Other line tables only say which line each instruction is for. So does
+/// GCC's at link time, which marks a statement again each time that the code comes back to its line.
 pub(crate) fn marks_statements(function: &Subprogram) -> bool {
-    function.compiler == Compiler::Gcc && function.optimised
+    function.compiler == Compiler::Gcc && function.optimised && !function.is_from_gcc_lto
 }

@@ -53,6 +53,8 @@ reasons! {
     Unsupported = "unsupported",
     /// The probe needs real calls, and the function has only inlined ones.
     Inlined = "inlined",
+    /// The function is traced, but shares its code with another, whose calls are shown as its own.
+    Merged = "merged",
     /// Some calls or hits are not shown, because they ran in an interrupt.
     InInterrupt = "in-interrupt",
     /// Some calls are missing, because the kernel follows only so many nested ones.

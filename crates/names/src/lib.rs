@@ -8,4 +8,4 @@ mod index;
 mod source;
 
 pub use index::NameIndex;
-pub use source::{is_mangled, source_name};
+pub use source::{is_mangled, source_name, split_suffix};

@@ -28,6 +28,16 @@ pub fn is_mangled(name: &str) -> bool {
     name.starts_with("_Z") || name.starts_with("_R")
 }
 
+/// A C, C++ or Rust symbol, and what a compiler has added to it after a dot, such as `isra.0`.
+pub fn split_suffix(symbol: &str) -> (&str, &str) {
+    // Rust's older mangling has dots of its own, but only before its hash.
+    let hash = if symbol.starts_with("_ZN") { symbol.rfind("17h").unwrap_or(0) } else { 0 };
+    match symbol[hash..].find('.') {
+        Some(dot) => (&symbol[..hash + dot], &symbol[hash + dot + 1..]),
+        None => (symbol, ""),
+    }
+}
+
 fn without_clone_suffix(symbol: &str) -> &str {
     const NUMBERED: [&str; 7] =
         ["isra", "constprop", "part", "llvm", "lto_priv", "specialized", "__uniq"];

@@ -6,6 +6,8 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 pub mod capture;
 mod libraries;
 mod name;

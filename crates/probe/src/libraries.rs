@@ -23,29 +23,40 @@ pub fn objects_of(path: &Path, search: &DebugSearch) -> Result<Vec<Arc<Elf>>, Er
     Ok([root].into_iter().chain(libraries).collect())
 }
 
-pub(crate) fn libraries_of(root: &Arc<Elf>, search: &DebugSearch) -> Vec<Arc<Elf>> {
+pub(crate) fn libraries_of(root: &Elf, search: &DebugSearch) -> Vec<Arc<Elf>> {
     let environment = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let environment: Vec<PathBuf> = std::env::split_paths(&environment).collect();
     let system = system_folders(root);
-    let mut objects = vec![Arc::clone(root)];
     let mut sought: Vec<String> = Vec::new();
-    let mut next = 0;
-    while let Some(user) = objects.get(next).cloned() {
-        next += 1;
-        let runpath = expand(&user, user.runpath());
+    let mut newly_needed_by = |user: &Elf| {
+        let mut found = Vec::new();
+        let runpath = expand(user, user.runpath());
         let mut folders = Vec::new();
         if runpath.is_empty() {
-            folders = [expand(&user, user.rpath()), expand(root, root.rpath())].concat();
+            folders = [expand(user, user.rpath()), expand(root, root.rpath())].concat();
         }
         folders.extend(environment.iter().chain(&runpath).chain(&system).cloned());
         for name in user.needed() {
             if !sought.iter().any(|known| known == name) {
                 sought.push(name.to_owned());
-                objects.extend(find(name, &folders, search).map(Arc::new));
+                found.extend(find(name, &folders, search).map(Arc::new));
             }
         }
+        found
+    };
+    let mut libraries = newly_needed_by(root);
+    let mut next = 0;
+    while let Some(user) = libraries.get(next) {
+        let needed = newly_needed_by(user);
+        libraries.extend(needed);
+        next += 1;
     }
-    objects.split_off(1)
+    libraries
+}
+
+/// Whether a library is in a folder that every program's libraries are sought in.
+pub(crate) fn is_in_shared_folder(library: &Path) -> bool {
+    library.parent().is_some_and(|folder| DEFAULT_FOLDERS.iter().any(|it| folder == Path::new(it)))
 }
 
 fn find(name: &str, folders: &[PathBuf], search: &DebugSearch) -> Option<Elf> {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use callscope_names::source_name;
+use callscope_names::{is_mangled, source_name};
 
 use crate::Pattern;
 use crate::pattern::is_word_char;
@@ -53,6 +53,13 @@ impl NameMatcher {
                 && parameter_list(symbol, &name).is_some_and(|list| self.matches_with(&name, &list))
     }
 
+    /// Whether the symbol could match if only it could be demangled.
+    pub fn is_defeated_by(&self, symbol: &str) -> bool {
+        symbol.starts_with("_Z")
+            && symbol.contains(&self.needle)
+            && is_mangled(&source_name(symbol))
+    }
+
     /// For a name that is already demangled.
     pub fn matches_name(&self, name: &str) -> bool {
         name.contains(&self.needle) && self.matches_with(name, "")
@@ -90,10 +97,6 @@ fn enclosing(name: &str) -> Option<&str> {
     Some(&name[..named.chain(numbered.filter(has_number).map(|(at, _)| at)).min()?])
 }
 
-fn is_mangled(symbol: &str) -> bool {
-    symbol.starts_with("_Z") || symbol.starts_with("_R")
-}
-
 /// What follows `name` in a C++ symbol's full demangling, such as `(int, char const*) const`.
 pub(crate) fn parameter_list(symbol: &str, name: &str) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new(symbol.split('.').next()?).ok()?;
@@ -113,11 +116,11 @@ pub(crate) fn plain(name: &str) -> Cow<'_, str> {
     let mut rest = name;
     while let Some(c) = rest.chars().next() {
         let starts_component = plain.is_empty() || plain.ends_with("::");
-        if let Some(part) =
-            UNWRITTEN.iter().find(|part| starts_component && rest.starts_with(*part))
+        if starts_component
+            && let Some(part) = UNWRITTEN.iter().find(|part| rest.starts_with(*part))
         {
             rest = &rest[part.len()..];
-        } else if let Some(symbol) = rest.strip_prefix("operator").filter(|_| starts_component) {
+        } else if starts_component && let Some(symbol) = rest.strip_prefix("operator") {
             let after = symbol.trim_start_matches(|c| "<>=-[]".contains(c));
             plain.push_str(&rest[..rest.len() - after.len()]);
             rest = after;

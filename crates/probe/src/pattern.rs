@@ -35,6 +35,7 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// Any text is a pattern: a `[` that is never closed stands for itself.
     pub fn new(typed: &str) -> Pattern {
         let (mut text, mut tokens) = (String::new(), Vec::new());
         let mut depth = 0_usize;
@@ -68,10 +69,12 @@ impl Pattern {
         Pattern { text, tokens, is_glob }
     }
 
+    /// As typed, less the backslashes.
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
+    /// Whether it has a wildcard.
     pub fn is_glob(&self) -> bool {
         self.is_glob
     }
@@ -81,6 +84,7 @@ impl Pattern {
         (!self.is_glob).then_some(&self.text)
     }
 
+    /// Whether it matches the whole of `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.text == name || self.is_glob && self.glob_matches(name)
     }

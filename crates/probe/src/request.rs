@@ -7,8 +7,11 @@ use crate::Spec;
 /// The probes of one trace. Each resolver takes the specs of its own providers.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
+    /// What to show.
     pub probes: Vec<Spec>,
+    /// If there are any, only what runs inside their calls is shown.
     pub triggers: Vec<Spec>,
+    /// Functions to leave out.
     pub excludes: Vec<Spec>,
     /// Add every function of the program and of its libraries outside the system directories.
     pub default_set: bool,
@@ -23,6 +26,8 @@ pub struct Request {
 /// What can be probed, and what was asked for but cannot.
 #[derive(Clone, Debug, Default)]
 pub struct Resolution {
+    /// The places, each with what to read there.
     pub targets: Vec<Target>,
+    /// What was left out, or is probed only in part.
     pub refusals: Vec<Refusal>,
 }

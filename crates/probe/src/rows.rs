@@ -7,14 +7,19 @@ use callscope_model::{FileAddress, Refusal};
 /// One place that a probe matches, or the reason that it matches none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Row {
+    /// Its source name.
     pub function: String,
+    /// The file name of its executable, library or module.
     pub object: String,
     /// The declaration, where there is type information.
     pub signature: Option<String>,
+    /// The source file of the place.
     pub file: Option<Arc<str>>,
+    /// Its line there.
     pub line: Option<u32>,
     /// The place is an inlined call, which is shown as a hit.
     pub inlined: bool,
+    /// Where in the object it is.
     pub address: Option<FileAddress>,
     /// Sentences for `explain`: how the probe would be placed, and what is unusual about it.
     pub notes: Vec<String>,
@@ -36,19 +41,26 @@ impl From<Refusal> for Row {
 /// One source line of a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LineRow {
+    /// The function that it is in.
     pub function: String,
+    /// Its source file.
     pub file: Arc<str>,
+    /// Counted from the start of the file.
     pub line: u32,
     /// Counted from the function's first line.
     pub offset: u32,
+    /// It has code, and a probe fits in every copy of that.
     pub probeable: bool,
     /// `None` if the source cannot be found.
     pub text: Option<String>,
 }
 
+/// What a variable is to its function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VarKind {
+    /// The caller passes it.
     Parameter,
+    /// Any other variable.
     Local,
     /// `$retval`.
     Result,
@@ -57,8 +69,11 @@ pub enum VarKind {
 /// One variable that is in scope at a place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VarRow {
+    /// As a capture names it.
     pub name: String,
+    /// As a cast would name it.
     pub type_name: String,
+    /// What it is to its function.
     pub kind: VarKind,
     /// Why it cannot be read here, if it cannot.
     pub unavailable: Option<String>,

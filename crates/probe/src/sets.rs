@@ -15,12 +15,27 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 80;
 const LAYOUT: &str = "a set is a [sets.NAME] table that holds probes = [\"PROBE\", ...]";
 
+/// Why a probes file cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The file as a whole is at fault.
     #[error("{}: {reason}", path.display())]
-    File { path: PathBuf, reason: String },
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// One line of it is.
     #[error("{}: line {line}: {message}", path.display())]
-    Line { path: PathBuf, line: usize, message: String },
+    Line {
+        /// The file.
+        path: PathBuf,
+        /// Counted from 1.
+        line: usize,
+        /// What is wrong there.
+        message: String,
+    },
 }
 
 /// The sets of a file, in the order written.

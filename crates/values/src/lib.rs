@@ -6,6 +6,8 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 mod abi;
 mod call;
 mod field;
@@ -22,7 +24,8 @@ pub use crate::follow::has_pointers;
 pub use abi::{Locations, locate};
 pub use call::{CallValues, Conventions, Parameter, Standing};
 pub use field::{add_read, field, result_field, shaped_field, word_at};
-pub use library::{library_call, library_signature};
+pub use library::{library_call, library_pointees, library_signature};
+pub use shape::go::is_interface as is_go_interface;
 pub use shape::shape_of;
 pub use types::{declaration, find_member, signature, size_of, strip, type_name};
 

@@ -64,7 +64,8 @@ pub fn rows(inspection: &Inspection, with_notes: bool) -> Vec<Row> {
         return vec![refusal.clone().into()];
     }
     let note = |warning: &Refusal| format!("Warning: {}; {}.", warning.message, warning.remedy);
-    let is_warning = |refusal: &&Refusal| refusal.reason == Reason::CallsMayBeMissed;
+    let is_warning =
+        |refusal: &&Refusal| matches!(refusal.reason, Reason::CallsMayBeMissed | Reason::Merged);
     let mut all = Vec::new();
     for object in &inspection.objects {
         let (warnings, refusals): (Vec<_>, Vec<_>) = object.refusals.iter().partition(is_warning);

@@ -2,23 +2,34 @@
 
 use callscope_model::{Aggregate, TypeMember, VariantPart};
 use gimli::constants as c;
-use gimli::{AttributeValue, DwCc, Operation};
+use gimli::{AttributeValue, Operation};
 
-use super::{stripped_type, type_name};
+use super::passing::{self, Passing};
+use super::{number, stripped_type, type_name};
 use crate::die::Die;
 use crate::producer::Language;
 
 pub(super) fn convert(die: &Die) -> Aggregate {
+    let passing = passing::of(die);
     let mut aggregate = Aggregate {
         name: type_name(die),
         is_union: die.tag() == c::DW_TAG_union_type,
-        size: die.number(c::DW_AT_byte_size).filter(|_| !die.flag(c::DW_AT_declaration)),
+        size: if die.flag(c::DW_AT_declaration) { None } else { die.number(c::DW_AT_byte_size) },
         alignment: die.number(c::DW_AT_alignment),
-        by_reference: passes_by_reference(die),
+        by_reference: match passing {
+            Passing::ByReference => Some(true),
+            Passing::ByValue => Some(false),
+            Passing::LikeItsMembers | Passing::Undecided => None,
+        },
+        may_pass_by_reference: passing == Passing::Undecided,
         ..Aggregate::default()
     };
+    let is_big_endian = is_big_endian(die);
     for child in die.children() {
         match child.tag() {
+            c::DW_TAG_member if is_big_endian => {
+                aggregate.members.extend(big_endian_member(&child))
+            }
             c::DW_TAG_member | c::DW_TAG_inheritance => aggregate.members.extend(member(&child)),
             c::DW_TAG_variant_part => aggregate.variants = Some(variants(&child)),
             c::DW_TAG_template_type_parameter => aggregate.type_arguments.push(child.type_id()),
@@ -31,6 +42,27 @@ pub(super) fn convert(die: &Die) -> Aggregate {
         }
     }
     aggregate
+}
+
+/// GCC's `scalar_storage_order`, which only C has, applies to a whole struct but shows only in the
+/// types of its members.
+fn is_big_endian(aggregate: &Die) -> bool {
+    if aggregate.unit.language == Language::Cpp || aggregate.unit.compiler.is_llvm() {
+        return false;
+    }
+    let members = aggregate.children().filter(|child| child.tag() == c::DW_TAG_member);
+    members.filter_map(|it| number::innermost_type(&it)).any(|ty| number::is_big_endian(&ty))
+}
+
+/// A bitfield is described as if it were little-endian, and before GCC 14 so is an enum.
+fn big_endian_member(die: &Die) -> Option<TypeMember> {
+    let mut member = member(die)?;
+    let is_unmarked_enum = number::innermost_type(die)
+        .is_some_and(|ty| ty.tag() == c::DW_TAG_enumeration_type && !number::is_big_endian(&ty));
+    if member.bit_size.is_some() || is_unmarked_enum {
+        member.ty = number::opaque_id(member.ty);
+    }
+    Some(member)
 }
 
 /// `None` for what has no fixed place in the object: static members and virtual bases.
@@ -88,67 +120,5 @@ fn variants(part: &Die) -> VariantPart {
     VariantPart {
         tag: part.follow(c::DW_AT_discr).as_ref().and_then(member),
         cases: part.children().filter(|c| c.tag() == c::DW_TAG_variant).filter_map(case).collect(),
-    }
-}
-
-/// The Itanium C++ ABI's "non-trivial for the purposes of calls", as far as the class itself says.
-fn passes_by_reference(class: &Die) -> Option<bool> {
-    match class.number(c::DW_AT_calling_convention).map(|code| DwCc(code as u8)) {
-        Some(c::DW_CC_pass_by_reference) => return Some(true),
-        Some(c::DW_CC_pass_by_value) => return Some(false),
-        _ if !matches!(class.unit.language, Language::Cpp | Language::Other) => return None,
-        _ => {}
-    }
-    let (mut deleted, mut usable) = (false, false);
-    for child in class.children() {
-        if child.number(c::DW_AT_virtuality).is_some_and(|kind| kind != 0) {
-            return Some(true);
-        }
-        let Some(kind) = special_member(class, &child) else { continue };
-        let is_trivial = child.flag(c::DW_AT_artificial)
-            || child.number(c::DW_AT_defaulted) == Some(c::DW_DEFAULTED_in_class.0.into());
-        match kind {
-            // Declaring it deletes the copy constructor, and no move constructor is implied.
-            Special::MoveAssignment => deleted |= !child.flag(c::DW_AT_artificial),
-            _ if child.flag(c::DW_AT_deleted) => deleted |= kind == Special::CopyOrMove,
-            _ if is_trivial => usable |= kind == Special::CopyOrMove,
-            _ => return Some(true),
-        }
-    }
-    (deleted && !usable).then_some(true)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Special {
-    Destructor,
-    /// A copy or move constructor.
-    CopyOrMove,
-    MoveAssignment,
-}
-
-fn special_member(class: &Die, member: &Die) -> Option<Special> {
-    let name = (member.tag() == c::DW_TAG_subprogram).then(|| member.text(c::DW_AT_name))??;
-    if name.starts_with('~') {
-        return Some(Special::Destructor);
-    }
-    // An instance of a constructor template has arguments in its name, and never counts.
-    let class_name = class.text(c::DW_AT_name)?;
-    let is_constructor = class_name.split('<').next() == Some(&name);
-    if !is_constructor && name != "operator=" {
-        return None;
-    }
-    let mut parameters = member.children().filter(|child| {
-        child.tag() == c::DW_TAG_formal_parameter && !child.flag(c::DW_AT_artificial)
-    });
-    let reference = stripped_type(&parameters.next()?).filter(|_| parameters.next().is_none())?;
-    if type_name(&stripped_type(&reference)?) != type_name(class) {
-        return None;
-    }
-    match (reference.tag(), is_constructor) {
-        (c::DW_TAG_reference_type | c::DW_TAG_rvalue_reference_type, true) => {
-            Some(Special::CopyOrMove)
-        }
-        (c::DW_TAG_rvalue_reference_type, false) => Some(Special::MoveAssignment),
-        _ => None,
     }
 }

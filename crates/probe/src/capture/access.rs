@@ -21,6 +21,9 @@ impl Evaluator<'_> {
             Ty::Pointer(target) => (*target.clone(), 0),
             Ty::Untyped | Ty::Shown(Shape::Pointer) => (Ty::Declared(TypeId::VOID), 0),
             Ty::Shown(Shape::CString) => (character(), 0),
+            Ty::Shown(Shape::Wide { unit, .. }) => {
+                (Ty::Shown(Shape::Char { size: *unit, signed: false }), 0)
+            }
             Ty::Declared(id) => match &*strip(self.types, *id) {
                 Type::Pointer { target, .. } => (Ty::Declared(*target), 0),
                 Type::Aggregate(aggregate) => self.contents(*id, aggregate)?,
@@ -38,10 +41,11 @@ impl Evaluator<'_> {
         if name.strip_prefix("std::").is_some_and(|name| SMART_POINTERS.contains(&name)) {
             // A deleter with state could come before the pointer.
             let starts_with_pointer = name.ends_with("shared_ptr") || aggregate.size == Some(8);
-            return starts_with_pointer.then_some((argument()?, 0));
+            return if starts_with_pointer { Some((argument()?, 0)) } else { None };
         }
         match shape_of(self.types, id) {
             Shape::Str { pointer, .. } => Some((character(), pointer)),
+            Shape::Deref { .. } if name == "std::span" => Some((argument()?, 0)),
             Shape::Slice { pointer, .. } => {
                 let at_pointer = |member: &&TypeMember| member.bit_offset == 8 * u64::from(pointer);
                 let member = aggregate.members.iter().find(at_pointer);
@@ -145,7 +149,8 @@ impl Evaluator<'_> {
             Ok(stride) => run_of(self.shape(&element), stride),
             Err(_) => Shape::Unavailable("too large to capture".into()),
         };
-        let (start, end) = (self.integer(start)?.1, self.integer(end)?.1);
+        let start = self.integer(start)?.1;
+        let end = self.integer(end)?.1;
         let skipped = start.clone().map(|start| fold(BinaryOp::Mul, start, Expr::Const(stride)));
         let address = address.and_then(|address| Ok(fold(BinaryOp::Add, address, skipped?)));
         // `buf[:$retval]` is empty when a read fails.
@@ -194,7 +199,8 @@ fn at_least_zero(count: Expr) -> Expr {
 
 /// Reads only the bytes that hold the field, since a packed struct may end with them.
 fn bits(whole: &Operand, offset: u64, width: u64, signed: bool) -> Word {
-    let (first, shift) = (offset / 8, offset % 8);
+    let first = offset / 8;
+    let shift = offset % 8;
     if width == 0 || shift + width > 64 {
         return Err("a bitfield too wide to read".into());
     }

@@ -24,17 +24,20 @@ impl Evaluator<'_> {
         if let Some(test) = self.text_comparison(infix, left, right)? {
             return Ok(truth(test));
         }
-        let (first, right) = (self.evaluate(left), self.evaluate(right));
+        let first = self.evaluate(left);
+        let right = self.evaluate(right);
         // The right side may have brought the enumerator that the left side names.
         let first = first.or_else(|error| match left {
             Term::Name { .. } => self.evaluate(left),
             _ => Err(error),
         });
-        let (mut left, mut right) = (first?, right?);
+        let mut left = first?;
+        let mut right = right?;
         if infix == Infix::Add && self.elements(&right).is_ok() {
             std::mem::swap(&mut left, &mut right);
         }
-        let ((left_type, a), (right_type, b)) = (self.integer(&left)?, self.integer(&right)?);
+        let (left_type, a) = self.integer(&left)?;
+        let (right_type, b) = self.integer(&right)?;
         let words = a.and_then(|a| Ok((a, b?)));
         if let (Infix::Add | Infix::Sub, Ok((target, stride, _))) = (infix, self.elements(&left)) {
             let stride = Expr::Const(stride);

@@ -5,9 +5,9 @@ use callscope_arch::Registers;
 use callscope_model::{Expr, Location, Read, Storage, Target};
 
 use super::evaluate::{Evaluated, Evaluator};
-use super::{CaptureError, Scope, check_items, logic};
+use super::{CaptureError, MAX_PROBES_OF_A_PLACE, Scope, check_items, logic};
+use crate::Spec;
 use crate::spec::term::{Item, Term};
-use crate::{Position, Spec};
 
 /// As [`super::check`], for a probe of calls. Each scope is that of its target's entry.
 pub fn check_call<'a>(
@@ -34,13 +34,18 @@ pub fn compile_call<'a>(
     if !probes.iter().chain(triggers).any(|spec| spec.reads_values()) {
         return (vec![Target { trigger: !triggers.is_empty(), ..target }], Vec::new());
     }
+    if probes.len() + triggers.len() > MAX_PROBES_OF_A_PLACE {
+        let refuse = |spec: &&'a Spec| (*spec, CaptureError::too_many_probes());
+        return (Vec::new(), probes.iter().chain(triggers).map(refuse).collect());
+    }
     let mut both = target.clone();
     let mut entry = Evaluator::new(scope, &target.capture, None);
     let mut exit = Evaluator::new(scope, &target.capture, Some(&target.function.exit));
     let is_alone = probes.len() + triggers.len() == 1;
     let mut errors = Vec::new();
-    let (mut probe_tests, mut trigger_tests, mut return_tests) =
-        (Vec::new(), Vec::new(), Vec::new());
+    let mut probe_tests = Vec::new();
+    let mut trigger_tests = Vec::new();
+    let mut return_tests = Vec::new();
     let is_trigger = (0..).map(|index| index >= probes.len());
     for (spec, is_trigger) in probes.iter().chain(triggers).zip(is_trigger) {
         let (at_entry, at_return) = match tests(spec, is_trigger, &mut entry, &mut exit) {
@@ -51,9 +56,13 @@ pub fn compile_call<'a>(
             }
         };
         // The return does not know which probe let the call in, so each tests its entry again.
-        let again = (!is_alone).then(|| exit.test(spec.condition.iter()).ok().flatten()).flatten();
+        let again = if is_alone { None } else { exit.test(spec.condition.iter()).ok().flatten() };
         return_tests.push((at_return, again));
-        if is_trigger { &mut trigger_tests } else { &mut probe_tests }.push(at_entry);
+        if is_trigger {
+            trigger_tests.push(at_entry);
+        } else {
+            probe_tests.push(at_entry);
+        }
         for item in &spec.items {
             if is_read_at_return(spec, item) {
                 exit.add(item, &mut both.function.exit);
@@ -72,8 +81,7 @@ pub fn compile_call<'a>(
 }
 
 fn is_read_at_return(spec: &Spec, item: &Item) -> bool {
-    spec.position == Position::Return
-        || matches!(item, Item::Value { term, .. } if term.needs_result())
+    spec.reads_at_return() || matches!(item, Item::Value { term, .. } if term.needs_result())
 }
 
 /// The parts of a condition for the entry and for the return.
@@ -87,7 +95,7 @@ fn tests(
     // also covers a function that leaves by a tail call.
     let must_wait = |part: &&Term| {
         part.needs_result()
-            || spec.position == Position::Return
+            || spec.reads_at_return()
                 && (part.contains(&|term| matches!(term, Term::Register(_) | Term::StackPointer))
                     || entry.test([*part].into_iter()).is_ok_and(|test| {
                         test.iter().any(|it| can_change(it, entry.scope.options().registers()))

@@ -7,14 +7,19 @@ use crate::{did_you_mean, nearest_names};
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 60;
 
+/// Why a capture or a condition makes no sense at a place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CaptureError {
+    /// The stable word for it.
     pub reason: Reason,
+    /// What is wrong.
     pub message: String,
+    /// What the user can do about it.
     pub remedy: String,
 }
 
 impl CaptureError {
+    /// The same, as the refusal of a probe of this function.
     pub fn refusal(self, function: &str, object: &str) -> Refusal {
         let CaptureError { reason, message, remedy } = self;
         Refusal {
@@ -28,6 +33,13 @@ impl CaptureError {
 
     pub(super) fn new(message: impl Into<String>, remedy: impl Into<String>) -> CaptureError {
         CaptureError { reason: Reason::BadCapture, message: message.into(), remedy: remedy.into() }
+    }
+
+    pub(crate) fn too_many_probes() -> CaptureError {
+        CaptureError::new(
+            format!("more than {} probes read values at one place", super::MAX_PROBES_OF_A_PLACE),
+            "join their conditions with ||, or test a range",
+        )
     }
 
     pub(super) fn no_debug_info(consequence: &str) -> CaptureError {

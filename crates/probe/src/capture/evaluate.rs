@@ -2,10 +2,10 @@
 
 use callscope_arch::Named;
 use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, Type, TypeId, TypeSource};
-use callscope_values::{shape_of, size_of, strip, type_name};
+use callscope_values::{is_go_interface, shape_of, size_of, strip, type_name};
 
 use super::call::seen_from_return;
-use super::operand::{Integer, Operand, Ty, Word};
+use super::operand::{Integer, Operand, Ty, Word, bit_field, reverse_bytes};
 use super::{CaptureError, Scope, Variable, logic};
 use crate::spec::term::{Prefix, Term};
 
@@ -20,9 +20,9 @@ pub(super) struct Evaluator<'a> {
     /// What the place shows anyway. Its fields stand in for variables where there are no types.
     pub known: &'a Capture,
     /// Set at a return: what it shows anyway.
-    exit: Option<&'a Capture>,
+    pub exit: Option<&'a Capture>,
     /// The enumerators of the values met so far.
-    enumerators: Vec<Names>,
+    pub enumerators: Vec<Names>,
 }
 
 /// Stands in for missing type information.
@@ -117,6 +117,14 @@ impl<'a> Evaluator<'a> {
             }
             Term::Caller => code_address(self.scope.caller()),
             Term::Result => self.result()?,
+            Term::Errno => self.errno()?,
+            Term::Index(base, index)
+                if **base == Term::Result
+                    && self.has_several_results()
+                    && let Term::Number(index) = **index =>
+            {
+                self.one_result(index)?
+            }
             Term::Text(_) | Term::Comm | Term::Stack => {
                 let message = "text and `$stack` cannot be used in arithmetic";
                 return Err(CaptureError::new(message, "compare text with ==, != or ~"));
@@ -125,12 +133,14 @@ impl<'a> Evaluator<'a> {
                 self.evaluate(base.unformatted()).and_then(|it| self.member(it, name))?
             }
             Term::Index(base, index) => {
-                let (base, index) = (self.evaluate(base.unformatted())?, self.evaluate(index)?);
+                let base = self.evaluate(base.unformatted())?;
+                let index = self.evaluate(index)?;
                 self.element(&base, &index)?
             }
             Term::Slice { base, start, end } => {
                 let start = self.evaluate(start.as_deref().unwrap_or(&Term::Number(0)))?;
-                let (base, end) = (self.evaluate(base.unformatted())?, self.evaluate(end)?);
+                let base = self.evaluate(base.unformatted())?;
+                let end = self.evaluate(end)?;
                 self.slice(&base, &start, &end)?
             }
             Term::Cast { type_name, pointers, operand } => {
@@ -155,49 +165,14 @@ impl<'a> Evaluator<'a> {
         })
     }
 
-    fn as_passed(&self, operand: Operand) -> Operand {
+    /// At a return, a parameter is read from what was kept at the entry.
+    pub fn as_passed(&self, operand: Operand) -> Operand {
         match self.exit {
             Some(_) => {
                 Operand { location: seen_from_return(&operand.location, self.scope), ..operand }
             }
             None => operand,
         }
-    }
-
-    fn name(&self, name: &str, source: Option<&str>) -> Evaluated {
-        let local = |name: &str| {
-            let variable = self.scope.variables().iter().find(|variable| &*variable.name == name);
-            variable.map(|variable| self.variable(variable))
-        };
-        let field = || {
-            let field = self.known.args.iter().find(|field| &*field.name == name)?;
-            Operand::of_field(field, self.known).map(|operand| self.as_passed(operand))
-        };
-        let own_member = || self.member(local("this")?, name).ok();
-        let nearby =
-            || local(name).or_else(field).or_else(own_member).or_else(|| self.enumerator(name));
-        let global = || self.scope.global(name, source).map(|variable| self.variable(&variable));
-        source.is_none().then(nearby).flatten().or_else(global).ok_or_else(|| self.unknown(name))
-    }
-
-    fn unknown(&self, name: &str) -> CaptureError {
-        let mut names: Vec<_> = self.scope.variables().iter().map(|v| v.name.clone()).collect();
-        if names.is_empty() {
-            names.extend(self.known.args.iter().map(|field| field.name.clone()));
-        }
-        if names.is_empty() && self.scope.types().is_none() {
-            return CaptureError::no_debug_info(&format!("`{name}` is not known"));
-        }
-        let enumerators = self.enumerators.iter().flat_map(|names| names.iter());
-        names.extend(enumerators.map(|(_, name)| name.clone()));
-        CaptureError::missing(format!("there is no `{name}` here"), name, "names in scope", &names)
-    }
-
-    fn enumerator(&self, name: &str) -> Option<Operand> {
-        let bare = name.rsplit("::").next()?;
-        let mut all = self.enumerators.iter().rev().flat_map(|names| names.iter());
-        let (value, _) = all.find(|(_, own)| own.rsplit("::").next() == Some(bare))?;
-        Some(Operand::value(Integer::LONG.ty(), Ok(Expr::Const(*value))))
     }
 
     fn symbol(&self, name: &str) -> Option<Operand> {
@@ -210,21 +185,6 @@ impl<'a> Evaluator<'a> {
             (Ok(it), _) => Ok(Operand::value(Ty::Pointer(it.ty.clone().into()), it.address())),
             (Err(error), Term::Name { name, .. }) => self.symbol(name).ok_or(error),
             (Err(error), _) => Err(error),
-        }
-    }
-
-    fn result(&self) -> Evaluated {
-        let Some(exit) = self.exit else {
-            let message = "`$retval` is known only when a function returns";
-            return Err(CaptureError::new(message, "capture it in a FUNCTION%return probe"));
-        };
-        if let Some(Variable { ty, location, .. }) = self.scope.result() {
-            return Ok(Operand { ty: Ty::Declared(ty), location });
-        }
-        match exit.value.as_ref().and_then(|value| Operand::of_field(value, exit)) {
-            Some(result) => Ok(result),
-            None if self.scope.types().is_none() => Ok(word(Expr::Result(0))),
-            None => Err(CaptureError::new("the function returns nothing", "leave out `$retval`")),
         }
     }
 
@@ -243,9 +203,11 @@ impl<'a> Evaluator<'a> {
         if self.array(&operand.ty).is_some() {
             return Ok((Integer::ADDRESS, operand.address()));
         }
+        let shape = self.scalar(&operand.ty);
         let integer = match &operand.ty {
             Ty::Untyped => Some(Integer::LONG),
-            ty => self.scalar(ty).as_ref().and_then(Integer::of),
+            ty if self.is_go_interface(ty) => Some(Integer::ADDRESS),
+            _ => shape.as_ref().and_then(Integer::of),
         };
         let integer = integer.ok_or_else(|| {
             CaptureError::new(
@@ -256,7 +218,18 @@ impl<'a> Evaluator<'a> {
                 "capture it whole, or use a member that is one",
             )
         })?;
-        Ok((integer, operand.bytes(0, integer.size).map(|word| integer.extend(word))))
+        let value = |word| match shape {
+            Some(Shape::BitInt { bits, signed }) => bit_field(word, 0, bits.into(), signed),
+            Some(Shape::BigEndian { size, .. }) => integer.extend(reverse_bytes(word, size)),
+            _ => integer.extend(word),
+        };
+        Ok((integer, operand.bytes(0, integer.size).map(value)))
+    }
+
+    /// As a number, an interface is its first word, which is zero for `nil`.
+    fn is_go_interface(&self, ty: &Ty) -> bool {
+        let Ty::Declared(id) = ty else { return false };
+        matches!(&*strip(self.types, *id), Type::Aggregate(it) if is_go_interface(it))
     }
 
     /// The shape of a type that has no parts.
@@ -279,7 +252,11 @@ impl<'a> Evaluator<'a> {
             Ty::Pointer(_) => Shape::Pointer,
             Ty::Array(element, count) => {
                 let narrow = |number: Option<u64>| u32::try_from(number.unwrap_or(0)).unwrap_or(0);
-                let (count, stride) = (narrow(*count), narrow(self.size(element)));
+                if count.is_none() {
+                    return Shape::Unavailable("its length is not a constant".into());
+                }
+                let count = narrow(*count);
+                let stride = narrow(self.size(element));
                 if self.is_character(element) {
                     return Shape::CharArray { size: count };
                 }

@@ -26,6 +26,13 @@ impl Evaluator<'_> {
                 (Shape::CharArray { size: COMM_SIZE }, source)
             }
             Term::Stack => (Shape::Stack, add_read(plan, Read::Stack).map(Source::Whole)),
+            Term::Result
+                if format.is_none()
+                    && self.has_several_results()
+                    && let Some(results) = self.exit.and_then(|exit| exit.value.clone()) =>
+            {
+                return Ok(Field { name: name.into(), ..results });
+            }
             Term::Text(text) => {
                 let piece = Piece::Const(text.as_slice().into());
                 (Shape::CharArray { size: text.len() as u32 }, Some(Source::Pieces(vec![piece])))
@@ -68,6 +75,10 @@ impl Evaluator<'_> {
         match format {
             Format::String => self.string(operand),
             Format::Char => self.resized(operand, Shape::Char { size: 1, signed: false }),
+            Format::Strings(count) => Ok(self.array_of(operand, Shape::CString, 8, count)),
+            Format::Chars(count) => {
+                Ok(self.array_of(operand, Shape::Char { size: 1, signed: false }, 1, count))
+            }
             Format::Symbol => self.resized(operand, Shape::FunctionPointer),
             Format::Bits { width, offset, size } => {
                 let container = self.resized(operand, Shape::Hex { size })?.bytes(0, size);
@@ -104,15 +115,22 @@ impl Evaluator<'_> {
             return Ok(shown(run_of(shape(size), stride), operand));
         }
         let size = own(self.size(&operand.ty));
-        let Some(count) = count else { return self.resized(operand, shape(size)) };
+        match count {
+            Some(count) => Ok(self.array_of(operand, shape(size), size, count)),
+            None => self.resized(operand, shape(size)),
+        }
+    }
+
+    /// The elements that a pointer leads to, or else those that lie in the operand's own place.
+    fn array_of(&self, operand: Operand, element: Shape, stride: u8, count: u32) -> Operand {
         let array =
-            Shape::Array { count: Some(count), stride: size.into(), element: shape(size).into() };
-        Ok(match self.pointee(&operand) {
+            Shape::Array { count: Some(count), stride: stride.into(), element: element.into() };
+        match self.pointee(&operand) {
             Some((_, address)) if !is_raw_memory(&operand) => {
                 Operand::in_memory(Ty::Shown(array), address)
             }
             _ => shown(array, operand),
-        })
+        }
     }
 
     /// An integer keeps its value, as far as it fits. Of anything else the first bytes are shown.
@@ -127,7 +145,12 @@ impl Evaluator<'_> {
     fn string(&self, operand: Operand) -> Evaluated {
         let in_place = is_raw_memory(&operand) || self.is_character(&operand.ty);
         let address = match self.shape(&operand.ty) {
-            Shape::Str { .. } | Shape::Deref { .. } => return Ok(operand),
+            Shape::Str { .. }
+            | Shape::Deref { .. }
+            | Shape::Wide { .. }
+            | Shape::Variant { .. } => {
+                return Ok(operand);
+            }
             Shape::Slice { pointer, length, length_is_end: false, stride: 1, .. } => {
                 let [address, length] = [pointer, length].map(|at| operand.bytes(at.into(), 8));
                 return Ok(Operand::run(TEXT_RUN, address, length));

@@ -38,8 +38,24 @@ pub(super) fn narrow(plan: &mut Plan, test: Option<Expr>) {
 /// Whether any of the tests of several probes holds. `None` is a test that always does.
 pub(super) fn any(tests: Vec<Option<Expr>>) -> Option<Expr> {
     let tests: Vec<Expr> = tests.into_iter().collect::<Option<_>>()?;
-    let either = |rest, test| or(false_on_null(test), rest);
-    Some(tests.into_iter().rev().reduce(either).unwrap_or(FALSE))
+    Some(any_of(&tests))
+}
+
+/// The tests are halved, so that the depth of the expression grows slowly with their number.
+fn any_of(tests: &[Expr]) -> Expr {
+    match tests {
+        [] => FALSE,
+        [only] => only.clone(),
+        [earlier @ .., last] => or(any_without_fault(earlier), last.clone()),
+    }
+}
+
+fn any_without_fault(tests: &[Expr]) -> Expr {
+    if let [only] = tests {
+        return false_on_null(only.clone());
+    }
+    let (first, second) = tests.split_at(tests.len() / 2);
+    or(any_without_fault(first), any_without_fault(second))
 }
 
 /// Makes a test false where it would follow a null pointer. A fault would fail the whole condition

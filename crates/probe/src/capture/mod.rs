@@ -10,7 +10,9 @@ mod error;
 mod evaluate;
 mod format;
 mod logic;
+mod names;
 mod operand;
+mod replace;
 mod scope;
 mod text;
 
@@ -24,6 +26,9 @@ use self::scope::withhold_if_pending;
 pub use self::scope::{Scope, Variable, var_rows};
 use crate::spec::term::Item;
 use crate::{Spec, VarKind};
+
+/// Each probe of a function or an instruction adds to the code that runs there.
+pub(crate) const MAX_PROBES_OF_A_PLACE: usize = 256;
 
 /// Adds the captures and the condition of a probe at a point. Fails if the condition cannot be
 /// evaluated there. Fields that `capture` already has can be used by name.
@@ -87,11 +92,11 @@ impl Evaluator<'_> {
                     let source = Source::Unavailable(error.message.into());
                     Field { name: name.as_str().into(), shape: Shape::Pointer, source }
                 });
-            // Names are the keys of a JSON object, so `n:x32` takes the place of the parameter `n`.
-            match capture.args.iter_mut().find(|other| other.name == field.name) {
-                Some(other) => *other = field,
-                None => capture.args.push(field),
-            }
+            replace::add_or_replace(capture, field);
+            return;
+        }
+        // A library call shows its parameters already, by the names in its manual.
+        if self.scope.library_pointees().is_some() && self.exit.is_none() {
             return;
         }
         for variable in self.scope.variables() {

@@ -54,12 +54,17 @@ impl Integer {
             | Shape::Bool { size }
             | Shape::Flags { size, .. } => (size, false),
             Shape::OrErrno { size, .. } => (size, true),
+            Shape::BitInt { bits: bits @ 1.., signed } => {
+                (bits.div_ceil(8).next_power_of_two(), signed)
+            }
+            Shape::BigEndian { ref shape, .. } => return Integer::of(shape),
+            Shape::Wide { ref text, .. } => return Integer::of(text),
             Shape::Pointer | Shape::FunctionPointer | Shape::CodeAddress | Shape::CString => {
                 (8, false)
             }
             _ => return None,
         };
-        matches!(size, 1 | 2 | 4 | 8).then_some(Integer { size, signed })
+        if matches!(size, 1 | 2 | 4 | 8) { Some(Integer { size, signed }) } else { None }
     }
 
     /// C's and the kernel's names for integer types, which need no debug info.
@@ -198,7 +203,8 @@ fn overlap(pieces: &[(Storage, u32)], start: u64, end: u64) -> Location {
     let mut piece_start = 0;
     for (storage, size) in pieces {
         let piece_end = piece_start + u64::from(*size);
-        let (from, to) = (start.max(piece_start), end.min(piece_end));
+        let from = start.max(piece_start);
+        let to = end.min(piece_end);
         if (from, to) == (start, end) && from < to {
             return Location::Whole(skip(storage, from - piece_start));
         }
@@ -237,6 +243,14 @@ pub(super) fn fold(op: BinaryOp, left: Expr, right: Expr) -> Expr {
         (BinaryOp::Sub | BinaryOp::Shl | BinaryOp::Shr | BinaryOp::Sar, _, Expr::Const(0)) => left,
         _ => Expr::binary(op, left, right),
     }
+}
+
+/// The low `size` bytes of a word, in the opposite order.
+pub(super) fn reverse_bytes(word: Expr, size: u8) -> Expr {
+    (0..u64::from(size)).fold(Expr::Const(0), |reversed, index| {
+        let byte = bit_field(word.clone(), 8 * index, 8, false);
+        fold(BinaryOp::Or, fold(BinaryOp::Shl, reversed, Expr::Const(8)), byte)
+    })
 }
 
 /// `width` bits of a word, from bit `offset` on, extended to 64.

@@ -1,16 +1,21 @@
 //! What the names in a capture stand for at one place.
 
 use callscope_code::Effects;
-use callscope_model::{Expr, Field, Location, Piece, Plan, Source, TypeId, TypeSource};
+use callscope_model::{Expr, Field, Location, Piece, Plan, Shape, Source, TypeId, TypeSource};
 use callscope_values::{Options, field, has_pointers, type_name};
 
 use crate::{VarKind, VarRow};
 
+/// A value that a capture can name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
+    /// As the source writes it.
     pub name: Box<str>,
+    /// Its declared type.
     pub ty: TypeId,
+    /// Where it is at this place, or why that is not known.
     pub location: Location,
+    /// What it is to its function.
     pub kind: VarKind,
 }
 
@@ -31,6 +36,22 @@ pub trait Scope {
     /// The result of the call, as it is at the return. `None` for void and at a point.
     fn result(&self) -> Option<Variable>;
 
+    /// The results of a Go function that has more than one.
+    fn several_results(&self) -> &[Variable] {
+        &[]
+    }
+
+    /// Set at the entry of a function whose parameters are shown as its manual has them: what each
+    /// of them points to. [`Scope::variables`] then has the library's own names for them.
+    fn library_pointees(&self) -> Option<&[Option<Shape>]> {
+        None
+    }
+
+    /// The address of the C library's `errno`.
+    fn errno(&self) -> Option<Expr> {
+        None
+    }
+
     /// The address that the function will return to.
     fn caller(&self) -> Option<Expr>;
 
@@ -42,6 +63,7 @@ pub trait Scope {
         None
     }
 
+    /// What the engine can read here.
     fn options(&self) -> Options;
 
     /// Whether the argument registers still hold the arguments at the return, as for a syscall.

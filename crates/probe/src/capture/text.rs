@@ -18,12 +18,18 @@ const MAX_TEXT: usize = 256;
 struct Wanted<'a> {
     bytes: &'a [u8],
     whole: bool,
+    /// The bytes in a code unit.
+    unit: u8,
 }
 
 impl Wanted<'_> {
     /// The test for text that ends with a NUL.
     fn terminated(self) -> TextTest {
-        TextTest { prefix: self.bytes.iter().copied().chain(self.whole.then_some(0)).collect() }
+        let mut prefix = self.bytes.to_vec();
+        if self.whole {
+            prefix.resize(prefix.len() + usize::from(self.unit), 0);
+        }
+        TextTest { prefix }
     }
 }
 
@@ -81,12 +87,25 @@ impl Evaluator<'_> {
             Shape::Str { pointer, length: at } => {
                 operand.bytes(pointer.into(), 8).and_then(|pointer| {
                     let op = if wanted.whole { BinaryOp::Eq } else { BinaryOp::LeUnsigned };
-                    let fits = fold(op, Expr::Const(length), operand.bytes(at.into(), 8)?);
+                    let fits = fold(
+                        op,
+                        Expr::Const(length / u64::from(wanted.unit)),
+                        operand.bytes(at.into(), 8)?,
+                    );
                     Ok(logic::and(
                         fits,
                         text_at(pointer, Wanted { whole: false, ..wanted }.terminated()),
                     ))
                 })
+            }
+            Shape::Wide { unit, ref text } => {
+                let bytes = &widen(wanted.bytes, unit);
+                if bytes.len() > MAX_TEXT {
+                    return Some(Err(
+                        format!("wide text may be at most {MAX_TEXT} bytes long").into()
+                    ));
+                }
+                self.holds_text(operand, text, Wanted { bytes, unit, ..wanted })?
             }
             Shape::Deref { ref target, .. } => {
                 let referent = Operand::in_memory(Ty::Untyped, operand.bytes(0, 8));
@@ -105,8 +124,8 @@ impl Evaluator<'_> {
 
 fn wanted(infix: Infix, text: &[u8]) -> Evaluated<Wanted<'_>> {
     let wanted = match (infix, text.strip_suffix(b"*")) {
-        (Infix::Like, Some(bytes)) => Wanted { bytes, whole: false },
-        (Infix::Like | Infix::Eq | Infix::Ne, _) => Wanted { bytes: text, whole: true },
+        (Infix::Like, Some(bytes)) => Wanted { bytes, whole: false, unit: 1 },
+        (Infix::Like | Infix::Eq | Infix::Ne, _) => Wanted { bytes: text, whole: true, unit: 1 },
         _ => {
             return Err(CaptureError::new(
                 "text has no order or sum",
@@ -123,6 +142,16 @@ fn wanted(infix: Infix, text: &[u8]) -> Evaluated<Wanted<'_>> {
         return Err(CaptureError::new(message, "match its start with ~ \"START*\""));
     }
     Ok(wanted)
+}
+
+/// Text in UTF-16 or UTF-32, for code units of `unit` bytes.
+fn widen(text: &[u8], unit: u8) -> Vec<u8> {
+    let text = String::from_utf8_lossy(text);
+    if unit == 2 {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    } else {
+        text.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect()
+    }
 }
 
 fn text_at(address: Expr, test: TextTest) -> Expr {

@@ -1,7 +1,7 @@
 //! Collects the places that several specs select in one object, and makes their targets.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use callscope_model::{FileAddress, Reason, Refusal, Target};
 use callscope_values::{Options, Standing};
@@ -9,12 +9,13 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::exclude::Excludes;
+use super::merged;
 use super::object::Object;
 use super::places::Places;
 use super::selector::{Callee, Selector};
 use super::targets::{Builder, Placed};
 use crate::Spec;
-use crate::capture::{self, CaptureError};
+use crate::capture::{self, CaptureError, MAX_PROBES_OF_A_PLACE};
 use crate::source::Spot;
 
 /// The compiler calls this for each use of a thread-local variable. No source line does.
@@ -64,6 +65,8 @@ pub(super) struct Gatherer<'a> {
     /// hit get it once.
     hits: FxHashMap<FileAddress, Vec<(Option<usize>, usize)>>,
     outcomes: Vec<Outcome>,
+    /// The entries of the merged functions that have been warned of.
+    merged: BTreeSet<FileAddress>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -77,6 +80,7 @@ impl<'a> Gatherer<'a> {
             gathered: Gathered::default(),
             hits: FxHashMap::default(),
             outcomes: Vec::new(),
+            merged: BTreeSet::new(),
         }
     }
 
@@ -104,8 +108,10 @@ impl<'a> Gatherer<'a> {
     pub fn add_default_set(&mut self, everything: &'a Selector, libcalls: bool) {
         let calls = everything.callees(self.object);
         self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
-        let imports =
-            self.object.elf.imports().iter().filter(|it| libcalls && it.is_function && !it.defined);
+        if !libcalls {
+            return;
+        }
+        let imports = self.object.elf.imports().iter().filter(|it| it.is_function && !it.defined);
         let mut names: Vec<_> = imports.map(|import| &import.name).collect();
         names.sort_unstable_by_key(|name| name.as_str());
         names.dedup();
@@ -124,8 +130,15 @@ impl<'a> Gatherer<'a> {
         if claim.role == Role::Probe {
             self.excludes.filter(self.object, claim.spec, &mut places)?;
         }
+        if claim.spec.at_return && !places.spots.is_empty() {
+            let message = "`%return` needs the address at which a function starts";
+            let remedy = "give that address, or the function's name";
+            let subject = claim.spec.subject();
+            return Err(self.object.refuse(subject, Reason::Unsupported, message, remedy));
+        }
         let hits: Vec<Placed<'a>> = places.spots.iter().map(|it| self.builder().spot(it)).collect();
         self.check_captures(claim.spec, &places.calls, &hits)?;
+        self.warn_of_merged_code(&places);
         self.gathered.refusals.extend(places.warnings);
         for callee in places.calls {
             self.calls.entry(callee.entry).or_insert_with(|| (callee, Vec::new())).1.push(claim);
@@ -135,6 +148,20 @@ impl<'a> Gatherer<'a> {
             self.report(claim.wish, outcome);
         }
         Ok(())
+    }
+
+    fn warn_of_merged_code(&mut self, places: &Places) {
+        let object = self.object;
+        let hosts = places.spots.iter().filter_map(|spot| object.entry_of(spot.address()));
+        let hosts: Vec<Callee> =
+            BTreeSet::from_iter(hosts).into_iter().map(|entry| Callee::at(object, entry)).collect();
+        for callee in places.calls.iter().chain(&hosts) {
+            if let Some(warning) = merged::warning(object, callee.entry, &callee.name)
+                && self.merged.insert(callee.entry)
+            {
+                self.gathered.refusals.push(warning);
+            }
+        }
     }
 
     /// Refuses a capture that makes sense neither in any call nor in any hit.
@@ -171,6 +198,9 @@ impl<'a> Gatherer<'a> {
         capture::compile(claim.spec, &scope, &mut hit.capture)
             .map_err(|error| refusal(self.object, &hit.function.name, error))?;
         let owners = self.hits.entry(spot.address()).or_default();
+        if owners.len() == MAX_PROBES_OF_A_PLACE {
+            return Err(refusal(self.object, &hit.function.name, CaptureError::too_many_probes()));
+        }
         let placed = &mut self.gathered.placed;
         if !owners.iter().any(|(wish, index)| *wish != claim.wish && placed[*index].0 == hit) {
             owners.push((claim.wish, placed.len()));
@@ -183,7 +213,8 @@ impl<'a> Gatherer<'a> {
         if places.is_empty() {
             return;
         }
-        let (object, conventions) = (self.object, &self.builder().conventions);
+        let object = self.object;
+        let conventions = &self.builder().conventions;
         let standing = |it: &Callee| conventions.standing(it.entry, it.symbol_name());
         let of_host = |spot: &Spot| {
             let host = Callee::at(object, object.entry_of(spot.address())?);
@@ -195,7 +226,8 @@ impl<'a> Gatherer<'a> {
         };
         let calls: Vec<_> = places.calls.par_iter().map(standing).collect();
         let spots: Vec<_> = places.spots.par_iter().map(of_host).collect();
-        let (mut calls, mut spots) = (calls.into_iter(), spots.into_iter());
+        let mut calls = calls.into_iter();
+        let mut spots = spots.into_iter();
         places.calls.retain(|it| calls.next().is_some_and(|own| self.admits(claim, own, &it.name)));
         places.spots.retain(|_| {
             spots.next().flatten().is_some_and(|(own, name)| self.admits(claim, own, &name))
@@ -251,7 +283,7 @@ fn compile(
     let (targets, errors) =
         capture::compile_call(target, &specs(Role::Probe), &specs(Role::Trigger), &scope);
     let outcome = |claim: &Claim<'_>| {
-        let error = errors.iter().find(|(spec, _)| *spec == claim.spec);
+        let error = errors.iter().find(|(spec, _)| std::ptr::eq(*spec, claim.spec));
         let refused = error.map(|(_, error)| refusal(builder.object, &callee.name, error.clone()));
         Some((claim.wish?, refused.map_or(Ok(()), Err)))
     };

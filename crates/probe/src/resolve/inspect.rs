@@ -9,13 +9,14 @@ use callscope_values::{Options, library_signature};
 
 use super::Resolver;
 use super::gather::{Gathered, Origin};
+use super::merged;
 use super::object::Object;
 use super::selector::Callee;
 use super::targets::Builder;
 use crate::capture::{Scope, Variable, var_rows};
 use crate::name::parameter_list;
 use crate::source::Spot;
-use crate::{Position, Request, Row, Spec, VarKind, VarRow};
+use crate::{Request, Row, Spec, VarKind, VarRow};
 
 /// One probe, resolved as a trace would.
 pub struct Inspection {
@@ -25,12 +26,15 @@ pub struct Inspection {
     pub unmatched: Option<Refusal>,
 }
 
+/// What a probe gives in one object.
 pub struct Inspected {
     object: Object,
     origins: Vec<Origin>,
     /// The program, if it imports a matching function from this library.
     importer: Option<Arc<Elf>>,
+    /// The places that it would have.
     pub targets: Vec<Target>,
+    /// The places that it would not have, and warnings about the others.
     pub refusals: Vec<Refusal>,
 }
 
@@ -56,7 +60,7 @@ impl Inspection {
 
     /// The variables at each of the probe's places that has debug info.
     pub fn variables(&self, spec: &Spec) -> Result<Vec<(Row, Vec<VarRow>)>, Refusal> {
-        let at_return = spec.position == Position::Return;
+        let at_return = spec.reads_at_return();
         let mut places = Vec::new();
         for inspected in &self.objects {
             let builder = inspected.builder();
@@ -86,10 +90,12 @@ impl Origin {
 }
 
 impl Inspected {
+    /// The object.
     pub fn elf(&self) -> &Arc<Elf> {
         &self.object.elf
     }
 
+    /// The contents of a source file of the object, if they can be found.
     pub fn source_text(&self, file: &str) -> Option<String> {
         self.object.dwarf()?.source_text(file)
     }
@@ -133,10 +139,11 @@ impl Inspected {
                     && other.function.file != target.function.file
             };
             let others = self.targets.iter().filter(is_namesake).count();
-            if let Some(file) =
-                row.file.as_ref().and_then(|file| file.rsplit('/').next()).filter(|_| others > 0)
+            if others > 0
+                && let Some(file) = row.file.as_ref().and_then(|file| file.rsplit('/').next())
             {
-                let (count, name) = (others + 1, &callee.name);
+                let count = others + 1;
+                let name = &callee.name;
                 notes.push(format!(
                     "This is one of {count} functions named {name}. All are probed, and \
                      {name}@{file} chooses this one."
@@ -160,7 +167,8 @@ impl Inspected {
     /// What the compiler or the linker did to the function.
     fn provenance(&self, callee: &Callee) -> Vec<String> {
         let Some(symbol) = &callee.symbol else { return Vec::new() };
-        let (name, own) = (&callee.name, symbol.name.as_str());
+        let name = &callee.name;
+        let own = symbol.name.as_str();
         let is_imported =
             |user: &&Arc<Elf>| user.imports().iter().any(|import| import.name == symbol.name);
         let importer = self.importer.as_ref().filter(is_imported);
@@ -185,20 +193,18 @@ impl Inspected {
 }
 
 fn describe_call(row: &mut Row, builder: &Builder<'_>, callee: &Callee) {
-    let subprogram = builder.object.subprogram(callee.entry);
+    let subprogram = merged::subprogram(builder.object, callee);
     let symbol = callee.symbol_name();
     row.address = Some(callee.entry);
-    row.signature = match &subprogram {
-        Some(subprogram) if subprogram.typed => Some(builder.conventions.signature(subprogram)),
-        _ => {
-            let known = builder
-                .has_known_prototype(callee, subprogram.as_ref())
-                .then(|| library_signature(symbol));
-            known
-                .flatten()
-                .or_else(|| Some(callee.name.clone() + &parameter_list(symbol, &callee.name)?))
-        }
-    };
+    if builder.has_known_prototype(callee, subprogram.as_ref()) {
+        row.signature = library_signature(symbol);
+    }
+    if row.signature.is_none() {
+        row.signature = match &subprogram {
+            Some(subprogram) if subprogram.typed => Some(builder.conventions.signature(subprogram)),
+            _ => parameter_list(symbol, &callee.name).map(|list| callee.name.clone() + &list),
+        };
+    }
 }
 
 fn describe_spot(row: &mut Row, builder: &Builder<'_>, spot: &Spot, target: &Target) {

@@ -16,18 +16,21 @@ const MOST_LISTED: usize = 8;
 /// A message and a remedy, and the object that they are about.
 type Finding<'a> = Option<(&'a Object, String, String)>;
 
-pub(super) fn diagnose(selector: &Selector, objects: &[Object]) -> Refusal {
+/// With `may_search`, it takes the time to look for a name that is near, or only inlined.
+pub(super) fn diagnose(selector: &Selector, objects: &[Object], may_search: bool) -> Refusal {
     let spec = &selector.spec;
     let searched: Vec<&Object> =
         objects.iter().filter(|object| selector.looks_at(object)).collect();
     let Some(first) = searched.first() else { return no_object(spec, objects) };
-    let finding = in_other_file(selector, &searched)
+    let mut finding = in_other_file(selector, &searched)
         .or_else(|| in_system_library(selector, objects))
         .or_else(|| not_a_function(selector, &searched))
         .or_else(|| imported(selector, &searched))
-        .or_else(|| other_overload(spec, &searched))
-        .or_else(|| misspelt(spec, &searched))
-        .or_else(|| inlined_in_system_library(selector, objects));
+        .or_else(|| other_overload(spec, &searched));
+    if finding.is_none() && may_search {
+        finding =
+            misspelt(spec, &searched).or_else(|| inlined_in_system_library(selector, objects));
+    }
     let (object, message, remedy) = finding.unwrap_or_else(|| {
         let remedy = match first.dwarf() {
             Some(_) => "a macro or an unused function has no code: see `callscope list '*'`".into(),
@@ -62,7 +65,8 @@ fn no_object(spec: &Spec, objects: &[Object]) -> Refusal {
 }
 
 fn in_other_file<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
-    let (source, subject) = (selector.spec.source.as_ref()?, selector.spec.subject());
+    let source = selector.spec.source.as_ref()?;
+    let subject = selector.spec.subject();
     searched.iter().find_map(|object| {
         let files =
             selector.callees(object).into_iter().filter_map(|it| object.subprogram(it.entry)?.file);
@@ -81,7 +85,8 @@ fn passed_over<'a>(
 ) -> Finding<'a> {
     let mut libraries = objects.iter().filter(|object| spec.object.is_none() && !object.is_own());
     let library = libraries.find(|library| has_match(library))?;
-    let (name, subject) = (library.name(), spec.subject());
+    let name = library.name();
+    let subject = spec.subject();
     let message = format!("`{subject}` {what} the system library {name}");
     Some((library, message, format!("name the library: '{name}!{subject}'")))
 }
@@ -102,8 +107,11 @@ fn inlined_in_system_library<'a>(selector: &Selector, objects: &'a [Object]) -> 
     let has_match = |library: &Object| {
         // Debug info that is not installed is not worth a download for a hint.
         let is_installed = library.elf.symbols().iter().any(|symbol| !symbol.global);
-        let dwarf = (selector.is_named() && is_installed).then(|| library.dwarf()).flatten();
-        dwarf.is_some_and(|it| !it.inlined_calls(&|name| selector.matches_name(name)).is_empty())
+        selector.is_named()
+            && is_installed
+            && library
+                .dwarf()
+                .is_some_and(|it| !it.inlined_calls(&|name| selector.matches_name(name)).is_empty())
     };
     passed_over(&selector.spec, objects, has_match, "is only inlined, in")
 }
@@ -142,11 +150,15 @@ fn not_a_function<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'
 }
 
 fn imported<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {
-    let (object, import) = searched.iter().filter(|_| selector.is_named()).find_map(|object| {
+    if !selector.is_named() {
+        return None;
+    }
+    let (object, import) = searched.iter().find_map(|object| {
         let mut imports = object.elf.imports().iter().filter(|import| !import.defined);
         Some((*object, imports.find(|import| selector.matches_symbol(&import.name))?))
     })?;
-    let (name, user) = (source_name(&import.name), object.name());
+    let name = source_name(&import.name);
+    let user = object.name();
     let libraries = crate::libraries::libraries_of(&object.elf, object.elf.search());
     let home = libraries.iter().find(|it| it.symbols_named(&import.name).any(|it| it.exported));
     Some(match home.map(|home| home.name()) {
@@ -178,7 +190,8 @@ fn other_overload<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
 }
 
 fn misspelt<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
-    let (subject, first) = (spec.subject(), *searched.first()?);
+    let subject = spec.subject();
+    let first = *searched.first()?;
     let is_close = |object: &Object| object.is_own() || spec.object.is_some();
     let nearest = |close: bool| {
         let objects = searched.iter().filter(|object| is_close(object) == close);
@@ -189,7 +202,10 @@ fn misspelt<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
     };
     let nearest_inlined = || {
         let is_near = |name: &str| !nearest_names(subject, [name]).is_empty();
-        let bodies = is_close(first).then(|| first.dwarf())??.inlined_calls(&is_near);
+        if !is_close(first) {
+            return None;
+        }
+        let bodies = first.dwarf()?.inlined_calls(&is_near);
         did_you_mean(&nearest_names(subject, bodies.iter().map(|body| &body.name)))
     };
     let remedy = nearest(true).or_else(nearest_inlined).or_else(|| nearest(false))?;
@@ -197,7 +213,8 @@ fn misspelt<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
 }
 
 fn nothing_matches(spec: &Spec, first: &Object) -> String {
-    let (subject, name) = (spec.subject(), first.name());
+    let subject = spec.subject();
+    let name = first.name();
     let place = if spec.object.is_some() { "" } else { " or its libraries" };
     let is_stripped = !first.elf.has_symbol_table() && first.dwarf().is_none();
     let remark = if is_stripped { format!(", and {name} is stripped") } else { String::new() };

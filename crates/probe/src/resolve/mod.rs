@@ -3,6 +3,7 @@
 mod exclude;
 mod gather;
 mod inspect;
+mod merged;
 mod missing;
 mod object;
 mod package;
@@ -24,7 +25,11 @@ pub use self::inspect::{Inspected, Inspection};
 use self::object::Object;
 use self::places::Finder;
 use self::selector::Selector;
+use crate::libraries::is_in_shared_folder;
 use crate::{Position, Provider, Request, Resolution, Spec};
+
+/// Only so many probes that match nothing get a search for what was meant, which reads all names.
+const MOST_SEARCHES: usize = 3;
 
 /// Turns the user-space specs of a request into targets, and remembers which have given none.
 pub struct Resolver {
@@ -48,6 +53,7 @@ enum Progress {
 }
 
 impl Resolver {
+    /// Keeps the request's user-space specs, and ignores the others.
     pub fn new(request: Request) -> Resolver {
         let own = |specs: Vec<Spec>| {
             specs.into_iter().filter(|spec| spec.provider == Provider::User).map(Selector::new)
@@ -79,19 +85,29 @@ impl Resolver {
 
     /// Why each probe or trigger that has given no target so far has not.
     pub fn unmatched(&self) -> Vec<Refusal> {
-        let searched = self.searched.iter().map(|(elf, is_program)| Object::new(elf, *is_program));
-        let mut searched: Vec<Object> = searched.collect();
+        let intact = self.searched.iter().filter(|(elf, _)| !elf.has_changed());
+        let mut searched: Vec<Object> =
+            intact.map(|(elf, is_program)| Object::new(elf, *is_program)).collect();
         searched.sort_by_key(|object| !object.is_program);
-        let why = |((selector, _), progress): (&(Selector, Role), &Progress)| match progress {
-            Progress::NotFound => Some(missing::diagnose(selector, &searched)),
-            Progress::Refused(refusal) => Some(refusal.clone()),
-            Progress::Placed => None,
-        };
+        let mut refusals = Vec::new();
+        let mut seen = FxHashSet::default();
+        for ((selector, _), progress) in self.wishes.iter().zip(&self.progress) {
+            let refusal = match progress {
+                Progress::NotFound => {
+                    missing::diagnose(selector, &searched, refusals.len() < MOST_SEARCHES)
+                }
+                Progress::Refused(refusal) => refusal.clone(),
+                Progress::Placed => continue,
+            };
+            if seen.insert(refusal.clone()) {
+                refusals.push(refusal);
+            }
+        }
         let excludes = self.excludes.0.iter().map(|exclude| &exclude.spec);
         let misused =
             excludes.filter(|spec| spec.position != Position::Call || spec.reads_values());
-        let misused = misused.map(|spec| not_a_function(spec, "an exclude"));
-        self.wishes.iter().zip(&self.progress).filter_map(why).chain(misused).collect()
+        refusals.extend(misused.map(|spec| not_a_function(spec, "an exclude")));
+        refusals
     }
 
     /// Whether an object that is loaded later could still give a target to an unmatched probe.
@@ -103,12 +119,15 @@ impl Resolver {
     }
 
     /// Whether code that this object loads is worth waiting for. A system library's plug-ins are
-    /// not what a user means, unless the probe names an object.
+    /// not what a user means, unless the probe names an object, or the library has a folder of its
+    /// own, as the one that starts Java has.
     pub fn awaits_code_from(&self, unmatched: &Refusal, elf: &Arc<Elf>, is_program: bool) -> bool {
         let names_object = |(selector, _): &(Selector, Role)| {
             selector.spec.object.is_some() && selector.spec.subject() == unmatched.function
         };
-        Object::new(elf, is_program).is_own() || self.wishes.iter().any(names_object)
+        let object = Object::new(elf, is_program);
+        let is_private = !object.is_runtime_library() && !is_in_shared_folder(elf.path());
+        object.is_own() || is_private || self.wishes.iter().any(names_object)
     }
 
     fn gather(&mut self, object: &Object) -> Gathered {
@@ -165,7 +184,7 @@ impl Progress {
             Progress::NotFound => *self = Progress::Refused(refusal.clone()),
             _ => {}
         }
-        is_telling.then_some(refusal)
+        if is_telling { Some(refusal) } else { None }
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use callscope_code::Code;
 use callscope_dwarf::{Cfi, Dwarf, Subprogram};
-use callscope_elf::Elf;
+use callscope_elf::{Elf, Symbol};
 use callscope_lines::Lines;
-use callscope_model::{FileAddress, Reason, Refusal};
-use callscope_names::source_name;
+use callscope_model::{Expr, FileAddress, Reason, Refusal};
+use callscope_names::{is_mangled, source_name};
 
 use super::package;
 use crate::Pattern;
@@ -37,12 +37,20 @@ pub(super) struct Object {
     pub elf: Arc<Elf>,
     pub is_program: bool,
     pub cfi: Cfi,
+    /// The address of `errno`, once a capture has asked for it.
+    pub errno: OnceLock<Option<Expr>>,
     lines: OnceLock<Result<Option<Lines>, callscope_dwarf::Error>>,
 }
 
 impl Object {
     pub fn new(elf: &Arc<Elf>, is_program: bool) -> Object {
-        Object { elf: Arc::clone(elf), is_program, cfi: Cfi::new(elf), lines: OnceLock::new() }
+        Object {
+            elf: Arc::clone(elf),
+            is_program,
+            cfi: Cfi::new(elf),
+            errno: OnceLock::new(),
+            lines: OnceLock::new(),
+        }
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -50,10 +58,13 @@ impl Object {
     }
 
     pub fn is_system_library(&self) -> bool {
+        !self.elf.is_program() && is_in_system_folder(self.elf.path()) || self.is_runtime_library()
+    }
+
+    /// Whether it is libc, or another part of a language's runtime.
+    pub fn is_runtime_library(&self) -> bool {
         let name = self.elf.soname().unwrap_or(self.name());
-        !self.elf.is_program()
-            && (is_in_system_folder(self.elf.path())
-                || RUNTIME_LIBRARIES.iter().any(|prefix| name.starts_with(prefix)))
+        !self.elf.is_program() && RUNTIME_LIBRARIES.iter().any(|prefix| name.starts_with(prefix))
     }
 
     /// Whether it is one of the default set's objects.
@@ -99,9 +110,20 @@ impl Object {
         Some(code.cold_of.map_or(code, |parent| &self.elf.functions()[parent]).range.start)
     }
 
+    /// The source name of a function's symbol. If it cannot be demangled, the debug info has it.
+    pub fn name_of(&self, symbol: &Symbol) -> String {
+        let name = source_name(&symbol.name);
+        if is_mangled(&name)
+            && let Some(function) = self.subprogram(symbol.address)
+        {
+            return function.name;
+        }
+        name
+    }
+
     pub fn function_name(&self, entry: FileAddress) -> String {
         match self.elf.symbols_at(entry).iter().find(|symbol| symbol.is_code()) {
-            Some(symbol) => source_name(&symbol.name),
+            Some(symbol) => self.name_of(symbol),
             None => self
                 .subprogram(entry)
                 .map_or_else(|| format!("{}+{entry:#x}", self.name()), |function| function.name),

@@ -12,8 +12,8 @@ use rayon::prelude::*;
 
 use super::object::{Object, names_object};
 use super::thunk::Thunk;
-use crate::Spec;
 use crate::name::NameMatcher;
+use crate::{Pattern, Spec};
 
 /// What the C runtime runs before and after the program's own code. Only a probe that names one of
 /// these gets it.
@@ -60,15 +60,15 @@ impl Callee {
         Callee { entry, name: object.function_name(entry), symbol }
     }
 
-    fn of(symbol: &Symbol, entry: FileAddress) -> Callee {
-        Callee { entry, name: source_name(&symbol.name), symbol: Some(symbol.clone()) }
+    fn of(object: &Object, symbol: &Symbol, entry: FileAddress) -> Callee {
+        Callee { entry, name: object.name_of(symbol), symbol: Some(symbol.clone()) }
     }
 
     /// GCC may split `f` into a head, which keeps the name and is often inlined, and `f.part.0`.
     /// For such a part, this is the symbol of its head.
     pub fn head(&self) -> Option<&str> {
         let (head, number) = self.symbol_name().split_once(".part.")?;
-        number.starts_with(|c: char| c.is_ascii_digit()).then_some(head)
+        if number.starts_with(|c: char| c.is_ascii_digit()) { Some(head) } else { None }
     }
 
     pub fn symbol_name(&self) -> &str {
@@ -80,11 +80,17 @@ impl Callee {
 pub(super) struct Selector {
     pub spec: Spec,
     matcher: Option<NameMatcher>,
+    /// The name and the version, if the spec gives one.
+    versioned: Option<(String, String)>,
 }
 
 impl Selector {
     pub fn new(spec: Spec) -> Selector {
-        Selector { matcher: spec.function.as_ref().map(NameMatcher::new), spec }
+        let literal = spec.function.as_ref().and_then(Pattern::literal);
+        let versioned = literal
+            .and_then(|it| it.split_once('@'))
+            .map(|(name, version)| (name.to_owned(), version.trim_start_matches('@').to_owned()));
+        Selector { versioned, matcher: spec.function.as_ref().map(NameMatcher::new), spec }
     }
 
     /// Whether it gives one function's name, which is sought in every object.
@@ -110,6 +116,19 @@ impl Selector {
 
     pub fn matches_symbol(&self, symbol: &Name) -> bool {
         self.matcher.as_ref().is_some_and(|matcher| matcher.matches_symbol(symbol))
+    }
+
+    fn selects(&self, object: &Object, symbol: &Symbol) -> bool {
+        let Some(matcher) = &self.matcher else { return false };
+        // perf writes a version as `realpath\@\@GLIBC_2.3`.
+        if let Some((name, version)) = &self.versioned {
+            return symbol.name == **name
+                && object.elf.address_of_version(name, version) == Some(symbol.address);
+        }
+        matcher.matches_symbol(&symbol.name)
+            || matcher.is_defeated_by(&symbol.name)
+                && self.looks_closely_at(object)
+                && matcher.matches_name(&object.name_of(symbol))
     }
 
     pub fn matches_file(&self, file: Option<&Arc<str>>) -> bool {
@@ -139,7 +158,7 @@ impl Selector {
         let matching: Vec<&Symbol> = elf
             .symbols()
             .par_iter()
-            .filter(|it| it.is_code() && self.matches_symbol(&it.name))
+            .filter(|it| it.is_code() && self.selects(object, it))
             .collect();
         let (ifuncs, plain): (Vec<&Symbol>, _) =
             matching.iter().partition(|it| it.kind == SymbolKind::Ifunc);
@@ -156,7 +175,7 @@ impl Selector {
             .collect();
         let named = best_aliases
             .par_iter()
-            .map(|symbol| (symbol.address, Callee::of(symbol, symbol.address)));
+            .map(|symbol| (symbol.address, Callee::of(object, symbol, symbol.address)));
         let mut callees: BTreeMap<FileAddress, Callee> = named.collect();
         for symbol in ifuncs {
             for entry in ifunc_implementations(elf, symbol.address) {
@@ -164,7 +183,7 @@ impl Selector {
                 let is_version =
                     |own: &Callee| own.symbol_name().split('.').next() == Some(&symbol.name);
                 if callees.get(&entry).is_none_or(is_version) {
-                    callees.insert(entry, Callee::of(symbol, entry));
+                    callees.insert(entry, Callee::of(object, symbol, entry));
                 }
             }
         }
@@ -174,8 +193,10 @@ impl Selector {
                 && thunk.holds_copy(object)
             {
                 let name = source_name(&thunk.method.name);
-                callees
-                    .insert(symbol.address, Callee { name, ..Callee::of(symbol, symbol.address) });
+                callees.insert(
+                    symbol.address,
+                    Callee { name, ..Callee::of(object, symbol, symbol.address) },
+                );
             }
         }
         if looks_closely && (is_glob || object.dwarf().is_some()) {

@@ -6,8 +6,9 @@ use callscope_model::{
     BinaryOp, Call, Capture, Expr, FileAddress, Function, Layout, Place, Provider, Space, Target,
 };
 use callscope_names::source_name;
-use callscope_values::{Conventions, Options, Parameter, library_call};
+use callscope_values::{Conventions, Options, Parameter, library_call, library_pointees};
 
+use super::merged;
 use super::object::Object;
 use super::selector::Callee;
 use super::thunk::Thunk;
@@ -39,7 +40,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn call(&self, callee: &Callee) -> Placed<'a> {
-        let own = self.object.subprogram(callee.entry);
+        let own = merged::subprogram(self.object, callee);
         let thunk = callee.symbol.as_ref().and_then(|symbol| Thunk::of(&self.object.elf, symbol));
         let (values, subprogram) = match thunk {
             Some(thunk)
@@ -51,8 +52,11 @@ impl<'a> Builder<'a> {
             }
             _ => (self.conventions.call(callee.entry, own.as_ref()), own.clone()),
         };
-        let known = self.has_known_prototype(callee, subprogram.as_ref());
-        let known = known.then(|| library_call(callee.symbol_name(), &self.options)).flatten();
+        let mut known = None;
+        if self.has_known_prototype(callee, subprogram.as_ref()) {
+            known = library_call(callee.symbol_name(), &self.options);
+        }
+        let is_library_function = known.is_some();
         let (mut capture, exit) = known.unwrap_or((values.at_entry, values.at_exit));
         capture.plan.condition = self.not_from_head(callee);
         let target = Target {
@@ -78,14 +82,22 @@ impl<'a> Builder<'a> {
             Some(subprogram) => self.scope(&Point::entry(&Body::of(subprogram))),
             None => self.bare_scope(callee.entry),
         };
-        (target, scope.of_call(parameters, values.result.map(variable(VarKind::Result))))
+        let result = values.result.map(variable(VarKind::Result));
+        let results = values.several_results.into_iter().map(variable(VarKind::Result)).collect();
+        let mut scope = scope.of_call(parameters, result).with_several_results(results);
+        if is_library_function {
+            scope = scope.of_library_function(library_pointees(callee.symbol_name()));
+        }
+        (target, scope)
     }
 
-    /// Only a system library's exports are sure to be the standard functions of those names.
+    /// Only a system library's exports are sure to be the standard functions of those names. Those
+    /// of libc read the same with its debug info as without.
     pub fn has_known_prototype(&self, callee: &Callee, subprogram: Option<&Subprogram>) -> bool {
-        !subprogram.is_some_and(|it| it.typed)
-            && callee.symbol.as_ref().is_some_and(|symbol| symbol.exported)
+        let is_described = subprogram.is_some_and(|it| it.typed);
+        callee.symbol.as_ref().is_some_and(|symbol| symbol.exported)
             && self.object.is_system_library()
+            && (!is_described || self.object.is_runtime_library())
     }
 
     /// A call of a part is a call of its function only where the head was inlined: the head's own
@@ -115,7 +127,9 @@ impl<'a> Builder<'a> {
                 )
             }
         };
-        if let Some(entry) = self.object.entry_of(spot.address()).filter(|_| !spot.is_inlined()) {
+        if !spot.is_inlined()
+            && let Some(entry) = self.object.entry_of(spot.address())
+        {
             target.function.name = self.object.function_name(entry).into();
         }
         if let Spot::InlinedCall(_) = spot {
@@ -156,12 +170,15 @@ impl<'a> Builder<'a> {
 
     fn scope(&self, point: &Point) -> DwarfScope<'a> {
         match self.object.lines() {
-            Some(lines) => DwarfScope::at_point(lines, point, self.options),
+            Some(lines) => {
+                DwarfScope::at_point(lines, point, self.options).with_errno(&self.object.errno)
+            }
             None => self.bare_scope(point.address),
         }
     }
 
     fn bare_scope(&self, address: FileAddress) -> DwarfScope<'a> {
         DwarfScope::bare(&self.object.elf, &self.object.cfi, address, self.options)
+            .with_errno(&self.object.errno)
     }
 }

@@ -1,6 +1,7 @@
 //! Probes that need DWARF: lines, inlined calls and their variables. Addresses are those of the
 //! debug info, so the kernel's resolver can use all of this too.
 
+mod errno;
 mod lines;
 mod scope;
 mod search;

@@ -1,13 +1,13 @@
 //! Names as an object's DWARF and symbols give them.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use callscope_code::Effects;
 use callscope_dwarf::{Cfi, Dwarf};
 use callscope_elf::{Elf, ImportKind, SymbolKind};
 use callscope_lines::{Lines, Point};
-use callscope_model::{Expr, FileAddress, Type, TypeId, TypeSource};
+use callscope_model::{Expr, FileAddress, Shape, Type, TypeId, TypeSource};
 use callscope_values::Options;
 
 use crate::capture::{Scope, Variable};
@@ -24,6 +24,10 @@ pub struct DwarfScope<'a> {
     variables: OnceCell<Vec<Variable>>,
     /// At the entry of a call: the parameters and the result, as the calling convention has them.
     call: Option<(Vec<Variable>, Option<Variable>)>,
+    several_results: Vec<Variable>,
+    library_pointees: Option<Vec<Option<Shape>>>,
+    /// Where the object's scopes keep the address of `errno`. `None` in the kernel.
+    errno: Option<&'a OnceLock<Option<Expr>>>,
 }
 
 /// A place that has debug info. Its own unit is asked first for a type's name.
@@ -34,6 +38,7 @@ struct Described<'a> {
 }
 
 impl<'a> DwarfScope<'a> {
+    /// The scope of a line, an offset or an inlined call that has debug info.
     pub fn at_point(lines: &'a Lines, point: &Point, options: Options) -> DwarfScope<'a> {
         let dwarf = lines.dwarf();
         let described =
@@ -62,6 +67,9 @@ impl<'a> DwarfScope<'a> {
             pending: None,
             variables,
             call: None,
+            several_results: Vec::new(),
+            library_pointees: None,
+            errno: None,
         }
     }
 
@@ -69,6 +77,24 @@ impl<'a> DwarfScope<'a> {
     #[must_use]
     pub fn of_call(self, parameters: Vec<Variable>, result: Option<Variable>) -> DwarfScope<'a> {
         DwarfScope { call: Some((parameters, result)), ..self }
+    }
+
+    /// Gives the call of a Go function its results, if it has more than one.
+    #[must_use]
+    pub(crate) fn with_several_results(self, several_results: Vec<Variable>) -> DwarfScope<'a> {
+        DwarfScope { several_results, ..self }
+    }
+
+    /// Makes this the scope of a library function whose prototype is known.
+    #[must_use]
+    pub(crate) fn of_library_function(self, pointees: Vec<Option<Shape>>) -> DwarfScope<'a> {
+        DwarfScope { library_pointees: Some(pointees), ..self }
+    }
+
+    /// Lets captures read `errno`, whose address is sought once for each `cache`.
+    #[must_use]
+    pub(crate) fn with_errno(self, cache: &'a OnceLock<Option<Expr>>) -> DwarfScope<'a> {
+        DwarfScope { errno: Some(cache), ..self }
     }
 
     /// Parameters first, then locals from the innermost block out.
@@ -107,7 +133,10 @@ impl Scope for DwarfScope<'_> {
         };
         // Go's source leaves out the name of its own package.
         let in_package = || {
-            let function = &self.described.as_ref().filter(|_| self.elf.is_go())?.point.body.name;
+            if !self.elf.is_go() {
+                return None;
+            }
+            let function = &self.described.as_ref()?.point.body.name;
             let folders = function.rfind('/').unwrap_or(0);
             let package = &function[..folders + function[folders..].find('.')?];
             dwarf.global(&format!("{package}.{name}"), near)
@@ -138,6 +167,18 @@ impl Scope for DwarfScope<'_> {
 
     fn result(&self) -> Option<Variable> {
         self.call.as_ref()?.1.clone()
+    }
+
+    fn several_results(&self) -> &[Variable] {
+        &self.several_results
+    }
+
+    fn library_pointees(&self) -> Option<&[Option<Shape>]> {
+        self.library_pointees.as_deref()
+    }
+
+    fn errno(&self) -> Option<Expr> {
+        self.errno?.get_or_init(|| super::errno::address(self.elf)).clone()
     }
 
     fn caller(&self) -> Option<Expr> {

@@ -187,9 +187,8 @@ impl Parser<'_, '_> {
         let captured = self.captures.iter().find_map(|item| match item {
             Item::Value { name: own, term, format } if own == name => Some(match (term, format) {
                 (Term::Comm | Term::Text(_) | Term::Stack, _)
-                | (_, None | Some(Format::Symbol | Format::Integer { count: Some(_), .. })) => {
-                    term.clone()
-                }
+                | (_, None | Some(Format::Symbol | Format::Strings(_) | Format::Chars(_)))
+                | (_, Some(Format::Integer { count: Some(_), .. })) => term.clone(),
                 (_, Some(format)) => Term::Formatted(term.clone().into(), *format),
             }),
             _ => None,
@@ -259,6 +258,9 @@ fn symbol(cursor: &mut Cursor<'_>) -> Parsed<Term> {
         Some(c) if is_word_char(c) => {
             Term::Symbol(cursor.take_while(|c| is_word_char(c) || c == '.').to_owned())
         }
+        Some('+') => {
+            return Err(cursor.error("offsets in the file are not supported: write @SYMBOL"));
+        }
         _ => return Err(cursor.expected("a symbol or an address")),
     };
     let offset = if cursor.eat("+") {
@@ -275,6 +277,7 @@ fn builtin(word: &str) -> Result<Term, String> {
     let numbered = |prefix| word.strip_prefix(prefix).and_then(|n: &str| n.parse::<u16>().ok());
     Ok(match word {
         "retval" => Term::Result,
+        "errno" => Term::Errno,
         "comm" | "COMM" => Term::Comm,
         "caller" => Term::Caller,
         "stack" => Term::Stack,
@@ -283,8 +286,14 @@ fn builtin(word: &str) -> Result<Term, String> {
             Term::Fetch { base: Term::StackPointer.into(), offset: 8 * i64::from(slot) }
         }
         _ if let Some(position @ 1..=6) = numbered("arg") => Term::Argument(position as u8 - 1),
+        _ if let Some(position @ 7..) = numbered("arg") => {
+            let slot = position - 6;
+            return Err(format!(
+                "`${word}` is not in a register: at the entry it is `$stack{slot}`"
+            ));
+        }
         _ => {
-            let known = ["$retval", "$comm", "$caller", "$stack", "$vars", "$params"];
+            let known = ["$retval", "$errno", "$comm", "$caller", "$stack", "$vars", "$params"];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));
             let hint =
                 hint.unwrap_or_else(|| format!("use {} or $arg1 to $arg6", known.join(", ")));

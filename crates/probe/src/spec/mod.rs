@@ -35,12 +35,18 @@ pub enum Position {
     Address(u64),
     /// Lines from `first` to `last`: counted from the function's first line if the spec names a
     /// function, and absolute if not.
-    Lines { first: u32, last: u32 },
+    Lines {
+        /// The first line.
+        first: u32,
+        /// The last, which is included.
+        last: u32,
+    },
     /// `;PATTERN`: the lines whose source text, less its spaces, matches.
     Text(Pattern),
 }
 
 impl Position {
+    /// `:*`
     pub const EVERY_LINE: Position = Position::Lines { first: 0, last: u32::MAX };
 }
 
@@ -48,18 +54,25 @@ impl Position {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     text: Arc<str>,
+    /// What kind of thing it names.
     pub provider: Provider,
+    /// The executable, library or module, if the probe names one.
     pub object: Option<Pattern>,
     /// A function, a syscall or a tracepoint's `CATEGORY:NAME`. `None` in `SOURCE:LINE` and in
     /// `0xADDRESS`.
     pub function: Option<Pattern>,
+    /// The source file, if the probe names one.
     pub source: Option<Pattern>,
+    /// Where in the function or the file it lies.
     pub position: Position,
+    /// `0xADDRESS%return`. For a function that is named, the position says this.
+    pub(crate) at_return: bool,
     pub(crate) items: Vec<Item>,
     pub(crate) condition: Option<Term>,
 }
 
 impl Spec {
+    /// Checks only the syntax. Nothing is looked up until the spec is resolved.
     pub fn parse(text: &str) -> Result<Spec, SpecError> {
         let mut cursor = Cursor::new(text);
         if text.len() > MAX_LENGTH {
@@ -84,6 +97,7 @@ impl Spec {
             function: None,
             source: None,
             position: Position::Call,
+            at_return: false,
             items: Vec::new(),
             condition: None,
         }
@@ -92,6 +106,11 @@ impl Spec {
     /// Whether there is a capture or a condition.
     pub fn reads_values(&self) -> bool {
         !self.items.is_empty() || self.condition.is_some()
+    }
+
+    /// Whether its captures and its condition are read as a call returns.
+    pub(crate) fn reads_at_return(&self) -> bool {
+        self.position == Position::Return || self.at_return
     }
 
     /// Whether this follows calls from entry to exit, and does not mark single instructions.
@@ -112,7 +131,7 @@ impl Spec {
     /// The same functions or source files at another position, with no captures or condition.
     #[must_use]
     pub fn at(&self, position: Position) -> Spec {
-        Spec { position, items: Vec::new(), condition: None, ..self.clone() }
+        Spec { position, at_return: false, items: Vec::new(), condition: None, ..self.clone() }
     }
 
     /// Every line of the same functions or source files. A bare `a.c` is taken for the file.
@@ -146,6 +165,7 @@ pub struct SpecError {
     text: String,
     /// In characters, from 1.
     pub column: usize,
+    /// What is wrong there.
     pub message: String,
 }
 

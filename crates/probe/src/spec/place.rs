@@ -15,9 +15,10 @@ const PROVIDERS: [(&str, Provider); 6] = [
 ];
 
 /// These tell `SOURCE:LINE` from `FUNCTION:LINE`. A dot alone would not, as Go names have one.
-const SOURCE_EXTENSIONS: [&str; 24] = [
+const SOURCE_EXTENSIONS: [&str; 33] = [
     "c", "h", "cc", "cp", "cpp", "cxx", "c++", "C", "hh", "hpp", "hxx", "inl", "ipp", "tcc", "inc",
-    "def", "rs", "go", "s", "S", "asm", "y", "zig", "*",
+    "def", "rs", "go", "s", "S", "asm", "y", "zig", "*", "f90", "f95", "f03", "f08", "F90", "adb",
+    "ads", "cppm", "ixx",
 ];
 
 /// Longer ones come first. `operator*` is missing because it is also a glob.
@@ -86,6 +87,7 @@ fn code(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
     let start = cursor.at;
     if cursor.rest().starts_with("0x") {
         spec.position = Position::Address(cursor.number("an address")?);
+        spec.at_return = cursor.eat_word("%return");
         return Ok(());
     }
     let first = match source_file(cursor) {
@@ -101,7 +103,9 @@ fn code(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
     if first.is_empty() && spec.source.is_none() && cursor.peek() != Some('@') {
         return Err(cursor.expected("a function or SOURCE:LINE"));
     }
-    spec.function = (!first.is_empty()).then(|| Pattern::new(first));
+    if !first.is_empty() {
+        spec.function = Some(Pattern::new(first));
+    }
     source(cursor, spec)?;
     let position_start = cursor.at;
     spec.position = position(cursor)?;
@@ -130,10 +134,11 @@ fn object(cursor: &mut Cursor<'_>) -> Option<Pattern> {
         }
     }
     let name = ahead.since(cursor.at);
-    (!name.is_empty() && name != "operator" && ahead.eat("!")).then(|| {
-        *cursor = ahead;
-        Pattern::new(name)
-    })
+    if name.is_empty() || name == "operator" || !ahead.eat("!") {
+        return None;
+    }
+    *cursor = ahead;
+    Some(Pattern::new(name))
 }
 
 /// The `SOURCE` of `SOURCE:LINE` or `SOURCE;PATTERN`, if that is what comes next.
@@ -143,10 +148,11 @@ fn source_file<'a>(cursor: &mut Cursor<'a>) -> Option<&'a str> {
     let has_line = ahead.rest().starts_with([':', ';']) && !ahead.rest().starts_with("::");
     // `main.*:*` is every line of a Go package, and `src/lex.*:12` is a line of a file.
     let is_go_glob = file.ends_with(".*") && ahead.rest().starts_with(":*");
-    (has_line && !is_go_glob && is_source_file(file)).then(|| {
-        *cursor = ahead;
-        file
-    })
+    if !has_line || is_go_glob || !is_source_file(file) {
+        return None;
+    }
+    *cursor = ahead;
+    Some(file)
 }
 
 pub(crate) fn is_source_file(name: &str) -> bool {

@@ -32,6 +32,10 @@ pub(crate) enum Format {
     String,
     Char,
     Symbol,
+    /// `string[N]`: so many pointers to strings.
+    Strings(u32),
+    /// `char[N]`
+    Chars(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +90,7 @@ pub(crate) enum Term {
         offset: i64,
     },
     Result,
+    Errno,
     Comm,
     Caller,
     Stack,
@@ -107,9 +112,9 @@ pub(crate) enum Term {
 }
 
 impl Term {
-    /// Whether this can be known only once the function returns.
+    /// Whether a probe of calls reads this only once the function returns.
     pub fn needs_result(&self) -> bool {
-        self.contains(&|term| *term == Term::Result)
+        self.contains(&|term| matches!(term, Term::Result | Term::Errno))
     }
 
     /// Whether this or any part of it passes a test.

@@ -52,7 +52,7 @@ fn condition(cursor: &mut Cursor<'_>, items: &[Item]) -> Parsed<Term> {
 }
 
 fn item(cursor: &mut Cursor<'_>) -> Parsed<Item> {
-    if cursor.eat_word("$params") {
+    if cursor.eat_word("$params") || cursor.eat("$arg*") {
         return Ok(Item::Parameters);
     }
     if cursor.eat_word("$vars") {
@@ -77,8 +77,8 @@ fn item(cursor: &mut Cursor<'_>) -> Parsed<Item> {
 fn format(cursor: &mut Cursor<'_>) -> Parsed<Format> {
     let start = cursor.at;
     let style = match cursor.take_while(char::is_alphabetic) {
-        "string" | "ustring" => return Ok(Format::String),
-        "char" => return Ok(Format::Char),
+        "string" | "ustring" => return Ok(count(cursor)?.map_or(Format::String, Format::Strings)),
+        "char" => return Ok(count(cursor)?.map_or(Format::Char, Format::Chars)),
         "symbol" | "symstr" => return Ok(Format::Symbol),
         "b" => return bits(cursor, start),
         "u" => Style::Unsigned,
@@ -86,14 +86,20 @@ fn format(cursor: &mut Cursor<'_>) -> Parsed<Format> {
         "x" => Style::Hex,
         _ => return Err(cursor.error_at(start, format!("expected a type: {TYPES}"))),
     };
-    let has_size = cursor.peek().is_some_and(|c| c.is_ascii_digit());
-    let size = has_size.then(|| size(cursor)).transpose()?;
-    let mut count = None;
-    if has_size && cursor.eat("[") {
-        count = Some(cursor.small_number("a count of elements")?);
-        cursor.expect("]")?;
+    if !cursor.peek().is_some_and(|c| c.is_ascii_digit()) {
+        return Ok(Format::Integer { style, size: None, count: None });
     }
-    Ok(Format::Integer { style, size, count })
+    Ok(Format::Integer { style, size: Some(size(cursor)?), count: count(cursor)? })
+}
+
+/// The `[N]` that makes a type an array, if it comes next.
+fn count(cursor: &mut Cursor<'_>) -> Parsed<Option<u32>> {
+    if !cursor.eat("[") {
+        return Ok(None);
+    }
+    let count = cursor.small_number("a count of elements")?;
+    cursor.expect("]")?;
+    Ok(Some(count))
 }
 
 /// Reads a width in bits, and gives it in bytes.

@@ -2,10 +2,10 @@
 //! function does not follow it.
 
 use callscope_dwarf::{Compiler, Variable};
-use callscope_model::{Expr, Location, Storage, Type, TypeId};
+use callscope_model::{Expr, Location, Storage, Type, TypeId, TypeSource};
 
 use super::subject::{Sighting, Subject, sources, sources_of};
-use super::{DROPPED, OPTIMISED_OUT};
+use super::{DROPPED, OPTIMISED_OUT, undecided};
 use crate::abi::{
     Locations, UNCERTAIN, Variant, in_memory, locate_by, retain, storages, unavailable,
 };
@@ -19,7 +19,7 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     // LLVM may change the signature of a function whose callers it all knows, and keep its name.
     let by_llvm = function.optimised && function.compiler != Compiler::Gcc;
     let is_local = by_llvm && !is_global(subject);
-    let is_contradicted = all().any(|((_, seen), expected)| contradicts(seen, expected));
+    let is_contradicted = all().any(|((_, seen), expected)| contradicts(subject, seen, expected));
     let may_be_changed = |((variable, seen), expected): ((&Variable, &Sighting), &Location)| {
         let is_seen_whole = sources(expected).iter().all(|source| seen.sources.contains(source));
         !is_seen_whole
@@ -34,20 +34,27 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
         match expected {
             _ if may_be_rewritten => or(OPTIMISED_OUT),
             Location::Unavailable(_) => or(UNCERTAIN),
-            _ if is_contradicted && !confirms(seen, expected) => unavailable(UNCERTAIN),
+            _ if is_contradicted && !confirms(subject, seen, expected) => unavailable(UNCERTAIN),
             _ if by_llvm => without_unused(subject, variable, seen, expected),
             _ => expected.clone(),
         }
     };
     let parameters = all().map(locate).collect();
 
-    let may_be_dropped = function.is_clone_or_rewritten || is_local && !subject.marks_rewrites();
+    // LLVM stops computing a constant result, and then removes it from the signature and says so.
+    // It leaves out the second step if the address of one of the function's labels is taken.
+    let may_be_dropped = function.is_clone_or_rewritten
+        || is_local && (!subject.marks_rewrites() || subject.dwarf.has_labels(function));
     let result = match &abi.result {
         memory if is_local && *memory == in_memory(Expr::Reg(subject.registers.results[0])) => {
             subject.result_in_memory(&sightings)
         }
         expected if (may_be_dropped || is_contradicted) && !sources(expected).is_empty() => {
-            subject.returns_in(expected).then_some(abi.result)
+            if subject.returns_in(expected) {
+                Some(abi.result)
+            } else {
+                None
+            }
         }
         Location::Whole(Storage::FloatStack(_)) if may_be_dropped => None,
         _ => Some(abi.result),
@@ -82,15 +89,21 @@ fn convention(subject: &Subject<'_>, sightings: &[Sighting]) -> Locations {
     let Subject { dwarf: types, function, .. } = *subject;
     let parameters: Vec<TypeId> = function.parameters.iter().map(|known| known.ty).collect();
     let architecture = types.elf().architecture();
-    let locate = |variant| locate_by(architecture, variant, types, &parameters, function.result);
+    let fits = |abi: &Locations| {
+        !sightings.iter().zip(&abi.parameters).any(|(seen, at)| contradicts(subject, seen, at))
+    };
+    let locate = |variant| {
+        let values = parameters.iter().copied().chain([function.result]);
+        let place = |types: &dyn TypeSource| {
+            locate_by(architecture, variant, types, &parameters, function.result)
+        };
+        undecided::locate(types, values, place, fits)
+    };
     let mut abi = locate(Variant::Usual);
     let is_uncertain = abi.parameters.last().unwrap_or(&abi.result) == &unavailable(UNCERTAIN);
     if is_uncertain && subject.body.uses_wide_vectors() {
         abi = locate(Variant::WideVectors);
     }
-    let fits = |abi: &Locations| {
-        !sightings.iter().zip(&abi.parameters).any(|(seen, at)| contradicts(seen, at))
-    };
     if fits(&abi) || function.is_clone_or_rewritten {
         return abi;
     }
@@ -98,14 +111,24 @@ fn convention(subject: &Subject<'_>, sightings: &[Sighting]) -> Locations {
     if fits(&foreign) { foreign } else { abi }
 }
 
-fn confirms(seen: &Sighting, expected: &Location) -> bool {
+fn confirms(subject: &Subject<'_>, seen: &Sighting, expected: &Location) -> bool {
     let takes_nothing = storages(expected).next().is_none();
-    (takes_nothing || !seen.sources.is_empty()) && !contradicts(seen, expected)
+    (takes_nothing || !seen.sources.is_empty()) && !contradicts(subject, seen, expected)
 }
 
-fn contradicts(seen: &Sighting, expected: &Location) -> bool {
-    let expected = sources(expected);
-    !expected.is_empty() && !seen.sources.iter().all(|source| expected.contains(source))
+fn contradicts(subject: &Subject<'_>, seen: &Sighting, expected: &Location) -> bool {
+    let registers = sources(expected);
+    if registers.is_empty() {
+        return false;
+    }
+    // A small class takes the same register by value as by reference, and only clang says which.
+    let is_behind_pointer = |location: &Location| matches!(location, Location::Whole(Storage::Memory(at)) if subject.stack_offset(at).is_none());
+    let differs_in_kind = subject.function.compiler == Compiler::Gcc
+        && seen
+            .location
+            .as_ref()
+            .is_some_and(|it| is_behind_pointer(it) != is_behind_pointer(expected));
+    differs_in_kind || !seen.sources.iter().all(|source| registers.contains(source))
 }
 
 /// LLVM's callers pass nothing for a parameter that the function does not use, even if it is

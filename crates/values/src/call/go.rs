@@ -34,7 +34,10 @@ pub(super) fn capture(
     let mut fields: Vec<Field> =
         results.iter().map(|known| show(&mut call.at_exit.plan, known)).collect();
     call.at_exit.value = if fields.len() > 1 { Some(tuple(fields)) } else { fields.pop() };
-    call.result = <[_; 1]>::try_from(results).ok().map(|[only]| only);
+    match <[_; 1]>::try_from(results) {
+        Ok([only]) => call.result = Some(only),
+        Err(results) => call.several_results = results,
+    }
 }
 
 /// Some releases list a result twice.
@@ -58,10 +61,11 @@ fn locate(
         .iter()
         .map(|known| dwarf.location(known, function, function.entry))
         .collect();
-    // The dictionary comes first, or after the receiver.
+    // The dictionary comes first, or since Go 1.20 after the receiver.
     let dictionaries: &[Option<usize>] = match function.name.rsplit_once(']') {
         None => &[None],
         Some((_, "")) => &[Some(0), None],
+        Some(_) if runtime.release().is_some_and(|release| release < 20) => &[Some(0), None],
         Some(_) => &[Some(1), Some(0), None],
     };
     let is_complete = |(locations, frame_size): &(Places, u64)| {

@@ -6,6 +6,7 @@ mod rust;
 mod signature;
 mod standing;
 mod subject;
+mod undecided;
 
 use std::sync::OnceLock;
 
@@ -29,8 +30,11 @@ const DROPPED: &str = "the optimiser may have dropped it";
 /// A parameter with its location at the entry, or a result with its location at an exit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameter {
+    /// Empty for a lone result of C, C++ or Rust.
     pub name: Box<str>,
+    /// Its declared type.
     pub ty: TypeId,
+    /// Where it is, or why that is not known.
     pub location: Location,
 }
 
@@ -39,12 +43,19 @@ pub struct Parameter {
 pub struct CallValues {
     /// Where a call is recorded: the first byte, or for Go the end of the stack check.
     pub entry: FileAddress,
+    /// In the order of the source.
     pub parameters: Vec<Parameter>,
     /// `None` for a function with no result, or with several.
     pub result: Option<Parameter>,
+    /// The results of a Go function that has more than one.
+    pub several_results: Vec<Parameter>,
+    /// What is read as a call begins.
     pub at_entry: Capture,
+    /// What is read as it returns.
     pub at_exit: Capture,
+    /// Which reads at the entry place a record in its goroutine.
     pub layout: Layout,
+    /// The same, at an exit.
     pub exit_layout: Layout,
 }
 
@@ -58,6 +69,7 @@ pub struct Conventions<'a> {
 }
 
 impl<'a> Conventions<'a> {
+    /// Without `dwarf`, functions have no parameters and no result.
     pub fn new(code: Code<'a>, dwarf: Option<&'a Dwarf>, options: Options) -> Conventions<'a> {
         Conventions {
             code,
@@ -142,10 +154,9 @@ impl<'a> Conventions<'a> {
     fn capture(&self, call: &mut CallValues, subject: &Subject<'_>, locations: Locations) {
         let Subject { dwarf, function, .. } = *subject;
         let Locations { parameters, result } = locations;
-        for (index, (variable, location)) in function.parameters.iter().zip(parameters).enumerate()
-        {
+        for (variable, location) in function.parameters.iter().zip(parameters) {
             let mut parameter =
-                Parameter { name: name(&variable.name, index), ty: variable.ty, location };
+                Parameter { name: variable.name.clone(), ty: variable.ty, location };
             let field = self.argument(&mut call.at_entry.plan, subject, &mut parameter);
             call.at_entry.args.push(field);
             call.parameters.push(parameter);
@@ -153,8 +164,10 @@ impl<'a> Conventions<'a> {
         let exit = &mut call.at_exit;
         exit.value = result_field(&mut exit.plan, dwarf, function.result, &result, &self.options);
         call.at_entry.plan.keeps_arguments = exit.plan.reads_entry();
-        let result = Parameter { name: "".into(), ty: function.result, location: result };
-        call.result = exit.value.is_some().then_some(result);
+        if exit.value.is_some() {
+            call.result =
+                Some(Parameter { name: "".into(), ty: function.result, location: result });
+        }
     }
 
     fn argument(&self, plan: &mut Plan, subject: &Subject<'_>, parameter: &mut Parameter) -> Field {
@@ -179,9 +192,4 @@ fn locate(subject: &Subject<'_>) -> Locations {
         Language::Rust => rust::locate(subject),
         _ => subject.locate_by_debug_info(),
     }
-}
-
-/// A parameter with no name is known by its position, counting from 1.
-fn name(declared: &str, index: usize) -> Box<str> {
-    if declared.is_empty() { format!("arg{}", index + 1).into() } else { declared.into() }
 }

@@ -85,20 +85,26 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
         }
         _ if size <= 16 && body.sets_before_return(pair[1]) => return None,
         _ if function.optimised => return subject.result_in_memory(sightings),
-        _ => return (is_direct != Some(true)).then(|| in_memory(Expr::Reg(first))),
+        _ if is_direct == Some(true) => return None,
+        _ => return Some(in_memory(Expr::Reg(first))),
     };
     let carriers = sources(&location);
     let is_set = |at: &Carrier| body.sets_before_return(*at) || body.returns(*at);
+    // A float that is returned as it was passed is in its place already.
+    let is_handed_back = |at: &Carrier| {
+        let mut parameters = function.parameters.iter().zip(sightings);
+        parameters.any(|(variable, seen)| variable.ty == function.result && seen.sources == [*at])
+    };
     let is_there = match carriers[..] {
         // Whatever is dropped from a pair, the rest moves to the first register.
         _ if carriers == pair && function.is_clone_or_rewritten => body.returns(pair[1]),
         _ if function.is_clone_or_rewritten => subject.returns_in(&location),
-        _ if is_confirmed => carriers.iter().all(|at| body.may_change(*at)),
+        _ if is_confirmed => carriers.iter().all(|at| body.may_change(*at) || is_handed_back(at)),
         _ if carriers == pair => is_set(&pair[1]),
         [Carrier::Vector(0), second @ Carrier::Vector(1)] => is_set(&second),
         _ => carriers.iter().all(is_set),
     };
-    is_there.then_some(location)
+    if is_there { Some(location) } else { None }
 }
 
 /// Each scalar takes the next result register of its kind.

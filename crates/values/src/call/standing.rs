@@ -12,6 +12,7 @@ use crate::go::Runtime;
 /// Whether a function should be traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
+    /// The program's own, or a library's that it chose: traced by default.
     Own,
     /// Part of the language's runtime or standard library: traced only when it is named.
     Support,

@@ -8,7 +8,7 @@ pub(crate) mod interface;
 
 use callscope_code::Code;
 use callscope_dwarf::Dwarf;
-use callscope_elf::{Elf, GoTable};
+use callscope_elf::GoTable;
 use callscope_model::{
     BinaryOp, Capture, Expr, FileAddress, Function, Layout, Place, Plan, Provider, Read,
     RuntimeFrame, Space, Target, TypeSource,
@@ -35,12 +35,14 @@ impl<'a> Runtime<'a> {
             return None;
         }
         let described = || find_member(dwarf?, dwarf?.find("runtime.g")?, "goid");
-        let id_offset = match release(elf) {
-            Some(18..=22 | 25..=26) => Some(152),
-            Some(23..=24) => Some(160),
-            _ => described().map(|member| member.bit_offset / 8),
-        };
+        let id_offset = elf.goroutine_id_offset().or_else(|| Some(described()?.bit_offset / 8));
         Some(Runtime { code, functions: elf.go_table(), id_offset })
+    }
+
+    /// The 19 of `go1.19.8`, which follows a header and a length in the build information.
+    pub(crate) fn release(&self) -> Option<u32> {
+        let version = self.code.elf.section(".go.buildinfo")?.data.get(33..)?;
+        str::from_utf8(version.strip_prefix(b"go1.")?.get(..2)?).ok()?.parse().ok()
     }
 
     pub(crate) fn is_supported(&self) -> bool {
@@ -123,10 +125,4 @@ impl<'a> Runtime<'a> {
         };
         Layout { runtime: Some(frame), ..Layout::default() }
     }
-}
-
-/// The 19 of `go1.19.8`, which follows a header and a length in the build information.
-fn release(elf: &Elf) -> Option<u32> {
-    let minor = elf.section(".go.buildinfo")?.data.get(33..)?.strip_prefix(b"go1.")?;
-    str::from_utf8(minor.get(..2)?).ok()?.parse().ok()
 }

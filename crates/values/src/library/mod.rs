@@ -32,7 +32,8 @@ pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture
     let located: Vec<(Parameter, Location)> =
         parameters.into_iter().zip(locations.parameters).collect();
 
-    let (mut entry, mut exit) = (Capture::default(), Capture::default());
+    let mut entry = Capture::default();
+    let mut exit = Capture::default();
     let plain = |plan: &mut Plan, name, shape: &Shape, location| {
         shaped_field(plan, name, shape.clone(), Classes::size(shape), location, options)
     };
@@ -46,6 +47,13 @@ pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture
     }
     exit.value = result.map(|shape| plain(&mut exit.plan, "", &shape, &locations.result));
     Some((entry, exit))
+}
+
+/// For each parameter of the library function with this symbol, the shape of what it points to, if
+/// that is a number, a string or another pointer.
+pub fn library_pointees(symbol: &str) -> Vec<Option<Shape>> {
+    let prototype = find(symbol).and_then(|(line, real)| prototype::parse(line, real));
+    prototype.into_iter().flat_map(|it| it.parameters).map(|it| it.pointee).collect()
 }
 
 /// The C prototype of the library function with this symbol.

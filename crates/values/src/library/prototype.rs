@@ -11,6 +11,8 @@ pub(super) struct Prototype<'a> {
 pub(super) struct Parameter<'a> {
     pub name: &'a str,
     pub shape: Shape,
+    /// For a pointer to a number, a string or another pointer: the shape of that.
+    pub pointee: Option<Shape>,
     /// What is between the brackets of `buf[n]`.
     pub extent: Option<&'a str>,
 }
@@ -35,7 +37,7 @@ pub(super) fn parse(line: &str, real: FloatFormat) -> Option<Prototype<'_>> {
         };
         let (ty, name) = split_declaration(declaration);
         let shape = if extent.is_some() { Shape::Pointer } else { shape(ty, real)? };
-        Some(Parameter { name, shape, extent })
+        Some(Parameter { name, shape, pointee: pointee(ty, real), extent })
     };
     let named = parameters.split(", ").filter(|text| !matches!(*text, "void" | "..."));
     Some(Prototype { result, parameters: named.map(parameter).collect::<Option<_>>()? })
@@ -47,10 +49,18 @@ fn split_declaration(text: &str) -> (&str, &str) {
     (ty.trim_end(), name)
 }
 
+fn pointee(pointer: &str, real: FloatFormat) -> Option<Shape> {
+    match pointer.strip_suffix('*')?.trim_end().trim_end_matches("const") {
+        "char *" => Some(Shape::CString),
+        ty => shape(ty, real).or_else(|| shape(ty.strip_prefix("const ")?, real)),
+    }
+}
+
 fn shape(ty: &str, real: FloatFormat) -> Option<Shape> {
     let integer = |size, signed| Shape::Int { size, signed };
     Some(match ty {
         "const char *" | "text char *" => Shape::CString,
+        "const wchar_t *" => Shape::Wide { unit: 4, text: Shape::CString.into() },
         "va_list" | "jmp_buf" => Shape::Pointer,
         _ if ty.ends_with('*') => Shape::Pointer,
         "function" => Shape::FunctionPointer,

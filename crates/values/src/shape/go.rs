@@ -26,8 +26,9 @@ pub(super) fn built_in_type(shaper: &mut Shaper<'_>, aggregate: &Aggregate) -> O
     }
 }
 
-/// An interface is two words: one that leads to the dynamic type, and the data.
-pub(crate) fn is_interface(aggregate: &Aggregate) -> bool {
+/// Whether this is a Go interface. That is two words: one that leads to the dynamic type, or is zero
+/// for `nil`, and the data.
+pub fn is_interface(aggregate: &Aggregate) -> bool {
     matches!(aggregate.name.as_deref(), Some("runtime.iface" | "runtime.eface"))
 }
 

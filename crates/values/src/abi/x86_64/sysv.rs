@@ -182,13 +182,25 @@ impl Classifier<'_> {
                 return (0..count)
                     .try_for_each(|at| self.add(*element, offset + at * stride, depth + 1));
             }
-            // Compilers disagree about the smallest vectors.
-            Type::Array { .. } if size? < 8 => return None,
-            Type::Array { .. } => (Sse, SseUp),
+            Type::Array { element, counts, .. } => {
+                let of_floats = matches!(
+                    *strip(self.types, *element),
+                    Type::Base { encoding: Encoding::Float, .. }
+                );
+                let is_single = element_count(counts) == Some(1);
+                match size? {
+                    // Compilers disagree about a vector of one float, and about the smallest ones.
+                    _ if is_single && (of_floats || size? > 8) => return None,
+                    ..8 if of_floats => return None,
+                    ..8 => (Integer, Integer),
+                    _ => (Sse, SseUp),
+                }
+            }
             Type::Base {
                 name,
                 size,
-                encoding: encoding @ (Encoding::Float | Encoding::Complex),
+                encoding:
+                    encoding @ (Encoding::Float | Encoding::BigEndianFloat | Encoding::Complex),
             } => {
                 let part = if *encoding == Encoding::Complex { size / 2 } else { *size };
                 match float_format(name, part)? {

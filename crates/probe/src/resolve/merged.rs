@@ -1,0 +1,108 @@
+//! Functions that share their code, because a linker or a compiler found them identical.
+//!
+//! Nothing in a call says which of them was meant. A probe shows every call with the name and the
+//! types of the one that it asked for, and the user is told.
+
+use callscope_dwarf::{Definition, Dwarf, Subprogram};
+use callscope_elf::{Symbol, SymbolKind};
+use callscope_model::{Encoding, FileAddress, Reason, Refusal, Type, TypeId};
+use callscope_names::source_name;
+use callscope_values::{size_of, strip, type_name};
+
+use super::object::Object;
+use super::selector::Callee;
+
+/// More names than this would bury the message.
+const MOST_LISTED: usize = 4;
+
+/// The warning for code that several functions share. `name` is the one that it is shown under.
+pub(super) fn warning(object: &Object, entry: FileAddress, name: &str) -> Option<Refusal> {
+    let mut others: Vec<String> =
+        functions_at(object, entry).iter().map(|symbol| source_name(&symbol.name)).collect();
+    if let Some(own) = others.iter().position(|other| other == name) {
+        others.remove(own);
+    }
+    if others.is_empty() {
+        return None;
+    }
+    let more = if others.len() > MOST_LISTED { " and others" } else { "" };
+    others.truncate(MOST_LISTED);
+    let others = others.join(", ");
+    let message = format!("{name} is merged with {others}{more}, whose calls are shown as its own");
+    let remedy = "build without the folding of identical code (--icf, -fipa-icf)";
+    Some(object.refuse(name, Reason::Merged, message, remedy))
+}
+
+/// The debug info of the code that a callee starts, with the signature of that very function.
+pub(super) fn subprogram(object: &Object, callee: &Callee) -> Option<Subprogram> {
+    let mut code = object.subprogram(callee.entry)?;
+    if functions_at(object, callee.entry).is_empty() {
+        return Some(code);
+    }
+    let dwarf = object.dwarf()?;
+    let Some(own) = callee.symbol.as_ref().and_then(|it| dwarf.definition_of(it)) else {
+        return Some(code);
+    };
+    // The locations are those of another function's parameters, and only fit ones of their kind.
+    code.typed &= is_passed_alike(dwarf, &code, &own);
+    for (parameter, declared) in code.parameters.iter_mut().zip(own.parameters) {
+        parameter.name = declared.name;
+        parameter.ty = declared.ty;
+    }
+    code.name.clone_from(&callee.name);
+    code.file = own.file;
+    code.line = own.line;
+    code.result = own.result;
+    Some(code)
+}
+
+/// A symbol for each function that starts at `entry`, if there are several. Aliases do not count.
+fn functions_at(object: &Object, entry: FileAddress) -> Vec<&Symbol> {
+    let symbols = object.elf.symbols_at(entry);
+    // The system's libraries are full of aliases, and telling them apart means reading all units.
+    if symbols.len() < 2 || object.is_system_library() || object.elf.is_go() {
+        return Vec::new();
+    }
+    let mut functions: Vec<&Symbol> = Vec::new();
+    for symbol in symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
+        if !functions.iter().any(|other| is_alias(object, symbol, other)) {
+            functions.push(symbol);
+        }
+    }
+    if functions.len() > 1
+        && object.subprogram(entry).is_some()
+        && let Some(dwarf) = object.dwarf()
+    {
+        functions.retain(|symbol| dwarf.definition_of(symbol).is_some());
+    }
+    if functions.len() < 2 { Vec::new() } else { functions }
+}
+
+/// Whether two names alone show that they are of one function.
+fn is_alias(object: &Object, one: &Symbol, other: &Symbol) -> bool {
+    if object.dwarf().is_some() && object.subprogram(one.address).is_some() {
+        return one.name.strip_suffix(".localalias") == Some(&other.name);
+    }
+    // Such as `puts` and `_IO_puts`, or the variants of a constructor.
+    let one = source_name(&one.name);
+    let other = source_name(&other.name);
+    one.contains(&other) || other.contains(&one)
+}
+
+fn is_passed_alike(dwarf: &Dwarf, code: &Subprogram, own: &Definition) -> bool {
+    let is_word = |ty: TypeId| match *strip(dwarf, ty) {
+        Type::Base { encoding, .. } => !matches!(encoding, Encoding::Float | Encoding::Complex),
+        Type::Enum { .. } | Type::Pointer { .. } | Type::Reference(_) => true,
+        _ => false,
+    };
+    let is_alike = |one: TypeId, other: TypeId| {
+        size_of(dwarf, one) == size_of(dwarf, other)
+            && (is_word(one) && is_word(other) || type_name(dwarf, one) == type_name(dwarf, other))
+    };
+    code.parameters.len() == own.parameters.len()
+        && code
+            .parameters
+            .iter()
+            .zip(&own.parameters)
+            .all(|(one, other)| is_alike(one.ty, other.ty))
+}
