@@ -257,7 +257,9 @@ fn a_string_that_a_capture_replaces_is_not_read() {
         let reads = &inspection.objects[0].targets[0].capture.plan.reads;
         reads.iter().any(|read| matches!(read, Read::Text { .. }))
     };
-    assert!(reads_text("text") && reads_text("text again=s s:x64") && reads_text("text s:x64 again=s"));
+    assert!(
+        reads_text("text") && reads_text("text again=s s:x64") && reads_text("text s:x64 again=s")
+    );
     assert!(!reads_text("text s:x64"));
     assert_eq!(arguments(&trace(&scratch, &["text s:x64"]), "text"), json!({"s": 16}));
 }

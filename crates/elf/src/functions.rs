@@ -71,7 +71,10 @@ impl Elf {
         let numbered = part.name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
         let whole = PART_SUFFIXES.iter().find_map(|suffix| numbered.strip_suffix(suffix))?;
         // In Go, `main` is a package, though cgo brings a function of that name.
-        let candidates = self.symbols_named(whole).filter(|_| whole != "main" || !self.is_go());
+        if whole == "main" && self.is_go() {
+            return None;
+        }
+        let candidates = self.symbols_named(whole);
         let nearest =
             candidates.min_by_key(|symbol| (symbol.source != part.source, !symbol.global));
         Some(nearest?.address)
@@ -93,7 +96,8 @@ impl Elf {
                 Some(named) if named.start == range.start => named.end = range.end,
                 _ => {
                     // Compilers describe a cold part right after its function.
-                    let parent = previous.filter(|_| frames.is_fragment(&frame, &mut context));
+                    let is_cold = frames.is_fragment(&frame, &mut context);
+                    let parent = if is_cold { previous } else { None };
                     unnamed.push(Draft { range, symbol: None, parent });
                 }
             }

@@ -49,10 +49,13 @@ impl Elf {
 
     /// Applies the relocations that a relocatable file has for one of its sections.
     pub(crate) fn relocated(&self, index: usize, contents: Bytes) -> Bytes {
+        if !self.is_relocatable() {
+            return contents;
+        }
         let table = self.sections().iter().find(|section| {
             section.kind() == elf::SHT_RELA && section.raw.sh_info(LE) as usize == index
         });
-        let tables = table.filter(|_| self.is_relocatable()).and_then(|table| {
+        let tables = table.and_then(|table| {
             let symbols = self.sections().get(table.raw.sh_link(LE) as usize)?;
             Some((self.raw_contents(table)?, self.raw_contents(symbols)?))
         });

@@ -37,7 +37,8 @@ pub struct Pattern {
 impl Pattern {
     /// Any text is a pattern: a `[` that is never closed stands for itself.
     pub fn new(typed: &str) -> Pattern {
-        let (mut text, mut tokens) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut tokens = Vec::new();
         let mut depth = 0_usize;
         let mut rest = typed;
         while let Some(c) = rest.chars().next() {
@@ -50,7 +51,9 @@ impl Pattern {
                 }
                 '*' if !star_is_literal(&text, rest, depth) => Token::AnyRun,
                 '?' => Token::AnyChar,
-                '[' if let Some((class, length)) = class(rest).filter(|_| depth == 0) => {
+                '[' if depth == 0
+                    && let Some((class, length)) = class(rest) =>
+                {
                     text.push(c);
                     (spelling, rest) = rest.split_at(length);
                     class
@@ -109,7 +112,8 @@ impl Pattern {
 
     /// Backs up only to the latest `*`, so the time is at worst the product of the two lengths.
     fn glob_matches(&self, name: &str) -> bool {
-        let (mut tokens, mut chars) = (self.tokens.as_slice(), name.chars());
+        let mut tokens = self.tokens.as_slice();
+        let mut chars = name.chars();
         let mut retry = None;
         loop {
             match tokens {
@@ -163,7 +167,8 @@ fn class(after: &str) -> Option<(Token, usize)> {
         return None;
     }
     let chars: Vec<char> = members.chars().collect();
-    let (mut ranges, mut rest) = (Vec::new(), chars.as_slice());
+    let mut ranges = Vec::new();
+    let mut rest = chars.as_slice();
     while let [low, '-', high, more @ ..] | [low @ high, more @ ..] = rest {
         ranges.push((*low, *high));
         rest = more;

@@ -79,7 +79,8 @@ impl Follower<'_> {
                 self.bytes(part, address, size, limit)?;
             }
             Shape::Slice { pointer, length, length_is_end, stride, element } => {
-                let (start, length) = (part.word(*pointer)?, part.word(*length)?);
+                let start = part.word(*pointer)?;
+                let length = part.word(*length)?;
                 let size = match (*length_is_end, *stride) {
                     (true, _) => Expr::binary(BinaryOp::Sub, length, start.clone()),
                     (false, 1) => length,
@@ -185,7 +186,8 @@ fn is_chosen(arm: &Arm, arms: &[Arm], tag: Expr) -> Expr {
         return Expr::binary(BinaryOp::Eq, tag, Expr::Const(own as u64));
     }
     let others = || arms.iter().filter_map(|arm| arm.tag).map(|tag| tag as u64);
-    let (first, count) = (others().min().unwrap_or(0), others().count() as u64);
+    let first = others().min().unwrap_or(0);
+    let count = others().count() as u64;
     if others().all(|other| other - first < count) {
         let past_first = tag.offset(first.wrapping_neg() as i64);
         return Expr::binary(BinaryOp::LeUnsigned, Expr::Const(count), past_first);

@@ -52,8 +52,9 @@ impl Excludes {
     fn has_spot(&self, object: &Object, spot: &Spot) -> bool {
         match spot.point().filter(|point| point.body.inlined) {
             Some(point) => self.for_object(object).any(|exclude| exclude.matches_body(&point.body)),
+            None if self.0.is_empty() => false,
             None => {
-                let entry = object.entry_of(spot.address()).filter(|_| !self.0.is_empty());
+                let entry = object.entry_of(spot.address());
                 entry.is_some_and(|entry| self.has_call(object, &Callee::at(object, entry)))
             }
         }

@@ -143,7 +143,7 @@ impl Resolver {
                 && places.as_ref().is_ok_and(|places| !places.is_empty());
             gatherer.add(Some(index), selector, *role, places);
         }
-        if let Some(everything) = self.default_set.as_ref().filter(|_| in_default_set) {
+        if in_default_set && let Some(everything) = &self.default_set {
             gatherer.add_default_set(everything, self.libcalls);
         }
         let (mut gathered, outcomes) = gatherer.finish();

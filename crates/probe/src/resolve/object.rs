@@ -137,7 +137,8 @@ impl Object {
         message: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Refusal {
-        let (function, object) = (function.to_owned(), self.name().to_string());
+        let function = function.to_owned();
+        let object = self.name().to_string();
         Refusal { function, object, reason, message: message.into(), remedy: remedy.into() }
     }
 

@@ -43,25 +43,21 @@ pub(super) fn function_lines(
         return Ok(chosen);
     }
     let Position::Lines { first, last } = spec.position else {
-        let (message, remedy) = match texts.found_any() {
-            true => {
-                ("no line with code matches the pattern", "end it with * to match a line's start")
-            }
-            false => ("the source file cannot be found", "give its folder with --debug-dir"),
+        let (message, remedy) = if texts.found_any() {
+            ("no line with code matches the pattern", "end it with * to match a line's start")
+        } else {
+            ("the source file cannot be found", "give its folder with --debug-dir")
         };
         return Err(refusal(spec, dwarf, Reason::NoCodeAtLine, message.into(), remedy.into()));
     };
     let numbers: BTreeSet<u32> = all.iter().filter_map(number).collect();
     let nearest = [numbers.range(..first).next_back(), numbers.range(last..).next()];
     let nearest: Vec<u32> = nearest.into_iter().flatten().copied().collect();
-    let place =
-        bodies.first().filter(|_| first == last && spec.function.is_some()).and_then(|body| {
-            Some(format!(
-                " ({}:{})",
-                file_name(body.file.as_ref()?),
-                body.line?.checked_add(first)?
-            ))
-        });
+    let is_one_relative_line = first == last && spec.function.is_some();
+    let function = if is_one_relative_line { bodies.first() } else { None };
+    let place = function.and_then(|body| {
+        Some(format!(" ({}:{})", file_name(body.file.as_ref()?), body.line?.checked_add(first)?))
+    });
     Err(no_code(spec, dwarf, &place.unwrap_or_default(), &nearest))
 }
 
@@ -125,7 +121,8 @@ fn no_code(spec: &Spec, dwarf: &Dwarf, place: &str, nearest: &[u32]) -> Refusal 
 }
 
 fn refusal(spec: &Spec, dwarf: &Dwarf, reason: Reason, message: String, remedy: String) -> Refusal {
-    let (function, object) = (spec.subject().to_owned(), dwarf.elf().name().to_string());
+    let function = spec.subject().to_owned();
+    let object = dwarf.elf().name().to_string();
     Refusal { function, object, reason, message, remedy }
 }
 

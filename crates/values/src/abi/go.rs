@@ -81,7 +81,10 @@ impl Assigner {
         depth: usize,
         pieces: &mut Vec<(Storage, u32)>,
     ) -> Option<()> {
-        let size = u32::try_from(size_of(types, ty)?).ok().filter(|_| depth < MAX_DEPTH)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        let size = u32::try_from(size_of(types, ty)?).ok()?;
         let (is_float, parts) = match &*strip(types, ty) {
             _ if size == 0 => return Some(()),
             Type::Aggregate(aggregate) => {
@@ -101,7 +104,9 @@ impl Assigner {
         };
         let padding = offset
             .checked_sub(pieces.iter().try_fold(0u32, |end, (_, size)| end.checked_add(*size))?)?;
-        pieces.extend((padding != 0).then_some((Storage::Missing, padding)));
+        if padding != 0 {
+            pieces.push((Storage::Missing, padding));
+        }
         for _ in 0..parts {
             let storage = if is_float {
                 self.floats += 1;

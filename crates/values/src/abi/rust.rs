@@ -45,7 +45,7 @@ impl Flattener<'_> {
             Type::Aggregate(aggregate) if aggregate.is_union => {
                 let mut all = self.each(&aggregate.members, offset)?;
                 all.dedup();
-                all.pop().filter(|_| all.is_empty())
+                if all.len() == 1 { all.pop() } else { None }
             }
             Type::Aggregate(aggregate) => self.structure(aggregate, offset, size),
             _ => None,
@@ -79,15 +79,17 @@ impl Flattener<'_> {
             let Type::Aggregate(body) = &*strip(self.types, case.ty) else { return None };
             let mut scalars = self.each(&body.members, offset)?.concat();
             scalars.sort_by_key(|scalar| scalar.offset);
-            payloads.extend((!scalars.is_empty()).then_some(scalars));
+            if !scalars.is_empty() {
+                payloads.push(scalars);
+            }
         }
         let is_bit = payloads.iter().flatten().all(|scalar| scalar.is_bit);
         payloads.iter_mut().flatten().for_each(|scalar| scalar.is_bit = false);
         payloads.dedup();
         let mut scalars = payloads.pop().unwrap_or_default();
         // Without a default case the tag has its own place. Otherwise it is in the payload's niche.
-        if let Some(tag) =
-            variants.tag.as_ref().filter(|_| variants.cases.iter().all(|(tag, _)| tag.is_some()))
+        if let Some(tag) = &variants.tag
+            && variants.cases.iter().all(|(tag, _)| tag.is_some())
         {
             let [mut tag] = self.each(std::slice::from_ref(tag), offset)?.concat()[..] else {
                 return None;

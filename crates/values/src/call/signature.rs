@@ -10,10 +10,12 @@ use crate::{signature, type_name};
 impl Conventions<'_> {
     /// Just the name, if the debug info has no types.
     pub fn signature(&self, function: &Subprogram) -> String {
-        let Some(dwarf) = self.dwarf.filter(|_| function.typed) else {
-            return function.name.clone();
+        let dwarf = match self.dwarf {
+            Some(dwarf) if function.typed => dwarf,
+            _ => return function.name.clone(),
         };
-        let (name, language) = (&function.name, function.language);
+        let name = &function.name;
+        let language = function.language;
         let spell = |ty| spell(dwarf, language, ty);
         let declare = |between: &str| {
             let one = |known: &Variable| format!("{}{between}{}", known.name, spell(known.ty));

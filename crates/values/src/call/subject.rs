@@ -115,8 +115,10 @@ impl<'a> Subject<'a> {
     /// as the `n - 1` of a loop. Only a rewritten function has parameters that are constant,
     /// and without views such a constant may be one that the function assigned.
     fn as_passed(&self, parameter: &Variable, location: &Location) -> Option<Location> {
-        let whole_size =
-            size_of(self.dwarf, parameter.ty).filter(|_| matches!(location, Location::Whole(_)));
+        let whole_size = match location {
+            Location::Whole(_) => size_of(self.dwarf, parameter.ty),
+            _ => None,
+        };
         retain(location, |storage| match storage {
             Storage::Const(_) | Storage::Value(Expr::Const(_) | Expr::Address(_)) => {
                 self.function.is_clone_or_rewritten
@@ -150,7 +152,7 @@ impl<'a> Subject<'a> {
             && sources(&on_entry) == [Carrier::General(self.registers.result_address)];
         let is_own =
             self.is_in_frame(&location) || if is_memory { !may_be_result } else { is_first };
-        (is_own || !self.function.optimised).then_some(on_entry)
+        if is_own || !self.function.optimised { Some(on_entry) } else { None }
     }
 
     /// Whether any instruction refers to the argument of `size` bytes at this address on the stack.

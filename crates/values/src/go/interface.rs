@@ -119,7 +119,8 @@ impl Interface {
         let has_tag_in = |tags: u64| {
             with(BinaryOp::And, Expr::binary(BinaryOp::Shr, Expr::Const(tags), self.tag()), 1)
         };
-        let (is_shown, is_text) = (has_tag_in(NUMBER_TAGS | TEXT_TAGS), has_tag_in(TEXT_TAGS));
+        let is_shown = has_tag_in(NUMBER_TAGS | TEXT_TAGS);
+        let is_text = has_tag_in(TEXT_TAGS);
         let word = |offset| when(&is_text, self.data.clone().offset(offset).load(8));
         [
             Read::Bytes {

@@ -100,7 +100,10 @@ impl<'a> Runtime<'a> {
             let place = Place::Landing { address: self.after_stack_check(entry)? };
             Some(Target { function, place, trigger: false, capture, layout })
         };
-        landings.into_iter().filter(|_| self.is_supported()).filter_map(landing).collect()
+        if !self.is_supported() {
+            return Vec::new();
+        }
+        landings.into_iter().filter_map(landing).collect()
     }
 
     fn goroutine(&self) -> Expr {

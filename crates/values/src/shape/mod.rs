@@ -105,7 +105,7 @@ impl Shaper<'_> {
         self.hops += 1;
         let shape = self.shape(ty);
         self.hops -= 1;
-        (!matches!(shape, Shape::Unavailable(_))).then(|| shape.into())
+        if matches!(shape, Shape::Unavailable(_)) { None } else { Some(shape.into()) }
     }
 
     /// Elements behind a pointer. Where they are not to be read, only the pointer is shown.

@@ -178,7 +178,7 @@ impl Classifier<'_> {
             Type::Aggregate(aggregate) => return self.add_members(ty, aggregate, offset, depth),
             Type::Array { element, counts, vector: false } => {
                 let stride = size_of(self.types, *element)?;
-                let count = element_count(counts).filter(|_| stride != 0).unwrap_or(0);
+                let count = if stride == 0 { 0 } else { element_count(counts).unwrap_or(0) };
                 return (0..count)
                     .try_for_each(|at| self.add(*element, offset + at * stride, depth + 1));
             }
