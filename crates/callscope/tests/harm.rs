@@ -102,6 +102,14 @@ fn code_that_is_moved_to_anonymous_pages_stays_traced() {
 }
 
 #[test]
+fn code_that_is_known_to_be_hashed_or_copied_is_not_patched() {
+    let trace = unharmed(&built("sealed"), "", "./sealed");
+    assert_complete(&trace, "main", 1);
+    assert_admits(&trace, "\"hashed\" \"the program hashes or copies");
+    assert_admits(&trace, "\"copied\" \"the program hashes or copies");
+}
+
+#[test]
 fn a_mock_may_be_taken_out_after_callscope_has_left() {
     let scratch = built("own_code");
     let trace = start(&scratch, "callscope trace --duration 2s real -- ./own_code mocked", "-2\n");

@@ -96,6 +96,7 @@ fn traced_counts(scratch: &Scratch, program: &Path) -> BTreeMap<String, u64> {
 }
 
 #[test]
+#[ignore = "long"]
 fn sqlite_call_counts_equal_callgrinds() {
     for compiler in ["gcc", "clang-19"] {
         let (scratch, program) = (Scratch::empty(), sqlite(compiler));

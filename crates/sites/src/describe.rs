@@ -66,6 +66,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         functions: functions.collect(),
         entries: entries.filter(is_code).collect(),
         restartable: restartable_sequences(elf, &pointers),
+        sealed: crate::sealed::sealed_ranges(elf),
         never_return: never_return(elf),
         pointers: pointers.into_iter().map(|(_, to)| to).collect(),
         text_relocations: relocated.filter(is_code).collect(),

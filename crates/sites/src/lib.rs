@@ -20,6 +20,7 @@ mod process;
 mod proposal;
 mod reach;
 mod registry;
+mod sealed;
 
 use std::sync::Arc;
 

@@ -113,9 +113,10 @@ impl<'a> Reach<'a> {
         };
         let reason = match obstacle {
             Obstacle::NotAnInstruction => Reason::NotInstructionBoundary,
-            Obstacle::Undecodable | Obstacle::Immovable | Obstacle::Restartable => {
-                Reason::UnsafeToProbe
-            }
+            Obstacle::Undecodable
+            | Obstacle::Immovable
+            | Obstacle::Restartable
+            | Obstacle::Sealed => Reason::UnsafeToProbe,
             Obstacle::NoRoom => Reason::NoRoom,
             Obstacle::NoUprobe => Reason::Unsupported,
         };
@@ -128,6 +129,7 @@ impl<'a> Reach<'a> {
             Obstacle::Undecodable => "probe its callers instead",
             Obstacle::Immovable => "probe another instruction, or use --engine uprobe",
             Obstacle::Restartable => "probe an instruction before or after the sequence",
+            Obstacle::Sealed => "probe its callers instead",
             Obstacle::NoRoom => "use --engine uprobe, or build with -falign-functions=16",
             Obstacle::NoUprobe => "use --engine patch",
         }
@@ -157,6 +159,9 @@ fn describe(obstacle: Obstacle, address: FileAddress) -> String {
         Obstacle::Immovable => format!("the instruction at {address:#x} cannot be moved"),
         Obstacle::Restartable => {
             format!("the instruction at {address:#x} is part of a restartable sequence (rseq)")
+        }
+        Obstacle::Sealed => {
+            format!("the program hashes or copies its code at {address:#x}, which must not change")
         }
         Obstacle::NoRoom => format!("there is no room for a jump at {address:#x}"),
         Obstacle::NoUprobe => format!("a uprobe cannot run the instruction at {address:#x}"),

@@ -47,6 +47,8 @@ pub enum Obstacle {
     Immovable,
     /// It is in a restartable sequence, which the kernel knows by its addresses.
     Restartable,
+    /// The program hashes or copies it, so its bytes must stay as they are.
+    Sealed,
     /// No jump fits.
     NoRoom,
     /// The kernel refuses a uprobe there, or would run the instruction wrongly.

@@ -48,6 +48,8 @@ pub struct Description {
     /// The critical sections of restartable sequences, with the instruction that arms each, and
     /// the signatures before their abort handlers. The kernel knows these by their addresses.
     pub restartable: Vec<Range<FileAddress>>,
+    /// The code that the program hashes or copies, in which no byte may change.
+    pub sealed: Vec<Range<FileAddress>>,
     /// Functions that never return, and the slots through which such functions are called.
     pub never_return: Vec<FileAddress>,
     /// It is always loaded at its file addresses, so constants may be addresses.
@@ -225,6 +227,11 @@ impl Module {
             || (extent.start..=extent.end).contains(&instruction.target))
             && self.is_as_in_file(&(instruction.address..instruction.end()))
             && !self.is_restartable(instruction)
+            && !self.is_sealed(instruction.address)
+    }
+
+    pub(crate) fn is_sealed(&self, address: FileAddress) -> bool {
+        self.description.sealed.iter().any(|range| range.contains(&address))
     }
 
     /// Whether the kernel must find an instruction at its own address, to restart a sequence.

@@ -164,6 +164,9 @@ impl<'a> Planner<'a> {
     }
 
     fn tactic(&self, address: FileAddress) -> Result<Tactic, Obstacle> {
+        if self.module.is_sealed(address) {
+            return Err(Obstacle::Sealed);
+        }
         let listing =
             self.module.listing(self.module.part_at(address).ok_or(Obstacle::NotAnInstruction)?);
         if listing.undecodable {

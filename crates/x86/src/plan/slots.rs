@@ -84,7 +84,8 @@ impl Planner<'_> {
         for (start, end) in self.slots.range(around) {
             set(*start..*end, false);
         }
-        for byte in FileAddress::each_in(&range).filter(|byte| self.frozen.contains(byte)) {
+        let must_stay = |it: &FileAddress| self.frozen.contains(it) || self.module.is_sealed(*it);
+        for byte in FileAddress::each_in(&range).filter(must_stay) {
             set(byte..byte + 1, false);
         }
         free
