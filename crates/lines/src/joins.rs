@@ -97,7 +97,8 @@ impl Joins<'_> {
 
     /// At the ends of these instructions. `None` if they are too far back.
     fn latest(&self, nodes: &[Node], body: usize) -> Option<Latest> {
-        let (mut seen, mut pending) = (FxHashSet::default(), nodes.to_vec());
+        let mut seen = FxHashSet::default();
+        let mut pending = nodes.to_vec();
         let mut latest = Latest::default();
         while let Some(node) = pending.pop() {
             let step = &self.graph.steps[node];

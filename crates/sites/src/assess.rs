@@ -17,6 +17,7 @@ use crate::reach::{Granted, Reach};
 /// Whether and how one target can be probed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Assessment {
+    /// Why it cannot be, if it cannot.
     pub refusal: Option<Refusal>,
     /// What would be missed.
     pub warnings: Vec<Refusal>,
@@ -27,6 +28,7 @@ pub struct Assessment {
 /// One instruction that would be probed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
+    /// What it stands for.
     pub role: Role,
     /// A file address.
     pub address: FileAddress,
@@ -53,7 +55,8 @@ impl fmt::Display for Step {
 
 /// One assessment for each target, supposing that they are all placed together.
 pub fn assess(elf: &Arc<Elf>, targets: &[Target], mode: Mode) -> Vec<Assessment> {
-    let (analysis, awaited) = (Analysis::new(elf), Returns::new());
+    let analysis = Analysis::new(elf);
+    let awaited = Returns::new();
     analysis.prepare(targets);
     let claimant = Claimant::new(&analysis, mode, targets, &awaited);
     let claim = |target| claimant.claim(target).unwrap_or_else(|| Claim::hidden(Vec::new()));

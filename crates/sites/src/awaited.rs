@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use callscope_arch::x86_64;
+use callscope_arch::Registers;
 use callscope_model::{Capture, FileAddress, Read};
 use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::Mode;
-use crate::analysis::calls;
+use crate::analysis::{Analysis, calls};
 use crate::imports::{LibraryCall, address_taken_ifuncs, address_taken_imports};
 use crate::process::{Location, Process};
 
@@ -55,7 +55,10 @@ pub(crate) fn returns(
     let mut search = Search { process, mode, reads, wave, queue };
     for (object, (analysis, targets)) in process.objects.iter().enumerate() {
         // Go's tail calls lead into its runtime, where there may be no stack to spare for a probe.
-        for (target, call) in calls(targets).filter(|_| !analysis.elf.is_go()) {
+        if analysis.elf.is_go() {
+            continue;
+        }
+        for (target, call) in calls(targets) {
             let Ok(outline) = analysis.outline_of(call) else { continue };
             let mut nodes = search.successors(object, &outline, false);
             if nodes.contains(&Node::Pointer { object }) {
@@ -63,12 +66,12 @@ pub(crate) fn returns(
                 nodes.extend(process.program().map(|object| Node::Pointer { object }));
             }
             for node in nodes {
-                search.reach(node, &result_reads(&target.function.exit));
+                search.reach(node, &result_reads(&target.function.exit, analysis));
             }
         }
     }
     for call in library_calls {
-        let reads = result_reads(&call.target.function.exit);
+        let reads = result_reads(&call.target.function.exit, process.analysis(call.object));
         for at in &call.definitions {
             search.reach(Node::Code { at: *at, through_pointer: false }, &reads);
         }
@@ -211,7 +214,8 @@ pub(crate) fn touches_memory(read: &Read) -> bool {
 
 /// The reads of a return that depend on nothing but the result, and so mean the same in any
 /// function that returns it.
-fn result_reads(exit: &Capture) -> Vec<Read> {
+fn result_reads(exit: &Capture, analysis: &Analysis) -> Vec<Read> {
+    let registers = Registers::of(analysis.elf.architecture());
     let reads = exit.plan.reads.iter();
-    reads.filter(|read| x86_64::REGISTERS.survives_tail_call(read)).cloned().collect()
+    reads.filter(|read| registers.survives_tail_call(read)).cloned().collect()
 }

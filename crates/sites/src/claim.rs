@@ -33,7 +33,8 @@ impl Draft {
 
     /// Captures what the target asks for.
     pub fn of(target: &Target, address: FileAddress, role: Role) -> Draft {
-        let (trigger, capture) = (target.trigger, Arc::new(target.capture.clone()));
+        let trigger = target.trigger;
+        let capture = Arc::new(target.capture.clone());
         Draft {
             trigger,
             capture,

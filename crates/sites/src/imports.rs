@@ -125,8 +125,8 @@ pub(crate) fn duties(process: &Process, calls: Vec<LibraryCall>) -> Vec<Vec<Duty
         if let Some(first) = definitions.first() {
             target.function.object = process.analysis(first.object).elf.name().clone();
         }
-        let callees = definitions.chunk_by(|a, b| a.object == b.object);
-        for callee in callees.filter(|_| is_address_taken) {
+        let entered = if is_address_taken { &definitions[..] } else { &[] };
+        for callee in entered.chunk_by(|a, b| a.object == b.object) {
             let entries = callee.iter().map(|it| it.address).collect();
             duties[callee[0].object].push(Duty {
                 target: target.clone(),

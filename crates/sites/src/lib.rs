@@ -5,6 +5,8 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 mod analysis;
 mod assess;
 mod awaited;
@@ -48,14 +50,18 @@ pub fn processor(architecture: Architecture) -> &'static dyn Processor {
 /// An object of a process, and what is to be probed in it.
 #[derive(Clone)]
 pub struct Loaded {
+    /// Its file.
     pub elf: Arc<Elf>,
+    /// What the resolver found in it.
     pub targets: Arc<[Target]>,
 }
 
 /// How sites will be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
+    /// By jumps that are written into the code.
     Patch,
+    /// By the kernel's uprobes.
     Uprobe,
 }
 
@@ -90,7 +96,10 @@ pub struct ObjectSites {
 pub struct Placement {
     /// One for each object of the process. The same `Arc` as before if nothing changed for it.
     pub objects: Vec<Arc<ObjectSites>>,
+    /// The functions that are new to the trace.
     pub functions: Vec<(FunctionId, Arc<Function>)>,
+    /// The sites that are new to the trace.
     pub sites: Vec<Arc<Site>>,
+    /// What could not be placed, or only in part.
     pub refusals: Vec<Refusal>,
 }

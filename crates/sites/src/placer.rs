@@ -51,6 +51,7 @@ pub struct Placer {
 }
 
 impl Placer {
+    /// One that has placed nothing yet.
     pub fn new(mode: Mode) -> Placer {
         Placer {
             mode,
@@ -63,7 +64,8 @@ impl Placer {
 
     /// Begins the analysis that a new file is sure to need, on another thread.
     pub fn foresee(&mut self, elf: &Arc<Elf>, is_all_probed: bool) {
-        let (known, file) = (self.next_number, self.file_of(elf));
+        let known = self.next_number;
+        let file = self.file_of(elf);
         if file < known {
             return;
         }
@@ -146,7 +148,8 @@ impl Placer {
 
     /// The sites of some objects, each given by its file and what is demanded of it.
     fn build(&mut self, objects: &[(usize, &Demand)], ids: &mut Ids) -> Vec<ObjectSites> {
-        let (mode, registry) = (self.mode, &mut self.registry);
+        let mode = self.mode;
+        let registry = &mut self.registry;
         let analysis = |file: usize| &*self.files[&file].analysis;
         let claims: Vec<_> = objects
             .par_iter()

@@ -77,7 +77,8 @@ impl<'a> Process<'a> {
     /// What a jump through a word of data can reach. `None` if the program may store anything there.
     pub fn through_slot(&self, slot: Location) -> Option<Vec<Location>> {
         let analysis = self.analysis(slot.object);
-        let (elf, at) = (&analysis.elf, |address| Location { address, ..slot });
+        let elf = &analysis.elf;
+        let at = |address| Location { address, ..slot };
         if let Ok(index) = elf.irelative().binary_search_by_key(&slot.address, |it| it.0) {
             return Some(self.implementations(at(elf.irelative()[index].1)));
         }

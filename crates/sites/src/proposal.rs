@@ -36,12 +36,14 @@ impl<'a> Proposal<'a> {
     pub fn new(analysis: &'a Analysis, mode: Mode, claims: &'a [Claim<'a>]) -> Proposal<'a> {
         let reach = Reach::new(analysis, mode, claims);
         let verdicts: Vec<_> = claims.par_iter().map(|claim| reach.judge(claim)).collect();
-        let (mut functions, mut granted, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
+        let mut functions = Vec::new();
+        let mut granted = Vec::new();
+        let mut refusals = Vec::new();
         for (claim, verdict) in claims.iter().zip(verdicts) {
             match verdict {
                 Ok(grant) => {
                     refusals.extend(grant.warnings);
-                    let own = claim.function.filter(|_| !grant.points.is_empty());
+                    let own = if grant.points.is_empty() { None } else { claim.function };
                     let function = own.map(|_| functions.len());
                     functions.extend(own);
                     granted.extend(grant.points.into_iter().map(|point| Proposed {

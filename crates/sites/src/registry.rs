@@ -30,7 +30,8 @@ impl Registry {
         }
         let Function { object, name, file, line, .. } = function;
         self.sources.insert((object.clone(), name.clone(), file.clone(), *line));
-        let (id, function) = (ids.function(), Arc::new(function.clone()));
+        let id = ids.function();
+        let function = Arc::new(function.clone());
         self.functions.insert(function.clone(), id);
         self.news.functions.push((id, function));
         id
@@ -46,7 +47,9 @@ impl Registry {
         let Draft { ref role, trigger, ref capture, layout, .. } = *draft;
         let key = (file, role.clone(), function, trigger, capture.clone(), layout);
         let site = self.sites.entry(key).or_insert_with(|| {
-            let (id, role, capture) = (ids.site(), role.clone(), capture.clone());
+            let id = ids.site();
+            let role = role.clone();
+            let capture = capture.clone();
             let site = Site { id, role, space: Space::User, function, trigger, capture, layout };
             let site = Arc::new(site);
             self.news.sites.push(site.clone());

@@ -215,7 +215,8 @@ impl Edit {
             let offset = (address - self.bytes.start) as usize;
             replacement[offset..offset + bytes.len()].copy_from_slice(&bytes);
         }
-        let (address, original) = (bias.to_process(self.bytes.start), self.original.clone());
+        let address = bias.to_process(self.bytes.start);
+        let original = self.original.clone();
         Patch { address, original, replacement, window: self.group }
     }
 }
@@ -259,7 +260,9 @@ impl Writer {
                 }
             }
             let original = self.loaded(moved.address);
-            let (instruction, first, points) = (self.here(), index == 0, moved.probes.clone());
+            let instruction = self.here();
+            let first = index == 0;
+            let points = moved.probes.clone();
             let reenters = first && thunk.approach != Approach::Thunks;
             self.displaced.push(Displaced {
                 original: Address(original),

@@ -6,6 +6,8 @@
 //!
 //! Internal to callscope: no stable API.
 
+#![deny(missing_docs)]
+
 mod body;
 mod depth;
 mod emit;

@@ -23,6 +23,7 @@ pub trait Memory: Send + Sync {
 /// The extent of a function, or of a cold part of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bounds {
+    /// Its code.
     pub range: Range<FileAddress>,
     /// For a cold part, where its function starts.
     pub parent: Option<FileAddress>,
@@ -38,6 +39,7 @@ pub struct Description {
     /// Bytes beside the code that are mapped executable, and that nothing uses. Those that lie
     /// beyond a segment are zero.
     pub spare: Vec<Range<FileAddress>>,
+    /// The functions that symbols and unwind tables tell of.
     pub functions: Vec<Bounds>,
     /// Where control may arrive unseen: exported symbols, landing pads, the entry point.
     pub entries: Vec<FileAddress>,

@@ -31,7 +31,9 @@ pub enum Destination {
 /// An instruction at which control may leave a function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exit {
+    /// The instruction.
     pub address: FileAddress,
+    /// Where it leads.
     pub destination: Destination,
     /// If set, control leaves this way only if it is not zero.
     pub condition: Option<Expr>,
@@ -42,6 +44,7 @@ pub struct Exit {
 /// A jump from within a function back to its entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loop {
+    /// The jump.
     pub address: FileAddress,
     /// If set, it is taken only if this is not zero.
     pub condition: Option<Expr>,
@@ -52,7 +55,9 @@ pub struct Loop {
 pub struct Outline {
     /// Its code. The first range holds the entry.
     pub ranges: Vec<Range<FileAddress>>,
+    /// Every way out of it.
     pub exits: Vec<Exit>,
+    /// The jumps back to its entry.
     pub loops: Vec<Loop>,
     /// Jumps that go on with another stack, as at the end of `longjmp`. They are not exits.
     pub resumes: Vec<FileAddress>,

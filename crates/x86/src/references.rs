@@ -11,7 +11,9 @@ use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i};
 /// Bytes at `from` that would refer to `to`, if they are what they seem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Candidate {
+    /// What is referred to.
     pub to: FileAddress,
+    /// The byte before the displacement, or the first of a constant.
     pub from: FileAddress,
 }
 
@@ -61,7 +63,8 @@ fn before_displacements(bytes: &[u8; STRIDE + 1]) -> u64 {
         cmp_eq_mask_i8_m128i(bytes & [mask; 16].into(), [value; 16].into())
     };
     (0..STRIDE).step_by(16).fold(0, |hits, at| {
-        let (before, byte) = (vector(at), vector(at + 1));
+        let before = vector(at);
+        let byte = vector(at + 1);
         let is_call_or_jump = is(byte, 0xfe, 0xe8);
         let is_branch = is(before, 0xff, 0x0f) & is(byte, 0xf0, 0x80);
         let is_xbegin = is(before, 0xff, 0xc7) & is(byte, 0xff, 0xf8);

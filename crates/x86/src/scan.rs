@@ -8,8 +8,11 @@ use crate::instruction::{Instruction, Kind, wide_constant};
 /// What an instruction does with an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// It calls the address, or what is stored there. `next` is the return address.
-    Call { next: FileAddress },
+    /// It calls the address, or what is stored there.
+    Call {
+        /// The return address.
+        next: FileAddress,
+    },
     /// It jumps to the address, or to what is stored there.
     Jump,
     /// It takes the address, or loads or stores there.
@@ -19,6 +22,7 @@ pub enum Access {
 }
 
 impl Access {
+    /// Whether control goes there.
     pub fn is_transfer(self) -> bool {
         matches!(self, Access::Call { .. } | Access::Jump)
     }
@@ -27,8 +31,11 @@ impl Access {
 /// An instruction that names an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Use {
+    /// The instruction.
     pub address: FileAddress,
+    /// The address that it names.
     pub target: FileAddress,
+    /// What it does with that.
     pub access: Access,
 }
 

@@ -15,7 +15,9 @@ fn open(path: impl AsRef<Path>) -> Arc<Elf> {
 }
 
 fn target(elf: &Elf, name: &str, place: Place) -> Target {
-    let (name, object, exit) = (name.into(), elf.name().clone(), Capture::default());
+    let name = name.into();
+    let object = elf.name().clone();
+    let exit = Capture::default();
     let function = Function {
         name,
         object,

@@ -77,7 +77,8 @@ fn unwinders_and_longjmp_get_landings() {
 
 #[test]
 fn a_tail_call_to_an_ifunc_awaits_every_implementation() {
-    let (program, libc) = (build(""), open(LIBC));
+    let program = build("");
+    let libc = open(LIBC);
     let mut find = call_of(&program, "find");
     let text = Read::Text { address: Expr::Reg(x86_64::RAX), limit: 64 };
     find.function.exit.plan.reads = vec![Read::Word(Expr::Reg(x86_64::RBX)), text.clone()];
@@ -115,7 +116,8 @@ fn library_calls_are_seen_however_they_are_linked() {
 
 #[test]
 fn an_import_gives_way_to_its_probed_definition() {
-    let (program, libc) = (build(""), open(LIBC));
+    let program = build("");
+    let libc = open(LIBC);
     let process =
         [loaded(&program, &[import(&program, "atoi")]), loaded(&libc, &[call_of(&libc, "atoi")])];
     let placement = Placer::new(Mode::Patch).place(&process, &mut Ids::default());
@@ -125,9 +127,12 @@ fn an_import_gives_way_to_its_probed_definition() {
 
 #[test]
 fn placing_again_reports_only_what_is_new() {
-    let (program, libc) = (build(""), open(LIBC));
-    let (main, find) = (call_of(&program, "main"), call_of(&program, "find"));
-    let (mut placer, mut ids) = (Placer::new(Mode::Patch), Ids::default());
+    let program = build("");
+    let libc = open(LIBC);
+    let main = call_of(&program, "main");
+    let find = call_of(&program, "find");
+    let mut placer = Placer::new(Mode::Patch);
+    let mut ids = Ids::default();
     let mut place = |targets: &[Target]| {
         placer.place(&[loaded(&program, targets), loaded(&libc, &[])], &mut ids)
     };

@@ -16,6 +16,7 @@ const LONGEST_INSTRUCTION: u64 = 15;
 /// Code that is to run just before an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Probe {
+    /// The instruction.
     pub address: FileAddress,
     /// Jumps back to the entry skip it. Such probes come first at their address.
     pub is_entry: bool,
@@ -35,8 +36,8 @@ impl Planner<'_> {
             thunks.push(thunk);
             let thunk = thunks.len() - 1 - usize::from(shares_door);
 
-            let (prefix, bytes) =
-                (window.prefix, start..window.end.max(start + window.door_length()));
+            let prefix = window.prefix;
+            let bytes = start..window.end.max(start + window.door_length());
             match window.door {
                 Door::Jump if by_call => links.push((bytes, Link::Call { thunk })),
                 Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
@@ -142,7 +143,8 @@ impl Planner<'_> {
                     edit.links.push((bytes.start, link));
                 }
                 None => {
-                    let (links, group) = (vec![(bytes.start, link)], edits.len());
+                    let links = vec![(bytes.start, link)];
+                    let group = edits.len();
                     edits.push(Edit { bytes, original: Vec::new(), links, group });
                 }
             }
@@ -183,7 +185,8 @@ fn group(edits: &mut [Edit]) {
         for needed in
             [route.relay, Some(route.slot), offset].into_iter().flatten().filter_map(holding)
         {
-            let (own, other) = (leader(&leaders, index), leader(&leaders, needed));
+            let own = leader(&leaders, index);
+            let other = leader(&leaders, needed);
             if own != other {
                 leaders.insert(own, other);
             }

@@ -32,6 +32,7 @@ const REDIRECT_DEPTH: u32 = 3;
 /// An instruction that is to run in a thunk.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Want {
+    /// The instruction.
     pub address: FileAddress,
     /// If it is a function's entry: the jumps back to it, which must not count as calls.
     pub loops: Vec<FileAddress>,
@@ -40,11 +41,17 @@ pub struct Want {
 /// How an instruction is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Tactic {
+    /// A jump replaces it.
     Jump,
+    /// A jump replaces it and its neighbours.
     Window,
+    /// A short jump leads to a jump nearby.
     Hop,
+    /// A short jump shares a byte with the next instruction.
     Pun,
+    /// It is a `push`, which runs in place and is undone by the next thunk.
     Rewind,
+    /// It stays, and every branch to it is moved.
     Redirect,
     /// As `Redirect`, but there are other ways in, which are not seen.
     DirectCallsOnly,

@@ -18,7 +18,8 @@ const IDLE_PREFIXES: [u8; 24] = [
 
 impl<'a> Planner<'a> {
     pub(super) fn hop(&mut self, run: Run<'a>) -> bool {
-        let (start, end) = (run.start(), run.start() + SHORT_JUMP);
+        let start = run.start();
+        let end = run.start() + SHORT_JUMP;
         if run.limit < end || self.frozen.contains(&start) {
             return false;
         }
@@ -111,7 +112,10 @@ impl<'a> Planner<'a> {
         let has_door = self.jump(run, next, JUMP + 1)
             || (SHORT_JUMP + 1..JUMP).contains(&(run.limit - next))
                 && self.attempt(next, Planner::hop);
-        let window = self.windows.get(&next).filter(|_| has_door)?;
+        if !has_door {
+            return None;
+        }
+        let window = self.windows.get(&next)?;
         let door_end = next + window.door_length();
         if !matches!(window.door, Door::Jump | Door::Hop(_)) || self.slots.contains_key(&door_end) {
             return None;

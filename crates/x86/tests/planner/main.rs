@@ -128,7 +128,8 @@ fn the_program_works_after_each_patch() {
     let check = |(functions, chosen): (Vec<Function>, Vec<bool>)| {
         let image = assemble(&functions, &|_| false)?;
         let mut machine = load(&image);
-        let (original, bias) = (machine.run(), machine.bias());
+        let original = machine.run();
+        let bias = machine.bias();
         let (_, emitted) = patch(&image, &chosen, bias);
         machine = machine.write(bias + END, &emitted.code);
         for patch in &emitted.patches {

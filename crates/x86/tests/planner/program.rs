@@ -46,7 +46,8 @@ pub struct Function {
 }
 
 pub fn functions() -> impl Strategy<Value = Vec<Function>> {
-    let (index, padding) = (any::<Index>, || prop_oneof![3 => Just(0), 1 => 0..12usize]);
+    let index = any::<Index>;
+    let padding = || prop_oneof![3 => Just(0), 1 => 0..12usize];
     let step = prop_oneof![
         10 => (0..6u8).prop_map(Step::Compute),
         2 => Just(Step::Load),
@@ -112,7 +113,8 @@ pub fn assemble(
         targets: Vec::new(),
         tables: Vec::new(),
     };
-    let (mut bounds, mut entries) = (vec![writer.driver()?], Vec::new());
+    let mut bounds = vec![writer.driver()?];
+    let mut entries = Vec::new();
     for (number, function) in functions.iter().enumerate() {
         entries.push(writer.spots.len());
         bounds.push(writer.function(number, function)?);
@@ -227,7 +229,8 @@ impl Writer<'_> {
             (0..=function.steps.len()).map(|_| self.code.create_label()).collect();
         let last = Step::Return { padding: 0 };
         let mut placed = Vec::new();
-        let (first_target, first_table) = (self.targets.len(), self.tables.len());
+        let first_target = self.targets.len();
+        let first_table = self.tables.len();
         for (index, step) in function.steps.iter().chain([&last]).enumerate() {
             placed.push(self.place(labels[index])?);
             let scope =

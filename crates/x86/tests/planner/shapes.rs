@@ -78,7 +78,8 @@ fn system_calls_and_relocated_bytes_stay_in_place() {
     let wants = [START, START + 2, START + 3, START + 12].map(want);
     let planner = Planner::new(&module, &wants);
     let obstacles = wants.each_ref().map(|want| planner.outcome(want).err());
-    let (immovable, inside) = (Some(Obstacle::Immovable), Some(Obstacle::NotAnInstruction));
+    let immovable = Some(Obstacle::Immovable);
+    let inside = Some(Obstacle::NotAnInstruction);
     assert_eq!(obstacles, [immovable, immovable, inside, None]);
 }
 
@@ -106,7 +107,8 @@ fn a_conditional_tail_call_is_an_exit_when_it_is_taken() {
 #[test]
 fn a_uprobe_passes_vector_instructions_only_if_they_change_nothing_visible() {
     // vpor xmm0, xmm0, xmm1; vmovdqu [rdi], xmm0; lock inc dword [rdi]; vpor again; ret
-    let (vpor, store) = ([0xc5, 0xf9, 0xeb, 0xc1], [0xc5, 0xfa, 0x7f, 0x07]);
+    let vpor = [0xc5, 0xf9, 0xeb, 0xc1];
+    let store = [0xc5, 0xfa, 0x7f, 0x07];
     let module = function(&[&vpor[..], &store, &[0xf0, 0xff, 0x07], &vpor, &[RET]].concat(), &[]);
     let placed = [0, 4, 8, 11].map(|offset| module.uprobe_address(START + offset).ok());
     assert_eq!(placed, [None, None, None, Some(START + 15)]);

@@ -102,7 +102,8 @@ fn plan(start: u64) -> impl Strategy<Value = Plan> {
 /// Code that loads these registers and flags, and code that stores them where `rdi` pointed.
 fn harness(values: &[u64; 16]) -> Result<[Vec<u8>; 2], IcedError> {
     let kept = [rbx, rbp, r12, r13, r14, r15, rdi];
-    let (mut before, mut after) = (CodeAssembler::new(64)?, CodeAssembler::new(64)?);
+    let mut before = CodeAssembler::new(64)?;
+    let mut after = CodeAssembler::new(64)?;
     kept.iter().try_for_each(|register| before.push(*register))?;
     before.push(values[15] as i32)?;
     before.popfq()?;
