@@ -151,3 +151,21 @@ fn what_differs_between_two_good_runs_is_noise() {
     assert_eq!((status, differences.len(), &differences[0]["function"]), (1, 502, &json!("check")));
     assert_eq!(diff(&scratch, "good good2 --noise good2"), (0, Vec::new()));
 }
+
+#[test]
+fn a_go_error_is_followed_to_its_origin() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "ports.go",
+        r#"package main
+import "errors"
+//go:noinline
+func check(port int) error { if port < 0 { return errors.New("negative") }; return nil }
+//go:noinline
+func open(port int) (int, error) { err := check(port); return -1, err }
+func main() { open(80); open(-2) }"#,
+    );
+    scratch
+        .sh("CGO_ENABLED=0 go build ports.go && callscope record main.open main.check -- ./ports");
+    assert_eq!(chains(&scratch, ""), ["main.open main.check"]);
+}

@@ -174,6 +174,8 @@ pub enum Shape {
         /// How it is shown.
         shape: Arc<Shape>,
     },
+    /// Shown as what it holds, which reports a failure unless it is null: Go's `error`.
+    Error(Arc<Shape>),
     /// Shown as an object.
     Struct(Arc<[Member]>),
     /// Shown as a list: the members' names are not used.
@@ -236,6 +238,7 @@ impl Shape {
             | Shape::Slice { element: inner, .. }
             | Shape::Array { element: inner, .. }
             | Shape::Deref { target: inner, .. }
+            | Shape::Error(inner)
             | Shape::At { shape: inner, .. } => inner.names_code(),
             Shape::Struct(members) | Shape::Tuple(members) => {
                 members.iter().any(|member| member.shape.names_code())

@@ -158,6 +158,7 @@ impl<'a> Decoder<'a, '_> {
                 self.value(shape, Bytes::new(own, NOT_RECORDED))
             }
             Shape::Deref { size, target } => self.deref(target, *size, bytes.word(0)?)?,
+            Shape::Error(shape) => self.value(shape, bytes),
             Shape::At { offset, shape } => self.value(shape, bytes.skip(*offset as usize)),
             Shape::Struct(members) => {
                 self.spend(members.len())?;

@@ -136,6 +136,7 @@ enums! {
         26 => NotNegative { size },
         27 => BigEndian { size, shape },
         28 => Wide { unit, text },
+        29 => Error(shape),
     }
 }
 

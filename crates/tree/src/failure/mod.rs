@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use callscope_model::{Function, Space, Value};
+use callscope_model::{Function, Shape, Space, Value};
 use rustc_hash::FxHashMap;
 
 use crate::{Cause, Outcome};
@@ -38,6 +38,8 @@ pub(crate) enum Convention {
     NotZero,
     /// -1, as an integer or as a pointer.
     AllOnes,
+    /// Its only result, or its last, is a Go `error`.
+    GoError,
     Never,
 }
 
@@ -45,6 +47,9 @@ impl Convention {
     pub fn of(function: &Function) -> Convention {
         if function.space == Space::Kernel {
             return Convention::General;
+        }
+        if function.exit.value.as_ref().is_some_and(|result| ends_in_error(&result.shape)) {
+            return Convention::GoError;
         }
         if &*function.name == "main" {
             return Convention::NotZero;
@@ -71,6 +76,8 @@ impl Convention {
         match (self, result) {
             (Convention::Never, _) => false,
             (_, Value::Errno(_)) => true,
+            (Convention::GoError, Value::List { items, .. }) => items.last().is_some_and(is_set),
+            (Convention::GoError, error) => is_set(error),
             (Convention::General | Convention::NotZero, Value::Name(name)) => name == "Err",
             (Convention::General | Convention::NotZero, Value::Struct(members)) => {
                 matches!(&members[..], [(name, _)] if &**name == "Err")
@@ -85,6 +92,19 @@ impl Convention {
             _ => false,
         }
     }
+}
+
+fn ends_in_error(result: &Shape) -> bool {
+    match result {
+        Shape::Tuple(members) => {
+            members.last().is_some_and(|last| matches!(last.shape, Shape::Error(_)))
+        }
+        other => matches!(other, Shape::Error(_)),
+    }
+}
+
+fn is_set(error: &Value) -> bool {
+    !matches!(error, Value::Null | Value::Unavailable(_))
 }
 
 /// The convention that `c_library.txt` gives a function, under any of its names.

@@ -50,6 +50,7 @@ pub(crate) fn field(
     }
     let first = word_at(location, 0, 8)?;
     let has_methods = layout.name.as_deref() == Some("runtime.iface");
+    let is_error = type_name(types, ty) == "error";
     let interface = Interface {
         descriptor: if has_methods {
             first.clone().offset(TABLE_TYPE).load(8)
@@ -58,9 +59,10 @@ pub(crate) fn field(
         },
         first,
         data: word_at(location, 8, 8)?,
-        messages: match type_name(types, ty).as_str() {
-            "error" => MESSAGE_METHODS.iter().filter_map(|method| runtime.symbol(method)).collect(),
-            _ => Vec::new(),
+        messages: if is_error {
+            MESSAGE_METHODS.iter().filter_map(|method| runtime.symbol(method)).collect()
+        } else {
+            Vec::new()
         },
     };
     let mut piece = |read, size| Some(Piece::Read { read: add_read(plan, read)?, offset: 0, size });
@@ -72,7 +74,8 @@ pub(crate) fn field(
     for read in interface.contents(options.string_limit) {
         add_read(plan, read);
     }
-    Some(Field { name: name.into(), shape: variant(), source: Source::Pieces(pieces) })
+    let shape = if is_error { Shape::Error(variant().into()) } else { variant() };
+    Some(Field { name: name.into(), shape, source: Source::Pieces(pieces) })
 }
 
 /// The expressions for the parts of one interface value.
