@@ -101,14 +101,15 @@ impl Filters {
         });
         reading.filter = Filter {
             probes: reading.rules(probes)?,
-            triggers: reading.entry_rules(&self.trigger)?,
-            excludes: reading.entry_rules(&self.exclude)?,
+            triggers: reading.rules(&self.trigger)?,
+            excludes: reading.exclusions(&self.exclude)?,
             threads: threads.chain(self.pid.iter().copied().map(ThreadRule::Pid)).collect(),
             depth: self.depth,
             min_time: nanoseconds(self.min_time),
             since: nanoseconds(self.since),
             until: nanoseconds(self.until),
             errors: self.errors,
+            ..Filter::default()
         };
         Ok(reading)
     }
@@ -140,7 +141,7 @@ impl Reading {
         });
         let condition = condition.map(|condition| Condition {
             needs_result: condition.needs_result() || spec.position == Position::Return,
-            holds: Box::new(move |&Values { args, shapes, result, comm }: &Values| {
+            holds: Box::new(move |&Values { args, shapes, result, comm, .. }: &Values| {
                 condition.holds(&RecordedCall { args, shapes, result, comm })
             }),
         });
@@ -157,12 +158,10 @@ impl Reading {
         specs.iter().map(|spec| self.rule(spec).map(Rc::new)).collect()
     }
 
-    fn entry_rules(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
+    fn exclusions(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
         let rules = self.rules(specs)?;
         if rules.iter().flat_map(|rule| &rule.condition).any(|condition| condition.needs_result) {
-            bail!(
-                "--trigger and --exclude are tested as a call begins, so they cannot use its result"
-            );
+            bail!("--exclude is tested as a call begins, so it cannot use its result or duration");
         }
         Ok(rules)
     }

@@ -74,7 +74,7 @@ fn mistakes_get_one_line_and_harm_no_file() {
     assert!(misspelt.stderr.contains("matches no function") && misspelt.stderr.contains("lookup"));
     for (args, message) in [
         (&["replay", "trace.callscope", "fib:2"][..], "not by line"),
-        (&["replay", "-t", "fib if $retval > 0"], "cannot use its result"),
+        (&["replay", "-e", "fib if $retval > 0"], "cannot use its result"),
         (&["replay", "-o", "./trace.callscope"], "would overwrite"),
         (&["replay", "-o", "/dev/full"], "cannot write /dev/full"),
         (&["report", "shop"], "not a callscope recording"),

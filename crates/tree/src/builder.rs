@@ -57,8 +57,9 @@ impl<S: Sink> Builder<S> {
     /// As [`Builder::finish`], and gives the sink back.
     pub fn finish_with_sink(mut self) -> io::Result<(S, Summary)> {
         self.nesting.end_all()?;
+        let lost = self.nesting.lost.saturating_add(self.nesting.listener.dropped);
         let emitter = &mut self.nesting.listener.emitter;
-        let summary = Summary { calls: emitter.calls, lost: self.nesting.lost, ..self.summary };
+        let summary = Summary { calls: emitter.calls, lost, ..self.summary };
         emitter.sink.finish(&summary)?;
         Ok((self.nesting.listener.emitter.sink, summary))
     }

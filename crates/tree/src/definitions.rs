@@ -19,6 +19,9 @@ pub(crate) struct KnownFunction {
     pub shown: Verdict,
     pub trigger: Verdict,
     pub excluded: Verdict,
+    /// What is left to test of the trace's own conditions, at the end of a call.
+    pub deferred_probe: Verdict,
+    pub deferred_trigger: Verdict,
     /// Whether a call is shown depends on how it ends.
     pub needs_result: bool,
     /// Neither the filter nor a return condition singles out its calls.
@@ -157,11 +160,16 @@ impl Definitions {
         };
         let trigger = Verdict::of(&filter.triggers, &function);
         let excluded = Verdict::of(&filter.excludes, &function);
-        let needs_result = filter.errors || function.exit.keep_if.is_some() || shown.needs_result();
+        let deferred_probe = Verdict::unless_matched(&filter.deferred_probes, &function);
+        let deferred_trigger = Verdict::unless_matched(&filter.deferred_triggers, &function);
+        let needs_result = filter.errors
+            || function.exit.keep_if.is_some()
+            || shown.needs_result()
+            || deferred_probe.needs_result();
         let plain = !needs_result
             && matches!(
-                (&shown, &trigger, &excluded),
-                (Verdict::Always, Verdict::Never, Verdict::Never)
+                (&shown, &trigger, &excluded, &deferred_trigger),
+                (Verdict::Always, Verdict::Never, Verdict::Never, Verdict::Always)
             );
         let known = KnownFunction {
             id,
@@ -170,6 +178,8 @@ impl Definitions {
             shown,
             trigger,
             excluded,
+            deferred_probe,
+            deferred_trigger,
             needs_result,
             plain,
         };

@@ -114,15 +114,23 @@ impl<S: Sink> Emitter<S> {
         let mut args = Args::new();
         self.decode(call, owner, &mut args);
         let shapes = shapes_of(call);
-        verdict.holds(&Values { args: &args, shapes: &shapes, result: None, comm: &owner.comm })
+        verdict.holds(&Values {
+            args: &args,
+            shapes: &shapes,
+            result: None,
+            duration: None,
+            comm: &owner.comm,
+        })
     }
 
-    /// Whether a call passes the tests that wait for its end.
+    /// Whether a call passes the tests that wait for its end. The filter's probes do not apply to
+    /// a call that `is_trigger`.
     pub fn passes_at_end(
         &mut self,
         [call, end]: [Step<'_>; 2],
         owner: &Owner,
         only_errors: bool,
+        is_trigger: bool,
     ) -> bool {
         let known = call.function;
         if let Some(read) = known.function.exit.keep_if {
@@ -144,7 +152,8 @@ impl<S: Sink> Emitter<S> {
                 return false;
             }
         }
-        self.holds_at_end(&known.shown, [call, end], owner)
+        self.holds_at_end(&known.deferred_probe, [call, end], owner)
+            && (is_trigger || self.holds_at_end(&known.shown, [call, end], owner))
     }
 
     /// Whether `verdict` holds for a call, by the values at its start and at its end.
@@ -162,7 +171,8 @@ impl<S: Sink> Emitter<S> {
         let mut shapes = shapes_of(call);
         shapes.extend(exit.args.iter().map(|field| &field.shape));
         let result = result.as_ref().zip(exit.value.as_ref().map(|field| &field.shape));
-        verdict.holds(&Values { args: &args, shapes: &shapes, result, comm: &owner.comm })
+        let duration = Some(end.time.since(call.time));
+        verdict.holds(&Values { args: &args, shapes: &shapes, result, duration, comm: &owner.comm })
     }
 
     /// Appends the step's named values to `args`, and gives its result.

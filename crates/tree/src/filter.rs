@@ -10,10 +10,14 @@ pub struct Filter {
     /// If there are any, a call is shown only if one of them holds.
     pub probes: Vec<Rc<Rule>>,
     /// If there are any, only the calls for which one holds are shown, and what runs inside them.
-    /// Their conditions are tested on entry.
     pub triggers: Vec<Rc<Rule>>,
     /// Calls that are left out, while their callees stay. Their conditions are tested on entry.
     pub excludes: Vec<Rc<Rule>>,
+    /// What is left to test of the trace's own triggers. A call of a trigger that some of these
+    /// match counts as one only if one of them holds.
+    pub deferred_triggers: Vec<Rc<Rule>>,
+    /// The same for its other probes: a call that some of these match is shown only if one holds.
+    pub deferred_probes: Vec<Rc<Rule>>,
     /// If there are any, a thread is shown only if one of them holds.
     pub threads: Vec<ThreadRule>,
     /// Keeps this many levels of what the rest leave.
@@ -40,7 +44,7 @@ pub struct Rule {
 pub struct Condition {
     /// The test.
     pub holds: Box<dyn Fn(&Values<'_>) -> bool>,
-    /// It can be tested only once the call has returned.
+    /// It can be tested only once the call has ended.
     pub needs_result: bool,
 }
 
@@ -52,6 +56,8 @@ pub struct Values<'a> {
     pub shapes: &'a [&'a Shape],
     /// Once the call has returned.
     pub result: Option<(&'a Value, &'a Shape)>,
+    /// Once the call has ended.
+    pub duration: Option<Nanos>,
     /// The thread's name.
     pub comm: &'a str,
 }
@@ -96,6 +102,14 @@ impl Verdict {
             Verdict::Always
         } else {
             Verdict::Depends(matching)
+        }
+    }
+
+    /// As [`Verdict::of`], for rules that say nothing against the functions that they do not match.
+    pub fn unless_matched(rules: &[Rc<Rule>], function: &Function) -> Verdict {
+        match Verdict::of(rules, function) {
+            Verdict::Never => Verdict::Always,
+            other => other,
         }
     }
 

@@ -11,6 +11,8 @@
 //! [`OpenFrames`] is the first stage alone. A recording's writer uses it to say which frames are
 //! open where a block starts, so the writer and the reader cannot disagree about them.
 //!
+//! A [`Pruner`] takes calls that a builder would not show out of a stream, before it is stored.
+//!
 //! Internal to callscope: no stable API.
 
 #![deny(missing_docs)]
@@ -24,6 +26,7 @@ mod filter;
 mod nesting;
 mod open_frames;
 mod per_call;
+mod prune;
 mod selection;
 mod sink;
 mod symbols;
@@ -33,4 +36,5 @@ pub use event::{CallId, Cause, End, Event, EventKind, Outcome, RuntimeLane};
 pub use filter::{Condition, Filter, Rule, ThreadRule, Values};
 pub use open_frames::{OpenFrames, Run};
 pub use per_call::PerCall;
+pub use prune::Pruner;
 pub use sink::{Loss, Sink};

@@ -1,5 +1,6 @@
 //! One module for each command, and `table` for what two of them share.
 
+mod catch_up;
 pub mod completions;
 pub mod diff;
 pub mod disable;

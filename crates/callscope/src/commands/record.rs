@@ -10,7 +10,9 @@ use callscope_model::{Consumer, Item, Nanos, Summary};
 use callscope_recording::{Destination, Writer};
 use callscope_report::summary_text;
 use callscope_sys::clock;
+use callscope_tree::{Filter, Pruner};
 
+use super::catch_up::CatchUp;
 use crate::say;
 use crate::session::{self, Options, Output};
 
@@ -40,7 +42,8 @@ pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
         if let Some(bytes) = options.last {
             writer = writer.keeping_last(bytes);
         }
-        Ok(Recorder { writer, summary: Summary::default() })
+        let pruner = Pruner::new(writer, Filter::default());
+        Ok(Recorder { pruner, catch_up: CatchUp::default(), summary: Summary::default() })
     };
     session::run(&options, open, |summary| {
         say(format_args!("recorded {}: {}", output.display(), summary_text(&summary)))
@@ -61,7 +64,8 @@ fn to_standard_output() -> Result<Writer> {
 
 /// A recording, and the totals of what went into it.
 struct Recorder {
-    writer: Writer,
+    pruner: Pruner<Writer>,
+    catch_up: CatchUp,
     summary: Summary,
 }
 
@@ -73,11 +77,14 @@ impl Consumer for Recorder {
             Item::Finish(finish) => self.summary.probed = finish.probed,
             _ => {}
         }
-        self.writer.accept(item)
+        self.pruner.accept(item)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.writer.flush()
+        if let Some(time) = self.catch_up.due() {
+            self.pruner.catch_up(time)?;
+        }
+        self.pruner.flush()
     }
 }
 
@@ -87,16 +94,18 @@ impl Output for Recorder {
     }
 
     fn started(&mut self, _: u64) -> Result<()> {
-        Ok(self.writer.started()?)
+        Ok(self.pruner.out().started()?)
     }
 
     fn dump(&mut self) -> Result<()> {
-        Ok(self.writer.dump(Nanos(clock::now_ns()))?)
+        self.pruner.release()?;
+        Ok(self.pruner.out().dump(Nanos(clock::now_ns()))?)
     }
 
     fn close(self) -> Result<Summary> {
-        let calls = self.writer.calls();
-        self.writer.close()?;
+        let writer = self.pruner.finish()?;
+        let calls = writer.calls();
+        writer.close()?;
         Ok(Summary { calls, ..self.summary })
     }
 }

@@ -10,6 +10,7 @@ use callscope_report::{Format, summary_text};
 use callscope_sys::clock;
 use callscope_tree::{Builder, Filter, Sink};
 
+use super::catch_up::CatchUp;
 use crate::output::OutputArgs;
 use crate::say;
 use crate::session::{self, Options, Output};
@@ -62,16 +63,12 @@ pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
 /// Prints as the records come.
 struct Live {
     builder: Builder<Box<dyn Sink>>,
-    /// The time of an earlier flush. The engines have been read since, so no older record is to come.
-    read_until: Nanos,
+    catch_up: CatchUp,
 }
 
 impl Live {
-    /// How often calls that a filter holds back are looked at again.
-    const CATCH_UP_INTERVAL: Nanos = Nanos(100_000_000);
-
     fn new(builder: Builder<Box<dyn Sink>>) -> Live {
-        Live { builder, read_until: Nanos(0) }
+        Live { builder, catch_up: CatchUp::default() }
     }
 }
 
@@ -81,10 +78,8 @@ impl Consumer for Live {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let now = Nanos(clock::now_ns());
-        if now.since(self.read_until) >= Live::CATCH_UP_INTERVAL {
-            self.builder.catch_up(self.read_until)?;
-            self.read_until = now;
+        if let Some(time) = self.catch_up.due() {
+            self.builder.catch_up(time)?;
         }
         self.builder.flush()
     }

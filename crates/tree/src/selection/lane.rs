@@ -7,6 +7,7 @@ use std::rc::Rc;
 use callscope_model::{Nanos, Role, Space};
 
 use super::queue::{Held, Waiting};
+use super::triggers::{Inside, Kinds};
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Position, Step, StepKind};
 use crate::nesting::{Ending, Owner, Slot};
@@ -28,8 +29,7 @@ pub(super) struct OpenCall {
     pub start: Nanos,
     /// What [`Lane::probes`] was just after it began.
     pub probes_before: u64,
-    /// The kinds of trigger that it is, or is inside.
-    pub triggers: u8,
+    pub triggers: Inside,
     pub fate: Fate,
 }
 
@@ -48,7 +48,7 @@ pub(super) struct Lane {
     /// The lane that this one interrupted or was resumed by. The id tells if the slot was reused.
     pub parent: Option<(Slot, u64)>,
     /// The triggers that the parent was inside.
-    pub inherited: u8,
+    pub inherited: Kinds,
     /// The depth of its outermost shown call, and the call of another lane that it is inside.
     pub base: u32,
     pub outer: Option<CallId>,
@@ -62,6 +62,8 @@ pub(super) struct Lane {
     pub queue: VecDeque<Waiting>,
     /// The position of the queue's front, among all that was ever in it.
     pub dequeued: usize,
+    /// How many events of an undecided trigger there was no room for.
+    pub dropped: u64,
 }
 
 impl Lane {
@@ -71,7 +73,7 @@ impl Lane {
             owner,
             runtime,
             parent: None,
-            inherited: 0,
+            inherited: Kinds::NONE,
             base: 0,
             outer: None,
             shown: 0,
@@ -80,12 +82,13 @@ impl Lane {
             open: Vec::new(),
             queue: VecDeque::new(),
             dequeued: 0,
+            dropped: 0,
         }
     }
 
     #[inline]
-    pub fn own_triggers(&self) -> u8 {
-        self.open.last().map_or(0, |call| call.triggers)
+    pub fn own_triggers(&self) -> Inside {
+        self.open.last().map(|call| call.triggers).unwrap_or_default()
     }
 
     /// The call that the next one to be shown would be inside.
@@ -98,7 +101,13 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, function: &Rc<KnownFunction>, start: Nanos, triggers: u8, fate: Fate) {
+    pub fn push(
+        &mut self,
+        function: &Rc<KnownFunction>,
+        start: Nanos,
+        triggers: Inside,
+        fate: Fate,
+    ) {
         self.probes += probes_of(function);
         let probes_before = self.probes;
         let function = Some(function.clone());

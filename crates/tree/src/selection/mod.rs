@@ -6,6 +6,7 @@
 mod lane;
 mod queue;
 mod steady;
+mod triggers;
 
 use std::cell::Cell;
 use std::io;
@@ -16,15 +17,12 @@ use callscope_model::{Nanos, Start, Thread};
 use rustc_hash::FxHashSet;
 
 use self::lane::{Fate, Lane, OpenCall, probes_of};
+use self::triggers::{Inside, Kinds, Stake};
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
 use crate::filter::Filter;
 use crate::nesting::{Ending, Listener, Owner, Slot};
 use crate::{CallId, Loss, RuntimeLane, Sink};
-
-/// Bits that say which kinds of trigger a call is inside: the trace's own, and the filter's.
-const TRACE_TRIGGER: u8 = 1;
-const FILTER_TRIGGER: u8 = 2;
 
 const NEVER: Nanos = Nanos(u64::MAX);
 
@@ -33,10 +31,12 @@ pub(crate) struct Selector<S> {
     pub filter: Filter,
     /// Functions with a way out that has no probe.
     pub partly_observed: FxHashSet<Box<str>>,
+    /// How many events of triggers that passed there was no room for.
+    pub dropped: u64,
     lanes: Vec<Lane>,
     /// The bytes that wait in all the queues.
     held_bytes: Rc<Cell<usize>>,
-    required_triggers: u8,
+    required_triggers: Kinds,
     depth_limit: u32,
     min_time: Nanos,
     since: Nanos,
@@ -49,9 +49,10 @@ impl<S: Sink> Selector<S> {
             emitter: Emitter::new(sink),
             filter,
             partly_observed: FxHashSet::default(),
+            dropped: 0,
             lanes: Vec::new(),
             held_bytes: Rc::default(),
-            required_triggers: 0,
+            required_triggers: Kinds::NONE,
             depth_limit: u32::MAX,
             min_time: Nanos(0),
             since: Nanos(0),
@@ -69,7 +70,7 @@ impl<S: Sink> Selector<S> {
         let selection = start.selection;
         self.emitter.start = start.time;
         self.emitter.registers = Registers::of(start.architecture);
-        self.required_triggers = triggers(selection.triggered, !filter.triggers.is_empty());
+        self.required_triggers = Kinds::of(selection.triggered, !filter.triggers.is_empty());
         self.depth_limit =
             selection.depth.into_iter().chain(filter.depth).min().unwrap_or(u32::MAX);
         self.min_time = selection.min_time.max(filter.min_time).unwrap_or_default();
@@ -78,22 +79,44 @@ impl<S: Sink> Selector<S> {
         self.emitter.sink.start(start)
     }
 
-    /// The triggers that a call or hit is inside, and whether nothing known so far hides it.
+    /// The triggers that a call or hit is inside, and its stake unless something already hides it.
     #[inline(always)]
-    fn judge(&mut self, slot: Slot, step: Step<'_>, is_trigger: bool) -> (u8, bool) {
+    fn judge(
+        &mut self,
+        slot: Slot,
+        step: Step<'_>,
+        is_trace_trigger: bool,
+    ) -> (Inside, Option<Stake>) {
         let lane = &self.lanes[slot];
         let known = step.function;
-        let mut is_filter_trigger = false;
+        let mut own = Kinds::of(is_trace_trigger, false);
+        let mut stake = Stake::default();
         let mut wanted = true;
         if !known.plain {
             let mut holds = |verdict| self.emitter.holds_on_entry(verdict, step, &lane.owner);
-            let waits = matches!(step.kind, StepKind::Call) && known.shown.needs_result();
-            is_filter_trigger = holds(&known.trigger);
-            wanted = (is_filter_trigger || waits || holds(&known.shown)) && !holds(&known.excluded);
+            let is_call = matches!(step.kind, StepKind::Call);
+            stake.is_filter_trigger = holds(&known.trigger);
+            if is_call {
+                let of_trace = is_trace_trigger && known.deferred_trigger.needs_result();
+                stake.decides =
+                    Kinds::of(of_trace, !stake.is_filter_trigger && known.trigger.needs_result());
+            }
+            own = Kinds::of(is_trace_trigger, stake.is_filter_trigger) & !stake.decides;
+            let may_pass = stake.is_filter_trigger
+                || stake.decides.includes(Kinds::FILTER)
+                || is_call && known.shown.needs_result();
+            wanted = (may_pass || holds(&known.shown)) && !holds(&known.excluded);
         }
-        let own = lane.own_triggers() | triggers(is_trigger, is_filter_trigger);
-        let inside = self.required_triggers & !(own | lane.inherited) == 0;
-        (own, wanted && inside && lane.owner.shown && step.time <= self.until)
+        let mut inside = lane.own_triggers();
+        inside.surely = inside.surely | own;
+        stake.lacks = self.required_triggers & !(inside.surely | lane.inherited);
+        let perhaps = inside.perhaps | stake.decides;
+        if !(wanted && perhaps.includes(stake.lacks) && lane.owner.shown && step.time <= self.until)
+        {
+            return (inside, None);
+        }
+        inside.perhaps = perhaps;
+        (inside, Some(stake))
     }
 
     /// The time that a call must last until, to be shown.
@@ -107,7 +130,7 @@ impl<S: Sink> Selector<S> {
         if self.lanes[slot].queue.is_empty() {
             self.emit(slot, step, None)
         } else {
-            self.enqueue(slot, step)
+            self.enqueue(slot, step, Stake::default())
         }
     }
 
@@ -158,12 +181,13 @@ impl<S: Sink> Listener for Selector<S> {
     /// Engines record an interrupt for its task's trigger only if the user has asked for that.
     fn set_interrupted(&mut self, slot: Slot, task: Slot) {
         let task = &self.lanes[task];
-        self.lanes[slot].inherited = (task.inherited | task.own_triggers()) & TRACE_TRIGGER;
+        self.lanes[slot].inherited = (task.inherited | task.own_triggers().surely) & Kinds::TRACE;
     }
 
     fn set_parent(&mut self, slot: Slot, parent: Option<Slot>) {
         let above = parent.map(|parent| &self.lanes[parent]);
-        let inherited = above.map_or(0, |lane| lane.inherited | lane.own_triggers());
+        let inherited =
+            above.map_or(Kinds::NONE, |lane| lane.inherited | lane.own_triggers().surely);
         self.lanes[slot].parent = parent.zip(above.map(|lane| lane.id));
         self.lanes[slot].inherited = inherited;
     }
@@ -177,14 +201,19 @@ impl<S: Sink> Listener for Selector<S> {
         payload: Payload<'_>,
     ) -> io::Result<()> {
         let step = Step { kind: StepKind::Call, time, function, payload: Some(payload) };
-        let (triggers, wanted) = self.judge(slot, step, payload.site().trigger);
-        let fate = if !wanted {
-            Fate::Hidden
-        } else if function.needs_result || time < self.long_enough_at(time) {
-            Fate::Undecided(self.enqueue_undecided(slot, step)?)
-        } else {
-            self.show(slot, step)?;
-            Fate::Shown
+        let (triggers, stake) = self.judge(slot, step, payload.site().trigger);
+        let fate = match stake {
+            None => Fate::Hidden,
+            Some(stake) if !stake.lacks.is_empty() && self.drops(slot, 2) => Fate::Hidden,
+            Some(stake)
+                if function.needs_result || stake.waits() || time < self.long_enough_at(time) =>
+            {
+                Fate::Undecided(self.enqueue_undecided(slot, step, stake)?)
+            }
+            Some(_) => {
+                self.show(slot, step)?;
+                Fate::Shown
+            }
         };
         self.lanes[slot].push(function, time, triggers, fate);
         Ok(())
@@ -195,7 +224,7 @@ impl<S: Sink> Listener for Selector<S> {
             function: None,
             start: Nanos(0),
             probes_before: 0,
-            triggers: TRACE_TRIGGER,
+            triggers: Inside { surely: Kinds::TRACE, perhaps: Kinds::NONE },
             fate: Fate::Hidden,
         });
     }
@@ -209,11 +238,18 @@ impl<S: Sink> Listener for Selector<S> {
     ) -> io::Result<()> {
         self.lanes[slot].probes += probes_of(function);
         let step = Step { kind: StepKind::Hit, time, function, payload: Some(payload) };
-        let (_, wanted) = self.judge(slot, step, payload.site().trigger);
-        if wanted && time >= self.since && !self.filter.errors {
-            self.show(slot, step)?;
+        let (_, Some(stake)) = self.judge(slot, step, payload.site().trigger) else {
+            return Ok(());
+        };
+        if time < self.since || self.filter.errors {
+            Ok(())
+        } else if stake.lacks.is_empty() {
+            self.show(slot, step)
+        } else if self.drops(slot, 1) {
+            Ok(())
+        } else {
+            self.enqueue(slot, step, stake)
         }
-        Ok(())
     }
 
     #[inline(always)]
@@ -273,9 +309,4 @@ impl<S: Sink> Listener for Selector<S> {
         let innermost = self.lanes[slot].open.last().and_then(|call| call.function.as_ref());
         innermost.is_some_and(|known| self.partly_observed.contains(&known.function.name))
     }
-}
-
-#[inline]
-fn triggers(of_trace: bool, of_filter: bool) -> u8 {
-    (u8::from(of_trace) * TRACE_TRIGGER) | (u8::from(of_filter) * FILTER_TRIGGER)
 }

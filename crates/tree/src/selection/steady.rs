@@ -6,7 +6,8 @@ use std::rc::Rc;
 use callscope_model::Nanos;
 
 use super::lane::{Fate, Lane, OpenCall};
-use super::{NEVER, Selector, triggers};
+use super::triggers::Kinds;
+use super::{NEVER, Selector};
 use crate::Sink;
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
@@ -16,7 +17,7 @@ pub(crate) struct Steady<'a, S> {
     lane: &'a mut Lane,
     emitter: &'a mut Emitter<S>,
     /// The kinds of trigger that a call must be inside, other than by way of the lane's parent.
-    required_triggers: u8,
+    required_triggers: Kinds,
     depth_limit: u32,
 }
 
@@ -39,7 +40,7 @@ impl<S: Sink> Steady<'_, S> {
     /// Whether a plain function's call would be shown, at a depth that is already known.
     #[inline(always)]
     pub fn shows_calls(&self) -> bool {
-        self.lane.shown != 0 && self.required_triggers & !self.lane.own_triggers() == 0
+        self.lane.shown != 0 && self.lane.own_triggers().surely.includes(self.required_triggers)
     }
 
     #[inline(always)]
@@ -55,7 +56,8 @@ impl<S: Sink> Steady<'_, S> {
         function: &Rc<KnownFunction>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
-        let triggers = self.lane.own_triggers() | triggers(payload.site().trigger, false);
+        let mut triggers = self.lane.own_triggers();
+        triggers.surely = triggers.surely | Kinds::of(payload.site().trigger, false);
         self.lane.push(function, time, triggers, Fate::Shown);
         let step = Step { kind: StepKind::Call, time, function, payload: Some(payload) };
         self.lane.emit(step, None, self.depth_limit, self.emitter)

@@ -5,7 +5,8 @@ use callscope_testkit::Script;
 use callscope_tree::Filter;
 use proptest::prelude::*;
 
-use crate::{HEAP, MAIN, lines, seeded};
+use crate::pruning::at_end;
+use crate::{HEAP, MAIN, lines, pruned_lines, seeded};
 
 const NAMES: [&str; 7] = ["", "a", "b", "trigger", "failing", "k_a", "k_b"];
 
@@ -31,6 +32,7 @@ proptest! {
     #[test]
     fn every_call_still_gets_one_end(
         triggered: bool,
+        is_deferred: bool,
         depth in prop::option::of(1..5u32),
         min_time_ns in prop::option::of(0..200u64),
         steps in prop::collection::vec((0..48, roles(), 0..NAMES.len(), addresses(), -1..2i64), 0..300),
@@ -54,6 +56,11 @@ proptest! {
             script.words([record::header(SiteId(site), length, 0)]).words(words);
             script.on(Script::PID + site % 2);
         }
-        lines(&script, Filter::default());
+        let mut filter = Filter::default();
+        if is_deferred {
+            filter.deferred_triggers = at_end(|call| call.duration > Some(Nanos(50)));
+        }
+        lines(&script, filter.clone());
+        pruned_lines(&script, filter);
     }
 }

@@ -4,6 +4,7 @@ mod filters;
 mod garbage;
 mod nesting;
 mod open_frames;
+mod pruning;
 mod simulation;
 
 use std::collections::HashMap;
@@ -11,7 +12,9 @@ use std::io;
 
 use callscope_model::{Nanos, Summary, Value};
 use callscope_testkit::Script;
-use callscope_tree::{Builder, CallId, Event, EventKind, Filter, Loss, Outcome, PerCall, Sink};
+use callscope_tree::{
+    Builder, CallId, Event, EventKind, Filter, Loss, Outcome, PerCall, Pruner, Sink,
+};
 use proptest::test_runner::{Config, RngSeed};
 
 /// Addresses in the first thread's stack, and in a stack far below it.
@@ -137,6 +140,15 @@ fn lines(script: &Script, filter: Filter) -> Vec<String> {
     });
     assert_eq!(quick.events, general.events);
     quick.lines
+}
+
+/// The events that are left after a pruner. Their estimates of probe cost can differ.
+fn pruned_lines(script: &Script, filter: Filter) -> Vec<String> {
+    let mut outline = Outline::default();
+    let mut pruner = Pruner::new(Builder::new(&mut outline, filter.clone()), filter);
+    script.play(&mut pruner);
+    pruner.finish().unwrap().finish().unwrap();
+    outline.lines
 }
 
 /// The events, with `|` between them.

@@ -5,7 +5,8 @@ use callscope_testkit::Script;
 use callscope_tree::Filter;
 use proptest::prelude::*;
 
-use crate::{HEAP, MAIN, lines, seeded};
+use crate::pruning::at_end;
+use crate::{HEAP, MAIN, lines, pruned_lines, seeded};
 
 const NAMES: [&str; 4] = ["a", "b", "c", "trigger"];
 const SIGNAL_STACKS: [u64; 2] = [HEAP - (1 << 32), MAIN + (1 << 32)];
@@ -191,6 +192,37 @@ fn run(selection: Selection, actions: Vec<Action>, switches: bool) -> Program {
 
 proptest! {
     #![proptest_config(seeded(500))]
+
+    #[test]
+    fn pruning_changes_no_event(
+        actions in prop::collection::vec(actions(), 0..200),
+        switches: bool,
+        triggered: bool,
+        depth in prop::option::of(1..5u32),
+        min_time_ns in prop::option::of(0..200u64),
+        trigger_ns in prop::option::of(0..200u64),
+    ) {
+        // A coroutine whose calls are held back goes under whatever call has resumed it by the
+        // time that they are let go.
+        let is_depth_certain = !switches || min_time_ns.or(trigger_ns).is_none();
+        let depth = if is_depth_certain { depth } else { None };
+        let selection = Selection { triggered, depth, min_time: min_time_ns.map(Nanos) };
+        let script = run(selection, actions, switches).script;
+        let mut filter = Filter::default();
+        if triggered && let Some(least) = trigger_ns {
+            filter.deferred_triggers = at_end(move |call| call.duration > Some(Nanos(least)));
+        }
+        // Events are held back lane by lane, so only the order within a lane is certain.
+        let [whole, pruned] = [lines, pruned_lines].map(|read| {
+            let mut found = read(&script, filter.clone());
+            if !is_depth_certain {
+                found = found.iter().map(|line| line.trim().to_owned()).collect();
+            }
+            found.sort();
+            found
+        });
+        assert_eq!(whole, pruned);
+    }
 
     #[test]
     fn the_tree_is_recovered(actions in prop::collection::vec(actions(), 0..200)) {
