@@ -108,12 +108,14 @@ fn mini_debug_info_names_the_functions_of_a_stripped_program() {
 #[test]
 fn the_distributions_debug_package_gives_libc_its_parameters() {
     let trace = Scratch::empty().trace(&["libc.so*!_int_malloc", "libc.so*!malloc", "--", "ls"]);
-    let sizes = |function| {
+    let sizes = |function, name: &str| {
         let calls = trace.of("call", function);
-        calls.iter().map(|call| call["args"]["bytes"].as_u64().unwrap()).collect::<Vec<_>>()
+        calls.iter().map(|call| call["args"][name].as_u64().unwrap()).collect::<Vec<_>>()
     };
-    let requested = sizes("malloc");
-    assert!(sizes("_int_malloc").iter().filter(|size| requested.contains(size)).count() > 5);
+    let requested = sizes("malloc", "size");
+    assert!(
+        sizes("_int_malloc", "bytes").iter().filter(|size| requested.contains(size)).count() > 5
+    );
 }
 
 /// The variables that point callscope at a server on loopback, with a cache of its own.

@@ -66,15 +66,11 @@ fn unusual_numbers_and_wide_text_in_c() {
         assert_eq!(of("wide_array"), json!({"label": {"text": "abc"}}));
         if scratch.sh("nm prog").contains("precise") {
             assert_eq!(of("precise")["a"], -3);
-            let wide = [
-                of("precise")["b"].clone(),
-                result(&all_calls, "precise"),
-                of("precise_on_stack")["x"].clone(),
-            ];
+            assert_right_or_unavailable(&of("precise")["b"], json!(-5));
             // Clang 19 does not describe their widths.
-            let has_widths = scratch.sh("readelf -wi prog").contains("_BitInt(100)");
-            for (value, right) in wide.iter().zip([-5, -8, -8]) {
-                assert_right_or_unavailable(value, json!(right));
+            let has_widths = scratch.sh("readelf -wi prog").contains("_BitInt(37)");
+            for value in [result(&all_calls, "precise"), of("precise_on_stack")["x"].clone()] {
+                assert_right_or_unavailable(&value, json!(-8));
                 assert_eq!(value.is_number(), has_widths);
             }
             assert_eq!(of("precise_on_stack")["h"], 9);

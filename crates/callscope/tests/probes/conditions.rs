@@ -142,7 +142,7 @@ fn registers_and_typed_captures_mean_the_same_in_a_condition_as_when_shown() {
 #[test]
 fn an_argument_register_is_kept_for_the_return() {
     let trace = Program::shop("gcc -O2").trace(&["libc!malloc%return n=$arg1:u64"]);
-    let asked = column(trace.of("call", "malloc").into_iter().map(|call| &call["args"]), "bytes");
+    let asked = column(trace.of("call", "malloc").into_iter().map(|call| &call["args"]), "size");
     let kept = column(trace.of("return", "malloc").into_iter().map(|end| &end["args"]), "n");
     assert!(asked != json!([]) && asked == kept, "{asked} {kept}");
 }
