@@ -205,13 +205,17 @@ impl Loaded {
         self.config.interrupts != Interrupts::LeftOut as u8
     }
 
-    /// How often an interrupt reached a probe in a multi link while a program was running on its
-    /// CPU. Kernels report that since 6.7.
+    /// The records lost because an interrupt reached a probe in a multi link while a program was
+    /// running on its CPU. Kernels report that since 6.7.
     pub fn missed_in_interrupts(&self) -> io::Result<u64> {
         if !self.sees_interrupts() {
             return Ok(0);
         }
-        self.missed_runs(|program| matches!(program, Program::Session | Program::KprobeMulti))
+        // Since return hooks moved to the shadow stack, a session that misses an entry sets none,
+        // so that the return is lost without a miss of its own.
+        let records_per_miss = if self.config.shadow_stack != 0 { 2 } else { 1 };
+        let in_sessions = self.missed_runs(|program| program == Program::Session)?;
+        Ok(records_per_miss * in_sessions + self.missed_runs(|program| program == Program::KprobeMulti)?)
     }
 
     /// How often a task passed a raw tracepoint while another was preempted inside its program on

@@ -98,11 +98,18 @@ on_current_kernels! {
                     taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} '{busy}' \
                         2> log & tracer=$!
                     await grep -qs 'every process' log
-                    taskset -c 1 ./interrupted {EXPIRIES}; kill -INT $tracer; wait $tracer"));
+                    expiry=/sys/kernel/tracing/events/timer/hrtimer_expire_entry
+                    echo > /sys/kernel/tracing/trace; echo 1 > $expiry/enable
+                    taskset -c 1 ./interrupted {EXPIRIES}
+                    echo 0 > $expiry/enable; kill -INT $tracer; wait $tracer
+                    grep -c posix_timer_fn /sys/kernel/tracing/trace"));
+                // A recent kernel skips the timer's function if the time is up before it is set.
+                let by_interrupt: u64 = trace.run.stdout.trim().parse().unwrap();
+                let events = if function == "posix_timer_fn" { by_interrupt } else { EXPIRIES };
                 let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
                 let lost = trace.summary()["lost"].as_u64().unwrap();
-                let is_exact = lost > 0 && shown + lost == records * EXPIRIES;
-                assert!(is_exact, "{probe} during {busy}: {shown} + {lost}");
+                let is_exact = lost > 0 && shown + lost == records * events;
+                assert!(is_exact, "{probe} during {busy}: {shown} + {lost} of {events}");
             }
         }
     }

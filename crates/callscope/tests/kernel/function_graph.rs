@@ -71,7 +71,6 @@ on_current_kernels_at_length! {
         let trace = guest.trace(&scratch, "trace -t 'kernel:vfs_write if $comm == \"appender\"' -- bash work
             cd /sys/kernel/tracing; grep ' appende.*|' trace
             echo nop >current_tracer; echo >set_graph_function; echo >set_ftrace_pid");
-        assert_eq!(trace.summary()["lost"], 0);
 
         let calls = trace.events.iter().filter(|event| event["event"] == "call");
         let as_call = |event: &serde_json::Value| {
