@@ -215,7 +215,8 @@ impl Loaded {
         // so that the return is lost without a miss of its own.
         let records_per_miss = if self.config.shadow_stack != 0 { 2 } else { 1 };
         let in_sessions = self.missed_runs(|program| program == Program::Session)?;
-        Ok(records_per_miss * in_sessions + self.missed_runs(|program| program == Program::KprobeMulti)?)
+        Ok(records_per_miss * in_sessions
+            + self.missed_runs(|program| program == Program::KprobeMulti)?)
     }
 
     /// How often a task passed a raw tracepoint while another was preempted inside its program on

@@ -6,7 +6,7 @@ use callscope_probe::capture::{self, CaptureError, Scope};
 
 use crate::image::Image;
 use crate::probed::Probed;
-use crate::scope::{fault, symbol_location};
+use crate::scope::symbol_location;
 
 /// Fails if one of the spec's captures makes sense at none of its places.
 pub fn check(spec: &Spec, places: &[&Probed<'_>]) -> Result<(), Refusal> {
@@ -86,7 +86,7 @@ impl Probed<'_> {
                     let moved = image.debug().ok()?.image_address(*address)?;
                     Some(symbol_location(image, moved))
                 };
-                *expr = self.image.and_then(location).unwrap_or_else(fault);
+                *expr = self.image.and_then(location).unwrap_or_else(Expr::fault);
             }
             Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => self.relocate_expr(a),
             Expr::Binary(_, a, b) => [a, b].into_iter().for_each(|part| self.relocate_expr(part)),

@@ -83,7 +83,7 @@ impl Scope for KernelScope<'_> {
         };
         // A function that a probed one tail-calls returns to that probe's trampoline.
         let vmlinux = self.kernel.images().ok()?.first()?;
-        Some(Expr::select(is_unhooked(vmlinux, &caller), caller, fault()))
+        Some(Expr::select(is_unhooked(vmlinux, &caller), caller, Expr::fault()))
     }
 
     fn address(&self) -> Option<Expr> {
@@ -115,11 +115,6 @@ pub fn symbol_location(image: &Image, address: u64) -> Expr {
         return Expr::binary(BinaryOp::Add, Expr::ThreadPointer, Expr::Const(address));
     }
     Expr::Const(address)
-}
-
-/// An expression that always faults, and so shows as unavailable.
-pub fn fault() -> Expr {
-    Expr::Const(0).load(8)
 }
 
 /// Whether a return address is the real one, and has not been replaced by a return probe.

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
-use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Site, SiteId, Symbol};
+use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Site, SiteId};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::objects::MappedObject;
 use crate::recipes::hook_of;
 use crate::ring::SiteFacts;
 use crate::space::Space;
+use callscope_mapped::{MappedObject, code_symbols};
 
 struct Known {
     id: ObjectId,
@@ -143,16 +143,4 @@ impl Definitions {
         });
         unwound.unwrap_or_else(|| words.to_vec())
     }
-}
-
-/// The named functions of a file, with which a stream can name code addresses.
-pub fn code_symbols(elf: &Elf) -> Vec<Symbol> {
-    let named =
-        elf.functions().iter().filter_map(|code| Some((code, elf.symbols().get(code.symbol?)?)));
-    let symbol = |(code, symbol): (&callscope_elf::Code, &callscope_elf::Symbol)| Symbol {
-        address: code.range.start.0,
-        size: (code.range.end - code.range.start) as u32,
-        name: symbol.name.as_str().into(),
-    };
-    named.map(symbol).collect()
 }

@@ -18,10 +18,10 @@ use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;
 
 use crate::definitions::Definitions;
-use crate::objects::Files;
 use crate::ring::Pass;
 use crate::space::{Space, Spaces};
 use crate::threads::{Context, Threads};
+use callscope_mapped::Files;
 
 /// How often deleted files are looked for, if that takes little time.
 const SWEEP_PERIOD: Duration = Duration::from_millis(200);

@@ -14,7 +14,6 @@ mod definitions;
 mod engine;
 mod events;
 mod misses;
-mod objects;
 mod patching;
 mod recipes;
 mod ring;
@@ -25,7 +24,6 @@ mod threads;
 
 pub use arch::call_cost;
 pub use callscope_keeper::protocol::Config;
-pub use definitions::code_symbols;
+pub use callscope_mapped::MappedObject;
 pub use engine::{Engine, Notice};
-pub use objects::{Files, MappedObject};
 pub use scan::Scan;

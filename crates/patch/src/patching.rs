@@ -13,9 +13,9 @@ use callscope_sys::procfs::{self, Mapping};
 use crate::arena::{self, AddressSpace};
 use crate::engine::Engine;
 use crate::misses::{self, UPROBE_REMEDY};
-use crate::objects::MappedObject;
 use crate::scan::Scan;
 use crate::space::{Pending, Placed, Reserve, Space, Stage};
+use callscope_mapped::MappedObject;
 
 /// The target may map something where an arena was about to go, so a failure is tried again.
 const ATTEMPTS: u32 = 3;

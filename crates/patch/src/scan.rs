@@ -7,9 +7,9 @@ use callscope_model::Refusal;
 use callscope_sys::procfs::{self, Mapping};
 
 use crate::misses;
-use crate::objects::{Files, MappedObject};
 use crate::space::{Demands, Space, Stage};
 use crate::threads::Threads;
+use callscope_mapped::{Files, MappedObject};
 
 /// The objects of a process that is waiting for its patches.
 pub struct Scan {

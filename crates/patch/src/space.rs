@@ -7,7 +7,7 @@ use callscope_model::Address;
 use callscope_sites::ObjectSites;
 use rustc_hash::FxHashMap;
 
-use crate::objects::MappedObject;
+use callscope_mapped::MappedObject;
 
 pub type Spaces = FxHashMap<SpaceId, Space>;
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use callscope_elf::{DebugSearch, Elf};
-use callscope_patch::{Files, MappedObject};
+use callscope_mapped::{Files, MappedObject};
 use callscope_probe::{Pattern, Provider, Request, objects_of};
 use callscope_sys::procfs;
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use callscope_bpf::{Engine, Placed, Refusals, Support, Uprobe, UserObject, probed_late};
 use callscope_elf::DebugSearch;
+use callscope_mapped::code_symbols;
 use callscope_model::{
     Consumer, Function, FunctionId, Ids, Item, ObjectId, Reason, Refusal, Role, Site, Target,
 };
-use callscope_patch::code_symbols;
 use callscope_probe::{Request, Resolver};
 use callscope_sites::{Loaded, Mode, Placer, Point};
 

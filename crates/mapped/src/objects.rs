@@ -25,11 +25,13 @@ pub struct MappedObject {
     pub is_program: bool,
     /// What to add to its file addresses.
     pub bias: u64,
-    pub(crate) inode: u64,
+    /// The number of its file.
+    pub inode: u64,
 }
 
 impl MappedObject {
-    pub(crate) fn range(&self) -> Range<u64> {
+    /// Its addresses in the process.
+    pub fn range(&self) -> Range<u64> {
         self.elf.loaded_range(self.bias)
     }
 
@@ -48,7 +50,7 @@ impl MappedObject {
     }
 
     /// The first address at which the process's code is not the file's.
-    pub(crate) fn first_difference(&self, memory: &Memory) -> Option<FileAddress> {
+    pub fn first_difference(&self, memory: &Memory) -> Option<FileAddress> {
         self.elf.code_ranges().into_iter().find_map(|range| {
             let expected = self.elf.bytes_at(range.start, range.end - range.start)?;
             let mut live = vec![0; expected.len()];
@@ -59,7 +61,8 @@ impl MappedObject {
         })
     }
 
-    pub(crate) fn refusal(
+    /// A refusal for the function at `address`, or without one for the whole object.
+    pub fn refusal(
         &self,
         address: Option<u64>,
         reason: Reason,
@@ -153,7 +156,7 @@ impl Files {
 
     /// Takes out the files that have been deleted, but for those `in_use`. While one is kept, so
     /// is its disk space.
-    pub(crate) fn take_deleted(&mut self, in_use: &FxHashSet<*const Elf>) -> Vec<Arc<Elf>> {
+    pub fn take_deleted(&mut self, in_use: &FxHashSet<*const Elf>) -> Vec<Arc<Elf>> {
         // If this cannot be read, the files are only kept for longer.
         let own = procfs::mappings(std::process::id()).unwrap_or_default();
         let deleted: FxHashSet<u64> =
