@@ -79,7 +79,7 @@ pub fn on_syscall(space: &mut Space, tid: u32) -> Result {
 }
 
 fn deliver(space: &mut Space, tools: &mut Tools, tid: u32, signal: i32) -> Result {
-    if crash::is_coming(space, tid, signal)? {
+    if crash::report_if_coming(space, tools, tid, signal)? && crash::has_other_threads(space, tid) {
         crash::prepare(space, tools, tid)?;
         return Ok(space.task(tid)?.resume(signal)?);
     }

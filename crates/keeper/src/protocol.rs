@@ -174,6 +174,8 @@ pub enum Event {
         /// It runs on and may still reach its stubs, so its slot must not be cleared or used again.
         keeps_slot: bool,
     },
+    /// A thread is about to take a signal that dumps core.
+    Crashing(Crashing),
     /// The answer to `Apply`.
     Applied(SpaceId, Applied),
     /// These patches were in place, and no longer catch every call.
@@ -191,6 +193,31 @@ pub enum Event {
     Failed(String),
     /// A line of the keeper's log.
     Log(String),
+}
+
+/// A thread as it is just before its process dies.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Crashing {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+    /// Where it runs.
+    pub space: SpaceId,
+    /// Its name.
+    pub comm: String,
+    /// The signal's name.
+    pub signal: String,
+    /// For a fault: the address that could not be used.
+    pub address: Option<Address>,
+    /// The instruction that it is at.
+    pub pc: Address,
+    /// Its stack pointer.
+    pub stack_pointer: Address,
+    /// The register that may be its frame pointer.
+    pub frame_pointer: u64,
+    /// Its memory from the stack pointer up.
+    pub stack: Vec<u8>,
 }
 
 /// A thread that is now traced.

@@ -16,6 +16,8 @@ pub struct Tools {
     pub config: Config,
     pub pools: Pools,
     pub stepper: Stepper,
+    /// How many crashes have been reported.
+    pub crashes: u32,
 }
 
 impl Tools {
@@ -31,7 +33,7 @@ impl Tools {
         };
         match rest() {
             Ok((signals, pools, stepper)) => {
-                Ok(Tools { link, signals, config: Config::default(), pools, stepper })
+                Ok(Tools { link, signals, config: Config::default(), pools, stepper, crashes: 0 })
             }
             Err(error) => Err((link, error)),
         }

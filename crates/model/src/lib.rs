@@ -9,6 +9,7 @@
 #![deny(missing_docs)]
 
 mod capture;
+mod crash;
 mod decode;
 pub mod interpret;
 mod location;
@@ -26,6 +27,7 @@ mod units;
 mod value;
 
 pub use capture::{Capture, Field, Piece, Source};
+pub use crash::{Crash, StackFrame};
 pub use decode::{NameCode, ReadMap, Readings, decode};
 pub use location::{Location, Storage};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TextTest, UnaryOp};

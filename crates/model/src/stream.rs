@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Function, FunctionId, Nanos, Object, ObjectId, Refusal, Site, SiteId};
+use crate::{Crash, Function, FunctionId, Nanos, Object, ObjectId, Refusal, Site, SiteId};
 
 /// A thread, by the ids that callscope itself sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -158,6 +158,8 @@ pub enum Item<'a> {
     },
     /// Something that was asked for is not probed, or not in full.
     Skipped(Arc<Refusal>),
+    /// A process is about to die. Its threads' last records may still follow.
+    Crashed(Arc<Crash>),
     /// Always last, if the trace ended in order.
     Finish(Finish),
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Nanos, Refusal};
+use crate::{Crash, Nanos, Refusal};
 
 /// What is said about a trace once it is over.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Summary {
     pub probed: u64,
     /// What was asked for and not probed, or not in full.
     pub skipped: Vec<Arc<Refusal>>,
+    /// The processes that crashed.
+    pub crashes: Vec<Arc<Crash>>,
     /// What tracing adds to one user call, or zero if it is not known.
     pub probe_cost: Nanos,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::{Finish, Function, FunctionId, Item, Object, Refusal, Site, Start};
+use callscope_model::{Crash, Finish, Function, FunctionId, Item, Object, Refusal, Site, Start};
 use rustc_hash::FxHashMap;
 
 use crate::allowance::Allowance;
@@ -22,6 +22,7 @@ pub enum Definition {
     Site(Arc<Site>),
     Skipped(Arc<Refusal>),
     Finish(Finish),
+    Crashed(Arc<Crash>),
 }
 
 enums! {
@@ -32,6 +33,7 @@ enums! {
         3 => Site(site),
         4 => Skipped(refusal),
         5 => Finish(finish),
+        6 => Crashed(crash),
     }
 }
 
@@ -44,6 +46,7 @@ impl Definition {
             Definition::Site(site) => Item::Site(site.clone()),
             Definition::Skipped(refusal) => Item::Skipped(refusal.clone()),
             Definition::Finish(finish) => Item::Finish(*finish),
+            Definition::Crashed(crash) => Item::Crashed(crash.clone()),
         }
     }
 }

@@ -184,6 +184,7 @@ impl Writer {
             }
             Item::Site(site) => self.define(&Definition::Site(site)),
             Item::Skipped(refusal) => self.define(&Definition::Skipped(refusal)),
+            Item::Crashed(crash) => self.define(&Definition::Crashed(crash)),
             Item::Finish(finish) => {
                 self.is_finished = true;
                 self.define(&Definition::Finish(finish))

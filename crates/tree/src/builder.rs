@@ -90,6 +90,7 @@ impl<S: Sink> Consumer for Builder<S> {
                 }
                 summary.skipped.push(refusal);
             }
+            Item::Crashed(crash) => summary.crashes.push(crash),
             Item::Finish(finish) => {
                 nesting.latest = nesting.latest.max(finish.time);
                 summary.probed = finish.probed;

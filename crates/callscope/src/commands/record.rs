@@ -74,6 +74,7 @@ impl Consumer for Recorder {
         match &item {
             Item::Lost { count, .. } => self.summary.lost += count,
             Item::Skipped(refusal) => self.summary.skipped.push(refusal.clone()),
+            Item::Crashed(crash) => self.summary.crashes.push(crash.clone()),
             Item::Finish(finish) => self.summary.probed = finish.probed,
             _ => {}
         }

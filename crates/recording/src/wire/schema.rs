@@ -14,10 +14,10 @@
 use std::sync::Arc;
 
 use callscope_model::{
-    Architecture, Arm, BinaryOp, Capture, Expr, Field, FileAddress, Finish, FloatFormat, Function,
-    FunctionId, Guard, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan, Provider,
-    Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId,
-    Source, Space, Start, Symbol, TextTest, Thread, UnaryOp,
+    Architecture, Arm, BinaryOp, Capture, Crash, Expr, Field, FileAddress, Finish, FloatFormat,
+    Function, FunctionId, Guard, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan,
+    Provider, Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site,
+    SiteId, Source, Space, StackFrame, Start, Symbol, TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
@@ -34,6 +34,8 @@ structs! {
     Layout [version_1::layout] { return_address, runtime }
     RuntimeFrame { runtime, lane, key }
     Refusal { function, object, reason, message, remedy }
+    Crash { thread, comm, signal, address, stack }
+    StackFrame { pc, object, function, file, line }
     Capture { plan, args, value, keep_if }
     Field { name, shape, source }
     Plan { condition, reads, keeps_arguments }
@@ -199,7 +201,7 @@ macro_rules! in_place {
         }
     )*};
 }
-in_place!(Start, Object, Function, Site, Refusal);
+in_place!(Start, Object, Function, Site, Refusal, Crash);
 
 /// Stores each as the number that it wraps.
 macro_rules! wrappers {

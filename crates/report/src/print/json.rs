@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Function, Nanos, Summary, Thread, Value};
+use callscope_model::{Crash, Function, Nanos, StackFrame, Summary, Thread, Value};
 use callscope_tree::{End, Event, EventKind, Loss, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
@@ -108,9 +108,38 @@ impl Sink for JsonPrinter {
             push_string_field(out, "remedy", &refusal.remedy);
             out.push(b'}');
         });
-        out.text("]}\n");
+        out.push(b']');
+        if !summary.crashes.is_empty() {
+            out.text(",\"crashes\":[");
+            out.joined(&summary.crashes, ",", |out, crash| push_crash(out, crash));
+            out.push(b']');
+        }
+        out.text("}\n");
         self.output.write_all()
     }
+}
+
+fn push_crash(out: &mut Vec<u8>, Crash { thread, comm, signal, address, stack }: &Crash) {
+    out.display(format_args!("{{\"pid\":{},\"tid\":{}", thread.pid, thread.tid));
+    push_string_field(out, "comm", comm);
+    push_string_field(out, "signal", signal);
+    if let Some(address) = address {
+        push_string_field(out, "address", &format!("{address:#x}"));
+    }
+    out.text(",\"stack\":[");
+    out.joined(stack, ",", |out, StackFrame { pc, object, function, file, line }| {
+        out.display(format_args!("{{\"pc\":\"{pc:#x}\""));
+        for (name, text) in [("object", object), ("function", function), ("file", file)] {
+            if let Some(text) = text {
+                push_string_field(out, name, text);
+            }
+        }
+        if let Some(line) = line {
+            out.display(format_args!(",\"line\":{line}"));
+        }
+        out.push(b'}');
+    });
+    out.text("]}");
 }
 
 fn push_function(out: &mut Vec<u8>, function: &Function) {

@@ -33,6 +33,11 @@ impl Registers {
         Address(self.0.rsp)
     }
 
+    /// The register that is the frame pointer, in code that keeps one.
+    pub fn frame_pointer(&self) -> u64 {
+        self.0.rbp
+    }
+
     /// The per-thread register that programs leave unused: here, the GS base.
     pub fn spare_pointer(&self) -> Address {
         Address(self.0.gs_base)

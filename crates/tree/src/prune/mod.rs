@@ -130,7 +130,7 @@ impl<C: Consumer> Consumer for Pruner<C> {
                 self.release()?;
                 self.threads.values_mut().for_each(HeldRecords::forget_depth);
             }
-            Item::Start(_) | Item::Skipped(_) => {}
+            Item::Start(_) | Item::Skipped(_) | Item::Crashed(_) => {}
             _ => self.release()?,
         }
         self.out.accept(item)

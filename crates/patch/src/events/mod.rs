@@ -1,7 +1,10 @@
 //! What the keeper reports, and what threads demand.
 
+mod crash;
+
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::Demand;
@@ -59,6 +62,11 @@ impl Engine {
             }
             Event::Ended { tid, time, comm, keeps_slot } => {
                 self.threads.end(tid, End { time, keeps_slot: keeps_slot || self.leaving }, comm);
+            }
+            Event::Crashing(crashing) => {
+                if let Some(space) = self.spaces.get(&crashing.space) {
+                    out.accept(Item::Crashed(Arc::new(crash::describe(crashing, space))))?;
+                }
             }
             Event::Applied(id, applied) => self.on_applied(id, applied, out)?,
             Event::Missing(id, patches) => {
