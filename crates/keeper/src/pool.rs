@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Release;
 
 use callscope_contract::{Block, Geometry, Header, Ring};
+use callscope_sys::procfs;
 use callscope_sys::shared::{self, SharedMemory};
 use rustix::fs::FallocateFlags;
 
@@ -20,6 +22,14 @@ impl Pool {
     pub fn map(file: File, geometry: Geometry, slots: u32) -> io::Result<Pool> {
         let memory = SharedMemory::map(&file, geometry.offset_of(slots) as usize)?;
         Ok(Pool { file, memory, geometry })
+    }
+
+    /// Whether a process is known not to have it mapped, as after an exec.
+    pub fn is_absent_from(&self, pid: u32) -> bool {
+        let (Ok(file), Ok(mappings)) = (self.file.metadata(), procfs::mappings(pid)) else {
+            return false;
+        };
+        !mappings.iter().any(|mapping| mapping.inode == file.ino())
     }
 
     /// What is at its start.

@@ -109,7 +109,14 @@ impl Traced {
         {
             self.comm_read_at = pass.now;
             let Some(comm) = procfs::comm(thread.tid) else { return Ok(false) };
-            self.rename(comm);
+            // An exec renames the main thread before the keeper can report it. The records that
+            // are left in this ring were written under the old name.
+            let is_of_new_program = comm != self.comm
+                && thread.tid == thread.pid
+                && self.pool.is_absent_from(thread.pid);
+            if !is_of_new_program {
+                self.rename(comm);
+            }
         }
         if !self.is_named {
             self.is_named = true;
