@@ -7,6 +7,7 @@ mod output;
 mod pager;
 mod query;
 mod reading;
+mod rules;
 mod session;
 mod units;
 mod workers;

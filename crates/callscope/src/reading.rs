@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
-use callscope_model::{Function, Nanos, Summary};
-use callscope_probe::{Position, RecordedCall, Spec, did_you_mean, nearest_names};
+use anyhow::{bail, ensure};
+use callscope_model::{Function, Item, Nanos, Summary};
+use callscope_probe::{Spec, did_you_mean, nearest_names};
 use callscope_recording::Reader;
 use callscope_report::{FunctionTest, count_text, escape};
-use callscope_tree::{Builder, Condition, Filter, Rule, Sink, ThreadRule, Values};
+use callscope_tree::{Builder, Filter, Rule, Sink, ThreadRule};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::rules::{self, Deferred};
 use crate::{say, units};
 
 pub const DEFAULT_RECORDING: &str = "trace.callscope";
@@ -90,11 +91,12 @@ impl Filters {
         if self.until.is_some_and(|until| Some(until) < self.since) {
             bail!("--until is earlier than --since");
         }
-        let mut reading = Reading {
-            reader: Reader::open(if path == "-" { Path::new("/dev/stdin") } else { path })?,
-            filter: Filter::default(),
-            searches: Vec::new(),
-        };
+        let reader = Reader::open(if path == "-" { Path::new("/dev/stdin") } else { path })?;
+        let deferred = reader.definitions()?.find_map(|item| match item {
+            Item::Start(start) => Some(Deferred::of_recording(&start)),
+            _ => None,
+        });
+        let mut reading = Reading { reader, filter: Filter::default(), searches: Vec::new() };
         let nanoseconds = |time: Option<Duration>| time.map(|time| Nanos(time.as_nanos() as u64));
         let threads = self.thread.iter().map(|thread| {
             thread.parse().map_or_else(|_| ThreadRule::Comm(thread.clone()), ThreadRule::Tid)
@@ -109,7 +111,7 @@ impl Filters {
             since: nanoseconds(self.since),
             until: nanoseconds(self.until),
             errors: self.errors,
-            ..Filter::default()
+            ..deferred.unwrap_or_default().filter()?
         };
         Ok(reading)
     }
@@ -127,23 +129,17 @@ pub struct Reading {
 impl Reading {
     /// The rule that a probe stands for. If it matches no function, the user is told.
     fn rule(&mut self, spec: &Spec) -> anyhow::Result<Rule> {
-        let (place, condition) = spec.as_filter().map_err(|why| anyhow!("'{spec}': {why}"))?;
+        let Rule { matches: is_place, condition } = rules::rule(spec)?;
         let missed = Rc::new(RefCell::new(Some(BTreeSet::new())));
         self.searches.push((spec.clone(), missed.clone()));
         let matches = Box::new(move |function: &Function| {
-            let is_match = place.matches(function);
+            let is_match = is_place(function);
             if is_match {
                 missed.take();
             } else if let Some(names) = &mut *missed.borrow_mut() {
                 names.insert(function.name.clone());
             }
             is_match
-        });
-        let condition = condition.map(|condition| Condition {
-            needs_result: condition.needs_result() || spec.position == Position::Return,
-            holds: Box::new(move |&Values { args, shapes, result, comm, .. }: &Values| {
-                condition.holds(&RecordedCall { args, shapes, result, comm })
-            }),
         });
         Ok(Rule { matches, condition })
     }

@@ -38,8 +38,11 @@ fn a_trace_its_recording_and_a_filter_keep_the_same_calls() {
     let size = |file: &str| scratch.sh(&format!("wc -c <{file}")).trim().parse::<u64>().unwrap();
     scratch.sh("callscope record --no-libcalls -o whole -- ./server");
     for (options, expected, is_small) in [
+        ("-t 'handle if $duration > 500ms'", "handle(700) parse(700) query(700)", true),
+        ("-t 'handle if id < 99 && $retval < 0'", "handle(30) parse(30) query(30)", true),
         ("--min-time 500ms", "main(null) handle(700) query(700)", true),
         ("-D 1", "main(null)", true),
+        ("'query if $duration > 0.5s'", "query(700)", false),
     ] {
         let live = format!("callscope trace --no-libcalls --format json {options} -- ./server");
         let recorded = format!(
@@ -50,5 +53,26 @@ fn a_trace_its_recording_and_a_filter_keep_the_same_calls() {
             assert_eq!(calls(&scratch, &command), expected, "{command}");
         }
         assert!(!is_small || size("part") * 20 < size("whole"), "{options}: {}", size("part"));
+    }
+}
+
+#[test]
+fn a_library_function_is_a_deferred_trigger_under_any_of_its_names() {
+    let scratch = server();
+    for name in ["open", "open64", "__open"] {
+        let command = format!(
+            "callscope trace --format json -t 'libc.so.6!{name} if $retval < 0' parse -- ./server"
+        );
+        assert_eq!(calls(&scratch, &command).split(' ').count(), 1, "{name}");
+    }
+}
+
+#[test]
+fn a_duration_that_cannot_be_tested_is_refused() {
+    let scratch = server();
+    for probe in ["handle $duration", "server.c:6 if $duration > 1ms", "handle if $duration > %rdi"]
+    {
+        let run = scratch.callscope(&["trace", probe, "--", "./server"]);
+        assert!(run.status == 125 && run.stderr.contains("$duration"), "{probe}: {run:?}");
     }
 }

@@ -62,6 +62,11 @@ pub struct Start {
     pub command: Vec<String>,
     /// Which of the recorded calls are to be shown.
     pub selection: Selection,
+    /// The text of the trace's triggers, if the condition of any has a part that waits for the end
+    /// of the call. Engines leave that part out, so whoever reads the stream applies it.
+    pub deferred_triggers: Vec<String>,
+    /// The same for its other probes.
+    pub deferred_probes: Vec<String>,
 }
 
 /// What is known only once a trace is over.

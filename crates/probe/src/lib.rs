@@ -24,7 +24,7 @@ mod spec;
 pub use libraries::objects_of;
 pub use nearest::{did_you_mean, nearest_names};
 pub use pattern::Pattern;
-pub use recorded::{RecordedCall, RecordedCondition, RecordedPlace};
+pub use recorded::{RecordedCall, RecordedCondition, RecordedPlace, Split};
 pub use request::{Request, Resolution};
 pub use resolve::{Inspected, Inspection, Resolver};
 pub use rows::{LineRow, Row, VarKind, VarRow};

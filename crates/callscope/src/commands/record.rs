@@ -10,7 +10,7 @@ use callscope_model::{Consumer, Item, Nanos, Summary};
 use callscope_recording::{Destination, Writer};
 use callscope_report::summary_text;
 use callscope_sys::clock;
-use callscope_tree::{Filter, Pruner};
+use callscope_tree::Pruner;
 
 use super::catch_up::CatchUp;
 use crate::say;
@@ -36,13 +36,14 @@ pub struct Args {
 }
 
 pub fn run(Args { options, output }: Args) -> Result<ExitCode> {
+    let filter = options.deferred().filter()?;
     let open = || {
         let mut writer =
             if output == *"-" { to_standard_output()? } else { Writer::create(&output)? };
         if let Some(bytes) = options.last {
             writer = writer.keeping_last(bytes);
         }
-        let pruner = Pruner::new(writer, Filter::default());
+        let pruner = Pruner::new(writer, filter);
         Ok(Recorder { pruner, catch_up: CatchUp::default(), summary: Summary::default() })
     };
     session::run(&options, open, |summary| {

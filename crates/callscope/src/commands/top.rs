@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use callscope_model::{Consumer, Item, Summary};
 use callscope_report::profile::{Grouping, Profile};
 use callscope_report::{Style, count_text, summary_text};
-use callscope_tree::{Builder, Filter};
+use callscope_tree::Builder;
 
 use super::table::{Format, TableArgs, check_keys};
 use crate::output::{Destination, Writer};
@@ -52,13 +52,14 @@ pub fn run(Args { options, table, interval, destination }: Args) -> Result<ExitC
     table.check()?;
     ensure!(options.last.is_none(), "top keeps no events, so --last does not apply");
     ensure!(interval.is_none_or(|it| !it.is_zero()), "--interval must be more than zero");
+    let filter = options.deferred().filter()?;
     let open = || {
         let (writer, style) = destination.open()?;
         let is_in_place = style.watched && table.format == Format::Text;
         let interval = interval.or(is_in_place.then_some(DEFAULT_INTERVAL));
         let profile = Profile::new(Grouping::Functions).by(&table.by, MAX_ROW_BYTES);
         let screen = Screen { table: &table, writer, style, is_in_place, has_printed: false };
-        let builder = Builder::new(profile, Filter::default());
+        let builder = Builder::new(profile, filter);
         Ok(Top { builder, screen, interval, started: None, printed: Instant::now(), lost: 0 })
     };
     session::run(&options, open, |summary| say(summary_text(&summary)))

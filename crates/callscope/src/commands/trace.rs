@@ -47,7 +47,7 @@ pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
             say(summary_text(&summary));
         }
     };
-    let filter = Filter { errors, ..Filter::default() };
+    let filter = Filter { errors, ..options.deferred().filter()? };
     match options.last {
         None => session::run(
             &options,

@@ -12,6 +12,7 @@ use callscope_model::{
 use callscope_sys::clock;
 
 use super::{Options, Output};
+use crate::rules::Deferred;
 
 enum Held {
     Item(Item<'static>),
@@ -22,6 +23,7 @@ pub struct Opening<O> {
     output: O,
     command: Vec<String>,
     selection: Selection,
+    deferred: Deferred,
     /// `None` once the stream has started.
     held: Option<Vec<Held>>,
 }
@@ -30,7 +32,13 @@ impl<O: Output> Opening<O> {
     pub fn new(output: O, options: &Options) -> Self {
         let command =
             options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        Opening { output, command, selection: options.selection(), held: Some(Vec::new()) }
+        Opening {
+            output,
+            command,
+            selection: options.selection(),
+            deferred: options.deferred(),
+            held: Some(Vec::new()),
+        }
     }
 
     /// Starts the stream at this time, unless it has started.
@@ -46,6 +54,8 @@ impl<O: Output> Opening<O> {
             architecture: Architecture::HOST,
             command: self.command.clone(),
             selection: self.selection,
+            deferred_triggers: self.deferred.triggers.clone(),
+            deferred_probes: self.deferred.probes.clone(),
         })))?;
         held.into_iter().try_for_each(|held| match held {
             Held::Item(item) => out.accept(item),

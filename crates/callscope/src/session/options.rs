@@ -12,6 +12,7 @@ use callscope_probe::{Provider, Request, Spec};
 
 use super::bpf::TaskFilter;
 use super::sets::Sets;
+use crate::rules::Deferred;
 use crate::units;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -133,9 +134,10 @@ impl Options {
     /// The probes in force with these sets, less what only the engine can say.
     pub fn request(&self, sets: &Sets) -> Request {
         let user_triggered = self.trigger.is_empty() || self.trigger.iter().any(is_user);
+        let probes = self.specs.iter().map(|spec| spec.split_probe().immediate);
         Request {
-            probes: self.specs.iter().chain(sets.in_force()).cloned().collect(),
-            triggers: self.trigger.clone(),
+            probes: probes.chain(sets.in_force().cloned()).collect(),
+            triggers: self.trigger.iter().map(|spec| spec.split_trigger().immediate).collect(),
             excludes: self.exclude.clone(),
             default_set: self.specs.is_empty() && self.probes.is_none() && user_triggered,
             has_sets: self.probes.is_some(),
@@ -153,6 +155,11 @@ impl Options {
     pub fn selection(&self) -> Selection {
         let min_time = self.min_time.map(|time| Nanos(time.as_nanos() as u64));
         Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time }
+    }
+
+    /// What the engines leave to whoever reads the stream.
+    pub fn deferred(&self) -> Deferred {
+        Deferred::new(&self.trigger, &self.specs)
     }
 
     pub fn search(&self) -> Result<DebugSearch> {

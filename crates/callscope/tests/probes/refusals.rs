@@ -113,7 +113,7 @@ fn triggers_and_excludes_must_be_functions() {
     for (args, words) in [
         (&["-t", "charge:2"][..], "cannot be a trigger"),
         (&["-t", "discount"], "cannot be a trigger"),
-        (&["-t", "charge if $retval > 0"], "before its result is known"),
+        (&["-t", "charge%return if %rax > 0"], "before its result is known"),
         (&["-e", "charge:2"], "cannot be an exclude"),
         (&["charge", "-e", "ch*"], "is excluded"),
     ] {

@@ -117,6 +117,10 @@ impl<'a> Evaluator<'a> {
             }
             Term::Caller => code_address(self.scope.caller()),
             Term::Result => self.result()?,
+            Term::Duration => {
+                let remedy = "use it in the condition of a function, on the command line";
+                return Err(CaptureError::new("`$duration` cannot be used here", remedy));
+            }
             Term::Errno => self.errno()?,
             Term::Index(base, index)
                 if **base == Term::Result

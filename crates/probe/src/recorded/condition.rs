@@ -6,7 +6,7 @@
 
 use std::cmp::Ordering;
 
-use callscope_model::{Expr, Shape, Value};
+use callscope_model::{Expr, Nanos, Shape, Value};
 
 use crate::Pattern;
 use crate::capture::{Integer, arithmetic};
@@ -23,14 +23,16 @@ pub struct RecordedCall<'a> {
     pub shapes: &'a [&'a Shape],
     /// Once the call has returned.
     pub result: Option<(&'a Value, &'a Shape)>,
+    /// Once the call has ended.
+    pub duration: Option<Nanos>,
     /// The thread's name.
     pub comm: &'a str,
 }
 
 impl RecordedCondition {
-    /// Whether it can be tested only once the call has returned.
+    /// Whether it can be tested only once the call has ended.
     pub fn needs_result(&self) -> bool {
-        self.0.needs_result()
+        self.0.needs_end()
     }
 
     /// A condition that uses a value which is absent or unavailable does not hold.
@@ -100,6 +102,7 @@ impl<'a> RecordedCall<'a> {
         Some(match term {
             Term::Number(number) => Operand::Integer(Integer::of_literal(*number), *number),
             Term::Text(text) => Operand::Text(text),
+            Term::Duration => Operand::Integer(Integer::LONG, self.duration?.0),
             Term::Comm => Operand::Text(self.comm.as_bytes()),
             Term::Name { name, .. } if name == "nil" => Operand::truth(false),
             Term::Name { name, .. } => Operand::Unknown(name),
@@ -278,7 +281,13 @@ mod tests {
         ];
         let (_, test) = Spec::parse(&format!("f if {condition}")).unwrap().as_filter().unwrap();
         let result = Some((&Value::Errno(-2), &Shape::Int { size: 8, signed: true }));
-        test.unwrap().holds(&RecordedCall { args: &args, shapes: &[], result, comm: "worker" })
+        test.unwrap().holds(&RecordedCall {
+            args: &args,
+            shapes: &[],
+            result,
+            duration: Some(Nanos(2000)),
+            comm: "worker",
+        })
     }
 
     #[test]
@@ -289,6 +298,7 @@ mod tests {
             "point.x > 2",
             "req->size >> 12 == 2",
             "colour == RED",
+            "$duration > 1us && $duration < 5s",
             r#"$retval < 0 && $comm == "worker""#,
             "gone > 0 || n < 0",
         ] {

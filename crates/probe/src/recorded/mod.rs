@@ -1,10 +1,12 @@
 //! Probes as filters over a recording, where only names and decoded values are left.
 
 mod condition;
+mod split;
 
 use callscope_model::Function;
 
 pub use self::condition::{RecordedCall, RecordedCondition};
+pub use self::split::Split;
 use crate::name::NameMatcher;
 use crate::spec::term::{Prefix, Term};
 use crate::{Pattern, Position, Provider, Spec};
@@ -25,7 +27,9 @@ impl Spec {
             return Err("nothing more can be captured from a recording");
         }
         if self.condition.as_ref().is_some_and(|term| term.contains(&needs_program)) {
-            return Err("in a recording, a condition can use only the values that were recorded");
+            return Err(
+                "this condition is tested on recorded values, so it cannot read registers or memory",
+            );
         }
         let name = self.function.as_ref().map(NameMatcher::new);
         Ok((
@@ -49,12 +53,18 @@ impl RecordedPlace {
 }
 
 fn needs_program(term: &Term) -> bool {
-    use Term::{Comm, Index, Infix, Member, Name, Number, Result, Text};
+    use Term::{Comm, Duration, Index, Infix, Member, Name, Number, Result, Text};
     match term {
         Term::Prefix(prefix, _) => *prefix == Prefix::AddressOf,
-        Number(_) | Text(_) | Name { .. } | Result | Comm | Member(..) | Index(..) | Infix(..) => {
-            false
-        }
+        Number(_)
+        | Text(_)
+        | Name { .. }
+        | Result
+        | Duration
+        | Comm
+        | Member(..)
+        | Index(..)
+        | Infix(..) => false,
         _ => true,
     }
 }

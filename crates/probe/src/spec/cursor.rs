@@ -87,6 +87,21 @@ impl<'a> Cursor<'a> {
             .map_err(|_| self.error_at(start, format!("`{word}` is not a 64-bit number")))
     }
 
+    /// A time such as `10ms` or `1.5s`, in nanoseconds. Anything else is left unread.
+    pub fn time(&mut self) -> Option<u64> {
+        let mut ahead = *self;
+        let number: f64 = ahead.take_while(|c| c.is_ascii_digit() || c == '.').parse().ok()?;
+        let unit = match ahead.word() {
+            "ns" => 1.0,
+            "us" => 1e3,
+            "ms" => 1e6,
+            "s" => 1e9,
+            _ => return None,
+        };
+        *self = ahead;
+        Some((number * unit).round() as u64)
+    }
+
     /// A decimal number that must fit in a smaller type.
     pub fn small_number<T: std::str::FromStr>(&mut self, what: &str) -> Parsed<T> {
         let start = self.at;

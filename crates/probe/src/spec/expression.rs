@@ -172,6 +172,9 @@ impl Parser<'_, '_> {
     }
 
     fn number(&mut self) -> Parsed<Term> {
+        if let Some(nanoseconds) = self.cursor.time() {
+            return Ok(Term::Number(nanoseconds));
+        }
         let start = self.cursor.at;
         let number = self.cursor.number("a number")?;
         if self.cursor.peek() == Some('.') {
@@ -277,6 +280,7 @@ fn builtin(word: &str) -> Result<Term, String> {
     let numbered = |prefix| word.strip_prefix(prefix).and_then(|n: &str| n.parse::<u16>().ok());
     Ok(match word {
         "retval" => Term::Result,
+        "duration" => Term::Duration,
         "errno" => Term::Errno,
         "comm" | "COMM" => Term::Comm,
         "caller" => Term::Caller,
@@ -293,7 +297,16 @@ fn builtin(word: &str) -> Result<Term, String> {
             ));
         }
         _ => {
-            let known = ["$retval", "$errno", "$comm", "$caller", "$stack", "$vars", "$params"];
+            let known = [
+                "$retval",
+                "$duration",
+                "$errno",
+                "$comm",
+                "$caller",
+                "$stack",
+                "$vars",
+                "$params",
+            ];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));
             let hint =
                 hint.unwrap_or_else(|| format!("use {} or $arg1 to $arg6", known.join(", ")));

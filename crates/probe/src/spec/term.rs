@@ -90,6 +90,8 @@ pub(crate) enum Term {
         offset: i64,
     },
     Result,
+    /// How long the call took. No engine knows it.
+    Duration,
     Errno,
     Comm,
     Caller,
@@ -115,6 +117,11 @@ impl Term {
     /// Whether a probe of calls reads this only once the function returns.
     pub fn needs_result(&self) -> bool {
         self.contains(&|term| matches!(term, Term::Result | Term::Errno))
+    }
+
+    /// Whether this can be known only once the call has ended.
+    pub fn needs_end(&self) -> bool {
+        self.contains(&|term| matches!(term, Term::Result | Term::Duration))
     }
 
     /// Whether this or any part of it passes a test.

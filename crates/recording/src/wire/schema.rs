@@ -24,7 +24,7 @@ use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1
 
 structs! {
     Thread { pid, tid }
-    Start { time, unix_time, host, command, selection; 1 => architecture }
+    Start { time, unix_time, host, command, selection; 1 => architecture, 2 => deferred_triggers, 3 => deferred_probes }
     Finish { time, probed, probe_cost }
     Selection { triggered, depth, min_time }
     Object { id, symbols; 1 => path, 2 => build_id }
