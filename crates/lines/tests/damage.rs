@@ -55,7 +55,8 @@ fn visit_type(dwarf: &Dwarf, id: TypeId, depth: u32) {
 fn examine(bytes: Vec<u8>) -> bool {
     let Ok(elf) = Elf::from_bytes(bytes, "file").map(Arc::new) else { return true };
     assert!(elf.functions().is_sorted_by(|a, b| a.range.end <= b.range.start));
-    let _ = (elf.imports(), elf.pointers(), elf.landing_pads(), elf.labels(), elf.tls_offset());
+    let _ = (elf.imports(), elf.pointers(), elf.landing_pads(), elf.labels());
+    let _ = elf.thread_block(callscope_model::Expr::Address);
     let _ = (elf.soname(), elf.interpreter(), elf.needed().count(), elf.go_table());
     let dwarf = match Dwarf::load(&elf) {
         Ok(Some(dwarf)) => dwarf,
