@@ -71,3 +71,15 @@ fn a_method_is_seen_once_with_its_own_this_whichever_base_it_is_called_through()
         assert_eq!(fields(&trace, "call", "Both::next", "/args/side"), [7], "{compiler}");
     }
 }
+
+#[test]
+fn a_program_that_is_started_through_the_loader_is_traced_as_any_other() {
+    let scratch = Scratch::with_fixtures("unusual");
+    scratch.sh("gcc -g library_calls.c -o program");
+    for probes in [&[][..], &["main", "atoi"]] {
+        let command = ["--", "/lib64/ld-linux-x86-64.so.2", "./program", "42"];
+        let trace = scratch.trace(&[probes, &command].concat());
+        assert_eq!(fields(&trace, "call", "main", "/args/argc"), [2], "{}", trace.run.stderr);
+        assert_eq!(fields(&trace, "return", "atoi", "/value"), [42], "{probes:?}");
+    }
+}

@@ -110,6 +110,8 @@ impl Files {
         refusals: &mut Vec<Refusal>,
     ) -> Vec<MappedObject> {
         let entry = procfs::auxiliary(tid, libc::AT_ENTRY).unwrap_or(0);
+        // So it is for `ld.so PROGRAM`, where the loader is what was executed.
+        let has_no_interpreter = procfs::auxiliary(tid, libc::AT_BASE) == Some(0);
         let mut objects: Vec<MappedObject> = Vec::new();
         // Writing to a shared mapping would change the file.
         let is_code = |mapping: &&Mapping| mapping.executable && mapping.private;
@@ -123,18 +125,22 @@ impl Files {
             if objects.iter().any(|object| covers(&object)) || is_copy(mapping, mappings) {
                 continue;
             }
-            let is_program =
+            let is_executed =
                 mappings.iter().any(|m| m.range.contains(&entry) && m.inode == mapping.inode);
             let is_unmoved =
                 |object: &&MappedObject| bias_of(&object.elf, mapping) == Some(object.bias);
             match known.iter().filter(covers).find(is_unmoved) {
                 Some(object) => objects.push(object.clone()),
-                None => match self.open(tid, mapping, is_program) {
+                None => match self.open(tid, mapping, is_executed) {
                     Ok(elf) => objects.extend(elf.and_then(|elf| {
                         Some(MappedObject {
                             bias: bias_of(&elf, mapping)?,
+                            is_program: if is_executed {
+                                !is_loader(&elf)
+                            } else {
+                                has_no_interpreter && elf.is_program()
+                            },
                             elf,
-                            is_program,
                             inode: mapping.inode,
                         })
                     })),
@@ -172,7 +178,7 @@ impl Files {
         &mut self,
         tid: u32,
         mapping: &Mapping,
-        is_program: bool,
+        is_executed: bool,
     ) -> io::Result<Option<Arc<Elf>>> {
         if mapping.inode == 0 {
             return Ok(self.vdso.get_or_insert_with(own_vdso).clone());
@@ -180,7 +186,7 @@ impl Files {
         let search = DebugSearch { root: other_root(tid), ..self.search.clone() };
         // These two links lead to the very file, but the second needs privilege.
         let links = [
-            is_program.then(|| format!("/proc/{tid}/exe")),
+            is_executed.then(|| format!("/proc/{tid}/exe")),
             Some(format!(
                 "/proc/{tid}/map_files/{:x}-{:x}",
                 mapping.range.start, mapping.range.end
@@ -195,6 +201,11 @@ impl Files {
         let parse = || Elf::from_file(file, &mapping.path, &search).ok().map(Arc::new);
         Ok(self.opened.entry(identity).or_insert_with(parse).clone())
     }
+}
+
+/// Whether a file is a dynamic loader.
+fn is_loader(elf: &Elf) -> bool {
+    !elf.is_program() && elf.symbols_named("_dl_debug_state").next().is_some()
 }
 
 /// Whether this is some code of a file that is also loaded as an object, mapped a second time by

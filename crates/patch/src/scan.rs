@@ -54,9 +54,10 @@ impl Scan {
 
     /// The program is still to be relocated, if there is a loader to say when that is done.
     fn keep_only_loader(&mut self, tid: u32) {
+        // It is zero if the loader is itself what was executed.
         let base = procfs::auxiliary(tid, libc::AT_BASE);
         let is_loader = |object: &MappedObject| {
-            base == Some(object.bias)
+            (base == Some(object.bias) || base == Some(0))
                 && !object.is_program
                 && object.elf.symbols_named("_dl_debug_state").next().is_some()
         };

@@ -100,6 +100,7 @@ impl UserSide {
             for elf in self.engine.sweep_files() {
                 self.targets.remove(&(Arc::as_ptr(&elf), false));
                 self.targets.remove(&(Arc::as_ptr(&elf), true));
+                self.resolver.forget(&elf);
             }
         }
         self.report_notices(out)?;

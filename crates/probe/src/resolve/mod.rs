@@ -78,6 +78,16 @@ impl Resolver {
         Resolution { targets: placed.into_iter().map(|(target, _)| target).collect(), refusals }
     }
 
+    /// Lets go of an object that no process has any more. The first few are kept, to explain a
+    /// probe that matches nothing.
+    pub fn forget(&mut self, elf: &Arc<Elf>) {
+        const KEPT: usize = 8;
+        let position = self.searched.iter().rposition(|(known, _)| Arc::ptr_eq(known, elf));
+        if let Some(index) = position.filter(|index| *index >= KEPT) {
+            self.searched.remove(index);
+        }
+    }
+
     /// Whether the default set takes in this object's functions, whatever else is asked for.
     pub fn takes_all_of(&self, elf: &Arc<Elf>, is_program: bool) -> bool {
         self.default_set.is_some() && Object::new(elf, is_program).is_own()
