@@ -126,7 +126,8 @@ impl Defined {
         let (id, function) = match known.iter().find(|known| *known.function == target.function) {
             Some(known) => (known.id, Arc::clone(&known.function)),
             None => {
-                let (id, function) = (ids.function(), Arc::new(target.function));
+                let id = ids.function();
+                let function = Arc::new(target.function);
                 consumer.accept(Item::Function(id, Arc::clone(&function)))?;
                 (id, function)
             }

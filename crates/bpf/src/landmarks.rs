@@ -77,7 +77,8 @@ fn pool_bytes(functions: usize, cpus: usize) -> usize {
 }
 
 fn most_within_budget(cpus: usize) -> usize {
-    let (mut fits, mut too_many) = (1, HOOK_BUDGET);
+    let mut fits = 1;
+    let mut too_many = HOOK_BUDGET;
     while too_many - fits > 1 {
         let middle = fits.midpoint(too_many);
         if pool_bytes(middle, cpus) <= HOOK_BUDGET {

@@ -145,7 +145,8 @@ pub fn update<T: IntoBytes + Immutable>(
     if indexes.is_empty() {
         return Ok(());
     }
-    let (count, any) = (indexes.len() as u32, MapFlags::ANY);
+    let count = indexes.len() as u32;
+    let any = MapFlags::ANY;
     let result =
         loaded.map(map).update_batch(indexes.as_bytes(), values.as_bytes(), count, any, any);
     result.map_err(Error::system("write to a BPF map"))

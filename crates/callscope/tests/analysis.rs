@@ -104,7 +104,8 @@ fn text_in_files_and_pipes_is_private_plain_and_folded() {
 #[test]
 fn the_report_adds_up_the_replay() {
     let scratch = recorded(3);
-    let (trace, rows) = (replay(&scratch, &[]), report(&scratch, &["--sort", "calls"]));
+    let trace = replay(&scratch, &[]);
+    let rows = report(&scratch, &["--sort", "calls"]);
     let fib = trace.of("return", "fib");
     let duration = |end: &&Value| end["duration_ns"].as_u64().unwrap();
     let outermost: u64 = fib.iter().filter(|end| end["depth"] == 1).map(duration).sum();

@@ -73,7 +73,8 @@ fn code_of(pid: u32) -> Vec<(String, Vec<u8>)> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let contents = |line: &str| {
         let mut bounds = line.split([' ', '-']).map(|hex| u64::from_str_radix(hex, 16));
-        let (start, end) = (bounds.next().unwrap().unwrap(), bounds.next().unwrap().unwrap());
+        let start = bounds.next().unwrap().unwrap();
+        let end = bounds.next().unwrap().unwrap();
         let mut bytes = vec![0; if line.contains("r-xp") { (end - start) as usize } else { 0 }];
         memory.read_exact_at(&mut bytes, start).unwrap();
         (line.to_owned(), bytes)
@@ -214,7 +215,8 @@ fn a_stopped_callscope_drops_events_and_counts_them_exactly() {
 fn a_stalled_reader_or_a_full_disk_does_not_hold_the_target() {
     let scratch = built("steps");
     let mut target = start_ready(&scratch, "./steps");
-    let (pid, before) = (target.pid(), code_of(target.pid()));
+    let pid = target.pid();
+    let before = code_of(target.pid());
     scratch.sh("mkfifo stalled");
     let _unread = File::options().read(true).write(true).open(scratch.join("stalled")).unwrap();
     let tracer = attach(&scratch, &format!("trace --no-fold -p {pid} >stalled"));

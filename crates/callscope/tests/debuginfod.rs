@@ -72,7 +72,8 @@ fn plain_http_goes_to_its_own_proxy_without_a_tunnel() {
     let scratch = stripped_program();
     let proxy = Mock::start(&scratch, &["--demand", "Proxy-Authorization: Basic bWU6c2VjcmV0"]);
     let lacking = Mock::start(&scratch, &["--lacking"]);
-    let (url, proxy_url) = (&lacking.address, format!("http://me:secret@{}", proxy.address));
+    let url = &lacking.address;
+    let proxy_url = format!("http://me:secret@{}", proxy.address);
     assert_found(ask(&scratch, &format!("DEBUGINFOD_URLS={url} http_proxy={proxy_url}")));
     assert!(scratch.read("requests").starts_with(&format!("GET http://{url}/buildid/")));
 

@@ -83,10 +83,12 @@ fn replayed(scratch: &Scratch) -> Vec<Call> {
         let stack = open.entry(tid).or_default();
         if event["event"] == "call" {
             assert_eq!(event["depth"], stack.len());
-            let (comm, time_ns) = (text(&event["comm"]), number(&event["time_ns"]));
+            let comm = text(&event["comm"]);
+            let time_ns = number(&event["time_ns"]);
             begin(stack, tid, comm, text(&event["function"]), time_ns, event["args"].clone());
         } else {
-            let (duration_ns, value) = (number(&event["duration_ns"]), event.get("value").cloned());
+            let duration_ns = number(&event["duration_ns"]);
+            let value = event.get("value").cloned();
             let unwound = event["event"] == "unwind";
             calls.push(Call { duration_ns, value, unwound, ..stack.pop().unwrap() });
         }
@@ -113,7 +115,8 @@ fn begin(open: &mut Vec<Call>, tid: u64, comm: String, name: String, time_ns: u6
 fn slices(trace: &Value) -> Vec<Call> {
     let (mut calls, mut threads) = (Vec::new(), BTreeMap::<u64, (String, u64, Vec<Call>)>::new());
     for event in trace["traceEvents"].as_array().unwrap() {
-        let (tid, args) = (number(&event["tid"]), &event["args"]);
+        let tid = number(&event["tid"]);
+        let args = &event["args"];
         let (comm, last_ns, open) = threads.entry(tid).or_default();
         if event["ph"] == "M" {
             *comm = text(&args["name"]);
@@ -125,7 +128,8 @@ fn slices(trace: &Value) -> Vec<Call> {
             begin(open, tid, comm.clone(), text(&event["name"]), time_ns, args.clone());
         } else if event["ph"] == "E" {
             let call = open.pop().unwrap();
-            let (value, unwound) = (args.get("return").cloned(), args["$unwound"] == true);
+            let value = args.get("return").cloned();
+            let unwound = args["$unwound"] == true;
             calls.push(Call { duration_ns: time_ns - call.time_ns, value, unwound, ..call });
         }
     }

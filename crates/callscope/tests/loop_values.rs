@@ -37,7 +37,8 @@ fn program() -> (String, Vec<Loop>) {
         "volatile long sink; int a[1000], b[1000]; struct { int x, y, z; } s[1000];
         __attribute__((noinline)) void use(long v) { sink = v; }\n",
     );
-    let (mut loops, mut calls) = (Vec::new(), String::new());
+    let mut loops = Vec::new();
+    let mut calls = String::new();
     for ty in ["int", "long", "unsigned"] {
         for (start, step, test) in [(0, 1, '<'), (7, 1, '<'), (0, 3, '<'), (ITERATIONS, -1, '>')] {
             let end = start + ITERATIONS * step;
@@ -108,7 +109,8 @@ fn a_loops_variables_are_right_or_unavailable_and_few_iterations_are_missed_in_s
     ] {
         scratch.sh(&format!("{compiler} -g loops.c -o loops"));
         let trace = scratch.trace(&["loop*:* i t", "--", "./loops"]);
-        let (hits, warnings) = (hits_by_line(&trace), trace.summary()["skipped"].to_string());
+        let hits = hits_by_line(&trace);
+        let warnings = trace.summary()["skipped"].to_string();
         let mut shown = 0;
         let mut totals_shown = 0;
         let mut silent = 0;

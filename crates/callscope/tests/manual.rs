@@ -32,7 +32,8 @@ fn the_queries_print_what_the_manual_shows() {
     scratch.sh(
         "mkdir examples && cp $ROOT/examples/shop.c examples && gcc -g examples/shop.c -o shop",
     );
-    let (transcripts, folder) = (transcripts_in("probes.md"), scratch.sh("pwd -P"));
+    let transcripts = transcripts_in("probes.md");
+    let folder = scratch.sh("pwd -P");
     assert_eq!(transcripts.len(), 4);
     for (command, shown) in transcripts {
         assert_eq!(scratch.shell(&command).stdout.replace(folder.trim(), "/src").trim_end(), shown);

@@ -32,7 +32,9 @@ fn transfers(profile: &str, program: &str) -> Vec<Transfer> {
     let address = |word: Option<&str>| {
         u64::from_str_radix(word.expect("an address").trim_start_matches("0x"), 16).expect("hex")
     };
-    let (mut object, mut callee_object, mut found) = ("", None, Vec::new());
+    let mut object = "";
+    let mut callee_object = None;
+    let mut found = Vec::new();
     let mut lines = profile.lines();
     while let Some(line) = lines.next() {
         match line.split_once('=') {
@@ -99,9 +101,10 @@ fn traced_counts(scratch: &Scratch, program: &Path) -> BTreeMap<String, u64> {
 #[ignore = "long"]
 fn sqlite_call_counts_equal_callgrinds() {
     for compiler in ["gcc", "clang-19"] {
-        let (scratch, program) = (Scratch::empty(), sqlite(compiler));
-        let (expected, traced) =
-            (callgrind_counts(&scratch, &program), traced_counts(&scratch, &program));
+        let scratch = Scratch::empty();
+        let program = sqlite(compiler);
+        let expected = callgrind_counts(&scratch, &program);
+        let traced = traced_counts(&scratch, &program);
         assert!(expected.len() > 400, "{compiler}: callgrind saw {} functions", expected.len());
         let names = expected.keys().chain(traced.keys());
         let counts = names.map(|name| (name, expected.get(name), traced.get(name)));

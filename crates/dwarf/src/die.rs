@@ -252,7 +252,8 @@ impl<'a> Walk<'a> {
 
     fn step(&mut self) -> gimli::Result<Option<Step<'a>>> {
         while !self.finished && !self.entries.is_empty() {
-            let (offset, depth) = (self.entries.next_offset(), self.entries.next_depth() as usize);
+            let offset = self.entries.next_offset();
+            let depth = self.entries.next_depth() as usize;
             let abbreviation = self.entries.read_abbreviation()?;
             self.finished = self.entries.next_depth() <= 0;
             if let Some(abbreviation) = abbreviation {

@@ -71,7 +71,8 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn parse(expression: Expression<Bytes>, encoding: Encoding) -> Result<Program, Reason> {
-        let (length, mut rest) = (expression.0.len(), expression.0);
+        let length = expression.0.len();
+        let mut rest = expression.0;
         let mut steps = Vec::new();
         while !rest.is_empty() {
             let operation = Operation::parse(&mut rest, encoding).map_err(|_| DAMAGED)?;
@@ -229,7 +230,8 @@ impl Machine<'_> {
             _ => {
                 let result = match binary_operator(operation) {
                     Some((op, swapped)) => {
-                        let (right, left) = (pop(stack)?, pop(stack)?);
+                        let right = pop(stack)?;
+                        let left = pop(stack)?;
                         if swapped { right.apply(op, left) } else { left.apply(op, right) }
                     }
                     None => self.produce(operation, stack),

@@ -89,8 +89,8 @@ impl Elf {
         self.cache.relocations.get_or_init(|| {
             let mut found = Relocations::default();
             self.each_relocation(|relocation, symbol| {
-                let (slot, addend) =
-                    (FileAddress(relocation.r_offset.get(LE)), relocation.r_addend.get(LE));
+                let slot = FileAddress(relocation.r_offset.get(LE));
+                let addend = relocation.r_addend.get(LE);
                 let kind = match relocation.r_type(LE, false) {
                     elf::R_X86_64_IRELATIVE => {
                         return found.irelative.push((slot, FileAddress(addend as u64)));

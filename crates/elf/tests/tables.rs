@@ -29,7 +29,8 @@ fn a_stripped_program_keeps_its_functions_its_cold_parts_and_main() {
     for flags in ["", "-no-pie", "-static", "-Wl,-z,pack-relative-relocs"] {
         scratch.sh(&format!("gcc -O2 {flags} shapes.c -o whole && strip whole -o stripped"));
         let names = nm(&scratch, "whole");
-        let (whole, stripped) = (open(&scratch, "whole"), open(&scratch, "stripped"));
+        let whole = open(&scratch, "whole");
+        let stripped = open(&scratch, "stripped");
         for elf in [&whole, &stripped] {
             let cold = elf.function_at(names["area.cold"]).unwrap();
             assert_eq!(
@@ -53,7 +54,8 @@ fn a_stripped_program_keeps_its_functions_its_cold_parts_and_main() {
 fn a_warm_part_belongs_to_its_function() {
     let scratch = Scratch::with_fixtures("debug_info");
     scratch.sh("gcc -O2 shapes.c -o cold && objcopy --redefine-sym area.cold=area.warm cold warm");
-    let (names, elf) = (nm(&scratch, "warm"), open(&scratch, "warm"));
+    let names = nm(&scratch, "warm");
+    let elf = open(&scratch, "warm");
     let parent = elf.function_at(names["area.warm"]).unwrap().cold_of.unwrap();
     assert_eq!(elf.functions()[parent].range.start, names["area"]);
 }

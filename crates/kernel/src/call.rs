@@ -14,7 +14,8 @@ pub fn parameters(scope: &dyn Scope) -> impl Iterator<Item = &Variable> {
 
 /// Every parameter at the entry, and the result at the exit.
 pub fn captures(scope: &dyn Scope) -> (Capture, Capture) {
-    let (mut entry, mut exit) = (Capture::default(), Capture::default());
+    let mut entry = Capture::default();
+    let mut exit = Capture::default();
     let Some(types) = scope.types() else { return (entry, exit) };
     let mut parameters = parameters(scope).peekable();
     while let Some(parameter @ Variable { name, ty, location, .. }) = parameters.next() {

@@ -28,7 +28,8 @@ impl Probed<'_> {
         probes: &[&'a Spec],
         triggers: &[&'a Spec],
     ) -> (Vec<Target>, Vec<(&'a Spec, Refusal)>) {
-        let (mut targets, mut errors) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
+        let mut errors = Vec::new();
         if self.is_call() {
             (targets, errors) =
                 capture::compile_call(self.target.clone(), probes, triggers, self.scope());

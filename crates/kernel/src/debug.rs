@@ -94,9 +94,11 @@ impl DebugInfo {
 
 /// Where distributions and `make` leave the file, and where a module's author has it.
 fn candidates(image: &Image, build_id: Option<&[u8]>) -> Vec<PathBuf> {
-    let (system, release) = (&image.system, image.release());
+    let system = &image.system;
+    let release = image.release();
     let modules = Path::new("lib/modules").join(&release);
-    let (mut debug, mut plain) = (Vec::new(), Vec::new());
+    let mut debug = Vec::new();
+    let mut plain = Vec::new();
     if image.is_vmlinux() {
         let places = [format!("boot/vmlinux-{release}").into(), modules.join("vmlinux")];
         debug.extend(
@@ -123,7 +125,8 @@ fn candidates(image: &Image, build_id: Option<&[u8]>) -> Vec<PathBuf> {
 }
 
 fn absent(image: &Image, other_build: Option<PathBuf>) -> Error {
-    let (name, release) = (&image.name, image.release());
+    let name = &image.name;
+    let release = image.release();
     let message = match other_build {
         Some(path) => format!("the debug info in {} is of another build of {name}", path.display()),
         None => format!("there is no debug info for {name}"),

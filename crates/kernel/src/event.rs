@@ -27,7 +27,8 @@ pub trait Event {
 
     fn target(&self) -> Target {
         let (capture, exit) = self.captures();
-        let (name, object) = (self.name().into(), self.object().into());
+        let name = self.name().into();
+        let object = self.object().into();
         let provider = match self.place() {
             Place::Syscall { .. } => Provider::Syscall,
             _ => Provider::Tracepoint,
@@ -78,7 +79,8 @@ impl<'a> Catalogue<'a> {
 
     /// Why `spec` matches nothing.
     pub fn missing(&self, spec: &Spec) -> Refusal {
-        let (subject, object) = (spec.subject(), Catalogue::object(self.provider));
+        let subject = spec.subject();
+        let object = Catalogue::object(self.provider);
         let bare = subject.strip_prefix("sys_").unwrap_or(subject);
         let remedy = did_you_mean(&nearest_names(bare, &self.names))
             .unwrap_or_else(|| format!("`callscope list '{object}:*'` shows them all"));

@@ -106,7 +106,9 @@ impl Image {
         system: &Arc<System>,
         base: Option<&Arc<Image>>,
     ) -> Arc<Image> {
-        let (name, system, base) = (name.into(), system.clone(), base.cloned());
+        let name = name.into();
+        let system = system.clone();
+        let base = base.cloned();
         Arc::new(Image { name, origin, symbols, system, base, cache: Cache::default() })
     }
 
@@ -217,7 +219,8 @@ impl Image {
     /// Why no probe may go into this function, if none may. `named` is whether the user asked for
     /// it by name. `Err` if that cannot be found out.
     pub fn objection(&self, code: &Code, named: bool) -> Result<Option<Error>, Error> {
-        let (name, address) = (code.source_name(), code.range.start);
+        let name = code.source_name();
+        let address = code.range.start;
         let elsewhere = "probe one of its callers or callees instead";
         Ok(if self.is_freed(code) {
             let message = format!("{name} is init code, which the kernel frees once it has run");

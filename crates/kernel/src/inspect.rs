@@ -130,7 +130,8 @@ impl Kernel {
 }
 
 fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
-    let (image, function) = (place.found.image, &probed.target.function);
+    let image = place.found.image;
+    let function = &probed.target.function;
     let (address, file, line) = match &probed.target.place {
         Place::Point { address, file, line, .. } => (address.0, file.clone(), *line),
         _ => (place.found.address(), function.file.clone(), function.line),
@@ -151,7 +152,8 @@ fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
 }
 
 fn notes(place: &Match<'_>, probed: &Probed<'_>, address: u64) -> Vec<String> {
-    let (found, name) = (place.found, place.name());
+    let found = place.found;
+    let name = place.name();
     let at = found.place(address);
     match place.kind {
         _ if place.objection.is_some() => return Vec::new(),

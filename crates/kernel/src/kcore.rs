@@ -20,7 +20,8 @@ impl Kcore {
         file.read_exact_at(&mut head, 0)?;
         let words: Vec<u64> =
             head.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
-        let (table_offset, count) = (words[4] as usize, words[7] as u16 as usize);
+        let table_offset = words[4] as usize;
+        let count = words[7] as u16 as usize;
         let headers = words.get(table_offset / 8..).unwrap_or_default().as_chunks().0.iter();
         let segment = |&[_, offset, address, _, size, _, _]: &[u64; 7]| [address, size, offset];
         Ok(Kcore { file, segments: headers.take(count).map(segment).collect() })

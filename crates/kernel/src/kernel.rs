@@ -48,7 +48,8 @@ impl Kernel {
             false => return None,
         };
         let mut kernel = Kernel::running(search);
-        let (origin, symbols) = (Origin::File(elf.clone()), Symbols::from_elf(elf));
+        let origin = Origin::File(elf.clone());
+        let symbols = Symbols::from_elf(elf);
         kernel.images = Ok(vec![Image::new(&name, origin, symbols, &kernel.system, None)]).into();
         Some(kernel)
     }

@@ -132,7 +132,9 @@ impl<'a> Probed<'a> {
         let locations = values::locate(found.image.architecture(), &*types, &ids, prototype.result);
         let located = prototype.parameters.into_iter().zip(locations.parameters);
         let kind = VarKind::Parameter;
-        let (name, ty, location) = ("$retval".into(), prototype.result, locations.result);
+        let name = "$retval".into();
+        let ty = prototype.result;
+        let location = locations.result;
         let is_void = *values::strip(&*types, ty) == Type::Void;
         self.variadic = prototype.variadic;
         self.scope.known = Known::Plain(Plain {
@@ -168,7 +170,8 @@ impl<'a> Probed<'a> {
     pub fn signature(&self) -> Option<String> {
         let parameters = call::parameters(&self.scope).map(|p| (&*p.name, p.ty));
         let result = self.scope.result().map_or(TypeId::VOID, |result| result.ty);
-        let (types, name) = (self.scope.types()?, &self.target.function.name);
+        let types = self.scope.types()?;
+        let name = &self.target.function.name;
         let text =
             || values::signature(types, name, &Vec::from_iter(parameters), result, self.variadic);
         matches!(self.target.place, Place::Call(_)).then(text)
@@ -176,7 +179,8 @@ impl<'a> Probed<'a> {
 }
 
 fn bare_target(found: Found<'_>, place: Place) -> Target {
-    let (capture, layout) = (Capture::default(), Layout::default());
+    let capture = Capture::default();
+    let layout = Layout::default();
     Target { function: found.function(), place, trigger: false, capture, layout }
 }
 

@@ -54,7 +54,8 @@ impl<'a> Found<'a> {
     pub fn bytes(&self) -> Result<Vec<u8>, Error> {
         /// No function is longer, though the gap to the next symbol may be.
         const LONGEST: u64 = 256 * 1024;
-        let (start, length) = (self.address(), LONGEST.min(self.code.range.end - self.address()));
+        let start = self.address();
+        let length = LONGEST.min(self.code.range.end - self.address());
         match self.image.origin.file() {
             Some(elf) => Ok(elf.bytes_at(FileAddress(start), length).unwrap_or_default().to_vec()),
             None => self.image.system.memory(start..start + length),

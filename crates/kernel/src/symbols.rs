@@ -140,7 +140,8 @@ impl Symbols {
 /// Reads `ADDRESS KIND NAME` or `ADDRESS KIND NAME\t[MODULE]`, and gives the object first.
 fn split_kallsyms_line(line: &str) -> Option<(&str, u64, u8, &str)> {
     let (address, rest) = line.split_at_checked(16)?;
-    let (kind, name) = (*rest.as_bytes().get(1)?, rest.get(3..)?);
+    let kind = *rest.as_bytes().get(1)?;
+    let name = rest.get(3..)?;
     let (name, object) = match name.strip_suffix(']') {
         Some(name) => name.split_once("\t[")?,
         None => (name, VMLINUX),

@@ -62,7 +62,9 @@ impl Fake {
 
     fn resolve(&mut self, probes: &[&str], triggers: &[&str], excludes: &[&str]) -> Resolution {
         let parse = |specs: &[&str]| specs.iter().map(|text| Spec::parse(text).unwrap()).collect();
-        let (probes, triggers, excludes) = (parse(probes), parse(triggers), parse(excludes));
+        let probes = parse(probes);
+        let triggers = parse(triggers);
+        let excludes = parse(excludes);
         let request = Request { probes, triggers, excludes, ..Request::default() };
         self.kernel.resolve(&request, &MULTI).unwrap()
     }

@@ -160,7 +160,8 @@ pub fn unary(op: UnaryOp, value: u64) -> u64 {
 
 /// What a binary operator gives, or `None` if it faults.
 pub fn binary(op: BinaryOp, left: u64, right: u64) -> Option<u64> {
-    let (signed_left, signed_right) = (left as i64, right as i64);
+    let signed_left = left as i64;
+    let signed_right = right as i64;
     Some(match op {
         BinaryOp::Add => left.wrapping_add(right),
         BinaryOp::Sub => left.wrapping_sub(right),

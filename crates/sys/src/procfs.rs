@@ -54,7 +54,10 @@ impl Mapping {
         let mut field = || std::str::from_utf8(fields.next()?).ok();
         let hex = |text| u64::from_str_radix(text, 16).ok();
         let (start, end) = field()?.split_once('-')?;
-        let (access, offset, _device, inode) = (field()?, field()?, field()?, field()?);
+        let access = field()?;
+        let offset = field()?;
+        let _device = field()?;
+        let inode = field()?;
         let path = fields.next().unwrap_or_default().trim_ascii_start();
         Some(Mapping {
             range: hex(start)?..hex(end)?,

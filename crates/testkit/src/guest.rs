@@ -136,7 +136,8 @@ impl Guest {
             ),
         );
         let (stdout, events) = run.stdout.rsplit_once(MARK).expect("the script ran to its end");
-        let (stdout, events) = (stdout.to_owned(), events.to_owned());
+        let stdout = stdout.to_owned();
+        let events = events.to_owned();
         assert!(run.status != 125, "callscope failed: {}", run.stderr);
         run.stdout = stdout;
         Trace::new(&events, run)

@@ -108,7 +108,8 @@ impl Watch {
             let range = &own.find(|it| addresses.contains(&(it.range.end - 1)))?.range;
             let link = format!("/proc/{tid}/map_files/{:x}-{:x}", range.start, range.end);
             let file = File::open(link).or_else(|_| File::open(object.elf.path())).ok()?;
-            let (elf, is_program) = (Arc::clone(&object.elf), object.is_program);
+            let elf = Arc::clone(&object.elf);
+            let is_program = object.is_program;
             Some((OpenObject { elf, is_program, file }, object.bias))
         };
         let new = self.mapped.iter().filter(|object| !before.iter().any(|old| old.is(object)));

@@ -220,7 +220,8 @@ impl Uprobes {
         consumer: &mut dyn Consumer,
     ) -> Result<ObjectId> {
         let is_same = |known: &&Known| {
-            let (known, new) = (&known.object.elf, &object.elf);
+            let known = &known.object.elf;
+            let new = &object.elf;
             known.path() == new.path() && known.build_id() == new.build_id()
         };
         if let Some(known) = self.objects.iter().find(is_same) {

@@ -73,7 +73,8 @@ impl Session {
     /// The text of the cursor's row, after some keys.
     fn selected(&mut self, keys: &str) -> String {
         self.press(keys);
-        let (node, mut text) = (self.app.cursor.as_ref().unwrap().node(), String::new());
+        let node = self.app.cursor.as_ref().unwrap().node();
+        let mut text = String::new();
         node.describe(self.app.browser.end_of(node), |_, part| text.push_str(part));
         text
     }

@@ -69,11 +69,13 @@ proptest! {
         }
         let mut inbox = Inbox::default();
 
-        let (mut quick, mut shown) = (reader(go_missing), Lines::default());
+        let mut quick = reader(go_missing);
+        let mut shown = Lines::default();
         quick.read(&messages.concat(), &mut inbox, &mut shown).unwrap();
         quick.finish(Nanos(0), 0, &mut inbox, &mut shown).unwrap();
 
-        let (mut general, mut expected) = (reader(go_missing), Lines::default());
+        let mut general = reader(go_missing);
+        let mut expected = Lines::default();
         let mut out = general.output(&mut inbox, &mut expected);
         messages.iter().for_each(|message| general.read_any(message, &mut out).unwrap());
         out.flush().unwrap();

@@ -86,7 +86,8 @@ fn print_text(printer: &mut Printer, rows: &[LineRow]) -> io::Result<()> {
 
 fn expand_tabs(line: &str) -> String {
     const TAB_STOP: usize = 8;
-    let (mut expanded, mut column) = (String::new(), 0);
+    let mut expanded = String::new();
+    let mut column = 0;
     for c in line.chars() {
         let (shown, count) = if c == '\t' { (' ', TAB_STOP - column % TAB_STOP) } else { (c, 1) };
         expanded.extend(std::iter::repeat_n(shown, count));

@@ -50,7 +50,8 @@ on_current_kernels! {
             callscope disable folders --name sets && step second
             callscope enable folders --name sets && step again
             exec 3>&-; wait"#));
-        let (folders, links) = (trace.of("call", "vfs_mkdir"), trace.of("call", "symlinkat"));
+        let folders = trace.of("call", "vfs_mkdir");
+        let links = trace.of("call", "symlinkat");
         assert_eq!(first_arguments(&folders, "name"), ["first", "both", "again"]);
         assert_eq!(first_arguments(&links, "oldname"), ["both", "second", "again"]);
         assert_eq!(trace.summary()["lost"], 0);
@@ -124,7 +125,8 @@ on_current_kernels! {
             (0..8).map(|at| format!("s{at}=filename+{at}:string")).collect::<Vec<_>>().join(" ")
         ));
         let summary = &json_lines(&summary)[0];
-        let (calls, lost) = (summary["calls"].as_u64().unwrap(), summary["lost"].as_u64().unwrap());
+        let calls = summary["calls"].as_u64().unwrap();
+        let lost = summary["lost"].as_u64().unwrap();
         assert!(lost > 0, "{summary}");
         // The loader makes one call of its own.
         assert_eq!(2 * calls + lost, 4 * (CALLS + 1), "{summary}");

@@ -42,11 +42,13 @@ fn check_each_kind(trace: &Trace) {
     assert!(trace.of("return", "rw_verify_area").iter().all(|end| end["args"]["count"] == 3));
 
     // A kprobe on the same instruction has every register.
-    let (calls, hits) = (trace.of("call", "vfs_write"), trace.of("hit", "vfs_write"));
+    let calls = trace.of("call", "vfs_write");
+    let hits = trace.of("hit", "vfs_write");
     assert_eq!(hits.len(), 3);
     for (call, hit) in calls.iter().zip(hits) {
         assert_eq!((&call["args"]["buf"], &call["args"]["count"]), (&json!("abc"), &json!(3)));
-        let (shown, known) = (&call["args"]["bx"], &hit["args"]["bx"]);
+        let shown = &call["args"]["bx"];
+        let known = &hit["args"]["bx"];
         assert!(!is_unavailable(known) && (shown == known || is_unavailable(shown)), "{call}");
     }
     // Its probed caller jumps to it, so its return address is that probe's trampoline.

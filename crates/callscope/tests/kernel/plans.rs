@@ -54,7 +54,8 @@ fn in_a_guest() {
             memory: vec![(PAGE, page.clone())],
             ..Machine::default()
         };
-        let (wanted, got) = (machine.run(&plan), tracer.borrow_mut().run(&plan, arguments));
+        let wanted = machine.run(&plan);
+        let got = tracer.borrow_mut().run(&plan, arguments);
         let read = |payload| readings(&plan, payload);
         prop_assert_eq!(got.as_deref().map(read), wanted.as_deref().map(read));
         Ok(())

@@ -48,9 +48,11 @@ on_current_kernels! {
         let scratch = with_program("engines");
         let probes = "-t outer 'leaf $stack counter' '*'";
         let run = |engine| guest.trace(&scratch, &format!("trace --engine {engine} {probes} -- ./engines"));
-        let (patched, uprobed) = (run("patch"), run("uprobe"));
+        let patched = run("patch");
+        let uprobed = run("uprobe");
         assert_eq!((&*patched.run.stdout, &*uprobed.run.stdout), ("255 7\n", "255 7\n"));
-        let (mut wanted, mut got) = (tree(&patched), tree(&uprobed));
+        let mut wanted = tree(&patched);
+        let mut got = tree(&uprobed);
         for events in [&mut wanted, &mut got] {
             events.retain(|event| event["function"].as_str().is_some_and(|it| it != "half" && it != "fill"));
             // Whether the C library's frames can be named depends on when its address is learnt.

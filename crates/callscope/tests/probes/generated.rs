@@ -85,7 +85,8 @@ fn any_probe_is_placed_within_a_record_or_refused_with_a_remedy() {
     let probes = (places, nonsense(), types, any::<bool>()).prop_map(|(place, it, ty, is_test)| {
         if is_test { format!("{place} if {it}") } else { format!("{place} {it}{ty}") }
     });
-    let (mut placed, mut refused) = (0, 0);
+    let mut placed = 0;
+    let mut refused = 0;
     for spec in sample(probes, 800).iter().filter_map(|text| Spec::parse(text).ok()) {
         let mut resolver =
             Resolver::new(Request { probes: vec![spec.clone()], ..Request::default() });

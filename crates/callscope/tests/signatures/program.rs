@@ -45,8 +45,10 @@ fn function(generator: &mut Generator, linkage: Linkage, index: usize) -> String
     let opaque = |value| if language == Rust { format!("keep({value})") } else { value };
 
     let mut source = String::new();
-    let (mut declared, mut uses, mut arguments, mut printed) =
-        (Vec::new(), String::new(), Vec::new(), Vec::new());
+    let mut declared = Vec::new();
+    let mut uses = String::new();
+    let mut arguments = Vec::new();
+    let mut printed = Vec::new();
     for (position, ty) in types.iter().enumerate() {
         let value = generator.instance(ty, &global(position));
         let storage = generator.pick(["", "static ", "var "]);
@@ -80,7 +82,8 @@ fn function(generator: &mut Generator, linkage: Linkage, index: usize) -> String
     }
 
     let (declared, returned) = (declared.join(", "), opaque(global(parameters.len())));
-    let (spelled, printed) = (generator.spell(result), join(printed.into_iter()));
+    let spelled = generator.spell(result);
+    let printed = join(printed.into_iter());
     let call = format!("t_{index}({})", arguments.join(", "));
     let call = match language {
         _ if now_and_then(generator) => call,

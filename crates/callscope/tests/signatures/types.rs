@@ -225,7 +225,8 @@ impl Generator {
             }
             Ty::Choice(name, cases) => {
                 let index = self.below(cases.len() as u32) as usize;
-                let (case, label) = (format!("{name}::V{index}"), format!("\\\"V{index}\\\""));
+                let case = format!("{name}::V{index}");
+                let label = format!("\\\"V{index}\\\"");
                 let Some(payload) = &cases[index] else {
                     return Instance { literal: case, format: label, leaves: Vec::new() };
                 };

@@ -101,7 +101,8 @@ impl Btf {
         bytes.get(strings.clone()).filter(|_| bytes.starts_with(&MAGIC_AND_VERSION))?;
 
         let words = bytes.get(types.clone())?.as_chunks().0;
-        let (mut starts, mut rest) = (Vec::new(), words);
+        let mut starts = Vec::new();
+        let mut rest = words;
         while !rest.is_empty() {
             starts.push((words.len() - rest.len()) as u32);
             rest = Entry::split(rest)?.1;

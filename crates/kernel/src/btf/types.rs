@@ -36,7 +36,8 @@ impl TypeSource for Btf {
 impl Btf {
     fn decode(&self, entry: &Entry<'_>) -> Type {
         let name = self.string(entry.name);
-        let (size, target) = (u64::from(entry.size_or_type), type_id(entry.size_or_type));
+        let size = u64::from(entry.size_or_type);
+        let target = type_id(entry.size_or_type);
         let qualified = |qualifier: &str| Type::Qualified { qualifier: qualifier.into(), target };
         match entry.kind {
             Kind::Int => Type::Base { name: name.into(), size, encoding: encoding(entry, name) },

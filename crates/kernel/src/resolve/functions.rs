@@ -24,7 +24,8 @@ impl<'a> Resolver<'a> {
                 Err(refusal) => self.unmatched.push(refusal),
             }
         }
-        let (mut wanted, mut points) = (Wanted::new(), Vec::new());
+        let mut wanted = Wanted::new();
+        let mut points = Vec::new();
         for wish in self.wishes(Provider::Kernel) {
             let mut matches = self.probeable(wish);
             matches.retain(|place| wish.trigger || !excluded.contains(&place.found.address()));
@@ -38,7 +39,8 @@ impl<'a> Resolver<'a> {
         self.beneath_triggers(&excluded, &mut wanted)?;
         self.check_count(wanted.len(), points.iter().map(|(_, matches)| matches.len()).sum())?;
 
-        let (kernel, typing) = (self.kernel, Typing::for_functions(wanted.len()));
+        let kernel = self.kernel;
+        let typing = Typing::for_functions(wanted.len());
         let calls = wanted
             .into_values()
             .map(|(found, wishes)| (Probed::call(kernel, found, typing), wishes));
@@ -62,7 +64,8 @@ impl<'a> Resolver<'a> {
         };
         let is_call = |place: &Match<'_>| matches!(place.kind, Kind::Call);
         for place in matches.iter_mut().filter(|place| wish.trigger && !is_call(place)) {
-            let (name, host) = (place.name(), place.found.name());
+            let name = place.name();
+            let host = place.found.name();
             place.objection = Some(match place.kind {
                 Kind::Inlined(_) => only_inlined(name, host, "exit"),
                 _ => super::not_a_trigger(),

@@ -27,7 +27,8 @@ pub(super) fn show(
     exit: &mut Capture,
 ) {
     let parameter = &parameters[index];
-    let (name, value) = (parameter.name(), Expr::Argument(index as u8));
+    let name = parameter.name();
+    let value = Expr::Argument(index as u8);
     // Every length follows the pointer that it belongs to.
     let length = || match integer(parameters[index + 1].type_name()) {
         Some((4, _)) => {
@@ -139,7 +140,8 @@ fn list(
     most: u32,
     of: (Shape, u32),
 ) -> Field {
-    let (element, stride) = (Arc::new(of.0), of.1);
+    let element = Arc::new(of.0);
+    let stride = of.1;
     let length = Expr::binary(BinaryOp::Mul, count.clone(), Expr::Const(stride.into()));
     plan.add(Read::Bytes { address: array.clone(), length, limit: most * stride });
     let shape = Shape::Slice { pointer: 0, length: 8, length_is_end: false, stride, element };

@@ -85,7 +85,8 @@ impl Event for Syscall {
     }
 
     fn captures(&self) -> (Capture, Capture) {
-        let (mut entry, mut exit) = (Capture::default(), Capture::default());
+        let mut entry = Capture::default();
+        let mut exit = Capture::default();
         for index in 0..self.parameters.len() {
             forms::show(&self.parameters, index, &mut entry, &mut exit);
         }

@@ -202,8 +202,8 @@ impl Member {
                 Read::Text { address: self.dynamic_data(origin), limit: STRING_LIMIT },
             ),
             Layout::Dynamic { origin } => {
-                let (address, length) =
-                    (self.dynamic_data(origin), self.address().offset(2).load(2));
+                let address = self.dynamic_data(origin);
+                let length = self.address().offset(2).load(2);
                 (list(None), Read::Bytes { address, length, limit: BUFFER_LIMIT })
             }
         };
@@ -214,7 +214,8 @@ impl Member {
         let (size, signed) = self.element();
         let element = match self.hint {
             Some(Hint::Function) if size == 8 => {
-                let (result, parameters) = (TypeId::VOID, Vec::new());
+                let result = TypeId::VOID;
+                let parameters = Vec::new();
                 let target = types.add(Type::Function { result, parameters, variadic: false });
                 types.add(Type::Pointer { name: None, target })
             }

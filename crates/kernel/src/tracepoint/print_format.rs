@@ -65,7 +65,8 @@ fn hint<'a>(conversion: &str, argument: &'a str) -> Option<(&'a str, Hint)> {
 
 /// The format from each conversion's letter on. A `*` takes an argument too, and gives an empty one.
 fn conversions(format: &str) -> Vec<&str> {
-    let (mut all, mut rest) = (Vec::new(), format);
+    let mut all = Vec::new();
+    let mut rest = format;
     while let Some((_, after)) = rest.split_once('%') {
         let letter = after.trim_start_matches(|c| "0123456789.*-+# hlLzt".contains(c));
         all.extend(after[..after.len() - letter.len()].matches('*').map(|_| ""));
@@ -108,7 +109,9 @@ fn constant(text: &str) -> Option<u64> {
 
 /// Splits at the commas that are outside brackets and strings.
 fn split_arguments(text: &str) -> Vec<&str> {
-    let (mut depth, mut quoted, mut escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut quoted = false;
+    let mut escaped = false;
     let is_separator = move |c: char| {
         match c {
             _ if std::mem::take(&mut escaped) => {}

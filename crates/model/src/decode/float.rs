@@ -74,7 +74,8 @@ fn exact_digits(mut value: u128, exponent: i32) -> String {
         // 5^12 is less than the base, so the carry is a single limb.
         let step = remaining.min(12);
         remaining -= step;
-        let (multiplier, mut carry) = (factor.pow(step), 0);
+        let multiplier = factor.pow(step);
+        let mut carry = 0;
         for limb in &mut limbs {
             carry += *limb * multiplier;
             (*limb, carry) = (carry % BASE, carry / BASE);

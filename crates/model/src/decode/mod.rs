@@ -145,7 +145,8 @@ impl<'a> Decoder<'a, '_> {
                 self.str(bytes.word(*pointer)?, bytes.word(*length)?)?
             }
             Shape::Slice { pointer, length, length_is_end, stride, element } => {
-                let (address, mut count) = (bytes.word(*pointer)?, bytes.word(*length)?);
+                let address = bytes.word(*pointer)?;
+                let mut count = bytes.word(*length)?;
                 if *length_is_end {
                     count = count.wrapping_sub(address) / u64::from(*stride).max(1);
                 }

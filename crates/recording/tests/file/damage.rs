@@ -46,7 +46,8 @@ fn recoverable(is_intact: impl Fn(Range<usize>) -> bool) -> Vec<&'static Fact> {
         .collect();
     let mut records = program.facts.records();
     let of_block = |block: &Block| {
-        let (start, end) = (block.offset as usize, (block.offset + block.bytes) as usize);
+        let start = block.offset as usize;
+        let end = (block.offset + block.bytes) as usize;
         let is_defined = (0..definitions_before(start)).all(|number| intact.contains(&number));
         let records: Vec<_> = records.by_ref().take(block.records as usize).collect();
         if is_defined && is_intact(start..end) { records } else { Vec::new() }

@@ -20,7 +20,8 @@ fn each_dump_holds_the_newest_records_and_the_frames_open_before_them() {
     let check = |program: &Program| {
         let (facts, damage) = replay(&path).unwrap();
         assert!(damage.is_empty() && facts.lost() == 0, "{damage}");
-        let (kept, all) = (facts.records().count(), program.facts.records().count());
+        let kept = facts.records().count();
+        let all = program.facts.records().count();
         assert!((500..all / 2).contains(&kept), "{kept} of {all}");
         assert!(facts.records().eq(program.facts.records().skip(all - kept)));
         program.assert_truthful(&facts);

@@ -30,7 +30,8 @@ fn take_apart(block: &[u8]) -> Vec<Vec<u8>> {
     let (header, mut rest) = block.split_at(64);
     let mut parts = vec![header.to_vec()];
     while !rest.is_empty() {
-        let (size, length) = (number(&mut rest), number(&mut rest));
+        let size = number(&mut rest);
+        let length = number(&mut rest);
         let stored = rest.split_off(..length).unwrap();
         parts.push(if size == 0 {
             stored.into()

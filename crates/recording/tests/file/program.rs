@@ -62,7 +62,8 @@ impl Program {
         program.emit(writer, Item::Object(Arc::new(object)));
         (0..FUNCTIONS / 2).for_each(|_| program.define(writer));
         for thread in WORKERS.into_iter().chain([SLEEPER]) {
-            let (pid, range) = (thread.pid, 0x5000..0x9000);
+            let pid = thread.pid;
+            let range = 0x5000..0x9000;
             program.emit(writer, Item::Mapped { pid, object: ObjectId(0), bias: 0x4000, range });
             program.emit(writer, Item::Named { thread, comm: &format!("thread-{}", thread.tid) });
         }
@@ -164,13 +165,15 @@ impl Program {
     fn enter(&mut self, thread: Thread) -> Vec<u64> {
         let top = self.stacks.get(&thread).and_then(|stack| stack.last());
         let caller = top.map_or(u64::from(thread.tid) << 32, |top| top[2]);
-        let (function, size) = (self.below(self.defined.into()) as u32, 16 << self.below(6));
+        let function = self.below(self.defined.into()) as u32;
+        let size = 16 << self.below(6);
         self.make(thread, function, &Role::Entry, caller - size)
     }
 
     /// Notes a record, and returns it as an engine would, with rubbish for padding.
     fn make(&mut self, thread: Thread, function: u32, role: &Role, stack_pointer: u64) -> Vec<u64> {
-        let (time_bits, value_bits) = (self.below(20), self.below(64));
+        let time_bits = self.below(20);
+        let value_bits = self.below(64);
         self.time_ns += 1 + self.below(1 << time_bits);
         let mut words = vec![0, self.time_ns, stack_pointer, self.below(u64::MAX) >> value_bits];
         let mut padding = 0;

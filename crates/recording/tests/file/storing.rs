@@ -126,7 +126,8 @@ fn any_block_replays_alone_with_its_open_frames() {
 #[test]
 fn an_earlier_recording_lasts_until_the_run_starts() {
     let folder = tempfile::tempdir().unwrap();
-    let (old, new) = (folder.path().join("old"), folder.path().join("new"));
+    let old = folder.path().join("old");
+    let new = folder.path().join("new");
     let earlier = "precious".repeat(10_000);
     fs::write(&old, &earlier).unwrap();
     fs::set_permissions(&old, fs::Permissions::from_mode(0o644)).unwrap();

@@ -40,7 +40,8 @@ proptest! {
     ) {
         let mut script = Script::new(Selection { triggered, depth, min_time: min_time_ns.map(Nanos) });
         for (choice, role, name, sp, n) in steps {
-            let (thread, small) = (script.thread, name as u32 % 3);
+            let thread = script.thread;
+            let small = name as u32 % 3;
             match choice {
                 0 | 1 => script.thread.tid = Script::PID + small,
                 2 => script.goroutine = (small == 0).then_some(n as u64),

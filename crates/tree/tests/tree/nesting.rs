@@ -40,7 +40,8 @@ fn the_return_address_tells_a_new_call_from_a_tail_call() {
 
 #[test]
 fn a_function_with_an_unprobed_exit_is_not_said_to_be_unwound() {
-    let (function, reason) = ("a".to_owned(), Reason::ExitNotObserved);
+    let function = "a".to_owned();
+    let reason = Reason::ExitNotObserved;
     let [object, message, remedy] = Default::default();
     let mut script = Script::default();
     script.item(Item::Skipped(Arc::new(Refusal { function, object, reason, message, remedy })));
@@ -72,7 +73,8 @@ fn library_calls_are_leaves_but_for_callbacks() {
 #[test]
 fn a_repeated_record_counts_once_unless_the_handler_jumped_away() {
     let mut script = Script::default();
-    let (thread, site) = (script.thread, script.site(Role::Entry, "a"));
+    let thread = script.thread;
+    let site = script.site(Role::Entry, "a");
     let repeat = Item::Repeat { thread, site, stack_pointer: MAIN };
     script.call("a", MAIN, 1).item(repeat.clone()).leaf("a", HEAP, 2).leaf("a", MAIN, 1);
     script.call("a", MAIN, 3).item(repeat).land(MAIN + 8).leaf("a", MAIN, 4);

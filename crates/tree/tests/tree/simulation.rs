@@ -70,7 +70,8 @@ struct Program {
 
 impl Program {
     fn new(selection: Selection) -> Program {
-        let (script, stacks) = (Script::new(selection), Default::default());
+        let script = Script::new(selection);
+        let stacks = Default::default();
         let mut program =
             Program { script, stacks, thread: 0, running: [0, 1], events: Vec::new() };
         for thread in 0..2 {
@@ -105,7 +106,8 @@ impl Program {
     /// Ends frames at the time of the last record.
     fn end(&mut self, is_over: impl Fn(&Frame) -> bool, text: impl Fn(&str) -> String) {
         while let Some(Frame { name, call, .. }) = self.stack().pop_if(|frame| is_over(frame)) {
-            let (parent, time_ns) = (self.events[call].parent, self.script.now_ns);
+            let parent = self.events[call].parent;
+            let time_ns = self.script.now_ns;
             self.events.push(Expected { text: text(name), call, parent, time_ns });
         }
     }

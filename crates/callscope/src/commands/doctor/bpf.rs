@@ -34,7 +34,8 @@ impl Consumer for Discard {
 
 pub fn checks() -> Vec<Check> {
     let start = |support| {
-        let (options, needs) = (Options::for_no_task(), Needs::default());
+        let options = Options::for_no_task();
+        let needs = Needs::default();
         Engine::start(support, &options, &needs, &mut Ids::default(), &mut Discard)
     };
     let mut engine = match Support::detect().map_err(Error::from).and_then(start) {

@@ -252,8 +252,8 @@ impl Classifier<'_> {
             end = end.max(start + size_of(self.types, member.ty).unwrap_or(0));
         }
         // An empty C++ class has one byte.
-        let (size, padded) =
-            (aggregate.size?, end.max(1).next_multiple_of(align_of(self.types, ty)));
+        let size = aggregate.size?;
+        let padded = end.max(1).next_multiple_of(align_of(self.types, ty));
         self.doubt(offset + end, offset.checked_add(size)?, padded < size);
         Some(())
     }
