@@ -36,6 +36,7 @@ impl Scalar<'_> {
             // By way of its shortest digits, so that 0.1 does not turn into 0.10000000149.
             Value::Single(number) => Scalar::Float(number.to_string().parse().unwrap_or(f64::NAN)),
             Value::Double(number) => Scalar::Float(number),
+            Value::Described { ref data, .. } => Scalar::of(data),
             Value::Null => Scalar::Pointer(0),
             Value::Pointer(address) => Scalar::Pointer(address),
             Value::Name(ref text) | Value::WideFloat(ref text) => Scalar::Text(text.into()),

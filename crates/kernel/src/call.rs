@@ -6,14 +6,15 @@ use callscope_probe::capture::{Scope, Variable};
 use callscope_values as values;
 
 use crate::fields::{BUFFER_LIMIT, whole};
-use crate::scope::OPTIONS;
+use crate::notation;
+use crate::scope::{KernelScope, OPTIONS};
 
 pub fn parameters(scope: &dyn Scope) -> impl Iterator<Item = &Variable> {
     scope.variables().iter().filter(|variable| variable.kind == VarKind::Parameter)
 }
 
 /// Every parameter at the entry, and the result at the exit.
-pub fn captures(scope: &dyn Scope) -> (Capture, Capture) {
+pub fn captures(scope: &KernelScope<'_>) -> (Capture, Capture) {
     let mut entry = Capture::default();
     let mut exit = Capture::default();
     let Some(types) = scope.types() else { return (entry, exit) };
@@ -21,9 +22,10 @@ pub fn captures(scope: &dyn Scope) -> (Capture, Capture) {
     while let Some(parameter @ Variable { name, ty, location, .. }) = parameters.next() {
         let plan = &mut entry.plan;
         let field = parameters.peek().and_then(|next| buffer(plan, types, parameter, next));
-        entry.args.push(
-            field.unwrap_or_else(|| values::field(plan, types, name, *ty, location, &OPTIONS)),
-        );
+        let mut field =
+            field.unwrap_or_else(|| values::field(plan, types, name, *ty, location, &OPTIONS));
+        notation::apply(scope.kernel, types, *ty, &mut field);
+        entry.args.push(field);
     }
     if let Some(Variable { ty, location, .. }) = scope.result() {
         exit.value = values::result_field(&mut exit.plan, types, ty, &location, &OPTIONS);

@@ -5,9 +5,7 @@ use callscope_probe::capture::Variable;
 use callscope_probe::{Pattern, Provider, Spec, did_you_mean, nearest_names};
 
 use crate::declared::Declared;
-use crate::system::System;
-use crate::tracepoint::Tracepoint;
-use crate::{Error, syscall, tracepoint};
+use crate::{Error, Kernel, syscall, tracepoint};
 
 /// A place that the kernel itself offers to tracers, with a fixed list of values.
 pub trait Event {
@@ -25,6 +23,11 @@ pub trait Event {
     /// What the user's captures and conditions can name.
     fn variables(&self, types: &mut Declared) -> Vec<Variable>;
 
+    /// The names that it prints for numbers, which conditions may use too.
+    fn constants(&self) -> Vec<(u64, Box<str>)> {
+        Vec::new()
+    }
+
     fn target(&self) -> Target {
         let (capture, exit) = self.captures();
         let name = self.name().into();
@@ -41,18 +44,18 @@ pub trait Event {
 
 /// The names of the syscalls or of the tracepoints, according to the provider.
 pub struct Catalogue<'a> {
-    system: &'a System,
+    kernel: &'a Kernel,
     provider: Provider,
     names: Vec<String>,
 }
 
 impl<'a> Catalogue<'a> {
-    pub fn read(system: &'a System, provider: Provider) -> Result<Catalogue<'a>, Error> {
+    pub fn read(kernel: &'a Kernel, provider: Provider) -> Result<Catalogue<'a>, Error> {
         let names = match provider {
-            Provider::Tracepoint => system.tracepoints()?.lines().map(str::to_owned).collect(),
+            Provider::Tracepoint => kernel.system.tracepoints()?.lines().map(str::to_owned).collect(),
             _ => syscall::ALL.iter().map(|syscall| syscall.name.to_owned()).collect(),
         };
-        Ok(Catalogue { system, provider, names })
+        Ok(Catalogue { kernel, provider, names })
     }
 
     pub fn object(provider: Provider) -> &'static str {
@@ -69,8 +72,7 @@ impl<'a> Catalogue<'a> {
             return Ok(Box::new(syscall.clone()));
         }
         let (category, event) = name.split_once(':').unwrap_or_default();
-        let format = self.system.tracepoint_format(category, event)?;
-        let tracepoint = Tracepoint::parse(category, event, &format).ok_or_else(|| {
+        let tracepoint = self.kernel.tracepoint(category, event)?.ok_or_else(|| {
             let message = format!("the format that tracefs gives for {name} is not understood");
             Error::new(Reason::Unsupported, message, "probe the function that fires it instead")
         })?;

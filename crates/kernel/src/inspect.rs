@@ -100,7 +100,7 @@ impl Kernel {
 
     fn event_rows(&self, spec: &Spec) -> Result<Vec<(Row, Probed<'_>)>, Refusal> {
         let refusal = |error: Error| error.about(spec.subject(), Catalogue::object(spec.provider));
-        let catalogue = Catalogue::read(&self.system, spec.provider).map_err(refusal)?;
+        let catalogue = Catalogue::read(self, spec.provider).map_err(refusal)?;
         let describe = |name| {
             let event = catalogue.event(name).map_err(refusal)?;
             let row = Row {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::{DebugSearch, Elf};
-use callscope_model::{Address, Refusal, Symbol};
+use callscope_model::{Address, Refusal, Shape, Symbol};
 use callscope_probe::{Request, Spec};
 
 use crate::Error;
@@ -24,6 +24,7 @@ pub struct Kernel {
     /// vmlinux and then the loaded modules.
     images: OnceLock<Result<Vec<Arc<Image>>, Error>>,
     btf: OnceLock<Option<Arc<Btf>>>,
+    allocation_flags: OnceLock<Option<Shape>>,
     unmatched: Vec<Refusal>,
 }
 
@@ -36,8 +37,14 @@ impl Kernel {
     /// The kernel that `proc`, `sys` and `lib/modules` under `root` describe.
     pub fn under(root: &Path, search: &DebugSearch) -> Kernel {
         let system = Arc::new(System::new(root, search));
-        let (images, btf, unmatched) = Default::default();
-        Kernel { modules: system.modules(), system, images, btf, unmatched }
+        Kernel {
+            modules: system.modules(),
+            system,
+            images: OnceLock::new(),
+            btf: OnceLock::new(),
+            allocation_flags: OnceLock::new(),
+            unmatched: Vec::new(),
+        }
     }
 
     /// The kernel or the module in a file, to be inspected. `None` if the file is neither.
@@ -111,8 +118,35 @@ impl Kernel {
 
     /// The number by which perf events know a tracepoint.
     pub fn tracepoint_id(&self, category: &str, name: &str) -> Result<Option<u32>, Error> {
+        Ok(self.tracepoint(category, name)?.map(|tracepoint| tracepoint.id))
+    }
+
+    /// `None` if its format is not understood.
+    pub(crate) fn tracepoint(&self, category: &str, name: &str) -> Result<Option<Tracepoint>, Error> {
         let format = self.system.tracepoint_format(category, name)?;
-        Ok(Tracepoint::parse(category, name, &format).map(|tracepoint| tracepoint.id))
+        let enumerator = |name: &str| self.vmlinux_btf()?.enumerator(name);
+        Ok(Tracepoint::parse(category, name, &format, &enumerator))
+    }
+
+    /// How a `gfp_t` is shown. Its flags are macros, whose values only a tracepoint's format tells.
+    pub(crate) fn allocation_flags(&self) -> Option<&Shape> {
+        let find = || self.tracepoint("kmem", "kmalloc").ok()??.labels_of("gfp_flags", 4);
+        self.allocation_flags.get_or_init(find).as_ref()
+    }
+
+    /// The value of a name that is printed for the kernel's values: an error, a flag of a syscall
+    /// or of an allocation, or an enumerator.
+    pub(crate) fn constant(&self, name: &str) -> Option<u64> {
+        if let Some((number, _)) = callscope_names::errnos().find(|(_, own)| *own == name) {
+            return Some(number as u64);
+        }
+        if name.contains("GFP_")
+            && let Some(Shape::Flags { names, .. }) = self.allocation_flags()
+            && let Some((value, _)) = names.iter().find(|(_, own)| **own == *name)
+        {
+            return Some(*value);
+        }
+        crate::syscall::constant(name).or_else(|| self.vmlinux_btf()?.enumerator(name))
     }
 
     pub(crate) fn images(&self) -> Result<&[Arc<Image>], Error> {

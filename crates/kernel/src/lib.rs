@@ -24,6 +24,7 @@ mod installed;
 mod kcore;
 mod kernel;
 mod missing;
+mod notation;
 mod places;
 mod probed;
 mod reserved;

@@ -120,6 +120,7 @@ impl<'a> Probed<'a> {
             plain.variables = event.variables(&mut types);
             plain.result = plain.variables.pop_if(|last| last.kind == VarKind::Result);
             plain.types = Some(Arc::new(types));
+            plain.constants = event.constants();
         }
         let scope = KernelScope { kernel, known: Known::Plain(plain) };
         Probed { target: event.target(), scope, image: None, variadic: false }
@@ -145,6 +146,7 @@ impl<'a> Probed<'a> {
             result: (!is_void).then_some(Variable { name, ty, location, kind: VarKind::Result }),
             address: Some(found.address()),
             is_entry: true,
+            constants: Vec::new(),
         });
         Some(())
     }

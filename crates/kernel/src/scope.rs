@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use callscope_code::Effects;
-use callscope_model::{Architecture, BinaryOp, Expr, TypeSource};
+use callscope_model::{Architecture, BinaryOp, Expr, Location, Storage, TypeSource};
+use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
@@ -40,6 +41,24 @@ pub struct Plain {
     pub address: Option<u64>,
     /// The return address is on top of the stack.
     pub is_entry: bool,
+    /// The names that this place prints for numbers.
+    pub constants: Vec<(u64, Box<str>)>,
+}
+
+impl KernelScope<'_> {
+    /// A name that callscope prints, as a variable of the type `long`.
+    fn constant(&self, name: &str) -> Option<Variable> {
+        let own = match &self.known {
+            Known::Plain(plain) => plain.constants.iter().find(|(_, own)| **own == *name),
+            Known::Dwarf(_) => None,
+        };
+        let value = own.map(|(value, _)| *value).or_else(|| self.kernel.constant(name))?;
+        let types = self.types()?;
+        // GCC and Clang spell it differently.
+        let ty = types.find("long int").or_else(|| types.find("long"))?;
+        let location = Location::Whole(Storage::Value(Expr::Const(value)));
+        Some(Variable { name: name.into(), ty, location, kind: VarKind::Local })
+    }
 }
 
 impl Scope for KernelScope<'_> {
@@ -58,10 +77,11 @@ impl Scope for KernelScope<'_> {
     }
 
     fn global(&self, name: &str, source: Option<&str>) -> Option<Variable> {
-        match &self.known {
+        let variable = match &self.known {
             Known::Dwarf(scope) => scope.global(name, source),
             Known::Plain(_) => None,
-        }
+        };
+        variable.or_else(|| self.constant(name))
     }
 
     fn symbol(&self, name: &str) -> Option<Expr> {

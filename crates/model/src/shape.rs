@@ -220,6 +220,19 @@ pub enum Shape {
         /// How it is shown once its bytes are reversed.
         shape: Arc<Shape>,
     },
+    /// A device number as the kernel holds it in 4 bytes, shown as `MAJOR,MINOR`.
+    Device,
+    /// An IPv4 address, in 4 bytes as they are sent.
+    Ipv4,
+    /// An IPv6 address, in 16 bytes as they are sent.
+    Ipv6,
+    /// Two readings of the same bytes: one for programs, and one for people.
+    Described {
+        /// What JSON, exports and conditions see.
+        data: Arc<Shape>,
+        /// What the tree shows.
+        shown: Arc<Shape>,
+    },
     /// Text in UTF-16 or UTF-32. Behind a pointer, it is found among the `Bytes` reads.
     Wide {
         /// The bytes in a code unit: 2 or 4.
@@ -230,6 +243,12 @@ pub enum Shape {
 }
 
 impl Shape {
+    /// This shape for programs, and `shown` for people.
+    #[must_use]
+    pub fn shown_as(self, shown: Shape) -> Shape {
+        Shape::Described { data: Arc::new(self), shown: Arc::new(shown) }
+    }
+
     /// Whether any part of the value is shown as the name of a function.
     pub fn names_code(&self) -> bool {
         match self {

@@ -47,6 +47,13 @@ pub enum Value {
         /// There were more.
         cut: bool,
     },
+    /// A value that reads better another way, as a device number does.
+    Described {
+        /// What JSON, exports and conditions see.
+        data: Box<Value>,
+        /// What the tree shows.
+        shown: Box<Value>,
+    },
     /// It cannot be known, and why.
     Unavailable(String),
 }

@@ -41,6 +41,7 @@ pub fn json_value(out: &mut Vec<u8>, value: &Value) {
         Value::Single(number) => push_float(out, number, number.is_finite()),
         Value::Double(number) => push_float(out, number, number.is_finite()),
         Value::WideFloat(digits) => out.text(digits),
+        Value::Described { data, .. } => json_value(out, data),
         Value::Null => out.text("null"),
         Value::Pointer(address) => {
             out.push(b'"');

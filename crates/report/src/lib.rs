@@ -7,7 +7,6 @@
 #![deny(missing_docs)]
 
 pub mod diff;
-mod errno;
 mod escape;
 mod json;
 mod print;

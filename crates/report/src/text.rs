@@ -2,7 +2,7 @@
 
 use callscope_model::Value;
 
-use crate::errno::errno_name;
+use callscope_names::errno_name;
 use crate::escape::{push_name, push_quoted};
 use crate::json::whole_characters;
 use crate::units::Append;
@@ -27,6 +27,7 @@ pub fn text_value(out: &mut Vec<u8>, value: &Value) {
                 out.text(name);
             }
         }
+        Value::Described { shown, .. } => text_value(out, shown),
         Value::Null => out.text("NULL"),
         Value::Text { bytes, cut } => {
             push_quoted(out, whole_characters(bytes, *cut), b'"');

@@ -12,7 +12,7 @@ use callscope_model::{Function, FunctionId, Nanos, Space, Summary, Thread, Value
 use callscope_tree::{Cause, End, Event, EventKind, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
-use crate::errno::errno_name;
+use callscope_names::errno_name;
 use crate::escape::push_name;
 use crate::json::{json_object, json_string, json_value};
 use crate::print::push_indent;

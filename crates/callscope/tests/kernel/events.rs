@@ -39,6 +39,37 @@ on_current_kernels! {
         assert!(end["value"] == 4 && end["args"]["ubuf"].as_str().unwrap().starts_with("0x"), "{end}");
     }
 
+    /// ftrace watches the same events.
+    fn fields_read_as_ftrace_prints_them_and_their_names_work_in_conditions(guest) {
+        let scratch = crate::with_program("appender");
+        scratch.write("work", "cd /sys/kernel/tracing; echo > trace; echo $$ > set_event_pid
+            echo ext4_sync_file_enter kmalloc sched_switch > set_event
+            exec \"$OLDPWD/appender\" /mnt/ext4/fields 1");
+        let output = guest.sh(&scratch, "callscope record tp:ext4_sync_file_enter \
+                'tp:kmalloc if $comm == \"appender\" && gfp_flags == GFP_KERNEL' \
+                'tp:sched_switch if prev_state == D' 'kernel:ext4_create' \
+                'syscall:openat if flags & O_CREAT && $retval != -EEXIST' -- bash work
+            callscope replay; echo ===; callscope replay --format json; echo ===
+            cd /sys/kernel/tracing; echo > set_event; echo > set_event_pid; grep appender- trace");
+        let [tree, json, ftrace] = output.split("===\n").collect::<Vec<_>>()[..] else { panic!("{output}") };
+
+        let device = ftrace.split("ext4_sync_file_enter: dev ").nth(1).unwrap().split(' ').next().unwrap();
+        assert!(tree.contains(&format!("ext4_sync_file_enter(dev={device},")), "{device}: {tree}");
+        for (field, ending) in [("gfp_flags=GFP_KERNEL", " "), ("prev_state=D", " ")] {
+            assert!(ftrace.contains(&format!("{field}{ending}")), "{field}: {ftrace}");
+            let name = field.split('=').next().unwrap();
+            let mut lines = tree.lines().filter(|line| line.contains(&format!("{name}="))).peekable();
+            assert!(lines.peek().is_some() && lines.all(|line| line.contains(&format!("{field},"))), "{tree}");
+        }
+        assert!(tree.contains("mode=0100600") && tree.contains("filename=\"/mnt/ext4/fields\""), "{tree}");
+        assert!(!tree.contains("O_RDONLY"), "{tree}");
+        let events = crate::json_lines(json);
+        for field in ["dev", "gfp_flags", "prev_state", "mode"] {
+            let mut values = events.iter().filter_map(|event| event["args"].get(field)).peekable();
+            assert!(values.peek().is_some() && values.all(|value| value.is_u64()), "{field}");
+        }
+    }
+
     fn tracepoints_name_work_where_it_is_queued_and_where_it_runs(guest) {
         // The trace has no way to say that it has begun, so the work is queued until it ends.
         let script = format!(

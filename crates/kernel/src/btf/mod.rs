@@ -87,6 +87,7 @@ pub struct Btf {
     /// `None` for a name that several functions share.
     functions: OnceLock<FxHashMap<Box<str>, Option<u32>>>,
     named: OnceLock<FxHashMap<(Kind, Box<str>), u32>>,
+    constants: OnceLock<FxHashMap<Box<str>, Option<u64>>>,
     decoded: Mutex<FxHashMap<TypeId, Arc<Type>>>,
 }
 
@@ -108,8 +109,37 @@ impl Btf {
             rest = Entry::split(rest)?.1;
         }
         let first_id = base.as_ref().map_or(1, |base| base.ids().end);
-        let (functions, named, decoded) = Default::default();
-        Some(Btf { base, bytes, types, strings, starts, first_id, functions, named, decoded })
+        Some(Btf {
+            base,
+            bytes,
+            types,
+            strings,
+            starts,
+            first_id,
+            functions: OnceLock::new(),
+            named: OnceLock::new(),
+            constants: OnceLock::new(),
+            decoded: Mutex::default(),
+        })
+    }
+
+    /// The value of one of this object's enumerators, unless enums that have the name disagree.
+    pub fn enumerator(&self, name: &str) -> Option<u64> {
+        *self.constants.get_or_init(|| self.index_enumerators()).get(name)?
+    }
+
+    fn index_enumerators(&self) -> FxHashMap<Box<str>, Option<u64>> {
+        let mut index = FxHashMap::default();
+        let entries = self.ids().filter_map(|id| self.entry(id));
+        for entry in entries.filter(|entry| matches!(entry.kind, Kind::Enum | Kind::Enum64)) {
+            for (value, name) in self.enumerators(&entry).iter() {
+                let known = index.entry(name.clone()).or_insert(Some(*value));
+                if *known != Some(*value) {
+                    *known = None;
+                }
+            }
+        }
+        index
     }
 
     /// The prototype of this object's function of that name, if BTF has exactly one.

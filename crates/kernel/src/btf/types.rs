@@ -116,7 +116,7 @@ impl Btf {
         }
     }
 
-    fn enumerators(&self, entry: &Entry<'_>) -> Names {
+    pub(super) fn enumerators(&self, entry: &Entry<'_>) -> Names {
         let named = |name, value| (value, self.string(name).into());
         if entry.kind == Kind::Enum64 {
             let wide =

@@ -16,7 +16,7 @@ impl Resolver<'_> {
             return Ok(());
         }
         let object = Catalogue::object(provider);
-        let catalogue = Catalogue::read(&self.kernel.system, provider)?;
+        let catalogue = Catalogue::read(self.kernel, provider)?;
         let mut wanted = BTreeMap::<&str, Vec<Wish<'_>>>::new();
         for wish in wishes {
             if wish.trigger && provider == Provider::Tracepoint {

@@ -18,6 +18,12 @@ pub(super) fn shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
     })
 }
 
+/// The value of a name in any of the sets.
+pub fn constant(name: &str) -> Option<u64> {
+    let mut entries = include_str!("constants.txt").split_whitespace();
+    entries.find_map(|entry| number(entry.strip_prefix(name)?.strip_prefix('=')?))
+}
+
 /// A C integer constant in decimal or hexadecimal, without a suffix.
 pub fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x") {

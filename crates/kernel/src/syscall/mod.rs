@@ -14,7 +14,7 @@ use callscope_probe::capture::Variable;
 use crate::declared::{Declared, split_declaration};
 use crate::event::Event;
 use crate::fields;
-pub use constants::number;
+pub use constants::{constant, number};
 
 pub const OBJECT: &str = "syscall";
 

@@ -1,5 +1,7 @@
 //! Tracepoints, as their `format` files in tracefs describe them.
 
+mod expression;
+mod labels;
 mod print_format;
 #[cfg(test)]
 mod tests;
@@ -15,6 +17,8 @@ use callscope_probe::capture::Variable;
 use crate::declared::{Declared, integer, split_declaration};
 use crate::event::Event;
 use crate::fields::{BUFFER_LIMIT, bytes, whole, words};
+use crate::notation;
+use labels::{Enumerator, Labels};
 use print_format::Hint;
 
 pub const OBJECT: &str = "tracepoint";
@@ -37,6 +41,7 @@ struct Member {
     signed: bool,
     layout: Layout,
     hint: Option<Hint>,
+    labels: Option<Labels>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +59,7 @@ enum Layout {
 
 impl Tracepoint {
     /// `None` if the text is not that of a format file.
-    pub fn parse(category: &str, name: &str, format: &str) -> Option<Tracepoint> {
+    pub fn parse(category: &str, name: &str, format: &str, enumerator: Enumerator<'_>) -> Option<Tracepoint> {
         let value = |key| format.lines().find_map(|line| line.strip_prefix(key));
         let mut members: Vec<_> = format.lines().filter_map(Member::parse).collect();
         members.retain(|m| !m.name.starts_with("common_") && &*m.name != "__syscall_nr");
@@ -63,13 +68,31 @@ impl Tracepoint {
             members.retain(|member| member.layout == Layout::Scalar);
         }
         let printing = format.split_once("\nprint fmt: ").map_or("", |(_, rest)| rest);
-        for (field, hint) in print_format::hints(printing) {
-            if let Some(member) = members.iter_mut().find(|member| &*member.name == field) {
+        for (conversion, argument) in print_format::arguments(printing) {
+            let hint = print_format::hint(conversion, argument);
+            // To a hint, the conversion of a network address is only that of a pointer.
+            if (hint.is_none() || conversion.starts_with("pI"))
+                && let Some((field, labels)) = Labels::parse(conversion, argument, enumerator)
+                && let Some(member) = members.iter_mut().find(|member| &*member.name == field)
+            {
+                match &mut member.labels {
+                    Some(earlier) => earlier.extend(labels),
+                    None => member.labels = Some(labels),
+                }
+            } else if let Some((field, hint)) = hint
+                && let Some(member) = members.iter_mut().find(|member| &*member.name == field)
+            {
                 member.hint.get_or_insert(hint);
             }
         }
         let id = value("ID: ")?.parse().ok()?;
         Some(Tracepoint { category: category.into(), name: name.into(), id, members })
+    }
+
+    /// How ftrace shows one of the fields, as a shape for a number of `size` bytes.
+    pub fn labels_of(&self, field: &str, size: u8) -> Option<Shape> {
+        let member = self.members.iter().find(|member| &*member.name == field)?;
+        member.labels.as_ref()?.shape(size.into(), member.signed)
     }
 }
 
@@ -100,6 +123,19 @@ impl Event for Tracepoint {
     fn variables(&self, types: &mut Declared) -> Vec<Variable> {
         self.members.iter().map(|member| member.variable(types)).collect()
     }
+
+    fn constants(&self) -> Vec<(u64, Box<str>)> {
+        let mut constants = Vec::new();
+        for member in &self.members {
+            if let Some(Hint::Choice(names) | Hint::Flags(names)) = &member.hint {
+                constants.extend_from_slice(names);
+            }
+            if let Some(Labels::Choice(names) | Labels::Flags(names)) = &member.labels {
+                constants.extend_from_slice(names);
+            }
+        }
+        constants
+    }
 }
 
 impl Member {
@@ -129,7 +165,7 @@ impl Member {
         };
         let (type_name, name) = split_declaration(declaration);
         let type_name = type_name.trim_end_matches("[]").into();
-        Some(Member { name: name.into(), type_name, offset, size, signed, layout, hint: None })
+        Some(Member { name: name.into(), type_name, offset, size, signed, layout, hint: None, labels: None })
     }
 
     fn declaration(&self) -> String {
@@ -171,7 +207,25 @@ impl Member {
         }
     }
 
+    /// The field, with the words that ftrace or its type have for it.
     fn field(&self, plan: &mut Plan) -> Field {
+        let mut field = self.plain_field(plan);
+        let is_number = matches!(field.shape, Shape::Int { .. } | Shape::Hex { .. });
+        let shown = match &self.labels {
+            Some(labels) if is_number || matches!(field.shape, Shape::Array { count: Some(_), .. }) => {
+                let size = if is_number { self.element().0.into() } else { self.size };
+                labels.shape(size, self.signed)
+            }
+            None if is_number => notation::of_type_name(&self.type_name, self.size),
+            _ => None,
+        };
+        if let Some(shown) = shown {
+            field.shape = field.shape.shown_as(shown);
+        }
+        field
+    }
+
+    fn plain_field(&self, plan: &mut Plan) -> Field {
         let (size, signed) = self.element();
         let element = match self.is_pointer() {
             true => Shape::Pointer,

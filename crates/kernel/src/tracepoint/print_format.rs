@@ -1,7 +1,7 @@
 //! What a tracepoint's `print fmt` says about its fields, beyond their types.
 //!
 //! It is a `printk` format and its C arguments. Only arguments that are a bare field, or a table of
-//! names for one, are understood.
+//! plain numbers with names for one, are understood here. `labels` reads the rest.
 
 use callscope_model::{Names, Shape};
 
@@ -36,14 +36,15 @@ impl Hint {
     }
 }
 
-/// Field names with their hints, in the order printed.
-pub(super) fn hints(text: &str) -> Vec<(&str, Hint)> {
+/// Each argument, after its conversion from the letter on.
+pub(super) fn arguments(text: &str) -> Vec<(&str, &str)> {
     let arguments = split_arguments(text);
     let Some((format, arguments)) = arguments.split_first() else { return Vec::new() };
-    conversions(format).into_iter().zip(arguments).filter_map(|(c, text)| hint(c, text)).collect()
+    conversions(format).into_iter().zip(arguments.iter().copied()).collect()
 }
 
-fn hint<'a>(conversion: &str, argument: &'a str) -> Option<(&'a str, Hint)> {
+/// The field that an argument prints, and how.
+pub(super) fn hint<'a>(conversion: &str, argument: &'a str) -> Option<(&'a str, Hint)> {
     let call = |name| Some(split_arguments(argument.strip_prefix(name)?.strip_suffix(')')?));
     if let Some([value, table @ ..]) = call("__print_symbolic(").as_deref() {
         return Some((field(value)?, Hint::Choice(names(table)?)));

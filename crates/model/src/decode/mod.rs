@@ -153,6 +153,24 @@ impl<'a> Decoder<'a, '_> {
                 self.slice(element, *stride, address, count)?
             }
             Shape::Wide { unit: unit @ (2 | 4), text } => self.wide_text(*unit, text, bytes)?,
+            Shape::Device => {
+                let number = bytes.unsigned(4)?;
+                Value::Name(format!("{},{}", number >> 20, number & 0xf_ffff))
+            }
+            Shape::Ipv4 => {
+                let octets = (bytes.unsigned(4)? as u32).to_le_bytes();
+                Value::Name(std::net::Ipv4Addr::from(octets).to_string())
+            }
+            Shape::Ipv6 => {
+                let octets = bytes.unsigned(16)?.to_le_bytes();
+                Value::Name(std::net::Ipv6Addr::from(octets).to_string())
+            }
+            Shape::Described { data, shown } => {
+                match (self.value(data, bytes), self.value(shown, bytes)) {
+                    (data, Value::Unavailable(_)) => data,
+                    (data, shown) => Value::Described { data: data.into(), shown: shown.into() },
+                }
+            }
             Shape::BigEndian { size, shape } => {
                 let reversed = bytes.unsigned(*size)?.to_be_bytes();
                 let own = &reversed[reversed.len().saturating_sub(usize::from(*size))..];

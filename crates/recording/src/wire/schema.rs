@@ -139,6 +139,10 @@ enums! {
         27 => BigEndian { size, shape },
         28 => Wide { unit, text },
         29 => Error(shape),
+        30 => Device,
+        31 => Ipv4,
+        32 => Ipv6,
+        33 => Described { data, shown },
     }
 }
 

@@ -136,6 +136,7 @@ impl Writer<'_> {
             Value::Double(number) => self.word(tag::DOUBLE, number.to_bits()),
             Value::WideFloat(ref digits) => self.text(tag::WIDE_FLOAT, digits),
             Value::Errno(number) => self.word(tag::ERRNO, number as u64),
+            Value::Described { ref shown, .. } => self.value(shown),
             Value::Null => self.out.push(tag::NULL),
             Value::Pointer(address) => {
                 self.out.push(tag::POINTER);

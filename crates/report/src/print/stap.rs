@@ -97,6 +97,9 @@ impl Sink for StapPrinter {
 
 /// Integers are in hexadecimal, and negative ones in 64-bit two's complement, as in SystemTap.
 fn push_value(out: &mut Vec<u8>, name: &str, value: &Value) {
+    if let Value::Described { data, .. } = value {
+        return push_value(out, name, data);
+    }
     out.push(b' ');
     push_name(out, name);
     out.push(b'=');

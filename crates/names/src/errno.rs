@@ -32,10 +32,16 @@ const INTERNAL: [&str; 20] = [
 ];
 
 /// The name of an error that the kernel returned as a negative number.
-pub(crate) fn errno_name(result: i32) -> Option<&'static str> {
+pub fn errno_name(result: i32) -> Option<&'static str> {
     let number = result.unsigned_abs() as usize;
     let name = PUBLIC.get(number.wrapping_sub(1)).or(INTERNAL.get(number.wrapping_sub(512)));
     name.copied().filter(|name| !name.is_empty())
+}
+
+/// Every error that has a name, with its positive number.
+pub fn errnos() -> impl Iterator<Item = (i32, &'static str)> {
+    let all = (1..).zip(PUBLIC).chain((512..).zip(INTERNAL));
+    all.filter(|(_, name)| !name.is_empty())
 }
 
 #[cfg(test)]
