@@ -25,12 +25,15 @@ on_current_kernels! {
 
     /// A loopback packet is received in a softirq, inside the sender's syscall.
     fn a_softirq_inside_a_trigger_is_shown_marked_and_as_no_callee(guest) {
-        let script = "trace --interrupts -t syscall:sendto kernel:{udp_sendmsg,ip_rcv,udp_rcv} \
+        let script = "trace --interrupts -t syscall:sendto kernel:{udp_sendmsg,ip_rcv} \
+            'kernel:udp_rcv to=-4(skb->data):ipv4 port=+2(skb->data):be16 if port == 5555' \
             -- ./sender 127.0.0.1";
         let trace = guest.trace(&with_program("sender"), script);
         let outline = trace.outline();
         assert_eq!(outline[..5], [">sendto", " >udp_sendmsg", ">ip_rcv", " >udp_rcv", " <udp_rcv"]);
         assert_eq!(only(&trace, "call", "udp_rcv")["interrupt"], "softirq");
+        let packet = &only(&trace, "call", "udp_rcv")["args"];
+        assert!(packet["to"] == "127.0.0.1" && packet["port"] == 5555, "{packet}");
         assert!(only(&trace, "return", "udp_sendmsg").get("interrupt").is_none());
     }
 }

@@ -4,6 +4,7 @@ mod captures;
 mod conditions;
 mod generated;
 mod names;
+mod notations;
 mod places;
 mod queries;
 mod refusals;

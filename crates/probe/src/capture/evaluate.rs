@@ -279,7 +279,7 @@ impl<'a> Evaluator<'a> {
         match ty {
             Ty::Declared(id) => size_of(self.types, *id),
             Ty::Array(element, count) => self.size(element)?.checked_mul((*count)?),
-            Ty::Shown(Shape::Str { .. } | Shape::Slice { .. }) => Some(16),
+            Ty::Shown(Shape::Str { .. } | Shape::Slice { .. } | Shape::Ipv6) => Some(16),
             Ty::Shown(Shape::Array { count, stride, .. }) => {
                 Some(u64::from((*count)?) * u64::from(*stride))
             }

@@ -1,10 +1,10 @@
 //! Turns a capture into a field, as its type or its `:TYPE` says.
 
-use callscope_model::{Field, Piece, Plan, Read, Shape, Source};
+use callscope_model::{BinaryOp, Expr, Field, Piece, Plan, Read, Shape, Source};
 use callscope_values::{Options, add_read, field, shaped_field};
 
 use super::evaluate::{Evaluated, Evaluator};
-use super::operand::{Integer, Operand, TEXT_RUN, Ty, bit_field, run_of};
+use super::operand::{Integer, Operand, TEXT_RUN, Ty, bit_field, fold, run_of};
 use crate::spec::term::{Format, Prefix, Style, Term};
 
 /// A user who asks for `buf[:len]` wants more of it than of a string that is shown unasked.
@@ -80,6 +80,15 @@ impl Evaluator<'_> {
                 Ok(self.array_of(operand, Shape::Char { size: 1, signed: false }, 1, count))
             }
             Format::Symbol => self.resized(operand, Shape::FunctionPointer),
+            Format::Errno => self.resized(operand, errno_shape()),
+            Format::Device => self.resized(operand, Shape::Device),
+            Format::Ipv4 => self.network_address(operand, Shape::Ipv4),
+            Format::Ipv6 => self.network_address(operand, Shape::Ipv6),
+            Format::BigEndian { size } => {
+                let word = self.resized(operand, Shape::Hex { size })?.bytes(0, size);
+                let swapped = word.map(|word| swap_bytes(&word, size));
+                Ok(Operand::value(Integer { size, signed: false }.ty(), swapped))
+            }
             Format::Bits { width, offset, size } => {
                 let container = self.resized(operand, Shape::Hex { size })?.bytes(0, size);
                 let bits =
@@ -133,6 +142,16 @@ impl Evaluator<'_> {
         }
     }
 
+    /// The address is the value itself, or what it points to.
+    fn network_address(&self, operand: Operand, shape: Shape) -> Evaluated {
+        match self.pointee(&operand) {
+            Some((_, address)) if !matches!(operand.ty, Ty::Untyped) => {
+                Ok(Operand::in_memory(Ty::Shown(shape), address))
+            }
+            _ => Ok(shown(shape, operand)),
+        }
+    }
+
     /// An integer keeps its value, as far as it fits. Of anything else the first bytes are shown.
     fn resized(&self, operand: Operand, shape: Shape) -> Evaluated {
         let is_integer = self.scalar(&operand.ty).as_ref().and_then(Integer::of).is_some();
@@ -168,6 +187,21 @@ impl Evaluator<'_> {
         };
         Ok(Operand::value(Ty::Shown(Shape::CString), address))
     }
+}
+
+/// An error's name for its number, negative as the kernel returns it or positive as in `errno`.
+fn errno_shape() -> Shape {
+    let both = |(number, name): (i32, &str)| [number, -number].map(|it| (it as u64, name.into()));
+    Shape::Enum { size: 4, signed: true, names: callscope_names::errnos().flat_map(both).collect() }
+}
+
+/// The low `size` bytes of a word, in the opposite order.
+fn swap_bytes(word: &Expr, size: u8) -> Expr {
+    let moved = |index: u64| {
+        let byte = bit_field(word.clone(), 8 * index, 8, false);
+        fold(BinaryOp::Shl, byte, Expr::Const(8 * (u64::from(size) - 1 - index)))
+    };
+    (1..size.into()).map(moved).fold(moved(0), |all, byte| fold(BinaryOp::Or, all, byte))
 }
 
 fn shown(shape: Shape, operand: Operand) -> Operand {

@@ -59,6 +59,7 @@ impl Integer {
             }
             Shape::BigEndian { ref shape, .. } => return Integer::of(shape),
             Shape::Wide { ref text, .. } => return Integer::of(text),
+            Shape::Device | Shape::Ipv4 => (4, false),
             Shape::Pointer | Shape::FunctionPointer | Shape::CodeAddress | Shape::CString => {
                 (8, false)
             }

@@ -36,6 +36,14 @@ pub(crate) enum Format {
     Strings(u32),
     /// `char[N]`
     Chars(u32),
+    /// `be16` and `be32`: `size` is in bytes.
+    BigEndian {
+        size: u8,
+    },
+    Errno,
+    Device,
+    Ipv4,
+    Ipv6,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

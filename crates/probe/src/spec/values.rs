@@ -5,7 +5,8 @@ use super::expression;
 use super::term::{Format, Item, Style, Term};
 
 const MAX_CAPTURES: usize = 128;
-const TYPES: &str = "u8 to u64, s8 to s64, x8 to x64, u, s, x, string, char, symbol \
+const TYPES: &str = "u8 to u64, s8 to s64, x8 to x64, u, s, x, string, char, symbol, \
+                     errno, dev, ipv4, ipv6, be16, be32 \
                      or bWIDTH@OFFSET/CONTAINER";
 
 pub(super) fn parse(cursor: &mut Cursor<'_>) -> Parsed<(Vec<Item>, Option<Term>)> {
@@ -76,6 +77,18 @@ fn item(cursor: &mut Cursor<'_>) -> Parsed<Item> {
 
 fn format(cursor: &mut Cursor<'_>) -> Parsed<Format> {
     let start = cursor.at;
+    for (word, format) in [
+        ("errno", Format::Errno),
+        ("dev", Format::Device),
+        ("ipv4", Format::Ipv4),
+        ("ipv6", Format::Ipv6),
+        ("be16", Format::BigEndian { size: 2 }),
+        ("be32", Format::BigEndian { size: 4 }),
+    ] {
+        if cursor.eat_word(word) {
+            return Ok(format);
+        }
+    }
     let style = match cursor.take_while(char::is_alphabetic) {
         "string" | "ustring" => return Ok(count(cursor)?.map_or(Format::String, Format::Strings)),
         "char" => return Ok(count(cursor)?.map_or(Format::Char, Format::Chars)),
