@@ -131,6 +131,7 @@ impl Compiler {
             Expr::ThreadPointer if self.setting == Setting::User => {
                 self.register(REG_THREAD_POINTER);
             }
+            Expr::Task(which) => self.emit(Op::Task).small = task_value(*which) as u8,
             // Per-CPU variables are the kernel's thread-local storage.
             Expr::ThreadPointer => self.emit(Op::Task).small = TaskValue::CpuOffset as u8,
             Expr::Entry(index) if self.setting == Setting::Syscall => {
@@ -199,7 +200,7 @@ impl Compiler {
     fn access_flags(&self, address: &Expr) -> u8 {
         let may_read_kernel = match self.setting {
             Setting::Kernel => true,
-            Setting::Syscall => address.contains(&|part| *part == Expr::ThreadPointer),
+            Setting::Syscall => address.contains(&|part| matches!(part, Expr::ThreadPointer | Expr::Task(callscope_model::TaskValue::Task))),
             Setting::User => false,
         };
         if may_read_kernel { 0 } else { STEP_USER_ONLY }
@@ -272,6 +273,18 @@ impl Compiler {
     fn land(&mut self, from: usize) {
         self.landing = self.steps.len();
         self.steps[from].count = (self.landing - from - 1) as u32;
+    }
+}
+
+fn task_value(which: callscope_model::TaskValue) -> TaskValue {
+    use callscope_model::TaskValue::{Cgroup, Cpu, Pid, Task, Tid, Uid};
+    match which {
+        Pid => TaskValue::Pid,
+        Tid => TaskValue::Tid,
+        Uid => TaskValue::Uid,
+        Cpu => TaskValue::Cpu,
+        Cgroup => TaskValue::Cgroup,
+        Task => TaskValue::Task,
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Machine {
     pub bias: Bias,
     /// What [`Expr::ThreadPointer`] gives.
     pub thread_pointer: u64,
+    /// What [`Expr::Task`] gives. Any other value is zero.
+    pub task: FxHashMap<crate::TaskValue, u64>,
     /// The thread's name, padded with NULs.
     pub comm: [u8; 16],
     /// The readable memory: start addresses and contents.
@@ -64,6 +66,7 @@ impl Machine {
             }
             Expr::Address(address) => self.bias.to_process(*address).0,
             Expr::ThreadPointer => self.thread_pointer,
+            Expr::Task(which) => self.task.get(which).copied().unwrap_or(0),
             Expr::Entry(index) => *self.entry.get(usize::from(*index))?,
             Expr::Load(address, size) => {
                 let address = self.evaluate(address)?;

@@ -30,7 +30,7 @@ pub use capture::{Capture, Field, Piece, Source};
 pub use crash::{Crash, StackFrame};
 pub use decode::{NameCode, ReadMap, Readings, decode};
 pub use location::{Location, Storage};
-pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TextTest, UnaryOp};
+pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TaskValue, TextTest, UnaryOp};
 pub use record::Record;
 pub use refusal::{Reason, Refusal};
 pub use shape::{Arm, FloatFormat, Member, Names, Shape};

@@ -36,6 +36,23 @@ pub struct TextTest {
     pub prefix: Vec<u8>,
 }
 
+/// What the kernel knows about the task that reaches a site. Ids are those that callscope sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum TaskValue {
+    /// The id of its process.
+    Pid,
+    /// Its own id.
+    Tid,
+    /// Its real user id.
+    Uid,
+    /// The number of the CPU that it runs on.
+    Cpu,
+    /// The id of its cgroup of version 2.
+    Cgroup,
+    /// The address of its `task_struct`.
+    Task,
+}
+
 /// A 64-bit computation at a site. It either gives a value or faults.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
@@ -59,8 +76,10 @@ pub enum Expr {
     Context,
     /// A file address of the site's object, plus that object's load bias.
     Address(FileAddress),
-    /// The base of thread-local storage.
+    /// The base of thread-local storage. In the kernel, that of the CPU's per-CPU variables.
     ThreadPointer,
+    /// Only in the kernel: something about the current task.
+    Task(TaskValue),
     /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
     /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.
     Entry(u8),

@@ -11,16 +11,24 @@ on_current_kernels! {
             groups=/sys/fs/cgroup; mountpoint -q $groups || mount -t cgroup2 none $groups
             mkdir -p $groups/service/inner $groups/other; chmod 755 .
             callscope trace --format json -o "$events" -a --cgroup /service --uid 7 --comm 'r?d*[rs]' \
-                syscall:rmdir syscall:unlinkat 2> log & tracer=$!
+                'syscall:rmdir $pid $tid uid=$uid cpu=$cpu $cgroup parent=$task->real_parent->comm' \
+                'kernel:do_exit own=$task->tgid if $uid == 7' syscall:unlinkat 2> log & tracer=$!
             await grep -q 'every process' log
             run() {{
-                (echo $BASHPID > $groups/$1/cgroup.procs; exec setpriv --reuid $2 $3 $4 2> /dev/null)
+                (echo $BASHPID > $groups/$1/cgroup.procs; exec taskset -c 1 setpriv --reuid $2 $3 $4 2> /dev/null)
             }}
             run other 7 rmdir wrong-cgroup; run service 8 rmdir wrong-user
             run service 7 'rm -d' wrong-name; run service/inner 7 rmdir right
-            kill -INT $tracer; wait $tracer"#));
-        assert_eq!(trace.outline(), [">rmdir", "<rmdir"]);
-        assert_eq!(only(&trace, "call", "rmdir")["args"]["pathname"], "right");
+            kill -INT $tracer; wait $tracer; stat -c %i $groups/service/inner"#));
+        assert_eq!(trace.outline()[..3], [">rmdir", "<rmdir", ">do_exit"]);
+        let call = only(&trace, "call", "rmdir");
+        let cgroup: u64 = trace.run.stdout.trim().parse().unwrap();
+        let expected = serde_json::json!({
+            "pathname": "right", "$pid": call["pid"], "$tid": call["tid"], "uid": 7, "cpu": 1,
+            "$cgroup": cgroup, "parent": "bash",
+        });
+        assert_eq!(call["args"], expected);
+        assert_eq!(only(&trace, "call", "do_exit")["args"]["own"], call["pid"]);
     }
 
     /// A loopback packet is received in a softirq, inside the sender's syscall.

@@ -119,7 +119,7 @@ fn can_change(expr: &Expr, registers: &Registers) -> bool {
     };
     expr.contains(&|part| match part {
         Expr::Load(address, _) => !is_on_stack(address),
-        Expr::TextIs(..) | Expr::CommIs(_) => true,
+        Expr::TextIs(..) | Expr::CommIs(_) | Expr::Task(_) => true,
         _ => false,
     })
 }

@@ -1,7 +1,7 @@
 //! Turns a term into an operand, and answers questions about operands' types.
 
 use callscope_arch::Named;
-use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, Type, TypeId, TypeSource};
+use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, TaskValue, Type, TypeId, TypeSource};
 use callscope_values::{is_go_interface, shape_of, size_of, strip, type_name};
 
 use super::call::seen_from_return;
@@ -129,6 +129,7 @@ impl<'a> Evaluator<'a> {
             {
                 self.one_result(index)?
             }
+            Term::Task(which) => self.task(*which)?,
             Term::Text(_) | Term::Comm | Term::Stack => {
                 let message = "text and `$stack` cannot be used in arithmetic";
                 return Err(CaptureError::new(message, "compare text with ==, != or ~"));
@@ -190,6 +191,23 @@ impl<'a> Evaluator<'a> {
             (Err(error), Term::Name { name, .. }) => self.symbol(name).ok_or(error),
             (Err(error), _) => Err(error),
         }
+    }
+
+    fn task(&self, which: TaskValue) -> Evaluated {
+        if !self.scope.options().kernel {
+            let message = "only kernel, syscall and tracepoint probes know the current task";
+            return Err(CaptureError::new(message, "every event shows its pid and tid anyway"));
+        }
+        let ty = match which {
+            TaskValue::Pid | TaskValue::Tid | TaskValue::Cpu => Integer::INT.ty(),
+            TaskValue::Uid => Integer { size: 4, signed: false }.ty(),
+            TaskValue::Cgroup => Integer::ADDRESS.ty(),
+            TaskValue::Task => match self.types.find("struct task_struct") {
+                Some(task) => Ty::Pointer(Box::new(Ty::Declared(task))),
+                None => Ty::Shown(Shape::Pointer),
+            },
+        };
+        Ok(Operand::value(ty, Ok(Expr::Task(which))))
     }
 
     /// A C++ reference stands for what it refers to.

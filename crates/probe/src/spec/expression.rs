@@ -1,5 +1,7 @@
 //! Expressions: a part of C, with perf's registers, symbols and fetches.
 
+use callscope_model::TaskValue;
+
 use super::cursor::{Cursor, Parsed};
 use super::term::{Format, Infix, Item, Prefix, Term};
 use crate::pattern::is_word_char;
@@ -283,6 +285,12 @@ fn builtin(word: &str) -> Result<Term, String> {
         "duration" => Term::Duration,
         "errno" => Term::Errno,
         "comm" | "COMM" => Term::Comm,
+        "pid" => Term::Task(TaskValue::Pid),
+        "tid" => Term::Task(TaskValue::Tid),
+        "uid" => Term::Task(TaskValue::Uid),
+        "cpu" => Term::Task(TaskValue::Cpu),
+        "cgroup" => Term::Task(TaskValue::Cgroup),
+        "task" => Term::Task(TaskValue::Task),
         "caller" => Term::Caller,
         "stack" => Term::Stack,
         "vars" | "params" => return Err(format!("`${word}` is a whole capture, not a value")),
@@ -305,7 +313,7 @@ fn builtin(word: &str) -> Result<Term, String> {
                 "$caller",
                 "$stack",
                 "$vars",
-                "$params",
+                "$params", "$pid", "$tid", "$uid", "$cpu", "$cgroup", "$task",
             ];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));
             let hint =

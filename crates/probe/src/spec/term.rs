@@ -102,6 +102,8 @@ pub(crate) enum Term {
     Duration,
     Errno,
     Comm,
+    /// `$pid`, `$uid` and the like.
+    Task(callscope_model::TaskValue),
     Caller,
     Stack,
     /// `.` and `->`, which are interchangeable.

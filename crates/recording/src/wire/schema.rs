@@ -17,7 +17,7 @@ use callscope_model::{
     Architecture, Arm, BinaryOp, Capture, Crash, Expr, Field, FileAddress, Finish, FloatFormat,
     Function, FunctionId, Guard, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan,
     Provider, Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site,
-    SiteId, Source, Space, StackFrame, Start, Symbol, TextTest, Thread, UnaryOp,
+    SiteId, Source, Space, StackFrame, Start, Symbol, TaskValue, TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
@@ -99,7 +99,9 @@ enums! {
         14 => ReturnAddress,
         15 => StackPointer,
         16 => Context,
+        17 => Task(which),
     }
+    TaskValue { 0 => Pid, 1 => Tid, 2 => Uid, 3 => Cpu, 4 => Cgroup, 5 => Task, }
     UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), }
     BinaryOp {
         0 => Add, 1 => Sub, 2 => Mul,

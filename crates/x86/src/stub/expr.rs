@@ -53,6 +53,7 @@ impl Body<'_> {
             | Expr::Argument(_)
             | Expr::Result(_)
             | Expr::StackPointer
+            | Expr::Task(_)
             | Expr::Context => self.w.code.jmp(fault),
             Expr::ReturnAddress => self.w.code.mov(rax, self.stack_top()),
             Expr::Vector(register) => {
