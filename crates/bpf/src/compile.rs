@@ -200,7 +200,9 @@ impl Compiler {
     fn access_flags(&self, address: &Expr) -> u8 {
         let may_read_kernel = match self.setting {
             Setting::Kernel => true,
-            Setting::Syscall => address.contains(&|part| matches!(part, Expr::ThreadPointer | Expr::Task(callscope_model::TaskValue::Task))),
+            Setting::Syscall => address.contains(&|part| {
+                matches!(part, Expr::ThreadPointer | Expr::Task(callscope_model::TaskValue::Task))
+            }),
             Setting::User => false,
         };
         if may_read_kernel { 0 } else { STEP_USER_ONLY }

@@ -52,7 +52,9 @@ pub struct Catalogue<'a> {
 impl<'a> Catalogue<'a> {
     pub fn read(kernel: &'a Kernel, provider: Provider) -> Result<Catalogue<'a>, Error> {
         let names = match provider {
-            Provider::Tracepoint => kernel.system.tracepoints()?.lines().map(str::to_owned).collect(),
+            Provider::Tracepoint => {
+                kernel.system.tracepoints()?.lines().map(str::to_owned).collect()
+            }
             _ => syscall::ALL.iter().map(|syscall| syscall.name.to_owned()).collect(),
         };
         Ok(Catalogue { kernel, provider, names })

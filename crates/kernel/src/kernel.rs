@@ -122,7 +122,11 @@ impl Kernel {
     }
 
     /// `None` if its format is not understood.
-    pub(crate) fn tracepoint(&self, category: &str, name: &str) -> Result<Option<Tracepoint>, Error> {
+    pub(crate) fn tracepoint(
+        &self,
+        category: &str,
+        name: &str,
+    ) -> Result<Option<Tracepoint>, Error> {
         let format = self.system.tracepoint_format(category, name)?;
         let enumerator = |name: &str| self.vmlinux_btf()?.enumerator(name);
         Ok(Tracepoint::parse(category, name, &format, &enumerator))

@@ -2,10 +2,10 @@
 
 use callscope_model::Value;
 
-use callscope_names::errno_name;
 use crate::escape::{push_name, push_quoted};
 use crate::json::whole_characters;
 use crate::units::Append;
+use callscope_names::errno_name;
 
 /// Appends a value as valid UTF-8 with no control characters.
 pub fn text_value(out: &mut Vec<u8>, value: &Value) {

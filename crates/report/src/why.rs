@@ -12,13 +12,13 @@ use callscope_model::{Function, FunctionId, Nanos, Space, Summary, Thread, Value
 use callscope_tree::{Cause, End, Event, EventKind, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
-use callscope_names::errno_name;
 use crate::escape::push_name;
 use crate::json::{json_object, json_string, json_value};
 use crate::print::push_indent;
 use crate::style::{Colour, Style};
 use crate::text::{push_named, text_value};
 use crate::units::Append;
+use callscope_names::errno_name;
 
 /// How many failed callees a call remembers. They are the latest.
 const MAX_SUSPECTS: usize = 8;

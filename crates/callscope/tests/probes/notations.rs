@@ -11,7 +11,6 @@ fn errors_devices_and_addresses_are_spelled_out() {
         "gcc -g -O2 notations.c -o notations && callscope trace --format json '{probe}' -- ./notations"
     ));
     let call: Value = events.lines().next().unwrap().parse().unwrap();
-    let expected =
-        json!({"error": "EEXIST", "device": "254,3", "to": "::1", "word": "127.0.0.1", "host": 0x7f00_0001});
+    let expected = json!({"error": "EEXIST", "device": "254,3", "to": "::1", "word": "127.0.0.1", "host": 0x7f00_0001});
     assert_eq!(call["args"], expected);
 }

@@ -135,7 +135,10 @@ impl<'a> Parser<'a> {
             return Some(Node::Complement(self.nested(Self::operand)?.into()));
         }
         if self.eat("-") {
-            return Some(Node::Binary("-", Box::new([Node::Number(0), self.nested(Self::operand)?])));
+            return Some(Node::Binary(
+                "-",
+                Box::new([Node::Number(0), self.nested(Self::operand)?]),
+            ));
         }
         if self.eat("(") {
             let inner = self.nested(Self::choice)?;
@@ -153,7 +156,9 @@ impl<'a> Parser<'a> {
         match self.word() {
             "" => None,
             "REC" if self.eat("->") => Some(Node::Field(self.word())),
-            word if word.starts_with(|c: char| c.is_ascii_digit()) => number(word).map(Node::Number),
+            word if word.starts_with(|c: char| c.is_ascii_digit()) => {
+                number(word).map(Node::Number)
+            }
             function if self.eat("(") => Some(Node::Call(function, self.items(")")?)),
             name => Some(Node::Name(name)),
         }
@@ -172,7 +177,9 @@ impl<'a> Parser<'a> {
     fn eat_cast(&mut self) -> bool {
         let Some(text) = self.rest.trim_start().strip_prefix('(') else { return false };
         let is_in_type = |c: char| is_word(c) || c == ' ' || c == '*';
-        let Some(after) = text.trim_start_matches(is_in_type).strip_prefix(')') else { return false };
+        let Some(after) = text.trim_start_matches(is_in_type).strip_prefix(')') else {
+            return false;
+        };
         let is_cast = after.trim_start().starts_with(|c| is_word(c) || c == '(' || c == '~');
         if is_cast {
             self.rest = after;

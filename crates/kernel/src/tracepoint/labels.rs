@@ -41,7 +41,10 @@ impl Labels {
         let when_clear = table.iter().find(|(bits, _)| *bits == 0).map(|(_, name)| name.clone());
         for (bits, suffix) in suffixes {
             if bits != 0 && table.iter().all(|(known, _)| known & bits == 0) {
-                table.push((bits, format!("{}{suffix}", when_clear.as_deref().unwrap_or("")).into()));
+                table.push((
+                    bits,
+                    format!("{}{suffix}", when_clear.as_deref().unwrap_or("")).into(),
+                ));
             }
         }
     }

@@ -59,7 +59,12 @@ enum Layout {
 
 impl Tracepoint {
     /// `None` if the text is not that of a format file.
-    pub fn parse(category: &str, name: &str, format: &str, enumerator: Enumerator<'_>) -> Option<Tracepoint> {
+    pub fn parse(
+        category: &str,
+        name: &str,
+        format: &str,
+        enumerator: Enumerator<'_>,
+    ) -> Option<Tracepoint> {
         let value = |key| format.lines().find_map(|line| line.strip_prefix(key));
         let mut members: Vec<_> = format.lines().filter_map(Member::parse).collect();
         members.retain(|m| !m.name.starts_with("common_") && &*m.name != "__syscall_nr");
@@ -165,7 +170,16 @@ impl Member {
         };
         let (type_name, name) = split_declaration(declaration);
         let type_name = type_name.trim_end_matches("[]").into();
-        Some(Member { name: name.into(), type_name, offset, size, signed, layout, hint: None, labels: None })
+        Some(Member {
+            name: name.into(),
+            type_name,
+            offset,
+            size,
+            signed,
+            layout,
+            hint: None,
+            labels: None,
+        })
     }
 
     fn declaration(&self) -> String {
@@ -212,7 +226,9 @@ impl Member {
         let mut field = self.plain_field(plan);
         let is_number = matches!(field.shape, Shape::Int { .. } | Shape::Hex { .. });
         let shown = match &self.labels {
-            Some(labels) if is_number || matches!(field.shape, Shape::Array { count: Some(_), .. }) => {
+            Some(labels)
+                if is_number || matches!(field.shape, Shape::Array { count: Some(_), .. }) =>
+            {
                 let size = if is_number { self.element().0.into() } else { self.size };
                 labels.shape(size, self.signed)
             }

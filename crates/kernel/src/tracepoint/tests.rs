@@ -56,7 +56,8 @@ fn every_layout_of_field_is_shown_as_the_format_says() {
 
 #[test]
 fn a_format_cut_anywhere_causes_no_panic() {
-    let parsed = (0..FORMAT.len()).filter_map(|end| Tracepoint::parse("a", "b", &FORMAT[..end], &|_| None));
+    let parsed =
+        (0..FORMAT.len()).filter_map(|end| Tracepoint::parse("a", "b", &FORMAT[..end], &|_| None));
     let most_fields = parsed.map(|tracepoint| tracepoint.captures().0.args.len()).max();
     assert_eq!(most_fields, Some(8));
 }

@@ -1,7 +1,9 @@
 //! Turns a term into an operand, and answers questions about operands' types.
 
 use callscope_arch::Named;
-use callscope_model::{Capture, Expr, Location, Names, Shape, Storage, TaskValue, Type, TypeId, TypeSource};
+use callscope_model::{
+    Capture, Expr, Location, Names, Shape, Storage, TaskValue, Type, TypeId, TypeSource,
+};
 use callscope_values::{is_go_interface, shape_of, size_of, strip, type_name};
 
 use super::call::seen_from_return;

@@ -190,7 +190,9 @@ fn spells(text: &str, term: &Term) -> bool {
 
 fn operand_of<'a>(value: &'a Value, shape: Option<&Shape>) -> Option<Operand<'a>> {
     if let Value::Described { data, .. } = value {
-        let Some(Shape::Described { data: shape, .. }) = shape else { return operand_of(data, None) };
+        let Some(Shape::Described { data: shape, .. }) = shape else {
+            return operand_of(data, None);
+        };
         return operand_of(data, Some(shape));
     }
     let ty = shape.and_then(Integer::of);

@@ -313,7 +313,13 @@ fn builtin(word: &str) -> Result<Term, String> {
                 "$caller",
                 "$stack",
                 "$vars",
-                "$params", "$pid", "$tid", "$uid", "$cpu", "$cgroup", "$task",
+                "$params",
+                "$pid",
+                "$tid",
+                "$uid",
+                "$cpu",
+                "$cgroup",
+                "$task",
             ];
             let hint = did_you_mean(&nearest_names(&format!("${word}"), known));
             let hint =

@@ -6,9 +6,9 @@ use callscope_model::{Crash, Function, Nanos, StackFrame, Summary, Thread, Value
 use callscope_tree::{End, Event, EventKind, Loss, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
-use callscope_names::errno_name;
 use crate::json::{json_object, json_string, json_value};
 use crate::units::Append;
+use callscope_names::errno_name;
 
 pub(super) struct JsonPrinter {
     output: Output,
