@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use callscope_testkit::{Trace, on_current_kernels_at_length};
+use callscope_testkit::{Trace, on_current_kernels};
 
 use crate::with_program;
 
@@ -10,8 +10,17 @@ use crate::with_program;
 type Call = (usize, String);
 
 /// What the kernel runs on behalf of an interrupt, on top of the interrupted call.
-const INTERRUPT_ROOTS: [&str; 5] =
-    ["irq_enter_rcu", "irq_exit_rcu", "__irq_exit_rcu", "handle_softirqs", "__do_softirq"];
+fn is_interrupt_root(name: &str) -> bool {
+    name.starts_with("irq_e") || name.contains("softirq")
+}
+
+/// What both tracers watch. Every function would take an emulated kernel many minutes.
+#[rustfmt::skip]
+const WATCHED: [&str; 16] = [
+    "vfs_write", "rw_verify_area", "security_file_*", "ext4_*", "__ext4_*", "jbd2_*", "generic_*",
+    "file_*", "folio_*", "__folio_*", "filemap_*", "__filemap_*", "block_*", "__mark_inode_*",
+    "_raw_spin_*", "__rcu_read_*",
+];
 
 /// Reads lines such as ` appender-7 |    ext4_file_write_iter [ext4]() {`.
 fn parse_graph(text: &str) -> Vec<Call> {
@@ -42,11 +51,13 @@ fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
     for (depth, symbol) in graph {
         open.retain(|(outer, ..)| outer < depth);
         let name = symbol.split('.').next().unwrap();
-        let in_interrupt = open.iter().any(|(_, outer, _)| INTERRUPT_ROOTS.contains(outer));
+        let in_interrupt = open.iter().any(|(_, outer, _)| is_interrupt_root(outer));
         // A function and the body that the compiler split from it are one call.
         let is_own_body = symbol.contains(".part.") && open.last().is_some_and(|it| it.1 == name);
-        let is_kept =
-            !(admitted.contains(name) || is_own_body || in_interrupt && admits_interrupts);
+        let is_kept = !(admitted.contains(name)
+            || is_own_body
+            || is_interrupt_root(name)
+            || in_interrupt && admits_interrupts);
         if is_kept {
             kept.push((open.iter().filter(|(.., is_kept)| *is_kept).count(), name.to_owned()));
         }
@@ -55,22 +66,18 @@ fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
     kept
 }
 
-on_current_kernels_at_length! {
+on_current_kernels! {
     fn the_tree_under_a_write_differs_only_as_the_summary_admits(guest) {
-        // Without multi links the trigger alone does not show everything.
-        if !guest.has_multi_links() {
-            let run = guest.shell(&with_program("appender"), "callscope trace -t kernel:vfs_write -- true");
-            return assert!(run.stderr.contains("only the nearest"), "{}", run.stderr);
-        }
         let scratch = with_program("appender");
-        scratch.write("work", "cd /sys/kernel/tracing
-            echo vfs_write >set_graph_function; echo $$ >set_ftrace_pid; echo 4096 >buffer_size_kb
-            echo 1 >options/funcgraph-proc; echo 0 >options/funcgraph-irqs
-            echo function_graph >current_tracer
-            exec \"$OLDPWD/appender\" /mnt/ext4/graph 3");
-        let trace = guest.trace(&scratch, "trace -t 'kernel:vfs_write if $comm == \"appender\"' -- bash work
-            cd /sys/kernel/tracing; grep ' appende.*|' trace
-            echo nop >current_tracer; echo >set_graph_function; echo >set_ftrace_pid");
+        scratch.write("work", "echo $$ >/sys/kernel/tracing/set_ftrace_pid; exec ./appender /mnt/ext4/graph 3");
+        let filter = format!("{} irq_e*_rcu *softirq*", WATCHED.join(" "));
+        let probes = WATCHED.map(|name| format!("'kernel:{name}'")).join(" ");
+        let trace = guest.trace(&scratch, &format!("set() {{ echo \"$2\" >/sys/kernel/tracing/$1; }}
+            set set_ftrace_filter '{filter}'; set set_graph_function vfs_write; set set_ftrace_pid $$
+            set current_tracer function_graph; set options/funcgraph-proc 1; set options/funcgraph-irqs 0
+            trace -t 'kernel:vfs_write if $comm == \"appender\"' {probes} -- bash work
+            grep ' appende.*|' /sys/kernel/tracing/trace
+            set current_tracer nop; set set_graph_function; set set_ftrace_pid; set set_ftrace_filter"));
 
         let calls = trace.events.iter().filter(|event| event["event"] == "call");
         let as_call = |event: &serde_json::Value| {
@@ -79,7 +86,7 @@ on_current_kernels_at_length! {
         let shown: Vec<Call> = calls.map(as_call).collect();
         let wanted = less_what_is_admitted(&parse_graph(&trace.run.stdout), &trace);
         assert_eq!(wanted.iter().filter(|(depth, _)| *depth == 0).count(), 3, "{wanted:?}");
-        assert!(wanted.len() > 200, "{wanted:?}");
+        assert!(wanted.len() > 50, "{wanted:?}");
         let same = shown.iter().zip(&wanted).take_while(|(one, other)| one == other).count();
         let around = |calls: &[Call]| calls[same.saturating_sub(3)..calls.len().min(same + 6)].to_vec();
         assert!(shown == wanted, "at call {same}:\n{:?}\n{:?}", around(&shown), around(&wanted));
