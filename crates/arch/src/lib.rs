@@ -7,6 +7,7 @@
 
 #![deny(missing_docs)]
 
+mod att_syntax;
 pub mod x86_64;
 
 use std::ops::Range;
@@ -54,7 +55,12 @@ pub struct Registers {
     pub go: GoRegisters,
     /// What `%NAME` means in a probe, given the name in lower case.
     pub named: fn(&str) -> Option<Named>,
+    /// Where an operand is, given as the assembler writes it. `None` if that is not known.
+    pub operand: fn(&str, &SymbolLookup<'_>) -> Option<Storage>,
 }
+
+/// Gives the address of a symbol.
+pub type SymbolLookup<'a> = dyn Fn(&str) -> Option<Expr> + 'a;
 
 /// The registers that Go's compiler uses for calls.
 #[derive(Debug)]

@@ -50,6 +50,7 @@ pub const REGISTERS: Registers = Registers {
         floats: 15,
     },
     named,
+    operand: crate::att_syntax::operand,
 };
 
 /// The opcode of `call`, and a distance from the return address.

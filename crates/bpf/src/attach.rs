@@ -38,8 +38,8 @@ pub enum Spot {
     Syscall(u32),
     /// By its id and its name.
     Tracepoint(u32, CString),
-    /// An instruction at this offset in a file.
-    User(Arc<UserFile>, u64),
+    /// An instruction at this offset in a file, and the offset of its semaphore or zero.
+    User(Arc<UserFile>, u64, u64),
 }
 
 impl Spot {
@@ -56,15 +56,19 @@ impl Spot {
     fn shares_link_with(&self, other: &Spot, support: &Support) -> bool {
         match (self, other) {
             (Spot::Function(_), Spot::Function(_)) => support.has_multi_kprobes(),
-            (Spot::User(one, _), Spot::User(other, _)) => support.uprobe_multi && one == other,
+            (Spot::User(one, ..), Spot::User(other, ..)) => support.uprobe_multi && one == other,
             _ => false,
         }
+    }
+
+    fn semaphore(&self) -> u64 {
+        if let Spot::User(_, _, semaphore) = self { *semaphore } else { 0 }
     }
 
     fn number(&self) -> u64 {
         match *self {
             Spot::Function(address) | Spot::Instruction(address) => address.0,
-            Spot::User(_, offset) => offset,
+            Spot::User(_, offset, _) => offset,
             Spot::Syscall(number) | Spot::Tracepoint(number, _) => number.into(),
         }
     }
@@ -186,10 +190,12 @@ impl Attacher<'_> {
             // The hooks for all syscalls are in place, and read the cookie from a map.
             Spot::Syscall(_) => return Ok(Vec::new()),
             Spot::Tracepoint(id, name) => return self.link_tracepoint(*id, name, *cookie),
-            Spot::User(file, offset) => {
+            Spot::User(file, offset, semaphore) => {
                 let program = self.loaded.program(Program::Uprobe);
                 if support.uprobe_multi {
-                    let offsets = batch.iter().map(|(spot, cookie)| (spot.number(), *cookie));
+                    let offsets = batch
+                        .iter()
+                        .map(|(spot, cookie)| (spot.number(), spot.semaphore(), *cookie));
                     sys::uprobe_multi(program, &file.path, offsets, file.pid.unwrap_or(0))
                 } else {
                     let pmu = support.uprobes().map_err(io::Error::other)?;
@@ -197,6 +203,7 @@ impl Attacher<'_> {
                         pmu,
                         path: &file.path,
                         offset: *offset,
+                        semaphore: *semaphore,
                         pid: file.pid,
                     };
                     sys::perf_link(program, &target, *cookie)

@@ -226,11 +226,11 @@ impl Engine {
             let path = path.map_err(Error::system("name a file for uprobes"))?;
             let file = Arc::new(UserFile { path, pid: object.pid });
             let identity = Arc::new((object.id, object.addresses));
-            for Uprobe { address, file_offset, sites } in object.uprobes {
+            for Uprobe { address, file_offset, semaphore, sites } in object.uprobes {
                 for placed in &sites {
                     self.reader.define(placed.site.id, Meaning::Uprobe(Arc::clone(&identity)));
                 }
-                let spot = Spot::User(Arc::clone(&file), file_offset);
+                let spot = Spot::User(Arc::clone(&file), file_offset, semaphore);
                 probes.push(Probe { spot, address, sites });
             }
         }

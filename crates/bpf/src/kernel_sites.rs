@@ -25,7 +25,7 @@ pub fn spot_of(place: &Place) -> Option<Spot> {
         Place::Tracepoint { id, ref name, .. } => {
             Some(Spot::Tracepoint(id, CString::new(&**name).ok()?))
         }
-        Place::Syscall { .. } | Place::Landing { .. } | Place::Import { .. } => None,
+        _ => None,
     }
 }
 

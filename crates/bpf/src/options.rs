@@ -174,6 +174,8 @@ pub struct Uprobe {
     pub address: FileAddress,
     /// Where its bytes are in the file.
     pub file_offset: u64,
+    /// Where in the file a counter is that the kernel is to keep raised, or zero for none.
+    pub semaphore: u64,
     /// The sites, in the order in which they fire.
     pub sites: Vec<Placed>,
 }

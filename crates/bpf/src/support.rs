@@ -193,7 +193,7 @@ fn pmu(name: &str) -> Option<u32> {
 fn has_uprobe_multi() -> bool {
     let Ok(program) = sys::empty_program(bpf::BPF_TRACE_UPROBE_MULTI) else { return false };
     let error_for = |pid| {
-        sys::uprobe_multi(program.as_fd(), c"/", [(0, 0)].into_iter(), pid).err()?.raw_os_error()
+        sys::uprobe_multi(program.as_fd(), c"/", [(0, 0, 0)].into_iter(), pid).err()?.raw_os_error()
     };
     error_for(0) == Some(libc::EBADF) && error_for(u32::MAX) == Some(libc::EINVAL)
 }

@@ -81,18 +81,20 @@ pub fn has_kprobe_multi(attach_type: bpf_attach_type) -> bool {
         .is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
 }
 
-/// Attaches to instructions of a file, given as offsets with their cookies. Pid 0 is any process.
+/// Attaches to instructions of a file, each given as its offset, that of its semaphore or zero,
+/// and its cookie. Pid 0 is any process.
 pub fn uprobe_multi(
     program: BorrowedFd<'_>,
     path: &CStr,
-    instructions: impl Iterator<Item = (u64, u64)>,
+    instructions: impl Iterator<Item = (u64, u64, u64)>,
     pid: u32,
 ) -> io::Result<OwnedFd> {
-    let (offsets, cookies): (Vec<u64>, Vec<u64>) = instructions.unzip();
+    let (offsets, semaphores, cookies): (Vec<u64>, Vec<u64>, Vec<u64>) = instructions.collect();
     let mut details = bpf::bpf_link_create_opts__bindgen_ty_1::default();
     details.uprobe_multi.path = path.as_ptr();
     details.uprobe_multi.cnt = offsets.len() as u32;
     details.uprobe_multi.offsets = offsets.as_ptr();
+    details.uprobe_multi.ref_ctr_offsets = semaphores.as_ptr();
     details.uprobe_multi.cookies = cookies.as_ptr();
     details.uprobe_multi.pid = pid;
     link(program, 0, bpf::BPF_TRACE_UPROBE_MULTI, details)
@@ -101,7 +103,7 @@ pub fn uprobe_multi(
 /// What a perf event is set on. `pmu` is the number that sysfs gives that kind of event.
 pub enum PerfTarget<'a> {
     Kprobe { pmu: u32, address: u64, at_return: bool },
-    Uprobe { pmu: u32, path: &'a CStr, offset: u64, pid: Option<u32> },
+    Uprobe { pmu: u32, path: &'a CStr, offset: u64, semaphore: u64, pid: Option<u32> },
     Tracepoint { id: u32 },
 }
 
@@ -114,8 +116,9 @@ pub fn perf_link(
 ) -> io::Result<OwnedFd> {
     let (kind, config, config1, config2, pid) = match *target {
         PerfTarget::Kprobe { pmu, address, at_return } => (pmu, at_return.into(), 0, address, None),
-        PerfTarget::Uprobe { pmu, path, offset, pid } => {
-            (pmu, 0, path.as_ptr() as u64, offset, pid)
+        PerfTarget::Uprobe { pmu, path, offset, semaphore, pid } => {
+            // `PERF_UPROBE_REF_CTR_OFFSET_SHIFT`
+            (pmu, semaphore << 32, path.as_ptr() as u64, offset, pid)
         }
         PerfTarget::Tracepoint { id } => (bpf::PERF_TYPE_TRACEPOINT, id.into(), 0, 0, None),
     };

@@ -174,7 +174,7 @@ fn known_function_spot() -> Result<Spot, String> {
     let mapping = mapping.ok_or("callscope's own code is not among its mappings")?;
     let path = format!("/proc/self/map_files/{:x}-{:x}", mapping.range.start, mapping.range.end);
     let file = UserFile { path: CString::new(path).expect("no NUL"), pid: Some(pid) };
-    Ok(Spot::User(Arc::new(file), address - mapping.range.start + mapping.offset))
+    Ok(Spot::User(Arc::new(file), address - mapping.range.start + mapping.offset, 0))
 }
 
 #[derive(Default)]

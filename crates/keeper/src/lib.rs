@@ -43,6 +43,7 @@ mod patching;
 mod pool;
 mod pools;
 pub mod protocol;
+mod semaphores;
 mod serve;
 mod space;
 mod spaces;

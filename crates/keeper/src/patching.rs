@@ -17,7 +17,7 @@ use crate::protocol::{Edit, Miss};
 use crate::space::Space;
 use crate::step::{self, Goal, Outcome};
 use crate::tools::Tools;
-use crate::{arch, blocks};
+use crate::{arch, blocks, semaphores};
 
 /// Attempts before a window that a signal frame leads into is left unpatched.
 const PATIENT_ATTEMPTS: u32 = 50;
@@ -147,6 +147,10 @@ fn put_in(
     if !unfit.is_empty() {
         arena = arena.with_patches(|patch| !unfit.contains(&patch.window));
     }
+    if !arena.plan.semaphores.is_empty() {
+        let raised = semaphores::raise(&space.memory, &arena.plan.semaphores);
+        Rc::make_mut(&mut arena.plan).semaphores = raised;
+    }
     // It goes in the undo log first, since whatever is written must be undone even after a failure.
     let arena = Rc::new(arena);
     space.added.arenas.push(arena.clone());
@@ -172,12 +176,17 @@ fn take_out(space: &mut Space, members: &[u32], arenas: &[Rc<Arena>]) -> Result 
         };
         let undone: Vec<&Patch> = patches.iter().rev().filter(is_undone).collect();
         pages.write(undone.iter().map(|patch| (patch.address, &patch.original[..])))?;
+        // With no patch left, the object has been unloaded, and that memory may be another's.
+        if !undone.is_empty() {
+            semaphores::lower(&space.memory, &arena.plan.semaphores);
+        }
 
         space.added.arenas.retain(|other| !Rc::ptr_eq(other, arena));
         if !kept.is_empty() {
             log::info!("process {} has written over a patch, so its stubs stay", space.pid());
             space.added.pinned = true;
-            let rest = arena.with_patches(|patch| kept.contains(&patch.window));
+            let mut rest = arena.with_patches(|patch| kept.contains(&patch.window));
+            Rc::make_mut(&mut rest.plan).semaphores.clear();
             space.added.arenas.push(Rc::new(rest));
         }
         for tid in members {

@@ -58,6 +58,8 @@ pub struct ArenaPlan {
     pub displaced: Vec<Displaced>,
     /// The site id of each point.
     pub sites: Vec<u32>,
+    /// The counters of markers, each raised by one while the patches are in place.
+    pub semaphores: Vec<Address>,
 }
 
 /// A change to one space, made while all its threads are stopped.

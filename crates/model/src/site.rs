@@ -37,6 +37,17 @@ pub enum Provider {
     Syscall,
     /// One of the kernel's tracepoints.
     Tracepoint,
+    /// A marker that a program was built with.
+    Usdt,
+    /// A function that CPython interprets.
+    Python,
+}
+
+impl Provider {
+    /// Whether what it names lies in a program, and not in the kernel.
+    pub fn is_user(self) -> bool {
+        matches!(self, Provider::User | Provider::Usdt | Provider::Python)
+    }
 }
 
 impl Space {

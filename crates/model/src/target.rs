@@ -34,6 +34,17 @@ pub enum Place {
         /// It is where an inlined call starts.
         inlined: bool,
     },
+    /// One site of a USDT marker.
+    Marker {
+        /// The instruction.
+        address: FileAddress,
+        /// A 16-bit counter that must be raised for the program to reach it.
+        semaphore: Option<FileAddress>,
+        /// Its source file.
+        file: Option<Arc<str>>,
+        /// Its line.
+        line: Option<u32>,
+    },
     /// Where a panic is recovered: [`crate::RuntimeFrame::key`] gives the frame that goes on.
     Landing {
         /// The instruction.

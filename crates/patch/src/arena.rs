@@ -1,5 +1,6 @@
 //! Lays out one object's generated code, within reach of a jump from all of that object.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -70,6 +71,8 @@ pub fn lay_out(
     let emitted = sites.plan.emit(setting.bias, base.0 + thunks_at as u64, &mut |slot, code| {
         stubs.emit_probe(slot.point, Address(slot.address), base, code);
     });
+    let semaphores = sites.points.iter().filter_map(|point| point.semaphore);
+    let semaphores: BTreeSet<Address> = semaphores.map(|it| setting.bias.to_process(it)).collect();
     let Stubs { mut code, fixups, .. } = stubs;
     code.resize(thunks_at, FILLER);
     code.extend(emitted.code);
@@ -81,6 +84,7 @@ pub fn lay_out(
         patches: emitted.patches,
         displaced: emitted.displaced,
         sites: sites.points.iter().map(|point| point.site.id.0).collect(),
+        semaphores: semaphores.into_iter().collect(),
     })
 }
 

@@ -55,6 +55,10 @@ impl<'a> Claimant<'a> {
                 address,
                 Role::Hit { file: file.clone(), line: *line, inlined: *inlined },
             )]),
+            Place::Marker { address, semaphore, file, line } => {
+                let role = Role::Hit { file: file.clone(), line: *line, inlined: false };
+                Ok(vec![Draft { semaphore: *semaphore, ..at(address, role) }])
+            }
             Place::Landing { address } => {
                 return Some(Claim::hidden(vec![at(address, Role::Landing)]));
             }

@@ -16,6 +16,7 @@ pub(crate) struct Draft {
     pub layout: Layout,
     pub at_boundary: bool,
     pub as_callee: bool,
+    pub semaphore: Option<FileAddress>,
 }
 
 impl Draft {
@@ -28,6 +29,7 @@ impl Draft {
             layout: Layout::default(),
             at_boundary: false,
             as_callee: false,
+            semaphore: None,
         }
     }
 

@@ -80,6 +80,8 @@ pub struct Point {
     /// A hidden exit. The engine may skip it unless a `Tail` or library site fired at this stack
     /// pointer.
     pub only_if_awaited: bool,
+    /// A 16-bit counter that the engine must raise for the program to come here.
+    pub semaphore: Option<FileAddress>,
 }
 
 /// Everything placed in one object.

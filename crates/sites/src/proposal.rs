@@ -91,6 +91,7 @@ impl<'a> Proposal<'a> {
             at_boundary: it.draft.at_boundary,
             as_callee: it.draft.as_callee,
             only_if_awaited: it.is_hidden_exit(),
+            semaphore: it.draft.semaphore,
         };
         self.points.iter().map(point).collect()
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use callscope_elf::{DebugSearch, Elf};
 use callscope_mapped::{Files, MappedObject};
-use callscope_probe::{Pattern, Provider, Request, objects_of};
+use callscope_probe::{Pattern, Request, objects_of};
 use callscope_sys::procfs;
 
 use crate::error::{Error, Result};
@@ -44,7 +44,7 @@ pub fn with_libraries(path: &Path, search: &DebugSearch) -> Result<Vec<OpenObjec
 /// sought among the files of all running processes, and on `PATH`.
 pub fn named_paths(request: &Request, anywhere: bool) -> BTreeSet<PathBuf> {
     let specs = request.probes.iter().chain(&request.triggers);
-    let specs = specs.filter(|spec| spec.provider == Provider::User);
+    let specs = specs.filter(|spec| spec.provider.is_user());
     let (paths, names): (Vec<&Pattern>, _) = specs
         .filter_map(|spec| spec.object.as_ref())
         .partition(|object| object.literal().is_some_and(|literal| literal.contains('/')));

@@ -300,7 +300,8 @@ impl Known {
             }
             let address = points[0].address;
             let file_offset = elf.file_offset(address)?;
-            Some(Uprobe { address, file_offset, sites })
+            let semaphore = points.iter().find_map(|it| elf.file_offset(it.semaphore?));
+            Some(Uprobe { address, file_offset, semaphore: semaphore.unwrap_or(0), sites })
         };
         UserObject {
             id: self.id,

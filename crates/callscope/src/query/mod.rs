@@ -94,7 +94,10 @@ impl Subject {
 
     /// `None` if `spec` is for the kernel, as any is where there is no program to look in.
     fn inspect(&self, spec: &Spec) -> Option<Inspection> {
-        let is_user = spec.provider == Provider::User && !self.files.is_empty();
+        let is_user = match spec.provider {
+            Provider::User => !self.files.is_empty(),
+            provider => provider.is_user(),
+        };
         is_user.then(|| Inspection::new(spec, &self.files))
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use callscope_elf::DebugSearch;
 use callscope_model::{Nanos, Selection};
 use callscope_patch::Config;
-use callscope_probe::{Provider, Request, Spec};
+use callscope_probe::{Request, Spec};
 
 use super::bpf::TaskFilter;
 use super::sets::Sets;
@@ -177,7 +177,7 @@ impl Options {
 }
 
 pub fn is_user(spec: &Spec) -> bool {
-    spec.provider == Provider::User
+    spec.provider.is_user()
 }
 
 fn ring_size(text: &str) -> Result<u64, String> {

@@ -61,7 +61,7 @@ impl<'a> Resolver<'a> {
         self.events(Provider::Tracepoint)?;
         self.functions()?;
         let mut specs = self.request.probes.iter().chain(&self.request.triggers);
-        let user_side = self.request.default_set || specs.any(|s| s.provider == Provider::User);
+        let user_side = self.request.default_set || specs.any(|s| s.provider.is_user());
         if self.resolution.targets.is_empty() && self.unmatched.is_empty() && !user_side {
             self.unmatched.extend(self.resolution.refusals.first().cloned());
         }

@@ -39,6 +39,8 @@ impl Evaluator<'_> {
     }
 
     fn known_field(&self, name: &str) -> Option<Operand> {
+        // A marker's `$arg1` is its field `arg1`, even where a variable has that name.
+        let name = name.strip_prefix('$').unwrap_or(name);
         let field = self.known.args.iter().find(|field| &*field.name == name)?;
         Operand::of_field(field, self.known).map(|operand| self.as_passed(operand))
     }

@@ -3,17 +3,18 @@
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
+use callscope_elf::Marker;
 use callscope_model::{FileAddress, Reason, Refusal, Target};
 use callscope_values::{Options, Standing};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::exclude::Excludes;
-use super::merged;
 use super::object::Object;
 use super::places::Places;
 use super::selector::{Callee, Selector};
 use super::targets::{Builder, Placed};
+use super::{markers, merged};
 use crate::Spec;
 use crate::capture::{self, CaptureError, MAX_PROBES_OF_A_PLACE};
 use crate::source::Spot;
@@ -32,6 +33,7 @@ pub(super) enum Role {
 pub(super) enum Origin {
     Call(Callee),
     Spot(Spot),
+    Marker(Marker),
     /// A library call, or a place that only the tree builder needs.
     Other,
 }
@@ -105,6 +107,30 @@ impl<'a> Gatherer<'a> {
         }
     }
 
+    pub fn add_markers(&mut self, wish: usize, spec: &'a Spec, role: Role) {
+        let object = self.object;
+        let mut found = object.elf.markers();
+        found.retain(|it| markers::selects(spec, object, it));
+        let excludes = &self.excludes.0;
+        found.retain(|it| !excludes.iter().any(|other| markers::selects(&other.spec, object, it)));
+        if found.is_empty() {
+            return;
+        }
+        if role == Role::Trigger {
+            return self.report(Some(wish), Err(super::not_a_function(spec, "a trigger")));
+        }
+        let hit = |marker| markers::hit(self.builder(), marker, &self.options);
+        let hits: Vec<Placed<'a>> = found.iter().map(hit).collect();
+        if let Err(refusal) = self.check_captures(spec, &[], &hits) {
+            return self.report(Some(wish), Err(refusal));
+        }
+        let claim = Claim { wish: Some(wish), spec, role };
+        for (hit, marker) in hits.into_iter().zip(found) {
+            let outcome = self.add_hit(claim, hit, marker.address, Origin::Marker(marker));
+            self.report(claim.wish, outcome);
+        }
+    }
+
     pub fn add_default_set(&mut self, everything: &'a Selector, libcalls: bool) {
         let calls = everything.callees(self.object);
         self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
@@ -144,7 +170,7 @@ impl<'a> Gatherer<'a> {
             self.calls.entry(callee.entry).or_insert_with(|| (callee, Vec::new())).1.push(claim);
         }
         for (hit, spot) in hits.into_iter().zip(places.spots) {
-            let outcome = self.add_hit(claim, hit, spot);
+            let outcome = self.add_hit(claim, hit, spot.address(), Origin::Spot(spot));
             self.report(claim.wish, outcome);
         }
         Ok(())
@@ -193,18 +219,19 @@ impl<'a> Gatherer<'a> {
         &mut self,
         claim: Claim<'_>,
         (mut hit, scope): Placed<'_>,
-        spot: Spot,
+        address: FileAddress,
+        origin: Origin,
     ) -> Result<(), Refusal> {
         capture::compile(claim.spec, &scope, &mut hit.capture)
             .map_err(|error| refusal(self.object, &hit.function.name, error))?;
-        let owners = self.hits.entry(spot.address()).or_default();
+        let owners = self.hits.entry(address).or_default();
         if owners.len() == MAX_PROBES_OF_A_PLACE {
             return Err(refusal(self.object, &hit.function.name, CaptureError::too_many_probes()));
         }
         let placed = &mut self.gathered.placed;
         if !owners.iter().any(|(wish, index)| *wish != claim.wish && placed[*index].0 == hit) {
             owners.push((claim.wish, placed.len()));
-            placed.push((hit, Origin::Spot(spot)));
+            placed.push((hit, origin));
         }
         Ok(())
     }

@@ -9,10 +9,10 @@ use callscope_values::{Options, library_signature};
 
 use super::Resolver;
 use super::gather::{Gathered, Origin};
-use super::merged;
 use super::object::Object;
 use super::selector::Callee;
 use super::targets::Builder;
+use super::{markers, merged};
 use crate::capture::{Scope, Variable, var_rows};
 use crate::name::parameter_list;
 use crate::source::Spot;
@@ -84,6 +84,7 @@ impl Origin {
         match self {
             Origin::Call(callee) => Some(builder.call(callee).1),
             Origin::Spot(spot) => Some(builder.spot(spot).1),
+            Origin::Marker(marker) => Some(markers::hit(builder, marker, &Options::default()).1),
             Origin::Other => None,
         }
     }
@@ -119,6 +120,14 @@ impl Inspected {
             match origin {
                 Origin::Call(callee) => describe_call(&mut row, &builder, callee),
                 Origin::Spot(spot) => describe_spot(&mut row, &builder, spot, target),
+                Origin::Marker(marker) => {
+                    row.address = Some(marker.address);
+                    row.signature = Some(markers::signature(marker));
+                    if let Place::Marker { file, line, .. } = &target.place {
+                        row.file = file.clone();
+                        row.line = *line;
+                    }
+                }
                 Origin::Other => {}
             }
             if with_notes {

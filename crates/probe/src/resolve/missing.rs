@@ -4,11 +4,12 @@ use callscope_elf::SymbolKind;
 use callscope_model::{Reason, Refusal};
 use callscope_names::source_name;
 
+use super::markers;
 use super::object::Object;
 use super::selector::Selector;
 use crate::name::{parameter_list, plain};
 use crate::spec::is_source_file;
-use crate::{Pattern, Spec, did_you_mean, nearest_names};
+use crate::{Pattern, Provider, Spec, did_you_mean, nearest_names};
 
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 8;
@@ -22,7 +23,11 @@ pub(super) fn diagnose(selector: &Selector, objects: &[Object], may_search: bool
     let searched: Vec<&Object> =
         objects.iter().filter(|object| selector.looks_at(object)).collect();
     let Some(first) = searched.first() else { return no_object(spec, objects) };
+    if spec.provider == Provider::Usdt {
+        return markers::diagnose(spec, &searched);
+    }
     let mut finding = in_other_file(selector, &searched)
+        .or_else(|| a_marker(spec, &searched))
         .or_else(|| in_system_library(selector, objects))
         .or_else(|| not_a_function(selector, &searched))
         .or_else(|| imported(selector, &searched))
@@ -52,6 +57,15 @@ fn listed(names: impl Iterator<Item = String>) -> String {
 
 fn no_object(spec: &Spec, objects: &[Object]) -> Refusal {
     let wanted = spec.object.as_ref().map_or("", Pattern::as_str);
+    if objects.is_empty() && spec.provider != Provider::User {
+        return Refusal {
+            function: spec.subject().to_owned(),
+            object: wanted.to_owned(),
+            reason: Reason::NotFound,
+            message: format!("`{spec}` needs a program to look in"),
+            remedy: "add -x FILE or -p PID".to_owned(),
+        };
+    }
     let names = || objects.iter().map(|object| object.name().to_string());
     let stems = names().filter_map(|name| Some(name.split_once('.')?.0.to_owned()));
     let remedy = did_you_mean(&nearest_names(wanted.trim_end_matches('*'), names().chain(stems)));
@@ -147,6 +161,13 @@ fn not_a_function<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'
         None => return None,
     };
     Some((object, message, remedy))
+}
+
+fn a_marker<'a>(spec: &Spec, searched: &[&'a Object]) -> Finding<'a> {
+    let name = spec.function.as_ref()?.literal()?;
+    let (object, marker) = markers::named(name, searched)?;
+    let message = format!("`{name}` is a marker, not a function");
+    Some((object, message, format!("probe 'usdt:{}'", marker.name)))
 }
 
 fn imported<'a>(selector: &Selector, searched: &[&'a Object]) -> Finding<'a> {

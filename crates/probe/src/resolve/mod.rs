@@ -3,6 +3,7 @@
 mod exclude;
 mod gather;
 mod inspect;
+mod markers;
 mod merged;
 mod missing;
 mod object;
@@ -56,7 +57,7 @@ impl Resolver {
     /// Keeps the request's user-space specs, and ignores the others.
     pub fn new(request: Request) -> Resolver {
         let own = |specs: Vec<Spec>| {
-            specs.into_iter().filter(|spec| spec.provider == Provider::User).map(Selector::new)
+            specs.into_iter().filter(|spec| spec.provider.is_user()).map(Selector::new)
         };
         let triggers = own(request.triggers).map(|selector| (selector, Role::Trigger));
         let wishes: Vec<_> =
@@ -146,6 +147,10 @@ impl Resolver {
         let mut in_default_set = object.is_own();
         let wishes = self.wishes.iter().enumerate();
         for (index, (selector, role)) in wishes.filter(|(_, (it, _))| it.looks_at(object)) {
+            if selector.spec.provider == Provider::Usdt {
+                gatherer.add_markers(index, &selector.spec, *role);
+                continue;
+            }
             let places = finder.places(selector, *role == Role::Trigger);
             // A trigger brings everything that it calls, also where it is in a system library.
             in_default_set |= *role == Role::Trigger

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::object::{Object, names_object};
 use super::thunk::Thunk;
 use crate::name::NameMatcher;
-use crate::{Pattern, Spec};
+use crate::{Pattern, Provider, Spec};
 
 /// What the C runtime runs before and after the program's own code. Only a probe that names one of
 /// these gets it.
@@ -90,12 +90,13 @@ impl Selector {
         let versioned = literal
             .and_then(|it| it.split_once('@'))
             .map(|(name, version)| (name.to_owned(), version.trim_start_matches('@').to_owned()));
-        Selector { versioned, matcher: spec.function.as_ref().map(NameMatcher::new), spec }
+        let function = spec.function.as_ref().filter(|_| spec.provider == Provider::User);
+        Selector { versioned, matcher: function.map(NameMatcher::new), spec }
     }
 
     /// Whether it gives one function's name, which is sought in every object.
     pub fn is_named(&self) -> bool {
-        self.spec.function.is_some() && !self.spec.is_glob()
+        self.matcher.is_some() && !self.spec.is_glob()
     }
 
     /// Whether the object is worth loading debug info for before anything is known to match.
@@ -107,7 +108,8 @@ impl Selector {
     }
 
     pub fn looks_at(&self, object: &Object) -> bool {
-        self.spec.object.is_none() && self.is_named() || self.looks_closely_at(object)
+        let is_sought_everywhere = self.is_named() || self.spec.provider != Provider::User;
+        self.spec.object.is_none() && is_sought_everywhere || self.looks_closely_at(object)
     }
 
     pub fn matches_name(&self, name: &str) -> bool {

@@ -10,11 +10,13 @@ pub(super) struct Cursor<'a> {
     pub text: &'a str,
     /// A byte offset, always at the start of a character.
     pub at: usize,
+    /// The probe is a marker's, so `$argN` is not a register.
+    pub is_in_marker: bool,
 }
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str) -> Cursor<'a> {
-        Cursor { text, at: 0 }
+        Cursor { text, at: 0, is_in_marker: false }
     }
 
     pub fn rest(&self) -> &'a str {

@@ -162,9 +162,8 @@ impl Parser<'_, '_> {
             // perf writes constants as `\1` and `\"text"`.
             _ if self.cursor.eat("\\") => self.count_operator().and_then(|()| self.operand()),
             _ if self.cursor.eat("@") => symbol(self.cursor),
-            _ if self.cursor.eat("$") => {
-                builtin(self.cursor.word()).map_err(|message| self.cursor.error_at(start, message))
-            }
+            _ if self.cursor.eat("$") => builtin(self.cursor.word(), self.cursor.is_in_marker)
+                .map_err(|message| self.cursor.error_at(start, message)),
             _ if self.cursor.eat("%") => named_register(self.cursor.word()).ok_or_else(|| {
                 let message = "expected a register, such as %ax, %rdi, %esi, %r8 or %flags";
                 self.cursor.error_at(start, message)
@@ -278,7 +277,7 @@ fn symbol(cursor: &mut Cursor<'_>) -> Parsed<Term> {
     Ok(Term::Fetch { base: base.into(), offset })
 }
 
-fn builtin(word: &str) -> Result<Term, String> {
+fn builtin(word: &str, is_in_marker: bool) -> Result<Term, String> {
     let numbered = |prefix| word.strip_prefix(prefix).and_then(|n: &str| n.parse::<u16>().ok());
     Ok(match word {
         "retval" => Term::Result,
@@ -296,6 +295,9 @@ fn builtin(word: &str) -> Result<Term, String> {
         "vars" | "params" => return Err(format!("`${word}` is a whole capture, not a value")),
         _ if let Some(slot) = numbered("stack") => {
             Term::Fetch { base: Term::StackPointer.into(), offset: 8 * i64::from(slot) }
+        }
+        _ if is_in_marker && numbered("arg").is_some() => {
+            Term::Name { name: format!("${word}"), source: None }
         }
         _ if let Some(position @ 1..=6) = numbered("arg") => Term::Argument(position as u8 - 1),
         _ if let Some(position @ 7..) = numbered("arg") => {

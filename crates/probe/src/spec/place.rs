@@ -5,13 +5,14 @@ use super::{Position, Provider, Spec};
 use crate::pattern::is_word_char;
 use crate::{Pattern, did_you_mean, nearest_names};
 
-const PROVIDERS: [(&str, Provider); 6] = [
+const PROVIDERS: [(&str, Provider); 7] = [
     ("user", Provider::User),
     ("kernel", Provider::Kernel),
     ("k", Provider::Kernel),
     ("syscall", Provider::Syscall),
     ("tracepoint", Provider::Tracepoint),
     ("tp", Provider::Tracepoint),
+    ("usdt", Provider::Usdt),
 ];
 
 /// These tell `SOURCE:LINE` from `FUNCTION:LINE`. A dot alone would not, as Go names have one.
@@ -34,6 +35,7 @@ pub(super) fn parse(cursor: &mut Cursor<'_>) -> Parsed<Spec> {
     match spec.provider {
         Provider::User | Provider::Kernel => code(cursor, &mut spec)?,
         Provider::Syscall | Provider::Tracepoint => event(cursor, &mut spec)?,
+        Provider::Usdt | Provider::Python => marker(cursor, &mut spec)?,
     }
     if !cursor.at_break() {
         return Err(cursor.expected("a space or the end of the probe"));
@@ -58,7 +60,7 @@ fn provider(cursor: &mut Cursor<'_>) -> Parsed<Provider> {
         return Err(event_name_error(cursor, cursor.at));
     }
     let hint = did_you_mean(&nearest_names(word, PROVIDERS.map(|(name, _)| name)));
-    let hint = hint.unwrap_or_else(|| "use user, kernel, syscall or tracepoint".to_owned());
+    let hint = hint.unwrap_or_else(|| "use user, kernel, syscall, tracepoint or usdt".to_owned());
     Err(cursor.error(format!("`{word}` is not a provider: {hint}")))
 }
 
@@ -79,6 +81,21 @@ fn event(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
     if is_syscall && cursor.eat_word("%return") {
         spec.position = Position::Return;
     }
+    Ok(())
+}
+
+/// `[OBJECT!][PROVIDER:]NAME`
+fn marker(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
+    spec.object = object(cursor);
+    let name = cursor.take_while(|c| is_word_char(c) || "*?[]-^:.".contains(c));
+    if name.is_empty() || name.ends_with(':') {
+        return Err(cursor.expected("a marker"));
+    }
+    // DTrace, and so many manuals, write `query-start` for `query__start`.
+    let name = if name.contains('[') { name.to_owned() } else { name.replace('-', "__") };
+    let any_provider = if name.contains(':') { "" } else { "*:" };
+    spec.function = Some(Pattern::new(&format!("{any_provider}{name}")));
+    cursor.is_in_marker = true;
     Ok(())
 }
 

@@ -47,7 +47,7 @@ structs! {
 enums! {
     Architecture { 0 => X86_64, }
     Space { 0 => User, 1 => Kernel, }
-    Provider { 0 => User, 1 => Kernel, 2 => Syscall, 3 => Tracepoint, }
+    Provider { 0 => User, 1 => Kernel, 2 => Syscall, 3 => Tracepoint, 4 => Usdt, 5 => Python, }
     Runtime { 0 => Go, }
     Role {
         0 => Entry,
