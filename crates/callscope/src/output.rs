@@ -26,6 +26,10 @@ pub struct OutputArgs {
     #[arg(long)]
     no_fold: bool,
 
+    /// In JSON, add an event for each fork, new thread, exec, signal and exit
+    #[arg(long)]
+    lifecycle: bool,
+
     #[command(flatten)]
     pub destination: Destination,
 }
@@ -38,7 +42,11 @@ impl OutputArgs {
 
     pub fn printer_to(&self, writer: Writer, style: Style) -> Box<dyn Sink> {
         let style = Style { unfolded: self.no_fold, ..style };
-        callscope_report::printer(self.format, Box::new(writer), style)
+        let format = match self.format {
+            Format::Json if self.lifecycle => Format::JsonWithMilestones,
+            other => other,
+        };
+        callscope_report::printer(format, Box::new(writer), style)
     }
 }
 

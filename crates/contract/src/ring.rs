@@ -33,6 +33,15 @@ pub const GAP_SITE: u32 = u32::MAX;
 /// The site of a record that marks a thread as sent back to sites that it has just passed. Its
 /// payload is their ids.
 pub const REPEAT_SITE: u32 = u32::MAX - 1;
+/// The sites of the records that the keeper writes when a thread starts a process, starts a thread
+/// or is given a signal. Their third word is the child's id, or the signal's number.
+pub const FORK_SITE: u32 = u32::MAX - 2;
+/// See [`FORK_SITE`].
+pub const SPAWN_SITE: u32 = u32::MAX - 3;
+/// See [`FORK_SITE`].
+pub const SIGNAL_SITE: u32 = u32::MAX - 4;
+/// Ids from here up are those of markers, and not of sites.
+pub const FIRST_MARKER: u32 = SIGNAL_SITE;
 
 /// A view of one thread's ring.
 #[derive(Clone, Copy)]

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use callscope_contract::ring::{FORK_SITE, SPAWN_SITE};
 use callscope_model::Address;
 use callscope_sys::procfs::Status;
 use callscope_sys::ptrace::Tracee;
@@ -19,7 +20,7 @@ use crate::spaces::Spaces;
 use crate::stops::{Waking, next_stop, stop_before_user_code};
 use crate::task::{State, Task};
 use crate::tools::Tools;
-use crate::{arch, blocks, jobs};
+use crate::{arch, blocks, jobs, markers};
 
 /// After this long, a new task's parent is taken to have been killed before it could report it.
 const ORPHAN_AFTER: Duration = Duration::from_secs(1);
@@ -72,6 +73,8 @@ impl Births {
     pub fn on_clone(&mut self, spaces: &mut Spaces, tools: &mut Tools, parent: u32) -> Result {
         let child = Tracee(parent).event_tid()?;
         let kinship = Kinship::of(spaces.of(parent)?, parent, child)?;
+        let site = if kinship.is_thread { SPAWN_SITE } else { FORK_SITE };
+        markers::note(spaces.of(parent)?, tools, parent, site, child.into());
         // A child that has been killed already must not keep its parent stopped.
         let adopted = self.first_stop(tools, child).and_then(|listen| {
             let adopted = adopt(spaces, tools, parent, child, kinship, listen);

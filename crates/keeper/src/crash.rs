@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use callscope_model::Address;
+use callscope_model::{Address, Signal};
 use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
 use callscope_sys::{PAGE, wait};
@@ -19,11 +19,9 @@ use crate::tools::Tools;
 
 /// The signals whose default action is to dump core.
 #[rustfmt::skip]
-const DUMPING: [(i32, &str); 10] = [
-    (libc::SIGQUIT, "SIGQUIT"), (libc::SIGILL, "SIGILL"), (libc::SIGTRAP, "SIGTRAP"),
-    (libc::SIGABRT, "SIGABRT"), (libc::SIGBUS, "SIGBUS"), (libc::SIGFPE, "SIGFPE"),
-    (libc::SIGSEGV, "SIGSEGV"), (libc::SIGXCPU, "SIGXCPU"), (libc::SIGXFSZ, "SIGXFSZ"),
-    (libc::SIGSYS, "SIGSYS"),
+const DUMPING: [i32; 10] = [
+    libc::SIGQUIT, libc::SIGILL, libc::SIGTRAP, libc::SIGABRT, libc::SIGBUS, libc::SIGFPE,
+    libc::SIGSEGV, libc::SIGXCPU, libc::SIGXFSZ, libc::SIGSYS,
 ];
 /// How much of a crashing thread's stack is copied, to be unwound.
 const STACK_BYTES: usize = 256 << 10;
@@ -39,9 +37,9 @@ pub fn report_if_coming(
     tid: u32,
     signal: i32,
 ) -> Result<bool> {
-    let Some((_, name)) = DUMPING.iter().find(|(number, _)| *number == signal) else {
+    if !DUMPING.contains(&signal) {
         return Ok(false);
-    };
+    }
     let status = Status::of(tid)?;
     let is_handled = (status.bits("SigCgt") | status.bits("SigIgn")) >> (signal - 1) & 1 == 1;
     if is_handled {
@@ -58,7 +56,7 @@ pub fn report_if_coming(
         tid,
         space: space.id,
         comm: procfs::comm(tid).unwrap_or_default(),
-        signal: (*name).to_owned(),
+        signal: Signal(signal as u8).to_string(),
         address: info.is_fault().then(|| info.address()),
         pc: registers.pc(),
         stack_pointer: registers.sp(),

@@ -1,16 +1,17 @@
 //! Signals: the program's handlers see its own program counter, and none of our faults.
 
+use callscope_contract::ring::SIGNAL_SITE;
 use callscope_sys::ptrace::{Registers, SignalInfo, Tracee};
 use callscope_sys::wait;
 
 use crate::arena::Arena;
-use crate::crash;
 use crate::error::{Result, unless_gone};
 use crate::space::{Space, Stop};
 use crate::step::{Goal, Outcome, send_back, step_out};
 use crate::stops::hide_wake_up;
 use crate::task::State;
 use crate::tools::Tools;
+use crate::{crash, markers};
 
 /// A task has stopped as it was asked to, or has been woken from a job-control stop.
 pub fn on_interrupt(space: &mut Space, tid: u32) -> Result {
@@ -79,6 +80,9 @@ pub fn on_syscall(space: &mut Space, tid: u32) -> Result {
 }
 
 fn deliver(space: &mut Space, tools: &mut Tools, tid: u32, signal: i32) -> Result {
+    if signal != 0 {
+        markers::note(space, tools, tid, SIGNAL_SITE, signal as u64);
+    }
     if crash::report_if_coming(space, tools, tid, signal)? && crash::has_other_threads(space, tid) {
         crash::prepare(space, tools, tid)?;
         return Ok(space.task(tid)?.resume(signal)?);

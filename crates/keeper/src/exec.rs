@@ -5,14 +5,14 @@ use std::path::Path;
 use std::time::Instant;
 
 use callscope_sys::privilege;
-use callscope_sys::procfs::Status;
+use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
 
 use crate::error::{Error, Result};
 use crate::job::Hold;
-use crate::protocol::{Event, Origin};
+use crate::protocol::{Event, Origin, Parting};
 use crate::space::{Additions, Space};
-use crate::spaces::{Parting, Spaces};
+use crate::spaces::Spaces;
 use crate::stops::stop_before_user_code;
 use crate::task::{State, Task};
 use crate::tools::Tools;
@@ -26,7 +26,7 @@ pub fn on_exec(spaces: &mut Spaces, tools: &mut Tools, pid: u32) -> Result {
         former.extend(space.tasks.values().filter(|task| task.pid == pid).map(|task| task.tid));
     }
     for tid in former {
-        spaces.forget(tid, None, Parting::Clean, tools);
+        spaces.forget(tid, None, Parting::Execed(procfs::arguments(pid)), tools);
     }
     let are_leaving = spaces.are_leaving;
     let space = spaces.insert_for(Task::new(pid, pid, State::Running), Additions::default(), tools);
@@ -42,7 +42,7 @@ pub fn on_exec(spaces: &mut Spaces, tools: &mut Tools, pid: u32) -> Result {
             other => return other,
         }
     }
-    spaces.forget(pid, None, Parting::Clean, tools);
+    spaces.forget(pid, None, Parting::Left, tools);
     Ok(Tracee(pid).detach(0)?)
 }
 

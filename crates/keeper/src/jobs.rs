@@ -8,9 +8,9 @@ use callscope_sys::wait::Change;
 
 use crate::error::{Error, Result, unless_gone};
 use crate::job::{Attempt, Hold, Job, Phase, Work};
-use crate::protocol::{Applied, Edit, Event, SpaceId};
+use crate::protocol::{Applied, Edit, Event, Parting, SpaceId};
 use crate::space::Space;
-use crate::spaces::{Parting, Spaces};
+use crate::spaces::Spaces;
 use crate::step::{self, Goal};
 use crate::stopping::{self, Order};
 use crate::stops::next_stop;
@@ -199,7 +199,7 @@ fn attempt_restore(space: &mut Space, tools: &mut Tools, attempts: u32) -> Attem
 fn detach(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId, last: Option<u32>) -> Result {
     let space = spaces.get(id).ok_or(Error::Bug("a space has vanished"))?;
     log::info!("leaving process {}", space.pid());
-    let mut parting = Parting::Clean;
+    let mut parting = Parting::Left;
     if space.added.pinned {
         parting = Parting::KeepsSlot;
         blocks::start_dropping(space, tools);
@@ -212,7 +212,7 @@ fn detach(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId, last: Option<u32>
         let comm = procfs::comm(tid);
         // A task that has exited cannot be detached, and need not be.
         unless_gone(Tracee(tid).detach(signal).map_err(Error::from))?;
-        spaces.forget(tid, comm, parting, tools);
+        spaces.forget(tid, comm, parting.clone(), tools);
     }
     Ok(())
 }
@@ -231,6 +231,6 @@ pub fn leave_borrower(spaces: &mut Spaces, tools: &mut Tools, tid: u32) -> Resul
     blocks::point_at(tid, blocks::overflow_slot(space, tools)?.block)?;
     log::info!("leaving process {tid}, which shares its parent's memory");
     Tracee(tid).detach(if let Change::Signal(signal) = stop { signal } else { 0 })?;
-    spaces.forget(tid, None, Parting::Clean, tools);
+    spaces.forget(tid, None, Parting::Left, tools);
     Ok(())
 }

@@ -38,6 +38,7 @@ mod inject;
 mod job;
 mod jobs;
 mod link;
+mod markers;
 mod pages;
 mod patching;
 mod pool;

@@ -173,8 +173,8 @@ pub enum Event {
         time: Nanos,
         /// Its last name, if that is known.
         comm: Option<String>,
-        /// It runs on and may still reach its stubs, so its slot must not be cleared or used again.
-        keeps_slot: bool,
+        /// How.
+        parting: Parting,
     },
     /// A thread is about to take a signal that dumps core.
     Crashing(Crashing),
@@ -195,6 +195,21 @@ pub enum Event {
     Failed(String),
     /// A line of the keeper's log.
     Log(String),
+}
+
+/// How a thread stops being traced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Parting {
+    /// It has exited with this status.
+    Exited(u8),
+    /// This signal has killed its process.
+    Killed(u8),
+    /// Its process has started a program with these arguments.
+    Execed(Vec<String>),
+    /// It runs on, and all its stubs are out of its reach.
+    Left,
+    /// It runs on and may still reach its stubs, so its slot must not be cleared or used again.
+    KeepsSlot,
 }
 
 /// A thread as it is just before its process dies.

@@ -15,9 +15,9 @@ use crate::changes::Changes;
 use crate::error::{Error, Result};
 use crate::job::Work;
 use crate::link::Link;
-use crate::protocol::{Event, Request};
+use crate::protocol::{Event, Parting, Request};
 use crate::space::{Additions, Stop};
-use crate::spaces::{Parting, Spaces};
+use crate::spaces::Spaces;
 use crate::stops::{RUNS_WITHIN, wait_for};
 use crate::task::State;
 use crate::tools::Tools;
@@ -330,7 +330,12 @@ impl Keeper {
         }
         self.launched.take_if(|launched| *launched == tid);
         self.births.on_exit(&mut self.spaces, tid, change);
-        self.spaces.forget(tid, comm, Parting::Clean, &mut self.tools);
+        let parting = match change {
+            Change::Exited(code) => Parting::Exited(code as u8),
+            Change::Killed(signal) => Parting::Killed(signal as u8),
+            _ => return Err(Error::Bug("a task that has not ended was reaped")),
+        };
+        self.spaces.forget(tid, comm, parting, &mut self.tools);
         Ok(())
     }
 

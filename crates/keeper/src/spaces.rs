@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::job::Work;
-use crate::protocol::{Event, SpaceId};
+use crate::protocol::{Event, Parting, SpaceId};
 use crate::space::{Additions, Space};
 use crate::task::Task;
 use crate::tools::Tools;
@@ -17,15 +17,6 @@ pub struct Spaces {
     last_id: SpaceId,
     /// Every process is to be restored and left, those that are yet to be born too.
     pub are_leaving: bool,
-}
-
-/// How a task stops being traced.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parting {
-    /// It has exited or called exec, or all its stubs are out of its reach.
-    Clean,
-    /// It runs on, and may still reach its stubs.
-    KeepsSlot,
 }
 
 impl Spaces {
@@ -101,8 +92,7 @@ impl Spaces {
             return;
         };
         if space.tasks.remove(&tid).is_some_and(|task| task.own.is_some()) {
-            let keeps_slot = parting == Parting::KeepsSlot;
-            tools.link.tell(&Event::Ended { tid, time: clock::now(), comm, keeps_slot });
+            tools.link.tell(&Event::Ended { tid, time: clock::now(), comm, parting });
         }
         if !space.tasks.is_empty() {
             return;

@@ -12,6 +12,7 @@ mod capture;
 mod crash;
 mod decode;
 pub mod interpret;
+mod life;
 mod location;
 #[allow(missing_docs)]
 mod plan;
@@ -29,6 +30,7 @@ mod value;
 pub use capture::{Capture, Field, Piece, Source};
 pub use crash::{Crash, StackFrame};
 pub use decode::{NameCode, ReadMap, Readings, decode};
+pub use life::{Cause, Exit, Milestone, Signal};
 pub use location::{Location, Storage};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TaskValue, TextTest, UnaryOp};
 pub use record::Record;

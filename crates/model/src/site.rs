@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Capture;
+use crate::{Capture, Cause};
 
 macro_rules! ids {
     ($($name:ident),*) => {$(
@@ -186,6 +186,8 @@ pub struct Layout {
     pub return_address: Option<usize>,
     /// `None` for a native frame, which is known by its thread and its stack pointer.
     pub runtime: Option<RuntimeFrame>,
+    /// At a landing: the kind of jump that ends there, if it is always the same.
+    pub jump: Option<Cause>,
 }
 
 /// One instruction at which records are written.

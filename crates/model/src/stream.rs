@@ -4,7 +4,10 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Crash, Function, FunctionId, Nanos, Object, ObjectId, Refusal, Site, SiteId};
+use crate::{
+    Cause, Crash, Exit, Function, FunctionId, Milestone, Nanos, Object, ObjectId, Refusal, Site,
+    SiteId,
+};
 
 /// A thread, by the ids that callscope itself sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -78,6 +81,10 @@ pub struct Finish {
     pub probed: u64,
     /// What tracing adds to one user call, or zero if it is not known.
     pub probe_cost: Nanos,
+    /// How the launched command ended, if it has.
+    pub exit: Option<Exit>,
+    /// Only this copy of the stream ends here: it is a flight recorder's, and the trace goes on.
+    pub is_dump: bool,
 }
 
 /// One thing in a stream. [`Consumer`] says in what order they come.
@@ -160,6 +167,17 @@ pub enum Item<'a> {
         thread: Thread,
         /// When.
         time: Nanos,
+        /// Which of those it was.
+        cause: Cause,
+    },
+    /// Something has happened to a thread. An exec or an exit follows the thread's `Ended`.
+    Milestone {
+        /// The thread, which for an exec or an exit is the first of its process.
+        thread: Thread,
+        /// When.
+        time: Nanos,
+        /// What has happened.
+        milestone: Milestone,
     },
     /// Something that was asked for is not probed, or not in full.
     Skipped(Arc<Refusal>),

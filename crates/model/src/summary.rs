@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Crash, Nanos, Refusal};
+use crate::{Crash, Exit, Nanos, Refusal};
 
 /// What is said about a trace once it is over.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,6 +17,10 @@ pub struct Summary {
     pub skipped: Vec<Arc<Refusal>>,
     /// The processes that crashed.
     pub crashes: Vec<Arc<Crash>>,
+    /// The id of the launched command's process, if its exit was recorded.
+    pub command_pid: Option<u32>,
+    /// How that command ended, if it has.
+    pub exit: Option<Exit>,
     /// What tracing adds to one user call, or zero if it is not known.
     pub probe_cost: Nanos,
 }

@@ -77,6 +77,8 @@ pub struct Engine {
     pub(crate) notices: Vec<Notice>,
     /// The keeper's answer to a launch or an attach.
     pub(crate) answer: Option<Result<(), String>>,
+    /// The process of the launched command.
+    pub(crate) launched: Option<u32>,
     /// The keeper is still to be told that the target must not wait.
     pub(crate) drops_later: bool,
     /// Every process is being left.
@@ -103,6 +105,7 @@ impl Engine {
             failures: Vec::new(),
             notices: Vec::new(),
             answer: None,
+            launched: None,
             drops_later: false,
             leaving: false,
             has_asked_to_leave: false,
@@ -118,6 +121,7 @@ impl Engine {
 
     /// Follows a child that is about to exec. An error says why it cannot be traced.
     pub fn launch(&mut self, pid: u32, out: &mut dyn Consumer) -> io::Result<()> {
+        self.launched = Some(pid);
         // However long the analysis takes, the program is not to start without its probes.
         self.drops_later = self.config.drops;
         self.ask(&Request::Launch(pid, Config { drops: false, ..self.config }), out)

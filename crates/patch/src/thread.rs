@@ -6,8 +6,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use callscope_contract::{Demand, Ring};
 use callscope_keeper::Pool;
-use callscope_keeper::protocol::{Slot, SpaceId, Started};
-use callscope_model::{Address, Consumer, Item, Nanos, Thread, Ticks};
+use callscope_keeper::protocol::{Parting, Slot, SpaceId, Started};
+use callscope_model::{
+    Address, Cause, Consumer, Exit, Item, Milestone, Nanos, Signal, Thread, Ticks,
+};
 use callscope_sys::procfs;
 
 use crate::ring::{Pass, RingReader, Unwind};
@@ -35,11 +37,29 @@ pub struct Traced {
     pub end: Option<End>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct End {
     pub time: Nanos,
     /// It runs on untraced, and must still find its block.
     pub keeps_slot: bool,
+    pub cause: Cause,
+    /// What has become of its process, if it is the first thread of that.
+    pub milestone: Option<Milestone>,
+}
+
+impl End {
+    /// `is_command`: the thread is the first of the launched command.
+    pub fn new(time: Nanos, parting: Parting, is_command: bool) -> End {
+        let keeps_slot = parting == Parting::KeepsSlot;
+        let exited = |exit| Some(Milestone::Exit { exit, is_command });
+        let (cause, milestone) = match parting {
+            Parting::Exited(code) => (Cause::Exit, exited(Exit::Code(code))),
+            Parting::Killed(signal) => (Cause::Signal, exited(Exit::Killed(Signal(signal)))),
+            Parting::Execed(argv) => (Cause::Exec, Some(Milestone::Exec { argv })),
+            Parting::Left | Parting::KeepsSlot => (Cause::Detach, None),
+        };
+        End { time, keeps_slot, cause, milestone }
+    }
 }
 
 impl Traced {
@@ -157,13 +177,19 @@ impl Traced {
             let outermost = self.pool.block(self.slot.index).open_triggers().first();
             self.trigger = outermost.map(|trigger| Address(trigger.load(Relaxed)));
         }
-        out.accept(Item::Ended { thread: self.id(), time })
+        out.accept(Item::Ended { thread: self.id(), time, cause: Cause::Detach })
     }
 
     /// Reports its end. Returns its slot, cleared, if another thread can have that.
     pub fn close(&mut self, end: End, pass: &mut Pass<'_>) -> io::Result<Option<Slot>> {
         self.reader.close(self.pool.ring(self.slot.index), end.time, pass)?;
-        pass.out.accept(Item::Ended { thread: self.id(), time: end.time })?;
+        let thread = self.id();
+        pass.out.accept(Item::Ended { thread, time: end.time, cause: end.cause })?;
+        if let Some(milestone) = end.milestone
+            && thread.tid == thread.pid
+        {
+            pass.out.accept(Item::Milestone { thread, time: end.time, milestone })?;
+        }
         if end.keeps_slot || self.ring().is_none() {
             return Ok(None);
         }

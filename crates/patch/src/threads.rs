@@ -143,8 +143,13 @@ impl Threads {
 
         let mut closed = FxHashSet::default();
         let mut free = Vec::new();
+        // A process's exec or exit comes with its first thread, which is therefore closed last.
+        due.retain(|traced| traced.end.is_some());
+        due.sort_by_key(|traced| {
+            (traced.id().tid == traced.id().pid, traced.end.as_ref().map(|end| end.time))
+        });
         for traced in due {
-            if let Some(end) = traced.end {
+            if let Some(end) = traced.end.clone() {
                 free.extend(traced.close(end, pass)?);
                 closed.insert(traced.id());
             }

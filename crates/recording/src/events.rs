@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callscope_model::{Item, Nanos, ObjectId, Record, SiteId, Thread};
+use callscope_model::{Cause, Item, Milestone, Nanos, ObjectId, Record, SiteId, Thread};
 
 use crate::block::Header;
 use crate::records::{Progress, RecordWriter, Run};
@@ -51,6 +51,12 @@ pub enum Step {
     Ended {
         thread: Thread,
         time: Nanos,
+        cause: Cause,
+    },
+    Milestone {
+        thread: Thread,
+        time: Nanos,
+        milestone: Milestone,
     },
     Inherited {
         thread: Thread,
@@ -77,10 +83,11 @@ enums! {
         2 => Named { thread, comm },
         3 => Repeat { thread, site, stack_pointer },
         4 => Lost { thread, time, count },
-        5 => Ended { thread, time },
+        5 => Ended { thread, time; 1 => cause },
         6 => Inherited { thread, stack_pointer },
         7 => ProcessState { pid, mappings },
         8 => ThreadState { thread, comm, inherited, open_records },
+        9 => Milestone { thread, time, milestone },
     }
 }
 
@@ -140,7 +147,9 @@ impl Events {
     }
 
     pub fn step(&mut self, step: &Step) {
-        if let Step::Lost { time, .. } | Step::Ended { time, .. } = *step {
+        if let Step::Lost { time, .. } | Step::Ended { time, .. } | Step::Milestone { time, .. } =
+            *step
+        {
             self.include_time(time);
         }
         self.steps.put_sized(step);

@@ -142,7 +142,12 @@ impl<'a> Replay<'a> {
                 out.accept(Item::Repeat { thread, site, stack_pointer })?;
             }
             Step::Lost { thread, time, count } => out.accept(Item::Lost { thread, time, count })?,
-            Step::Ended { thread, time } => out.accept(Item::Ended { thread, time })?,
+            Step::Ended { thread, time, cause } => {
+                out.accept(Item::Ended { thread, time, cause })?
+            }
+            Step::Milestone { thread, time, milestone } => {
+                out.accept(Item::Milestone { thread, time, milestone })?;
+            }
             Step::Inherited { thread, stack_pointer } => {
                 out.accept(Item::Inherited { thread, stack_pointer })?;
             }

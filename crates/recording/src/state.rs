@@ -74,13 +74,18 @@ impl State {
                 self.mention(thread, events);
                 self.frames.observe(Item::Inherited { thread, stack_pointer })?;
             }
-            Step::Ended { thread, time } => {
+            Step::Ended { thread, time, cause } => {
                 self.mention(thread, events);
                 self.threads.remove(&thread);
                 let process = self.processes.entry(thread.pid).or_default();
                 process.threads -= 1;
                 process.ended = process.threads == 0 && thread.pid != KERNEL_PID;
-                self.frames.observe(Item::Ended { thread, time })?;
+                self.frames.observe(Item::Ended { thread, time, cause })?;
+            }
+            Step::Milestone { thread, .. } => {
+                if self.threads.contains_key(&thread) {
+                    self.mention(thread, events);
+                }
             }
             Step::Repeat { thread, site, stack_pointer } => {
                 self.calls = self.calls.saturating_sub(self.sites.brief(site).begins_call.into());

@@ -121,7 +121,8 @@ impl Writer {
     /// Every record before `now` must have been given. Calls that are open are shown as lasting
     /// until then.
     pub fn dump(&mut self, now: Nanos) -> io::Result<()> {
-        let finish = Finish { time: now, probed: self.functions, probe_cost: Nanos(0) };
+        let finish =
+            Finish { time: now, probed: self.functions, is_dump: true, ..Finish::default() };
         self.write_flight(if self.is_finished { None } else { Some(finish) })
     }
 
@@ -203,7 +204,10 @@ impl Writer {
             Item::Inherited { thread, stack_pointer } => {
                 self.step(Step::Inherited { thread, stack_pointer })
             }
-            Item::Ended { thread, time } => self.step(Step::Ended { thread, time }),
+            Item::Ended { thread, time, cause } => self.step(Step::Ended { thread, time, cause }),
+            Item::Milestone { thread, time, milestone } => {
+                self.step(Step::Milestone { thread, time, milestone })
+            }
         }
     }
 

@@ -9,6 +9,7 @@
 pub mod diff;
 mod escape;
 mod json;
+mod life;
 mod print;
 pub mod profile;
 pub mod stacks;
@@ -20,6 +21,7 @@ mod why;
 
 pub use escape::escape;
 pub use json::{json_object, json_string, json_value, whole_characters};
+pub use life::{milestone_text, unwound_text};
 pub use print::{Format, printer};
 pub use style::Style;
 pub use summary::summary_text;

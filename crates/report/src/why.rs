@@ -9,11 +9,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{Function, FunctionId, Nanos, Space, Summary, Thread, Value};
-use callscope_tree::{Cause, End, Event, EventKind, Outcome, PerCall, Sink};
+use callscope_tree::{End, Event, EventKind, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::escape::push_name;
 use crate::json::{json_object, json_string, json_value};
+use crate::life::unwound_text;
 use crate::print::push_indent;
 use crate::style::{Colour, Style};
 use crate::text::{push_named, text_value};
@@ -130,7 +131,7 @@ impl Why {
         let has_caller = event.parent.is_some_and(|parent| self.open.get_mut(parent).is_some());
         let is_wanted = if self.chosen.is_empty() { !has_caller } else { is_chosen };
         // A program that gives up often calls `exit`, and so none of its open calls returns.
-        if is_wanted && (end.failed || matches!(end.outcome, Outcome::Unwound(Cause::End))) {
+        if is_wanted && (end.failed || matches!(end.outcome, Outcome::Unwound(_))) {
             self.print(&chain, event, call.start)?;
         }
         if let Some(caller) = event.parent.and_then(|parent| self.open.get_mut(parent)) {
@@ -173,7 +174,7 @@ fn blame(call: &OpenCall, link: &Link) -> Option<usize> {
         let is_same =
             |chain: &Chain| chain.links.last().is_some_and(|last| last.outcome == link.outcome);
         // An exception goes straight up. A result such as -1 says too little to go by.
-        let thrown = matches!(link.outcome, Outcome::Unwound(Cause::Jump));
+        let thrown = matches!(link.outcome, Outcome::Unwound(cause) if cause.is_jump());
         let rethrown = if thrown { suspects.iter().rposition(is_same) } else { None };
         return rethrown.or(suspects.len().checked_sub(1));
     };
@@ -213,7 +214,9 @@ fn push_text(out: &mut Vec<u8>, style: Style, chain: &Chain, event: &Event<'_>, 
                 style.paint(out, Colour::Error, |out| text_value(out, result));
             }
             Outcome::Returned(None) => {}
-            Outcome::Unwound(_) => style.paint(out, Colour::Notice, |out| out.text(" <unwound>")),
+            Outcome::Unwound(cause) => {
+                style.paint(out, Colour::Notice, |out| out.text(&unwound_text(*cause)))
+            }
         }
         if let Some((file, number)) = &link.line {
             style.paint(out, Colour::Faint, |out| {

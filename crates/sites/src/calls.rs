@@ -1,7 +1,7 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
 use callscope_model::{
-    BinaryOp, Call, Expr, FileAddress, Layout, Place, Plan, Role, RuntimeFrame, Target,
+    BinaryOp, Call, Cause, Expr, FileAddress, Layout, Place, Plan, Role, RuntimeFrame, Target,
 };
 use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
@@ -60,7 +60,9 @@ impl<'a> Claimant<'a> {
                 Ok(vec![Draft { semaphore: *semaphore, ..at(address, role) }])
             }
             Place::Landing { address } => {
-                return Some(Claim::hidden(vec![at(address, Role::Landing)]));
+                let mut landing = at(address, Role::Landing);
+                landing.layout.jump = Some(Cause::Exception);
+                return Some(Claim::hidden(vec![landing]));
             }
             Place::Import { .. } | Place::Syscall { .. } | Place::Tracepoint { .. } => return None,
         };

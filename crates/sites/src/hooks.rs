@@ -1,7 +1,7 @@
 //! Points in the loader and the unwinder, which every trace needs.
 
 use callscope_elf::Elf;
-use callscope_model::{BinaryOp, Expr, FileAddress, Plan, Role};
+use callscope_model::{BinaryOp, Cause, Expr, FileAddress, Layout, Plan, Role};
 
 use crate::analysis::Analysis;
 use crate::callees::callees;
@@ -11,18 +11,15 @@ use crate::claim::Draft;
 const R_STATE: u64 = 24;
 
 /// Functions that end, themselves or in a callee, by going on in an outer frame.
-const RESUMERS: [&str; 10] = [
+const UNWINDERS: [&str; 4] = [
     "_Unwind_RaiseException",
     "_Unwind_Resume",
     "_Unwind_ForcedUnwind",
     "_Unwind_Resume_or_Rethrow",
-    "longjmp",
-    "_longjmp",
-    "siglongjmp",
-    "__longjmp_chk",
-    "__libc_siglongjmp",
-    "__libc_longjmp",
 ];
+/// The same, for `longjmp`.
+const LONGJMPS: [&str; 6] =
+    ["longjmp", "_longjmp", "siglongjmp", "__longjmp_chk", "__libc_siglongjmp", "__libc_longjmp"];
 /// How many calls deep in those the jump is looked for.
 const RESUME_DEPTH: usize = 2;
 /// `mov rsp, [rdi + 56]; pop rdi`, just before the jump in LLVM's libunwind. Only a virtual call
@@ -40,14 +37,26 @@ pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
 
 /// The jumps with which an exception or a `longjmp` lands.
 pub(crate) fn landings(analysis: &Analysis) -> Vec<Draft> {
-    let symbols = RESUMERS.iter().flat_map(|name| analysis.elf.symbols_named(name));
-    let named = symbols.filter(|symbol| symbol.is_code()).map(|symbol| symbol.address);
-    let roots = named.chain(libunwind_resume(&analysis.elf));
-    let mut jumps: Vec<FileAddress> =
-        roots.flat_map(|it| resumes(analysis, it, RESUME_DEPTH)).collect();
-    jumps.sort_unstable();
-    jumps.dedup();
-    jumps.into_iter().map(|address| Draft::new(address, Role::Landing, Plan::default())).collect()
+    let elf = &analysis.elf;
+    let named = |names: &'static [&str]| {
+        let symbols = names.iter().flat_map(|name| elf.symbols_named(name));
+        symbols.filter(|symbol| symbol.is_code()).map(|symbol| symbol.address)
+    };
+    let mut jumps = Vec::new();
+    for root in named(&UNWINDERS).chain(libunwind_resume(elf)) {
+        jumps
+            .extend(resumes(analysis, root, RESUME_DEPTH).iter().map(|at| (*at, Cause::Exception)));
+    }
+    for root in named(&LONGJMPS) {
+        jumps.extend(resumes(analysis, root, RESUME_DEPTH).iter().map(|at| (*at, Cause::Longjmp)));
+    }
+    jumps.sort_by_key(|(address, _)| *address);
+    jumps.dedup_by_key(|(address, _)| *address);
+    let landing = |(address, cause)| Draft {
+        layout: Layout { jump: Some(cause), ..Layout::default() },
+        ..Draft::new(address, Role::Landing, Plan::default())
+    };
+    jumps.into_iter().map(landing).collect()
 }
 
 fn libunwind_resume(elf: &Elf) -> Option<FileAddress> {

@@ -108,6 +108,12 @@ pub fn address_space_limit(tid: u32) -> Option<u64> {
         .ok()
 }
 
+/// The arguments of the program that a process runs. Empty if they cannot be read.
+pub fn arguments(pid: u32) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
 /// The thread's name, or `None` if it is gone.
 pub fn comm(tid: u32) -> Option<String> {
     let bytes = fs::read(format!("/proc/{tid}/task/{tid}/comm")).ok()?;

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use callscope_model::{
-    BinaryOp, Capture, Consumer, Expr, Field, Finish, Function, FunctionId, Ids, Item, Layout,
-    Nanos, Piece, Provider, Read, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site, SiteId,
-    Source, Space, Start, Thread, record,
+    BinaryOp, Capture, Cause, Consumer, Expr, Field, Finish, Function, FunctionId, Ids, Item,
+    Layout, Nanos, Piece, Provider, Read, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site,
+    SiteId, Source, Space, Start, Thread, record,
 };
 
 enum Part {
@@ -114,7 +114,11 @@ impl Script {
     }
 
     pub fn end_thread(&mut self) -> &mut Script {
-        self.item(Item::Ended { thread: self.thread, time: Nanos(self.now_ns) })
+        self.item(Item::Ended {
+            thread: self.thread,
+            time: Nanos(self.now_ns),
+            cause: Cause::Unknown,
+        })
     }
 
     pub fn lose(&mut self, count: u64) -> &mut Script {
@@ -157,7 +161,7 @@ impl Script {
             space: space(name),
             trigger: name.starts_with("trigger"),
             capture: capture.into(),
-            layout: Layout { return_address: Some(2), runtime },
+            layout: Layout { return_address: Some(2), runtime, ..Layout::default() },
             function: (!name.is_empty()).then(|| self.function(name)),
         };
         let id = *self.sites.entry(key).or_insert(site.id);
@@ -211,8 +215,12 @@ impl Script {
             }
         }
         let probed = self.functions.len() as u64;
-        let finish =
-            Item::Finish(Finish { time: Nanos(self.now_ns), probed, probe_cost: Nanos(2) });
+        let finish = Item::Finish(Finish {
+            time: Nanos(self.now_ns),
+            probed,
+            probe_cost: Nanos(2),
+            ..Finish::default()
+        });
         consumer.accept(finish).expect("accepted");
     }
 

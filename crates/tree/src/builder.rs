@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Consumer, Item, Nanos, Reason, Summary};
+use callscope_model::{Cause, Consumer, Item, Milestone, Nanos, Reason, Summary};
 
 use crate::Sink;
 use crate::definitions::Definitions;
@@ -95,6 +95,15 @@ impl<S: Sink> Consumer for Builder<S> {
                 nesting.latest = nesting.latest.max(finish.time);
                 summary.probed = finish.probed;
                 summary.probe_cost = finish.probe_cost;
+                summary.exit = finish.exit;
+                nesting.last_cause = if finish.is_dump { Cause::Dump } else { Cause::Detach };
+            }
+            Item::Milestone { thread, time, milestone } => {
+                if let Milestone::Exit { is_command: true, .. } = milestone {
+                    summary.command_pid = Some(thread.pid);
+                }
+                let (owner, slot) = nesting.whereabouts(thread);
+                nesting.listener.add_milestone(owner, slot, time, milestone)?;
             }
             of_thread => nesting.accept(of_thread, definitions)?,
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callscope_model::{Function, FunctionId, Nanos, Runtime, Thread, Value};
+use callscope_model::{Cause, Function, FunctionId, Nanos, Runtime, Thread, Value};
 
 /// Names one call that is shown. [`crate::PerCall`] keeps something under it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,15 +20,6 @@ pub struct RuntimeLane {
     pub runtime: Runtime,
     /// The runtime's own id for it.
     pub id: u64,
-}
-
-/// Why a call ended without returning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// An exception, a panic or a `longjmp` left it.
-    Jump,
-    /// Its thread ended, or the trace did.
-    End,
 }
 
 /// How a call ended.

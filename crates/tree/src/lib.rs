@@ -32,9 +32,10 @@ mod sink;
 mod symbols;
 
 pub use builder::Builder;
-pub use event::{CallId, Cause, End, Event, EventKind, Outcome, RuntimeLane};
+pub use callscope_model::Cause;
+pub use event::{CallId, End, Event, EventKind, Outcome, RuntimeLane};
 pub use filter::{Condition, Filter, Rule, ThreadRule, Values};
 pub use open_frames::{OpenFrames, Run};
 pub use per_call::PerCall;
 pub use prune::Pruner;
-pub use sink::{Loss, Sink};
+pub use sink::{Happening, Loss, Sink};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Nanos, Start, Summary, Thread};
+use callscope_model::{Milestone, Nanos, Start, Summary, Thread};
 
 use crate::{CallId, Event};
 
@@ -17,6 +17,23 @@ pub struct Loss<'a> {
     pub time: Nanos,
     /// How many are missing.
     pub count: u64,
+}
+
+/// A fork, an exec, a signal or an exit, at its place in the tree.
+#[derive(Clone, Copy, Debug)]
+pub struct Happening<'a> {
+    /// What happened.
+    pub milestone: &'a Milestone,
+    /// The thread that it happened to.
+    pub thread: Thread,
+    /// That thread's name.
+    pub comm: &'a str,
+    /// Since the trace started.
+    pub time: Nanos,
+    /// The depth that a call would have here.
+    pub depth: u32,
+    /// The call that it is shown inside.
+    pub parent: Option<CallId>,
 }
 
 /// Takes the call tree: a printer, a report or an export.
@@ -57,6 +74,11 @@ pub trait Sink {
         Ok(())
     }
 
+    /// Something other than a call has happened to a thread.
+    fn milestone(&mut self, _happening: Happening<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
     /// The innermost open calls of `lane`, given outermost first, belong to `new_lane` from here
     /// on: they have turned out to be on a stack of their own, or to have ended unseen.
     fn split(&mut self, _lane: u64, _calls: &[CallId], _new_lane: u64) -> io::Result<()> {
@@ -93,6 +115,10 @@ macro_rules! forward_sink {
 
             fn lost(&mut self, loss: Loss<'_>) -> io::Result<()> {
                 (**self).lost(loss)
+            }
+
+            fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+                (**self).milestone(happening)
             }
 
             fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {

@@ -10,7 +10,7 @@ use ratatui::widgets::{Block, Borders, Clear, List, ListState, Padding, Paragrap
 
 use crate::app::{App, KEYS, Mode};
 use crate::browser::{Browser, Row};
-use crate::page::{Node, Outcome, Part};
+use crate::page::{Content, Node, Outcome, Part};
 
 /// From this width on, the details are beside the tree and not below it.
 const WIDE: u16 = 120;
@@ -204,6 +204,9 @@ fn seconds(Nanos(ns): Nanos) -> String {
 }
 
 fn details_of(node: &Node, browser: &Browser) -> Vec<Line<'static>> {
+    if let Content::Milestone { text } = &node.content {
+        return vec![text.clone().into(), format!("at {} s", seconds(node.time)).dim().into()];
+    }
     let Some(call) = node.call() else {
         return vec![
             "Events are missing here, so the calls around this row may be incomplete.".into(),
@@ -225,7 +228,7 @@ fn details_of(node: &Node, browser: &Browser) -> Vec<Line<'static>> {
         lines.push(match &end.outcome {
             Outcome::Void => "returned".into(),
             Outcome::Value { text, .. } => format!("returned {text}").into(),
-            Outcome::Unwound => "ended without returning".into(),
+            Outcome::Unwound(_) => "ended without returning".into(),
         });
         lines.extend(end.values.lines().map(|value| Line::from(value.to_owned())));
     }

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Thread, Value,
+    Cause, Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Thread, Value,
 };
 use callscope_recording::{Error, Reader};
-use callscope_report::{count_text, escape, text_value};
-use callscope_tree::{self as tree, Builder, Event, EventKind, Filter, Loss, PerCall, Sink};
+use callscope_report::{count_text, escape, milestone_text, text_value, unwound_text};
+use callscope_tree::{
+    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, PerCall, Sink,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Names a call in every block that it is open in.
@@ -35,7 +37,7 @@ impl CallKey {
 pub enum Outcome {
     Void,
     Value { text: Box<str>, is_error: bool },
-    Unwound,
+    Unwound(Cause),
 }
 
 pub struct End {
@@ -52,7 +54,7 @@ impl End {
                 Outcome::Value { text: text_of(value).into(), is_error: end.failed }
             }
             tree::Outcome::Returned(None) => Outcome::Void,
-            tree::Outcome::Unwound(_) => Outcome::Unwound,
+            tree::Outcome::Unwound(cause) => Outcome::Unwound(*cause),
         };
         End { duration: end.duration, outcome, values: lines_of(event.args) }
     }
@@ -75,6 +77,7 @@ pub struct Call {
 pub enum Content {
     Call(Call),
     Lost { count: u64 },
+    Milestone { text: String },
 }
 
 pub struct Node {
@@ -93,7 +96,7 @@ impl Node {
     pub fn call(&self) -> Option<&Call> {
         match &self.content {
             Content::Call(call) => Some(call),
-            Content::Lost { .. } => None,
+            Content::Lost { .. } | Content::Milestone { .. } => None,
         }
     }
 
@@ -106,6 +109,7 @@ impl Node {
     pub fn describe(&self, end: Option<&End>, mut put: impl FnMut(Part, &str)) {
         let call = match &self.content {
             Content::Call(call) => call,
+            Content::Milestone { text } => return put(Part::Trouble, text),
             Content::Lost { count } => {
                 return put(Part::Trouble, &format!("!! {} lost", count_text(*count, "event")));
             }
@@ -120,7 +124,7 @@ impl Node {
                 put(Part::Plain, " = ");
                 put(if *is_error { Part::Trouble } else { Part::Plain }, text);
             }
-            Some(Outcome::Unwound) => put(Part::Trouble, " <unwound>"),
+            Some(Outcome::Unwound(cause)) => put(Part::Trouble, &unwound_text(*cause)),
             Some(Outcome::Void) | None => {}
         }
     }
@@ -270,6 +274,28 @@ impl Sink for PageSink<'_> {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+        let Happening { milestone, thread, comm, time, depth, parent } = happening;
+        let Some(text) = milestone_text(milestone) else { return Ok(()) };
+        let Page { nodes, comms, .. } = &mut self.page;
+        comms.entry(thread).or_insert_with(|| escape(comm).into_owned());
+        let parent = parent.and_then(|parent| self.open.get_mut(parent)).copied();
+        if let Some(parent) = parent {
+            nodes[parent].has_children = true;
+        }
+        let content = Content::Milestone { text };
+        nodes.push(Node {
+            content,
+            thread,
+            time,
+            depth,
+            parent,
+            has_children: false,
+            carried: false,
+        });
         Ok(())
     }
 

@@ -8,8 +8,10 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 
 use callscope_model::{FunctionId, Nanos, Summary, Thread};
 use callscope_recording::Reader;
-use callscope_report::escape;
-use callscope_tree::{self as tree, Builder, Event, EventKind, Filter, Loss, PerCall, Sink};
+use callscope_report::{escape, milestone_text};
+use callscope_tree::{
+    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, PerCall, Sink,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::page::{CallKey, End};
@@ -203,6 +205,16 @@ impl Sink for Surveyor<'_> {
             caller.is_leaf = false;
         }
         Ok(())
+    }
+
+    fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+        if milestone_text(happening.milestone).is_none() {
+            return Ok(());
+        }
+        if let Some(caller) = happening.parent.and_then(|parent| self.open.get_mut(parent)) {
+            caller.is_leaf = false;
+        }
+        self.note_thread(happening.thread, happening.comm).map(drop)
     }
 
     fn lost(&mut self, loss: Loss<'_>) -> io::Result<()> {

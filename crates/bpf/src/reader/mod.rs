@@ -11,7 +11,7 @@ use std::{io, mem};
 
 use callscope_contract::Inbox;
 use callscope_model::record::Record;
-use callscope_model::{Bias, Consumer, FileAddress, Item, Nanos, ObjectId, SiteId, Thread};
+use callscope_model::{Bias, Cause, Consumer, FileAddress, Item, Nanos, ObjectId, SiteId, Thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -155,7 +155,8 @@ impl Reader {
         let mut threads: Vec<ThreadState> = mem::take(&mut self.threads).into_values().collect();
         threads.sort_unstable_by_key(|state| state.thread);
         for mut state in threads {
-            state.end(state.exited.unwrap_or(time), &mut out)?;
+            let cause = if state.exited.is_some() { Cause::Unknown } else { Cause::Detach };
+            state.end(state.exited.unwrap_or(time), cause, &mut out)?;
         }
         match lost.saturating_sub(self.reported_lost) {
             0 => out.flush(),
@@ -200,7 +201,7 @@ impl Reader {
             // Calls in the kernel outlive an exec, but cannot outlive the user calls around them.
             Message::Execed => {
                 if self.rules.patched || self.rules.has_uprobes || body[0] != u64::from(tid) {
-                    state.end(Nanos(detail), out)?;
+                    state.end(Nanos(detail), Cause::Exec, out)?;
                     self.threads.remove(&tid);
                 }
             }
@@ -208,7 +209,7 @@ impl Reader {
             Message::Gone | Message::Named => {
                 // If it is not exiting, this is another thread, which took over the id by exec.
                 if let Some(time) = state.exited {
-                    state.end(time, out)?;
+                    state.end(time, Cause::Unknown, out)?;
                     self.threads.remove(&tid);
                 }
             }
@@ -220,7 +221,7 @@ impl Reader {
         let state = self.threads.entry(thread.tid).or_insert_with(|| ThreadState::new(thread));
         if state.exited.is_some() || state.thread != thread {
             let mut previous = mem::replace(state, ThreadState::new(thread));
-            previous.end(previous.exited.unwrap_or_default(), out)?;
+            previous.end(previous.exited.unwrap_or_default(), Cause::Unknown, out)?;
         }
         if self.rules.patched {
             return Ok(());

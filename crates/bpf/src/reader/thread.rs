@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use callscope_model::record::{self, Record};
-use callscope_model::{Bias, FileAddress, Item, Nanos, ObjectId, Thread};
+use callscope_model::{Bias, Cause, FileAddress, Item, Nanos, ObjectId, Thread};
 
 use super::Meaning;
 use super::output::Output;
@@ -162,11 +162,11 @@ impl ThreadState {
         self.held.drain(..).try_for_each(|(position, record)| out.record(thread, position, &record))
     }
 
-    pub fn end(&mut self, time: Nanos, out: &mut Output<'_>) -> io::Result<()> {
+    pub fn end(&mut self, time: Nanos, cause: Cause, out: &mut Output<'_>) -> io::Result<()> {
         self.release(out)?;
         if out.rules.patched {
             return Ok(());
         }
-        out.item(Item::Ended { thread: self.thread, time: time.max(self.latest) })
+        out.item(Item::Ended { thread: self.thread, time: time.max(self.latest), cause })
     }
 }

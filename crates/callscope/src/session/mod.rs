@@ -15,10 +15,10 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use callscope_model::{Consumer, Ids, Summary};
+use callscope_model::{Consumer, Exit, Ids, Summary};
 use callscope_patch::Engine;
 use callscope_sys::launch::{self, Waiting};
-use callscope_sys::signals;
+use callscope_sys::{procfs, signals};
 
 use crate::{control, is_broken_pipe, say};
 #[cfg(feature = "bpf")]
@@ -79,7 +79,7 @@ pub fn run<O: Output>(
     }
     let left = running.leave();
     let finished = traced.and_then(|()| {
-        running.finish(output.consumer())?;
+        running.finish(child.and_then(|child| exit_so_far(child, &progress)), output.consumer())?;
         output.close().map(summarise)
     });
 
@@ -172,12 +172,24 @@ fn start_bpf(
     Ok(Some(BpfSide::start(&setup, ids, out)?))
 }
 
-/// Waits for the command to end, and gives its status.
+/// How the command has ended, unless it is still running.
+fn exit_so_far(child: u32, progress: &Progress) -> Option<Exit> {
+    // The watcher may be a moment behind the engines.
+    if procfs::is_of_own_namespace() && procfs::live_thread(child).is_none() {
+        progress.status.wait();
+    }
+    progress.status.get().copied()
+}
+
+/// Waits for the command to end, and gives its status as a shell would.
 fn await_command(progress: &Progress) -> u8 {
     let status = *progress.status.wait();
     if progress.was_interrupted.load(Relaxed) {
         // A shell breaks off its loop or script only if Ctrl-C has killed what it was waiting for.
         signals::die_of(libc::SIGINT);
     }
-    status
+    match status {
+        Exit::Code(code) => code,
+        Exit::Killed(signal) => 128 + signal.0,
+    }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use callscope_contract::Inbox;
-use callscope_model::{Consumer, Finish, Ids, Item, Refusal};
+use callscope_model::{Consumer, Exit, Finish, Ids, Item, Refusal};
 use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
@@ -153,7 +153,7 @@ impl<'a> Running<'a> {
     }
 
     /// Ends the stream in order.
-    pub fn finish(mut self, out: &mut dyn Consumer) -> Result<()> {
+    pub fn finish(mut self, exit: Option<Exit>, out: &mut dyn Consumer) -> Result<()> {
         if let Some(kernel) = self.kernel.take() {
             self.finish.probed += kernel.finish(&mut self.inbox, out)?;
         }
@@ -161,7 +161,7 @@ impl<'a> Running<'a> {
         for refusal in self.unmatched {
             out.accept(Item::Skipped(Arc::new(refusal)))?;
         }
-        Ok(out.accept(Item::Finish(Finish { time: clock::now(), ..self.finish }))?)
+        Ok(out.accept(Item::Finish(Finish { time: clock::now(), exit, ..self.finish }))?)
     }
 
     fn is_over(&self, progress: &Progress) -> bool {

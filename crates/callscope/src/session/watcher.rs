@@ -13,6 +13,7 @@ use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use callscope_model::{Exit, Signal};
 use callscope_sys::procfs::Status;
 use callscope_sys::signals::{self, Received, Signals};
 use callscope_sys::wait::{self, Change};
@@ -37,8 +38,8 @@ pub struct Progress {
     pub dump: AtomicBool,
     /// The main thread has acted on `stop`.
     pub stopping: AtomicBool,
-    /// The command's exit status, as a shell gives it.
-    pub status: OnceLock<u8>,
+    /// How the command has ended.
+    pub status: OnceLock<Exit>,
     /// Ctrl-C at the terminal has killed the command. Set before `status`.
     pub was_interrupted: AtomicBool,
 }
@@ -162,8 +163,8 @@ impl Watcher {
         let Some(child) = self.watch.child else { return };
         while let Ok(Some(change)) = wait::take(child) {
             let status = match change {
-                Change::Exited(code) => code,
-                Change::Killed(signal) => 128 + signal,
+                Change::Exited(code) => Exit::Code(code as u8),
+                Change::Killed(signal) => Exit::Killed(Signal(signal as u8)),
                 _ => {
                     self.child_stop =
                         if let Change::Stopped(signal) = change { Some(signal) } else { None };
@@ -181,7 +182,7 @@ impl Watcher {
             }
             let was_interrupted = self.had_ctrl_c && change == Change::Killed(libc::SIGINT);
             progress.was_interrupted.store(was_interrupted, Relaxed);
-            progress.status.get_or_init(|| status as u8);
+            progress.status.get_or_init(|| status);
             return;
         }
         // The shell watches callscope, so it stops when the command has: but not for a stop that

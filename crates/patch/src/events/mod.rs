@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::Demand;
 use callscope_keeper::Pool;
-use callscope_keeper::protocol::{Event, Origin, PoolId, Request, SpaceId};
+use callscope_keeper::protocol::{Event, Origin, Parting, PoolId, Request, SpaceId};
 use callscope_model::{Consumer, Item, Thread};
 use callscope_sys::clock;
 
@@ -60,8 +60,10 @@ impl Engine {
                     shared.ok_or_else(|| io::Error::other("a thread's pool is unknown"))?;
                 self.threads.add(Traced::new(started, shared.pool.clone()));
             }
-            Event::Ended { tid, time, comm, keeps_slot } => {
-                self.threads.end(tid, End { time, keeps_slot: keeps_slot || self.leaving }, comm);
+            Event::Ended { tid, time, comm, parting } => {
+                let mut end = End::new(time, parting, self.launched == Some(tid));
+                end.keeps_slot |= self.leaving;
+                self.threads.end(tid, end, comm);
             }
             Event::Crashing(crashing) => {
                 if let Some(space) = self.spaces.get(&crashing.space) {
@@ -101,7 +103,7 @@ impl Engine {
             self.notices.push(Notice::KeeperDied);
         }
         for tid in open {
-            self.threads.end(tid, End { time: clock::now(), keeps_slot: true }, None);
+            self.threads.end(tid, End::new(clock::now(), Parting::KeepsSlot, false), None);
         }
         for space in self.spaces.values_mut() {
             space.stage = Stage::Gone;

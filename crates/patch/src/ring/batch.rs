@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use callscope_contract::ring::REPEAT_SITE;
+use callscope_contract::ring::FIRST_MARKER;
 use callscope_model::record::{self, HEADER_WORDS, MAX_WORDS};
 use callscope_model::{Nanos, Read, Site, Ticks};
 use callscope_sys::clock::TickClock;
@@ -129,5 +129,5 @@ impl Batch<'_> {
 }
 
 fn is_marker(site: u32, length: usize) -> bool {
-    site >= REPEAT_SITE && (HEADER_WORDS..=MAX_WORDS).contains(&length)
+    site >= FIRST_MARKER && (HEADER_WORDS..=MAX_WORDS).contains(&length)
 }

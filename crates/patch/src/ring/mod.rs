@@ -8,10 +8,12 @@ mod tests;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-use callscope_contract::ring::{GAP_SITE, MAX_RECORD, REPEAT_SITE};
+use callscope_contract::ring::{
+    FORK_SITE, GAP_SITE, MAX_RECORD, REPEAT_SITE, SIGNAL_SITE, SPAWN_SITE,
+};
 use callscope_contract::{Inbox, Ring};
 use callscope_model::record::{HEADER_WORDS, MAX_WORDS};
-use callscope_model::{Consumer, Item, Nanos, SiteId, Thread, Ticks};
+use callscope_model::{Consumer, Item, Milestone, Nanos, Signal, SiteId, Thread, Ticks};
 use callscope_sys::clock::TickClock;
 use callscope_sys::shared::{self, copy_out};
 
@@ -178,7 +180,17 @@ impl RingReader {
         unwind: Unwind<'_>,
     ) -> io::Result<()> {
         self.position = self.position.wrapping_add(size_of_val(record) as u64);
+        let mut report = |milestone| {
+            pass.out.accept(Item::Milestone {
+                thread: self.thread,
+                time: Nanos(record[1]),
+                milestone,
+            })
+        };
         match record[0] as u32 {
+            FORK_SITE => report(Milestone::Fork { child: record[2] as u32 }),
+            SPAWN_SITE => report(Milestone::Spawn { child: record[2] as u32 }),
+            SIGNAL_SITE => report(Milestone::Signal(Signal(record[2] as u8))),
             GAP_SITE => self.report_losses(record[2], Nanos(record[1]), pass),
             REPEAT_SITE => self.report_repeats(&record[HEADER_WORDS..], record[2], pass),
             site => {

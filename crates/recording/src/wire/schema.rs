@@ -14,10 +14,11 @@
 use std::sync::Arc;
 
 use callscope_model::{
-    Architecture, Arm, BinaryOp, Capture, Crash, Expr, Field, FileAddress, Finish, FloatFormat,
-    Function, FunctionId, Guard, Layout, MAX_ID, Member, Nanos, Object, ObjectId, Piece, Plan,
-    Provider, Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame, Selection, Shape, Site,
-    SiteId, Source, Space, StackFrame, Start, Symbol, TaskValue, TextTest, Thread, UnaryOp,
+    Architecture, Arm, BinaryOp, Capture, Cause, Crash, Exit, Expr, Field, FileAddress, Finish,
+    FloatFormat, Function, FunctionId, Guard, Layout, MAX_ID, Member, Milestone, Nanos, Object,
+    ObjectId, Piece, Plan, Provider, Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame,
+    Selection, Shape, Signal, Site, SiteId, Source, Space, StackFrame, Start, Symbol, TaskValue,
+    TextTest, Thread, UnaryOp,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
@@ -25,13 +26,13 @@ use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1
 structs! {
     Thread { pid, tid }
     Start { time, unix_time, host, command, selection; 1 => architecture, 2 => deferred_triggers, 3 => deferred_probes }
-    Finish { time, probed, probe_cost }
+    Finish { time, probed, probe_cost; 1 => exit, 2 => is_dump }
     Selection { triggered, depth, min_time }
     Object { id, symbols; 1 => path, 2 => build_id }
     Symbol { address, size, name }
     Function [version_1::function] { name, object, space, file, line, exit; 1 => provider }
     Site { id, role, space, function, trigger, capture, layout }
-    Layout [version_1::layout] { return_address, runtime }
+    Layout [version_1::layout] { return_address, runtime; 1 => jump }
     RuntimeFrame { runtime, lane, key }
     Refusal { function, object, reason, message, remedy }
     Crash { thread, comm, signal, address, stack }
@@ -69,6 +70,18 @@ enums! {
         4 => UntracedClone(argument),
         5 => TracesSelf,
         6 => TracesOthers,
+    }
+    Cause {
+        0 => Unknown, 1 => Exception, 2 => Longjmp, 3 => Jump, 4 => Exit, 5 => Exec, 6 => Signal,
+        7 => Detach, 8 => Dump,
+    }
+    Exit { 0 => Code(code), 1 => Killed(signal), }
+    Milestone {
+        0 => Fork { child },
+        1 => Spawn { child },
+        2 => Exec { argv },
+        3 => Signal(signal),
+        4 => Exit { exit, is_command },
     }
     Source { 0 => Pieces(pieces), 1 => Whole(read), 2 => Unavailable(why), }
     Piece { 0 => Read { read, offset, size }, 1 => Const(bytes), 2 => Missing { size }, }
@@ -223,4 +236,4 @@ macro_rules! wrappers {
         }
     )*};
 }
-wrappers!(FileAddress, Nanos, Reg);
+wrappers!(FileAddress, Nanos, Reg, Signal);

@@ -60,5 +60,5 @@ pub fn layout(input: &mut Decoder<'_>) -> Result<Layout> {
     let frame: Option<usize> = input.get()?;
     let runtime =
         goroutine.zip(frame).map(|(lane, key)| RuntimeFrame { runtime: Runtime::Go, lane, key });
-    Ok(Layout { return_address, runtime })
+    Ok(Layout { return_address, runtime, ..Layout::default() })
 }

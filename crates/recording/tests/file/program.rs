@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use callscope_model::record::{Status, header, push_memory};
 use callscope_model::{
-    Capture, Consumer, Expr, Field, Finish, Function, FunctionId, Item, Layout, Member, Nanos,
-    Object, ObjectId, Piece, Plan, Provider, Read, Role, Shape, Site, SiteId, Source, Space, Start,
-    Symbol, Thread,
+    Capture, Cause, Consumer, Expr, Field, Finish, Function, FunctionId, Item, Layout, Member,
+    Milestone, Nanos, Object, ObjectId, Piece, Plan, Provider, Read, Role, Shape, Site, SiteId,
+    Source, Space, Start, Symbol, Thread,
 };
 use callscope_recording::Writer;
 use zerocopy::IntoBytes;
@@ -88,8 +88,13 @@ impl Program {
     pub fn finish(&mut self, mut writer: Writer) {
         let time = Nanos(self.time_ns);
         self.emit(&mut writer, Item::Lost { thread: WORKERS[2], time, count: 3 });
-        self.emit(&mut writer, Item::Ended { thread: WORKERS[2], time });
-        self.emit(&mut writer, Item::Finish(Finish { time, probed: 12, probe_cost: Nanos(30) }));
+        self.emit(&mut writer, Item::Ended { thread: WORKERS[2], time, cause: Cause::Exit });
+        let milestone = Milestone::Exec { argv: vec!["ls".into(), "-l".into()] };
+        self.emit(&mut writer, Item::Milestone { thread: WORKERS[2], time, milestone });
+        self.emit(
+            &mut writer,
+            Item::Finish(Finish { time, probed: 12, probe_cost: Nanos(30), ..Finish::default() }),
+        );
         writer.close().unwrap();
     }
 

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use callscope_model::{Crash, Function, Nanos, StackFrame, Summary, Thread, Value};
-use callscope_tree::{End, Event, EventKind, Loss, Outcome, Sink};
+use callscope_model::{Crash, Exit, Function, Nanos, StackFrame, Summary, Thread, Value};
+use callscope_tree::{End, Event, EventKind, Happening, Loss, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
 use crate::json::{json_object, json_string, json_value};
+use crate::life::{event_name, push_exit_field, push_milestone_field};
 use crate::units::Append;
 use callscope_names::errno_name;
 
@@ -14,11 +15,17 @@ pub(super) struct JsonPrinter {
     output: Output,
     functions: PerFunction,
     thread: PerThread,
+    shows_milestones: bool,
 }
 
 impl JsonPrinter {
-    pub fn new(output: Output) -> Self {
-        JsonPrinter { output, functions: PerFunction::default(), thread: PerThread::default() }
+    pub fn new(output: Output, shows_milestones: bool) -> Self {
+        JsonPrinter {
+            output,
+            functions: PerFunction::default(),
+            thread: PerThread::default(),
+            shows_milestones,
+        }
     }
 
     /// Writes the fields that every event has.
@@ -64,6 +71,9 @@ impl Sink for JsonPrinter {
                 if let Some(value) = end.result() {
                     push_result(out, value);
                 }
+                if let Outcome::Unwound(cause) = end.outcome {
+                    push_string_field(out, "cause", cause.word().unwrap_or("unknown"));
+                }
             }
             EventKind::Hit { file, line, inlined } => {
                 if let Some(file) = file {
@@ -89,6 +99,18 @@ impl Sink for JsonPrinter {
         self.output.write_if_full()
     }
 
+    fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+        if !self.shows_milestones {
+            return Ok(());
+        }
+        let Happening { milestone, thread, comm, time, .. } = happening;
+        self.begin(event_name(milestone), time, (thread, comm, None));
+        self.output.bytes.push(b',');
+        push_milestone_field(&mut self.output.bytes, milestone);
+        self.output.bytes.text("}\n");
+        self.output.write_if_full()
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         self.output.write_all()
     }
@@ -109,6 +131,9 @@ impl Sink for JsonPrinter {
             out.push(b'}');
         });
         out.push(b']');
+        if let Some(exit) = summary.exit {
+            push_exit(out, exit, summary);
+        }
         if !summary.crashes.is_empty() {
             out.text(",\"crashes\":[");
             out.joined(&summary.crashes, ",", |out, crash| push_crash(out, crash));
@@ -116,6 +141,38 @@ impl Sink for JsonPrinter {
         }
         out.text("}\n");
         self.output.write_all()
+    }
+}
+
+/// Appends how the command ended, and where if it crashed.
+fn push_exit(out: &mut Vec<u8>, exit: Exit, summary: &Summary) {
+    out.text(",\"exit\":{");
+    push_exit_field(out, exit);
+    let is_commands = |crash: &Crash| Some(crash.thread.pid) == summary.command_pid;
+    if let Exit::Killed(signal) = exit
+        && let Some(crash) = summary.crashes.iter().find(|crash| is_commands(crash))
+        && crash.signal == signal.to_string()
+    {
+        if let Some(address) = crash.address {
+            push_string_field(out, "address", &format!("{address:#x}"));
+        }
+        if let Some(innermost) = crash.stack.first() {
+            push_place(out, innermost);
+        }
+    }
+    out.push(b'}');
+}
+
+/// Appends the fields that say where in the source a frame is, as far as they are known.
+pub(crate) fn push_place(out: &mut Vec<u8>, frame: &StackFrame) {
+    let StackFrame { object, function, file, line, .. } = frame;
+    for (name, text) in [("object", object), ("function", function), ("file", file)] {
+        if let Some(text) = text {
+            push_string_field(out, name, text);
+        }
+    }
+    if let Some(line) = line {
+        out.display(format_args!(",\"line\":{line}"));
     }
 }
 
@@ -127,16 +184,9 @@ fn push_crash(out: &mut Vec<u8>, Crash { thread, comm, signal, address, stack }:
         push_string_field(out, "address", &format!("{address:#x}"));
     }
     out.text(",\"stack\":[");
-    out.joined(stack, ",", |out, StackFrame { pc, object, function, file, line }| {
-        out.display(format_args!("{{\"pc\":\"{pc:#x}\""));
-        for (name, text) in [("object", object), ("function", function), ("file", file)] {
-            if let Some(text) = text {
-                push_string_field(out, name, text);
-            }
-        }
-        if let Some(line) = line {
-            out.display(format_args!(",\"line\":{line}"));
-        }
+    out.joined(stack, ",", |out, frame| {
+        out.display(format_args!("{{\"pc\":\"{:#x}\"", frame.pc));
+        push_place(out, frame);
         out.push(b'}');
     });
     out.text("]}");

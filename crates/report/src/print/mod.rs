@@ -25,6 +25,8 @@ pub enum Format {
     Tree,
     /// An object a line.
     Json,
+    /// The same, with forks, execs, signals and exits as events too.
+    JsonWithMilestones,
     /// As SystemTap's `para-callgraph.stp` does.
     Stap,
 }
@@ -52,7 +54,8 @@ pub fn printer(format: Format, writer: Box<dyn Write>, style: Style) -> Box<dyn 
     let output = Output { writer, bytes: Vec::with_capacity(2 * CHUNK), written: 0 };
     match format {
         Format::Tree => Box::new(tree::TreePrinter::new(output, style)),
-        Format::Json => Box::new(json::JsonPrinter::new(output)),
+        Format::Json => Box::new(json::JsonPrinter::new(output, false)),
+        Format::JsonWithMilestones => Box::new(json::JsonPrinter::new(output, true)),
         Format::Stap => Box::new(stap::StapPrinter::new(output, style)),
     }
 }

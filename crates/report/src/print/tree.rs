@@ -7,12 +7,13 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use callscope_model::{Function, Nanos, Space, Summary, Thread, Value};
-use callscope_tree::{CallId, End, Event, EventKind, Loss, Outcome, Sink};
+use callscope_tree::{CallId, End, Event, EventKind, Happening, Loss, Outcome, Sink};
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};
 use super::{CHUNK, Output, PerFunction, PerThread, Who, push_indent};
 use crate::escape::{escape, push_name};
+use crate::life::{milestone_text, unwound_text};
 use crate::style::{Colour, Style};
 use crate::text::{push_named, text_value};
 use crate::units::{Append, count_text, duration_field, duration_text, right_align};
@@ -303,6 +304,16 @@ impl Sink for TreePrinter {
         self.output.write_if_full()
     }
 
+    fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+        let Happening { milestone, thread, comm, time, depth, .. } = happening;
+        let Some(text) = milestone_text(milestone) else { return Ok(()) };
+        self.settle();
+        let line = self.begin(time, (thread, comm, None), depth);
+        self.style.paint(&mut self.output.bytes, Colour::Notice, |out| out.text(&text));
+        self.end_line(&line, 0);
+        self.output.write_if_full()
+    }
+
     fn split(&mut self, _lane: u64, _calls: &[CallId], _new_lane: u64) -> io::Result<()> {
         self.settle();
         Ok(())
@@ -369,8 +380,8 @@ fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>, end: &End) -
             }
             u64::from(end.failed)
         }
-        Outcome::Unwound(_) => {
-            style.paint(out, Colour::Notice, |out| out.text(" <unwound>"));
+        Outcome::Unwound(cause) => {
+            style.paint(out, Colour::Notice, |out| out.text(&unwound_text(*cause)));
             2
         }
     };

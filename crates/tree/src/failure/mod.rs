@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use callscope_model::{Function, Shape, Space, Value};
 use rustc_hash::FxHashMap;
 
-use crate::{Cause, Outcome};
+use crate::Outcome;
 
 /// How the files of a C library's objects are named.
 const C_LIBRARIES: [&str; 8] =
@@ -67,7 +67,7 @@ impl Convention {
     pub fn has_failed(self, outcome: &Outcome) -> bool {
         match outcome {
             Outcome::Returned(result) => result.as_ref().is_some_and(|it| self.is_failure(it)),
-            Outcome::Unwound(cause) => *cause == Cause::Jump,
+            Outcome::Unwound(cause) => cause.is_jump(),
         }
     }
 

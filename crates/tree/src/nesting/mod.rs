@@ -71,6 +71,11 @@ impl<'a> Seen<'a> {
         self.payload.function()
     }
 
+    /// At a landing: why the frames below it are gone.
+    fn jump(self) -> Cause {
+        self.payload.site().layout.jump.unwrap_or(Cause::Jump)
+    }
+
     /// Whether this return, tail jump or loop can belong to a frame that is at its address.
     #[inline]
     fn fits(self, frame: &Frame) -> bool {
@@ -95,6 +100,10 @@ pub(crate) struct Nesting<L> {
     pub lost: u64,
     /// The latest time in the stream.
     pub latest: Nanos,
+    /// What ends the calls that are open when the stream does.
+    pub last_cause: Cause,
+    /// The thread that ended last, whose exec or exit may be the next item.
+    last_ended: Option<Rc<Owner>>,
     stacks: Vec<Stack>,
     free_slots: Vec<Slot>,
     lanes_made: u64,
@@ -119,6 +128,8 @@ impl<L: Listener> Nesting<L> {
             listener,
             lost: 0,
             latest: Nanos(0),
+            last_cause: Cause::Unknown,
+            last_ended: None,
             stacks: Vec::new(),
             free_slots: Vec::new(),
             lanes_made: 0,
@@ -145,7 +156,7 @@ impl<L: Listener> Nesting<L> {
             Item::Inherited { thread, stack_pointer } => self.inherit(thread, stack_pointer),
             Item::Lost { thread, time, count } => self.lose(thread, time, count)?,
             Item::Open { thread, words } => self.reopen(thread, words, known)?,
-            Item::Ended { thread, time } => self.end_thread(thread, time)?,
+            Item::Ended { thread, time, cause } => self.end_thread(thread, time, cause)?,
             _ => {}
         }
         Ok(())
@@ -206,7 +217,7 @@ impl<L: Listener> Nesting<L> {
         if stack.frames.last().is_some_and(|top| top.sp < seen.sp) {
             let kept = stack.count_from(seen.sp);
             match seen.role() {
-                Role::Landing => self.unwind(slot, kept, seen.time, Cause::Jump)?,
+                Role::Landing => self.unwind(slot, kept, seen.time, seen.jump())?,
                 Role::Return | Role::Tail | Role::Loop if stack.frame_at(seen.sp).is_none() => {}
                 _ => self.end_dead_frames(slot, kept, seen.time)?,
             }

@@ -79,19 +79,19 @@ impl<L: Listener> Nesting<L> {
     ) -> io::Result<()> {
         let Seen { sp, time, .. } = seen;
         if let Some(link) = self.in_chain(thread, |stack| stack.holds(sp)) {
-            self.jump_to(thread, link, time)?;
+            self.jump_to(thread, link, seen)?;
         } else if let Some(slot) = self.take_suspended(thread, sp, |stack| stack.holds(sp)) {
             self.attach(thread, slot, time)?;
         } else if let Some(link) = self.nearest_in_chain(thread, |stack| stack.distance(sp)) {
-            self.jump_to(thread, link, time)?;
+            self.jump_to(thread, link, seen)?;
         } else {
             // The first thread's own stack is above all others. If it has not been seen yet, then
             // what has been seen is a signal handler, and this jump leaves it.
             let id = thread.owner.thread;
             if id.pid == id.tid && self.in_chain(thread, |stack| stack.top() > sp).is_none() {
-                self.jump_to(thread, 0, time)?;
+                self.jump_to(thread, 0, seen)?;
                 if !self.stacks[thread.current].resumable {
-                    self.unwind(thread.current, 0, time, Cause::Jump)?;
+                    self.unwind(thread.current, 0, time, seen.jump())?;
                 }
             }
             self.start_stack(thread, seen)?;
@@ -184,13 +184,13 @@ impl<L: Listener> Nesting<L> {
     }
 
     /// Goes back to a stack in the chain by a jump, which ends the signal handlers that it leaves.
-    fn jump_to(&mut self, thread: &mut ThreadState, link: usize, time: Nanos) -> io::Result<()> {
+    fn jump_to(&mut self, thread: &mut ThreadState, link: usize, seen: Seen<'_>) -> io::Result<()> {
         for &slot in thread.chain[link + 1..].iter().rev() {
             if !self.stacks[slot].resumable {
-                self.unwind(slot, 0, time, Cause::Jump)?;
+                self.unwind(slot, 0, seen.time, seen.jump())?;
             }
         }
-        self.return_to(thread, link, time)
+        self.return_to(thread, link, seen.time)
     }
 
     /// Goes back to a stack in the chain, and suspends those that it leaves.

@@ -125,6 +125,18 @@ impl<L: Listener> Nesting<L> {
         })
     }
 
+    /// A thread under its latest name, and the stack that it is on unless it has ended.
+    pub fn whereabouts(&mut self, thread: Thread) -> (Rc<Owner>, Option<Slot>) {
+        if self.threads.contains_key(&thread) {
+            return self.with_thread(thread, |nesting, state| {
+                nesting.nest_in_runtime_lane(state);
+                (state.owner.clone(), Some(state.current))
+            });
+        }
+        let ended = self.last_ended.clone().filter(|owner| owner.thread == thread);
+        (ended.unwrap_or_else(|| self.owner(thread, "")), None)
+    }
+
     /// How many threads have not ended.
     pub fn thread_count(&self) -> usize {
         self.threads.len()
@@ -243,14 +255,20 @@ impl<L: Listener> Nesting<L> {
         self.listener.split(slot, kept, nowhere, lane)
     }
 
-    pub(super) fn end_thread(&mut self, thread: Thread, mut time: Nanos) -> io::Result<()> {
+    pub(super) fn end_thread(
+        &mut self,
+        thread: Thread,
+        mut time: Nanos,
+        cause: Cause,
+    ) -> io::Result<()> {
         self.latest = self.latest.max(time);
         if let Some(mut state) = self.threads.remove(&thread) {
             time = time.max(state.now);
             for slot in state.slots() {
-                self.close_stack(slot, time, Cause::End)?;
+                self.close_stack(slot, time, cause)?;
             }
             self.list_stacks(&mut state);
+            self.last_ended = Some(state.owner);
         }
         let pid = thread.pid;
         if pid == thread.tid {
@@ -264,7 +282,7 @@ impl<L: Listener> Nesting<L> {
             self.runtime_lanes.retain(|key, _| key.0 != pid);
             self.runtime_repeats.retain(|key, _| key.0 != pid);
             for slot in slots {
-                self.close_stack(slot, time, Cause::End)?;
+                self.close_stack(slot, time, cause)?;
             }
         }
         Ok(())
@@ -277,12 +295,12 @@ impl<L: Listener> Nesting<L> {
                 if state.maybe_gone {
                     self.forget_frames(slot, &FxHashSet::default())?;
                 }
-                self.close_stack(slot, self.latest, Cause::End)?;
+                self.close_stack(slot, self.latest, self.last_cause)?;
             }
         }
         let suspended = std::mem::take(&mut self.suspended).into_values();
         for slot in suspended.chain(std::mem::take(&mut self.runtime_lanes).into_values()) {
-            self.close_stack(slot, self.latest, Cause::End)?;
+            self.close_stack(slot, self.latest, self.last_cause)?;
         }
         Ok(())
     }

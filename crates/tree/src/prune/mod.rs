@@ -119,6 +119,11 @@ impl<C: Consumer> Consumer for Pruner<C> {
                 self.release_thread(thread)?.expect_repeat(site, stack_pointer);
             }
             Item::Inherited { thread, .. } => self.release_thread(thread)?.inherit_trigger(),
+            Item::Milestone { thread, .. } => {
+                if self.threads.contains_key(&thread) {
+                    self.release_thread(thread)?;
+                }
+            }
             Item::Ended { thread, .. } => {
                 self.release_thread(thread)?;
                 self.threads.remove(&thread);

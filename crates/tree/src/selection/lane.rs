@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use callscope_model::{Nanos, Role, Space};
 
+use super::milestones::HeldMilestone;
 use super::queue::{Held, Waiting};
 use super::triggers::{Inside, Kinds};
 use crate::definitions::{KnownFunction, Payload};
@@ -60,6 +61,8 @@ pub(super) struct Lane {
     pub probes: u64,
     pub open: Vec<OpenCall>,
     pub queue: VecDeque<Waiting>,
+    /// Those that came while the queue was not empty.
+    pub milestones: VecDeque<HeldMilestone>,
     /// The position of the queue's front, among all that was ever in it.
     pub dequeued: usize,
     /// How many events of an undecided trigger there was no room for.
@@ -81,6 +84,7 @@ impl Lane {
             probes: 0,
             open: Vec::new(),
             queue: VecDeque::new(),
+            milestones: VecDeque::new(),
             dequeued: 0,
             dropped: 0,
         }

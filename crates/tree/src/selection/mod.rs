@@ -4,6 +4,7 @@
 //! lane's queue, with everything that follows them: see [`queue`].
 
 mod lane;
+mod milestones;
 mod queue;
 mod steady;
 mod triggers;

@@ -11,9 +11,9 @@ use std::rc::Rc;
 
 use callscope_model::{Nanos, Record};
 
-use super::Selector;
 use super::lane::Fate;
 use super::triggers::{Kinds, Stake};
+use super::{NEVER, Selector};
 use crate::Sink;
 use crate::definitions::{KnownFunction, KnownSite, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
@@ -262,7 +262,7 @@ impl<S: Sink> Selector<S> {
                     || held.stake.waits()
                     || now < self.long_enough_at(held.time)
                 {
-                    break;
+                    return Ok(());
                 }
                 self.lanes[slot].open[index].fate = Fate::Shown;
             }
@@ -272,10 +272,13 @@ impl<S: Sink> Selector<S> {
                 Some(Waiting { held, .. }) if !held.stake.lacks.is_empty() => {
                     self.lanes[slot].dropped += 1
                 }
-                Some(Waiting { held, .. }) => self.emit(slot, held.step(), Some(&held.owner))?,
+                Some(Waiting { held, .. }) => {
+                    self.release_milestones(slot, held.time)?;
+                    self.emit(slot, held.step(), Some(&held.owner))?;
+                }
             }
         }
-        Ok(())
+        self.release_milestones(slot, NEVER)
     }
 
     /// As [`Selector::release`], in every lane. Failures that have waited long are let go too.
@@ -289,12 +292,14 @@ impl<S: Sink> Selector<S> {
             let is_overdue = |waiting: &Waiting| {
                 matches!(waiting.state, State::Kept) && waiting.held.time + PATIENCE < now
             };
-            let Some(last) = lane.queue.iter().rposition(is_overdue) else { continue };
-            let last = lane.dequeued + last;
-            while self.lanes[slot].dequeued <= last {
-                self.postpone_first(slot);
-                self.release(slot, now)?;
+            if let Some(last) = lane.queue.iter().rposition(is_overdue) {
+                let last = lane.dequeued + last;
+                while self.lanes[slot].dequeued <= last {
+                    self.postpone_first(slot);
+                    self.release(slot, now)?;
+                }
             }
+            self.release_milestones(slot, now.since(PATIENCE))?;
         }
         Ok(())
     }
