@@ -36,6 +36,10 @@ pub struct Registers {
     pub program_counter: Reg,
     /// The general registers that carry a C function's arguments, in order.
     pub arguments: &'static [Reg],
+    /// The general registers that carry a system call's arguments, in order. They outlast the call.
+    pub syscall_arguments: &'static [Reg],
+    /// Where a system call instruction leaves the address of the instruction after it, if anywhere.
+    pub after_syscall: Option<Reg>,
     /// How many vector registers carry arguments.
     pub vector_arguments: u8,
     /// The general registers that carry a C function's result, in order.

@@ -37,6 +37,8 @@ pub const REGISTERS: Registers = Registers {
     frame_pointer: RBP,
     program_counter: RIP,
     arguments: &ARGUMENTS,
+    syscall_arguments: &[RDI, RSI, RDX, R10, R8, R9],
+    after_syscall: Some(RCX),
     vector_arguments: 8,
     results: &[RAX, RDX],
     result_address: RDI,

@@ -76,6 +76,9 @@ pub struct Block {
     pub kept: [KeptArguments; Block::KEPT],
     /// A direct-mapped cache of the pages that the kernel has said are readable.
     pub readable: [ReadablePages; Block::READABLE],
+    /// The system calls that are being made, hashed by stack pointer. Each has its number in its
+    /// low 16 bits, and the stack pointer above them.
+    pub syscalls: [AtomicU64; Block::SYSCALLS],
 }
 
 /// What is known of 64 pages in a row.
@@ -107,6 +110,8 @@ impl Block {
     pub const READABLE: usize = 2048;
     /// The length of `awaited`, a power of two.
     pub const AWAITED: usize = 512;
+    /// The length of `syscalls`, a power of two.
+    pub const SYSCALLS: usize = 64;
     /// The length of `temporaries`.
     pub const TEMPORARIES: usize = 256;
     /// The size of `scratch`.

@@ -30,7 +30,7 @@ pub use block::{Block, Demand, KeptArguments, ReadablePages};
 pub use inbox::Inbox;
 pub use patch::{Displaced, Patch};
 pub use pool::{Geometry, Header};
-pub use recipe::{Awaiting, Gate, Hook, Recipe, Setting};
+pub use recipe::{Awaiting, Case, Gate, Hook, Recipe, Setting};
 pub use ring::Ring;
 
 /// The most bytes of the program's stack that a stub uses.

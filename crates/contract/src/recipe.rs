@@ -32,6 +32,8 @@ pub struct Recipe<'a> {
     pub as_callee: bool,
     /// Where the site is, if the plan reads the stack and so needs that.
     pub address: Option<FileAddress>,
+    /// Set at a system call instruction that can make more than one call.
+    pub case: Option<Case>,
 }
 
 impl<'a> Recipe<'a> {
@@ -45,6 +47,7 @@ impl<'a> Recipe<'a> {
             at_boundary: false,
             as_callee: false,
             address: None,
+            case: None,
         }
     }
 
@@ -52,6 +55,17 @@ impl<'a> Recipe<'a> {
     pub fn needs_open_gate(&self) -> bool {
         !matches!(self.gate, Gate::Ignores | Gate::Opens)
     }
+}
+
+/// Says that a site acts for only one of the calls that a system call instruction makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Case {
+    /// The instruction.
+    pub instruction: FileAddress,
+    /// The number of the call.
+    pub number: u32,
+    /// The site is after the instruction, where the number has to be remembered.
+    pub is_return: bool,
 }
 
 /// What a site does to its thread's open triggers. The *gate* is open while there are any.

@@ -144,6 +144,23 @@ impl Expr {
         operands.into_iter().flatten()
     }
 
+    /// Replaces each part for which `replacement` gives something, from the outside in.
+    pub fn replace(&mut self, replacement: &impl Fn(&Expr) -> Option<Expr>) {
+        if let Some(new) = replacement(self) {
+            *self = new;
+            return;
+        }
+        match self {
+            Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => a.replace(replacement),
+            Expr::Binary(_, a, b) => {
+                a.replace(replacement);
+                b.replace(replacement);
+            }
+            Expr::Select(all) => all.iter_mut().for_each(|part| part.replace(replacement)),
+            _ => {}
+        }
+    }
+
     /// Whether `test` holds for this expression or for any part of it.
     pub fn contains(&self, test: &impl Fn(&Expr) -> bool) -> bool {
         test(self) || self.operands().any(|operand| operand.contains(test))
@@ -229,6 +246,23 @@ impl Plan {
             _ => [None, None],
         });
         self.condition.iter().chain(of_reads.flatten())
+    }
+
+    /// As [`Expr::replace`], in every expression of the plan.
+    pub fn replace(&mut self, replacement: &impl Fn(&Expr) -> Option<Expr>) {
+        if let Some(condition) = &mut self.condition {
+            condition.replace(replacement);
+        }
+        for read in &mut self.reads {
+            match read {
+                Read::Word(expr) | Read::Text { address: expr, .. } => expr.replace(replacement),
+                Read::Bytes { address, length, .. } => {
+                    address.replace(replacement);
+                    length.replace(replacement);
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Whether it needs the arguments that were kept at the entry.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
-use callscope_model::{Consumer, Ids, Item, ObjectId, Record, Refusal, Site, SiteId};
+use callscope_model::{Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Site, SiteId};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -28,6 +28,8 @@ pub struct Definitions {
     /// By site id.
     pub facts: Vec<SiteFacts>,
     with_stacks: FxHashMap<SiteId, Arc<Site>>,
+    /// A switch may pass over the sites of these, as a condition would.
+    syscalls: FxHashSet<FunctionId>,
     objects: FxHashMap<*const Elf, Known>,
     /// Some value is shown as a function's name. Until then, the stream is spared the symbols.
     names_code: bool,
@@ -40,6 +42,7 @@ impl Definitions {
             placer: Placer::new(Mode::Patch),
             facts: Vec::new(),
             with_stacks: FxHashMap::default(),
+            syscalls: FxHashSet::default(),
             objects: FxHashMap::default(),
             names_code: false,
             refused: FxHashSet::default(),
@@ -56,6 +59,9 @@ impl Definitions {
         let placement = self.placer.place(process, ids);
         for (id, function) in placement.functions {
             self.names_code |= function.exit.names_code();
+            if function.provider == Provider::Syscall {
+                self.syscalls.insert(id);
+            }
             out.accept(Item::Function(id, function))?;
         }
         for site in placement.sites {
@@ -63,7 +69,8 @@ impl Definitions {
                 continue;
             }
             let index = site.id.0 as usize;
-            let facts = SiteFacts::of(&site);
+            let mut facts = SiteFacts::of(&site);
+            facts.is_conditional |= site.function.is_some_and(|id| self.syscalls.contains(&id));
             self.facts.resize(self.facts.len().max(index + 1), SiteFacts::default());
             self.facts[index] = facts;
             if facts.has_stack {

@@ -22,6 +22,7 @@ pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
             at_boundary: point.at_boundary,
             as_callee: point.as_callee,
             address: plan.reads.contains(&Read::Stack).then_some(point.address),
+            case: point.case,
         };
         recipes.push((site.id, recipe));
     }

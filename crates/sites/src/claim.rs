@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use callscope_contract::Case;
 use callscope_model::record::{self, MAX_WORDS};
 use callscope_model::{Capture, Expr, FileAddress, Function, Layout, Plan, Read, Role, Target};
 use callscope_x86::{Obstacle, Want};
@@ -29,6 +30,8 @@ impl Draft {
             layout: Layout::default(),
             at_boundary: false,
             as_callee: false,
+            side: None,
+            case: None,
             semaphore: None,
         }
     }
@@ -54,26 +57,28 @@ impl Draft {
 
     /// Whether the two would write the same records, given the same function.
     pub fn has_site_of(&self, other: &Draft) -> bool {
-        (&self.role, self.trigger, &self.capture, self.layout)
-            == (&other.role, other.trigger, &other.capture, other.layout)
+        (self.case, &self.role, self.trigger, &self.capture, self.layout)
+            == (other.case, &other.role, other.trigger, &other.capture, other.layout)
     }
 
     /// Jumps back to the function's entry do not pass it.
     pub fn is_entry(&self) -> bool {
-        matches!(self.role, Role::Entry | Role::LibraryEntry)
+        matches!(self.role, Role::Entry | Role::LibraryEntry) && self.side.is_none()
     }
 
     /// The order in which points at one address fire.
     pub fn rank(&self) -> u8 {
         match self.role {
+            Role::Entry if self.side.is_some() => 8,
+            Role::Return if self.side.is_some() => 2,
             Role::Entry => 0,
             Role::LibraryEntry => 1,
-            Role::Hit { .. } => 2,
-            Role::Loader | Role::Guard(_) | Role::Landing => 3,
-            Role::Loop | Role::Tail => 4,
+            Role::Hit { .. } => 3,
+            Role::Loader | Role::Guard(_) | Role::Landing => 4,
+            Role::Loop | Role::Tail => 5,
             // It is what the tail call calls.
-            Role::LibraryCall => 5,
-            Role::Return => 6,
+            Role::LibraryCall => 6,
+            Role::Return => 7,
         }
     }
 }

@@ -23,10 +23,12 @@ mod proposal;
 mod reach;
 mod registry;
 mod sealed;
+mod syscalls;
 
 use std::sync::Arc;
 
 use callscope_code::{Code, Processor};
+use callscope_contract::Case;
 use callscope_elf::Elf;
 use callscope_model::{Architecture, FileAddress, Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
@@ -34,6 +36,7 @@ use callscope_x86::PatchPlan;
 pub use assess::{Assessment, Step, assess};
 pub use callees::ifunc_implementations;
 pub use placer::Placer;
+pub use syscalls::syscall_target;
 
 /// The machine code of a file, as the processor that it was built for reads it.
 pub fn code_of(elf: &Elf) -> Code<'_> {
@@ -80,6 +83,8 @@ pub struct Point {
     /// A hidden exit. The engine may skip it unless a `Tail` or library site fired at this stack
     /// pointer.
     pub only_if_awaited: bool,
+    /// Set if it is for one of the several calls that a system call instruction can make.
+    pub case: Option<Case>,
     /// A 16-bit counter that the engine must raise for the program to come here.
     pub semaphore: Option<FileAddress>,
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
-use callscope_model::{Ids, Place, Target};
+use callscope_model::{Ids, Place, Refusal, Target};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -17,7 +17,7 @@ use crate::imports::{self, Duty};
 use crate::process::Process;
 use crate::proposal::Proposal;
 use crate::registry::Registry;
-use crate::{Loaded, Mode, ObjectSites, Placement, hooks};
+use crate::{Loaded, Mode, ObjectSites, Placement, hooks, syscalls};
 
 /// How many placements of one file are kept. Processes that share a library differ in what they
 /// need of it.
@@ -132,7 +132,7 @@ impl Placer {
 
         let places = || loaded.iter().flat_map(|it| &*it.targets).map(|target| &target.place);
         let guards = Needs::of(loaded.iter().map(|it| &*it.elf), places().next().is_some());
-        let follows_calls = places().any(|it| matches!(it, Place::Call(_) | Place::Import { .. }));
+        let follows_calls = places().any(|it| matches!(it, Place::Call(_) | Place::Import { .. } | Place::Syscall { .. }));
         let library_calls = imports::library_calls(&process);
         let returns = awaited::returns(&process, self.mode, &library_calls);
         let duties = imports::duties(&process, library_calls);
@@ -156,7 +156,11 @@ impl Placer {
             .map(|(file, demand)| claims(analysis(*file), mode, demand))
             .collect();
         let proposals: Vec<_> = (objects.par_iter().zip(&claims))
-            .map(|((file, _), claims)| Proposal::new(analysis(*file), mode, claims))
+            .map(|((file, _), (claims, refusals))| {
+                let mut proposal = Proposal::new(analysis(*file), mode, claims);
+                proposal.refuse(refusals);
+                proposal
+            })
             .collect();
         // Ids are given on one thread, so that they are the same in every run.
         let register = || {
@@ -184,7 +188,7 @@ impl File {
     }
 }
 
-fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> Vec<Claim<'a>> {
+fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> (Vec<Claim<'a>>, Vec<Refusal>) {
     let claimant = Claimant::new(analysis, mode, &demand.targets, &demand.awaited);
     let mut claims: Vec<Claim> =
         demand.targets.par_iter().filter_map(|it| claimant.claim(it)).collect();
@@ -197,5 +201,7 @@ fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> Vec<Cla
     if mode == Mode::Patch {
         claims.push(Claim::hidden(guards::guards(analysis, demand.guards)));
     }
-    claims
+    let (of_syscalls, refusals) = syscalls::claims(analysis, &demand.targets);
+    claims.extend(of_syscalls);
+    (claims, refusals)
 }

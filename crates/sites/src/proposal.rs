@@ -63,11 +63,16 @@ impl<'a> Proposal<'a> {
         proposal
     }
 
+    /// Adds word of what no claim could be made for.
+    pub fn refuse(&mut self, refusals: &[Refusal]) {
+        self.refusals.extend_from_slice(refusals);
+    }
+
     /// Adds a point, unless one at the same address does its work.
     fn add(&mut self, new: Proposed<'a>) {
         let function = |point: &Proposed| point.function.map(|index| self.functions[index]);
         let covers = |old: &Proposed| {
-            new.is_hidden_exit() && old.draft.role == Role::Return
+            new.is_hidden_exit() && old.draft.role == Role::Return && old.draft.side.is_none()
                 || old.draft.has_site_of(new.draft) && function(old) == function(&new)
         };
         if !self.points.iter().rev().take_while(|old| old.address == new.address).any(covers) {
@@ -91,6 +96,7 @@ impl<'a> Proposal<'a> {
             at_boundary: it.draft.at_boundary,
             as_callee: it.draft.as_callee,
             only_if_awaited: it.is_hidden_exit(),
+            case: it.draft.case,
             semaphore: it.draft.semaphore,
         };
         self.points.iter().map(point).collect()

@@ -1,11 +1,13 @@
 //! Decides which drafts an engine can reach, and says what is lost with the others.
 
+use std::collections::BTreeSet;
+
 use callscope_model::{FileAddress, Reason, Refusal, Role};
 use callscope_x86::{Obstacle, PatchPlan, Planner, Probe, Tactic, Want};
 
 use crate::Mode;
 use crate::analysis::Analysis;
-use crate::claim::{Claim, Denial, Draft};
+use crate::claim::{Claim, Denial, Draft, Side};
 
 /// A draft that can be had.
 pub(crate) struct Granted<'a> {
@@ -32,9 +34,24 @@ pub(crate) struct Reach<'a> {
 impl<'a> Reach<'a> {
     pub fn new(analysis: &'a Analysis, mode: Mode, claims: &[Claim]) -> Reach<'a> {
         let drafts = claims.iter().flat_map(|claim| claim.drafts.iter().flatten());
-        let wants: Vec<Want> = drafts.map(|draft| draft.want.clone()).collect();
-        let is_needed = mode == Mode::Patch && !wants.is_empty();
-        Reach { analysis, planner: is_needed.then(|| Planner::new(analysis.module(), &wants)) }
+        let mut wants: Vec<Want> = Vec::new();
+        let mut system_calls = BTreeSet::new();
+        for draft in drafts {
+            if draft.side != Some(Side::Before) {
+                wants.push(draft.want.clone());
+            } else if system_calls.insert(draft.want.address) {
+                let ways = analysis.module().ways_to_system_call(draft.want.address);
+                wants.extend(ways.into_iter().map(|address| Want { address, loops: Vec::new() }));
+            }
+        }
+        if mode != Mode::Patch || wants.is_empty() && system_calls.is_empty() {
+            return Reach { analysis, planner: None };
+        }
+        let mut planner = Planner::new(analysis.module(), &wants);
+        for address in system_calls {
+            planner.approach_system_call(address);
+        }
+        Reach { analysis, planner: Some(planner) }
     }
 
     pub fn judge<'c>(&self, claim: &'c Claim) -> Result<Grant<'c>, Refusal> {
@@ -85,6 +102,12 @@ impl<'a> Reach<'a> {
         warnings: &mut Vec<Refusal>,
     ) -> Result<(), Refusal> {
         let address = draft.want.address;
+        if let Some(side) = draft.side
+            && claim.function.is_some()
+        {
+            warnings.push(self.unseen_syscall(claim, draft, side));
+            return Ok(());
+        }
         let (reason, loss) = match draft.role {
             Role::Entry | Role::Hit { .. } => {
                 return Err(self.refusal(claim, Denial::Obstacle(obstacle, address)));
@@ -99,6 +122,23 @@ impl<'a> Reach<'a> {
         let message = format!("{loss}: {}", describe(obstacle, address));
         warnings.push(self.say(claim, reason, &message, self.remedy(obstacle)));
         Ok(())
+    }
+
+    /// The cases of one instruction all give the same warning, so that it is reported once.
+    fn unseen_syscall(&self, claim: &Claim, draft: &Draft, side: Side) -> Refusal {
+        let (reason, what) = match side {
+            Side::Before => (Reason::CallsMayBeMissed, "calls"),
+            Side::After => (Reason::ExitNotObserved, "results"),
+        };
+        let object = self.analysis.elf.name();
+        let address = draft.want.address;
+        let message = format!("its {what} at {address:#x} in {object} are not seen: no jump fits");
+        let mut refusal =
+            self.say(claim, reason, &message, "trace it as root, without --engine patch");
+        if draft.case.is_some() {
+            refusal.function = "syscall:*".to_owned();
+        }
+        refusal
     }
 
     fn refusal(&self, claim: &Claim, denial: Denial) -> Refusal {

@@ -28,6 +28,7 @@ mod scan;
 #[cfg(target_arch = "x86_64")]
 pub mod step;
 pub mod stub;
+mod system_calls;
 mod uprobe;
 
 pub use emit::{Emitted, PatchPlan, ProbeSlot};
@@ -37,6 +38,7 @@ pub use plan::{Planner, Probe, Tactic, Want};
 pub use processor::X86_64;
 pub use references::Candidate;
 pub use scan::{Access, Use, uses_in};
+pub use system_calls::SystemCall;
 
 /// Why an instruction cannot be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -54,7 +54,7 @@ impl Listing {
     }
 
     /// Whether the sweep met bytes that are not instructions, or fell out of step with a branch.
-    fn is_garbled(&self, range: &Range<FileAddress>) -> bool {
+    pub fn is_garbled(&self, range: &Range<FileAddress>) -> bool {
         // Old C libraries jump over a `lock` prefix, one byte into an instruction.
         let misses = |target| self.index_at(target).or_else(|| self.index_at(target - 1)).is_none();
         self.instructions.iter().any(|it| {

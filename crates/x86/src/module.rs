@@ -195,6 +195,10 @@ impl Module {
         self.description.code.iter().any(|range| range.contains(&address))
     }
 
+    pub(crate) fn code(&self) -> &[Range<FileAddress>] {
+        &self.description.code
+    }
+
     pub(crate) fn is_position_dependent(&self) -> bool {
         self.description.position_dependent
     }

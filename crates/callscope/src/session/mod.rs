@@ -7,6 +7,7 @@ mod options;
 mod program;
 mod running;
 mod sets;
+mod syscalls;
 mod target;
 mod user;
 mod watcher;
@@ -110,10 +111,11 @@ struct Started {
 fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Result<Started> {
     let mut user = None;
     if decision.uses(EngineChoice::Patch) {
-        let engine = Engine::new(options.config(), decision.search.clone());
+        let engine = Engine::new(options.config(decision.patches_syscalls), decision.search.clone());
         let engine =
             engine.map_err(|error| crate::workers::explain("the keeper process", error))?;
-        user = Some(UserSide::new(engine, options.request(&decision.sets)));
+        let request = options.request(&decision.sets);
+        user = Some(UserSide::new(engine, request, decision.patches_syscalls)?);
     }
     let mut scope = decision.pids.first().copied().map_or(Scope::All, Scope::Process);
     let mut command = None;
@@ -167,7 +169,7 @@ fn start_bpf(
         patched: decision.uses(EngineChoice::Patch),
         tasks: &options.tasks,
         interrupts: options.interrupts,
-        wait_when_full: !options.config().drops,
+        wait_when_full: !options.config(false).drops,
     };
     Ok(Some(BpfSide::start(&setup, ids, out)?))
 }

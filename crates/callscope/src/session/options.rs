@@ -17,7 +17,7 @@ use crate::units;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum EngineChoice {
-    /// Rewrite the program's code in memory. Needs no privilege
+    /// Rewrite the program's code in memory, for syscall: probes too. Needs no privilege
     Patch,
     /// Use the kernel's uprobes. Needs root
     Uprobe,
@@ -152,6 +152,12 @@ impl Options {
         (self.request(sets).default_set || specs().any(is_user), !specs().all(is_user))
     }
 
+    /// Whether the only probes that are the kernel's are of system calls.
+    pub fn needs_only_syscalls(&self, sets: &Sets) -> bool {
+        let specs = self.specs.iter().chain(&self.trigger).chain(sets.all());
+        specs.filter(|spec| !is_user(spec)).all(|spec| spec.provider == Provider::Syscall)
+    }
+
     pub fn selection(&self) -> Selection {
         let min_time = self.min_time.map(|time| Nanos(time.as_nanos() as u64));
         Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time }
@@ -169,10 +175,11 @@ impl Options {
         Ok(DebugSearch { dirs: self.debug_dir.clone(), root: None })
     }
 
-    pub fn config(&self) -> Config {
+    pub fn config(&self, patches_syscalls: bool) -> Config {
         let drops = self.on_full.map_or(self.command.is_empty(), |action| action == OnFull::Drop);
         let ring_bytes = self.buffer.unwrap_or(if drops { 8 << 20 } else { 2 << 20 });
-        Config { ring_bytes, gated: self.trigger.iter().any(is_user), drops }
+        let gated = self.trigger.iter().any(|spec| is_user(spec) || patches_syscalls);
+        Config { ring_bytes, gated, drops }
     }
 }
 

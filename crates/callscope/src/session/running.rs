@@ -259,7 +259,7 @@ impl<'a> Running<'a> {
             kernel.switch(&request, &mut self.ids, out)?;
         }
         if let Some(user) = &mut self.user {
-            user.switch(request);
+            user.switch(request)?;
         }
         self.sets = sets;
         Ok(())

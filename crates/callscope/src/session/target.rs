@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use callscope_elf::{DebugSearch, Elf};
 use callscope_sys::procfs;
 
+use super::bpf::BpfSide;
 use super::options::{EngineChoice, Options};
 use super::program::Program;
 use super::sets::Sets;
@@ -20,13 +21,21 @@ pub struct Decision {
     /// `None` if no user code is probed.
     pub user_engine: Option<EngineChoice>,
     pub probes_kernel: bool,
+    /// `syscall:` probes go to the patch engine, and there are no others of the kernel's.
+    pub patches_syscalls: bool,
 }
 
 impl Decision {
     pub fn new(options: &Options) -> Result<Decision> {
         let sets = options.sets()?;
         let search = options.search()?;
-        let (probes_user, probes_kernel) = options.sides(&sets);
+        let (mut probes_user, mut probes_kernel) = options.sides(&sets);
+        let patches_syscalls =
+            probes_kernel && options.needs_only_syscalls(&sets) && prefers_patches(options);
+        if patches_syscalls {
+            probes_user = true;
+            probes_kernel = false;
+        }
         if probes_user || !options.pid.is_empty() {
             ensure!(
                 procfs::is_of_own_namespace(),
@@ -56,11 +65,23 @@ impl Decision {
         if let Some(name) = options.command.first() {
             program = Some(Program::find(name, user_engine == Some(EngineChoice::Patch))?);
         }
-        Ok(Decision { sets, search, pids, program, user_engine, probes_kernel })
+        Ok(Decision { sets, search, pids, program, user_engine, probes_kernel, patches_syscalls })
     }
 
     pub fn uses(&self, engine: EngineChoice) -> bool {
         self.user_engine == Some(engine)
+    }
+}
+
+/// The kernel sees every system call, so the patch engine takes them only if it is asked to, or
+/// if the BPF engine cannot.
+fn prefers_patches(options: &Options) -> bool {
+    if options.all || options.pid.iter().copied().any(is_go) {
+        return false;
+    }
+    match options.engine {
+        Some(engine) => engine == EngineChoice::Patch,
+        None => options.pid.len() > 1 || options.children || !BpfSide::is_available(),
     }
 }
 

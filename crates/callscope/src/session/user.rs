@@ -13,6 +13,7 @@ use callscope_probe::{Request, Resolution, Resolver};
 use callscope_report::escape;
 use callscope_sys::procfs::Status;
 
+use super::syscalls::Syscalls;
 use crate::say;
 
 /// A program that can call one of these may yet run code that is not there at its start.
@@ -25,6 +26,8 @@ const LOADS_CODE: [&str; 17] = [
 pub struct UserSide {
     pub engine: Engine,
     resolver: Resolver,
+    /// `None` if any `syscall:` probes are the BPF engine's.
+    syscalls: Option<Syscalls>,
     /// By the file's address, which the engine keeps alive, and by whether it is the program.
     targets: HashMap<(*const Elf, bool), Arc<[Target]>>,
     /// The probes have been checked against a whole program.
@@ -32,13 +35,14 @@ pub struct UserSide {
 }
 
 impl UserSide {
-    pub fn new(engine: Engine, request: Request) -> UserSide {
-        UserSide {
+    pub fn new(engine: Engine, request: Request, patches_syscalls: bool) -> Result<UserSide> {
+        Ok(UserSide {
             engine,
+            syscalls: patches_syscalls.then(|| Syscalls::resolve(&request)).transpose()?,
             resolver: resolver_for(request),
             targets: HashMap::new(),
             is_checked: false,
-        }
+        })
     }
 
     /// Waits until the keeper has left the target.
@@ -144,10 +148,14 @@ impl UserSide {
     }
 
     /// Begins to put other probes in force. They are once the engine is settled.
-    pub fn switch(&mut self, request: Request) {
+    pub fn switch(&mut self, request: Request) -> Result<()> {
+        if let Some(syscalls) = &mut self.syscalls {
+            *syscalls = Syscalls::resolve(&request)?;
+        }
         self.resolver = resolver_for(request);
         self.targets.clear();
         self.engine.rescan();
+        Ok(())
     }
 
     /// The probes in force that have matched nothing so far.
@@ -170,8 +178,12 @@ impl UserSide {
         self.foresee(objects);
         for object in objects {
             if let Entry::Vacant(entry) = self.targets.entry(key(object)) {
-                let Resolution { targets, refusals } =
+                let Resolution { mut targets, mut refusals } =
                     self.resolver.resolve(&object.elf, object.is_program);
+                if let Some(syscalls) = &mut self.syscalls {
+                    targets.extend_from_slice(&syscalls.targets);
+                    refusals.append(&mut syscalls.refusals);
+                }
                 entry.insert(targets.into());
                 refusals.into_iter().try_for_each(|refusal| self.engine.refuse(refusal, out))?;
             }

@@ -14,7 +14,7 @@ use std::io;
 use std::rc::Rc;
 
 use callscope_arch::Registers;
-use callscope_model::{Nanos, Start, Thread};
+use callscope_model::{Nanos, Provider, Start, Thread};
 use rustc_hash::FxHashSet;
 
 use self::lane::{Fate, Lane, OpenCall, probes_of};
@@ -308,6 +308,9 @@ impl<S: Sink> Listener for Selector<S> {
 
     fn may_return_unseen(&self, slot: Slot) -> bool {
         let innermost = self.lanes[slot].open.last().and_then(|call| call.function.as_ref());
-        innermost.is_some_and(|known| self.partly_observed.contains(&known.function.name))
+        innermost.is_some_and(|known| {
+            known.function.provider == Provider::Syscall
+                || self.partly_observed.contains(&known.function.name)
+        })
     }
 }

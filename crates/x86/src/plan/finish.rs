@@ -43,7 +43,7 @@ impl Planner<'_> {
                 Door::Jump => links.push((bytes, Link::Jump { prefix, thunk })),
                 Door::Hop(route) => links.push((bytes, Link::Short { prefix, route })),
                 Door::Pun(route) => links.push((bytes, Link::Pun { route })),
-                Door::Rewind | Door::Redirect { .. } => {}
+                Door::Rewind | Door::Redirect { .. } | Door::SystemCall => {}
             }
             if let Door::Hop(Route { relay, slot }) | Door::Pun(Route { relay, slot }) = window.door
             {
@@ -56,6 +56,11 @@ impl Planner<'_> {
 
     fn thunk(&self, start: FileAddress, window: &Window, probes: &[Probe]) -> Thunk {
         let instructions = self.instructions_of(start..window.end);
+        if window.door == Door::SystemCall {
+            let action = Action::Jump(Goto::Module(start));
+            let moved = instructions.iter().map(|it| Moved { action, ..self.moved(it, probes) });
+            return Thunk { approach: Approach::Thunks, moved: moved.collect(), then: None };
+        }
         let pop = relocate::pop_that_undoes(self.module, start);
         let approach = match (window.door, pop) {
             (Door::Rewind, Some(pop)) => Approach::AfterPush { pop },
@@ -74,7 +79,7 @@ impl Planner<'_> {
     /// Whether a window starts here that only other thunks lead to.
     fn is_behind_thunks(&self, address: FileAddress) -> bool {
         let door = |address| self.windows.get(&address).map(|window| window.door);
-        matches!(door(address), Some(Door::Redirect { .. }))
+        matches!(door(address), Some(Door::Redirect { .. } | Door::SystemCall))
             || door(address - 1) == Some(Door::Rewind)
     }
 

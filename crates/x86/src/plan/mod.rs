@@ -84,6 +84,8 @@ enum Door {
     /// The bytes stay as they are, and what leads here is moved too. A way in that was missed
     /// therefore costs an event, and does no harm.
     Redirect { is_complete: bool },
+    /// As `Redirect`, but the instruction is not copied: its thunk ends by jumping to it.
+    SystemCall,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -107,7 +109,7 @@ impl Window {
                 Door::Jump => JUMP,
                 Door::Hop(_) => SHORT_JUMP,
                 Door::Pun(_) => 1,
-                Door::Rewind | Door::Redirect { .. } => 0,
+                Door::Rewind | Door::Redirect { .. } | Door::SystemCall => 0,
             }
     }
 }
@@ -194,7 +196,7 @@ impl<'a> Planner<'a> {
             Door::Hop(_) => Tactic::Hop,
             Door::Pun(_) => Tactic::Pun,
             Door::Rewind => Tactic::Rewind,
-            Door::Redirect { is_complete: true } => Tactic::Redirect,
+            Door::Redirect { is_complete: true } | Door::SystemCall => Tactic::Redirect,
             Door::Redirect { is_complete: false } => Tactic::DirectCallsOnly,
         })
     }

@@ -47,6 +47,25 @@ impl<'a> Planner<'a> {
         true
     }
 
+    /// Lets probes run just before the `syscall` at `address`, which itself stays in place: the
+    /// kernel restarts a call by going back to it, and a thread may sleep there through a detach.
+    ///
+    /// [`Module::ways_to_system_call`](crate::Module::ways_to_system_call) must have been among the
+    /// wants. This must come after all other planning, since no other window can lead out of it.
+    pub fn approach_system_call(&mut self, address: FileAddress) {
+        let sources = self.module.ways_to_system_call(address);
+        let is_met = |source: &FileAddress| {
+            self.tactic(*source).is_ok_and(|tactic| tactic != Tactic::DirectCallsOnly)
+        };
+        if let Some(instruction) = self.module.instruction_holding(address)
+            && !sources.is_empty()
+            && sources.iter().all(is_met)
+        {
+            let window = Window { end: instruction.end(), door: Door::SystemCall, prefix: None };
+            self.windows.insert(address, window);
+        }
+    }
+
     /// Hops after taking the door from the next window, which frees the padding behind that.
     pub(super) fn hop_past_next(&mut self, run: Run<'a>) -> bool {
         let Some(next) = self.run_at(run.end()) else { return false };

@@ -26,6 +26,8 @@ const ANY: i32 = -1;
 #[derive(Clone, Copy)]
 pub struct Emitted {
     pub entry: CodeLabel,
+    /// Just after it has pushed its registers.
+    pub after_pushes: CodeLabel,
     /// It keeps the flags, and the probe must skip the red zone.
     pub keeps_everything: bool,
 }
@@ -44,15 +46,7 @@ pub struct Body<'a> {
 }
 
 pub fn emit(w: &mut Writer, runtime: &Runtime, recipe: Recipe<'_>) -> Emit<Emitted> {
-    let plan = recipe.plan;
-    let reads_flags = plan.expressions().any(|it| it.contains(&|part| *part == Expr::Reg(FLAGS)));
-    let keeps_everything = !recipe.at_boundary || reads_flags;
-    let pushed: &[Reg] = if keeps_everything { &[RAX, FLAGS, RDX, RDI] } else { &[RAX, RDX, RDI] };
-    let computes = plan.condition.is_some()
-        || !plan.reads.iter().all(is_plain)
-        || recipe.hook.is_some_and(|hook| hook != Hook::Unmap);
-    let body = Body { w, runtime, recipe, temporaries: 0, pushed, keeps_everything, computes };
-    Ok(Emitted { entry: body.emit()?, keeps_everything })
+    Body::new(w, runtime, recipe).emit()
 }
 
 /// Whether a read needs no register but `rax`, and cannot go wrong.
@@ -77,13 +71,26 @@ pub fn is_return_address(expr: &Expr) -> bool {
     }
 }
 
-impl Body<'_> {
+impl<'a> Body<'a> {
+ pub fn new(w: &'a mut Writer, runtime: &'a Runtime, recipe: Recipe<'a>) -> Body<'a> {
+    let plan = recipe.plan;
+    let reads_flags = plan.expressions().any(|it| it.contains(&|part| *part == Expr::Reg(FLAGS)));
+    let keeps_everything = !recipe.at_boundary || reads_flags;
+    let pushed: &[Reg] = if keeps_everything { &[RAX, FLAGS, RDX, RDI] } else { &[RAX, RDX, RDI] };
+    let computes = plan.condition.is_some()
+        || !plan.reads.iter().all(is_plain)
+        || recipe.hook.is_some_and(|hook| hook != Hook::Unmap);
+    Body { w, runtime, recipe, temporaries: 0, pushed, keeps_everything, computes }
+}
+
     /// The usual way through has no taken jump. The rare ways follow it.
-    fn emit(mut self) -> Emit<CodeLabel> {
+    fn emit(mut self) -> Emit<Emitted> {
         let [mut entry, mut foreign, mut busy, mut full] = self.w.labels();
         let [mut room, mut recorded, mut acted, mut done] = self.w.labels();
         self.w.place(&mut entry)?;
         self.push_registers()?;
+        let [mut after_pushes] = self.w.labels();
+        self.w.place(&mut after_pushes)?;
         self.w.comment("is GS still ours?");
         self.w.code.cmp(dword_ptr(field!(magic)), Block::MAGIC as u32)?;
         self.w.code.jne(foreign)?;
@@ -135,11 +142,11 @@ impl Body<'_> {
         self.w.load_header(rax)?;
         self.w.code.lock().inc(header!(rax, foreign))?;
         self.w.code.jmp(done)?;
-        Ok(entry)
+        Ok(Emitted { entry, after_pushes, keeps_everything: self.keeps_everything })
     }
 
     /// The flags go by way of `lahf` and `seto`, which take a tenth of the time of `pushf`.
-    fn push_registers(&mut self) -> Emit {
+    pub fn push_registers(&mut self) -> Emit {
         self.w.comment("BODY");
         for register in self.pushed {
             if *register == FLAGS {
@@ -153,7 +160,7 @@ impl Body<'_> {
         Ok(())
     }
 
-    fn pop_registers(&mut self) -> Emit {
+    pub fn pop_registers(&mut self) -> Emit {
         self.w.comment("back to the thunk, dropping what the probe pushed");
         for register in self.pushed.iter().rev() {
             if *register == FLAGS {
@@ -216,7 +223,7 @@ impl Body<'_> {
     }
 
     /// Leaves the stack pointer in `rax`, and in `rdx` its index in a table of this many entries.
-    fn hash_stack_pointer(&mut self, entries: usize) -> Emit {
+    pub fn hash_stack_pointer(&mut self, entries: usize) -> Emit {
         self.w.code.lea(rax, self.stack_top())?;
         self.w.code.mov(edx, eax)?;
         self.w.code.shr(edx, 4)?;

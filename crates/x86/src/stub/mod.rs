@@ -15,10 +15,13 @@ mod hooks;
 mod pointers;
 mod reads;
 mod runtime;
+mod switch;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod tests;
 mod triggers;
 mod waiting;
+
+use std::collections::hash_map::Entry;
 
 use callscope_contract::{Block, Recipe, Setting};
 use callscope_model::{Address, SiteId};
@@ -38,7 +41,8 @@ pub struct Stubs {
     pub code: Vec<u8>,
     /// The offsets of the loads that may fault, each with that of the way on if it does.
     pub fixups: Vec<(u64, u64)>,
-    probes: Vec<Probe>,
+    /// `None` for a point that an earlier one's switch leads to.
+    probes: Vec<Option<Probe>>,
 }
 
 /// How a point's probe is made.
@@ -62,18 +66,21 @@ impl Stubs {
         let mut bodies = FxHashMap::default();
         let mut uses = Vec::with_capacity(points.len());
         for (site, recipe) in points {
-            let body = match bodies.get(recipe) {
+            // Only a switch depends on the case.
+            let shared = Recipe { case: None, ..*recipe };
+            let body = match bodies.get(&shared) {
                 Some(body) => *body,
                 None => {
                     check_depth(recipe)?;
-                    let body = body::emit(&mut writer, &runtime, *recipe)?;
-                    bodies.insert(*recipe, body);
+                    let body = body::emit(&mut writer, &runtime, shared)?;
+                    bodies.insert(shared, body);
                     body
                 }
             };
             uses.push((*site, recipe, body));
         }
 
+        let entries = entries_of(&uses, &mut writer, &runtime)?;
         let options = BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS;
         let assembled = writer.code.assemble_options(0, options)?;
         let offset = |label: &CodeLabel| assembled.label_ip(writer.placed(label));
@@ -82,13 +89,17 @@ impl Stubs {
             fixups.push((offset(load)?, offset(then)?));
         }
         let mut probes = Vec::with_capacity(uses.len());
-        for (site, recipe, body) in uses {
-            probes.push(Probe {
+        for ((site, recipe, body), entry) in uses.into_iter().zip(entries) {
+            let Some(entry) = entry else {
+                probes.push(None);
+                continue;
+            };
+            probes.push(Some(Probe {
                 site,
-                body: offset(&body.entry)?,
+                body: offset(&entry)?,
                 skips_red_zone: body.keeps_everything,
                 tests_gate: !body.keeps_everything && recipe.needs_open_gate(),
-            });
+            }));
         }
         Ok(Stubs { code: assembled.inner.code_buffer, fixups, probes })
     }
@@ -96,7 +107,7 @@ impl Stubs {
     /// Appends the probe for a point, to run at `address` with the stubs at `base`.
     pub fn emit_probe(&self, point: usize, address: Address, base: Address, code: &mut Vec<u8>) {
         const PUSH_AND_CALL: u8 = 10;
-        let probe = &self.probes[point];
+        let Some(probe) = &self.probes[point] else { return };
         let start = code.len();
         if probe.tests_gate {
             // cmp byte gs:[open], 0
@@ -116,6 +127,44 @@ impl Stubs {
         let next = address + (code.len() - start) as u64 + 4;
         code.extend((((base + probe.body) - next) as u32).to_le_bytes());
     }
+}
+
+/// What the probe of each point calls: its body, or a switch for the first of several cases.
+fn entries_of(
+    uses: &[(SiteId, &Recipe<'_>, body::Emitted)],
+    writer: &mut Writer,
+    runtime: &Runtime,
+) -> Result<Vec<Option<CodeLabel>>, Error> {
+    let mut switches = FxHashMap::default();
+    let mut entries = Vec::with_capacity(uses.len());
+    while let Some((_, recipe, body)) = uses.get(entries.len()) {
+        let Some(first) = recipe.case else {
+            entries.push(Some(body.entry));
+            continue;
+        };
+        let mut arms: Vec<switch::Arm> = Vec::new();
+        for (site, recipe, body) in &uses[entries.len()..] {
+            let Some(case) = recipe.case else { break };
+            // A second site for one number needs a second switch.
+            if (case.instruction, case.is_return) != (first.instruction, first.is_return)
+                || arms.last().is_some_and(|arm| arm.number >= case.number)
+            {
+                break;
+            }
+            arms.push(switch::Arm { number: case.number, site: *site, body: body.after_pushes });
+        }
+        let end = entries.len() + arms.len();
+        let entry = match switches.entry(arms) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let entry = switch::emit(writer, runtime, new.key(), first.is_return)?;
+                *new.insert(entry)
+            }
+        };
+        entries.push(Some(entry));
+        entries.resize(end, None);
+    }
+    Ok(entries)
 }
 
 fn check_depth(recipe: &Recipe<'_>) -> Result<(), Error> {

@@ -10,6 +10,10 @@ use super::Setup;
 pub enum BpfSide {}
 
 impl BpfSide {
+    pub fn is_available() -> bool {
+        false
+    }
+
     pub fn start(_: &Setup<'_>, _: &mut Ids, _: &mut dyn Consumer) -> Result<BpfSide> {
         bail!(
             "this callscope was built without the BPF engine, which kernel probes, uprobes and -a \

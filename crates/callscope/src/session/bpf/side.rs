@@ -29,6 +29,11 @@ pub struct BpfSide {
 }
 
 impl BpfSide {
+    /// Whether this kernel and this user allow the engine to start.
+    pub fn is_available() -> bool {
+        Support::detect().inspect_err(|missing| log::info!("no BPF engine: {missing}")).is_ok()
+    }
+
     /// Resolves and attaches. Fails if a probe matches nothing and never can.
     pub fn start(setup: &Setup<'_>, ids: &mut Ids, consumer: &mut dyn Consumer) -> Result<BpfSide> {
         let filter = setup.tasks.compile()?;
