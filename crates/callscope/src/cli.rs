@@ -40,6 +40,7 @@ commands! {
     Report => report,
     Why => why,
     Diff => diff,
+    Stacks => stacks,
     View => view,
     Doctor => doctor,
     Export => export,

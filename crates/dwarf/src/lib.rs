@@ -54,4 +54,4 @@ pub use producer::{Compiler, Language};
 pub use scope::{Global, Position};
 pub use source::{Mention, UnitLines};
 pub use units::DieId;
-pub use unwind::{Snapshot, unwind, unwind_record};
+pub use unwind::{Caller, Snapshot, unwind, unwind_record};

@@ -2,7 +2,7 @@
 
 use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
-use callscope_model::{Address, Bias, Expr, Plan, Record};
+use callscope_model::{Address, Bias, Expr, Plan, Record, Reg};
 
 use crate::cfi::Cfi;
 
@@ -29,40 +29,59 @@ pub fn unwind<'a>(
     snapshot: Snapshot,
     mut object_at: impl FnMut(Address) -> Option<(&'a Cfi, Bias)>,
 ) -> Vec<Address> {
-    let Snapshot { mut pc, mut stack_pointer, frame_pointer, stack } = snapshot;
-    let mut frame_pointer = Some(frame_pointer);
+    let Snapshot { pc, stack_pointer, frame_pointer, stack } = snapshot;
+    let Some((cfi, _)) = object_at(pc) else { return Vec::new() };
+    let registers = cfi.registers();
     let mut machine =
         Machine { memory: vec![(stack_pointer, stack.to_vec())], ..Machine::default() };
+    machine.registers.insert(registers.stack_pointer, stack_pointer);
+    machine.registers.insert(registers.frame_pointer, frame_pointer);
+    let mut code = pc;
     let step = || {
-        let (cfi, bias) = object_at(pc)?;
-        let frame = cfi.frame(bias.to_file(pc))?;
-        let registers = cfi.registers();
-        // A rule that needs any other register gives nothing.
-        machine.registers.clear();
-        machine.registers.insert(registers.stack_pointer, stack_pointer);
-        machine.registers.extend(frame_pointer.map(|value| (registers.frame_pointer, value)));
-        machine.bias = bias;
-
-        let return_address = machine.evaluate(frame.return_address.as_ref()?)?;
-        let frame_address = machine.evaluate(&frame.address)?;
-        if return_address == 0 || frame_address <= stack_pointer {
-            return None;
-        }
-        frame_pointer = match frame.callers(registers.frame_pointer) {
-            // An epilogue's rules still name the slot after the register has been popped from it.
-            Some(Expr::Load(slot, _))
-                if machine.evaluate(slot).is_some_and(|slot| slot < stack_pointer) =>
-            {
-                frame_pointer
-            }
-            saved => saved.and_then(|saved| machine.evaluate(saved)),
-        };
-        stack_pointer = frame_address;
-        // A call can be the last instruction of its function, so look inside the call.
-        pc = Address(return_address) - u64::from(!frame.is_signal);
-        Some(Address(return_address))
+        let (cfi, bias) = object_at(code)?;
+        let caller = cfi.step_to_caller(&mut machine, code, bias)?;
+        code = caller.code;
+        Some(caller.return_address)
     };
     std::iter::from_fn(step).take(MAX_FRAMES).collect()
+}
+
+/// Where a frame returns to.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    /// The instruction that will run next.
+    pub return_address: Address,
+    /// An address in the instruction that it is at: the call, unless a signal interrupted it.
+    pub code: Address,
+}
+
+impl Cfi {
+    /// Given the registers and the stack of the frame at `code`, leaves in `machine` those of its
+    /// caller's registers that can be known.
+    pub fn step_to_caller(&self, machine: &mut Machine, code: Address, bias: Bias) -> Option<Caller> {
+        let frame = self.frame(bias.to_file(code))?;
+        let registers = self.registers();
+        machine.bias = bias;
+        let stack_pointer = *machine.registers.get(&registers.stack_pointer)?;
+        let return_address = Address(machine.evaluate(frame.return_address.as_ref()?)?);
+        let frame_address = machine.evaluate(&frame.address)?;
+        // A handler may run on a stack of its own.
+        if return_address.0 == 0 || frame_address <= stack_pointer && !frame.is_signal {
+            return None;
+        }
+        let restored = |register: &Reg| {
+            let value = match frame.callers(*register)? {
+                // An epilogue's rules still name the slot after the register has been popped from it.
+                Expr::Load(slot, _) if machine.evaluate(slot).is_some_and(|at| at < stack_pointer) => *machine.registers.get(register)?,
+                saved => machine.evaluate(saved)?,
+            };
+            Some((*register, value))
+        };
+        machine.registers = registers.callee_saved.iter().filter_map(restored).collect();
+        machine.registers.insert(registers.stack_pointer, frame_address);
+        // A call can be the last instruction of its function, so look inside the call.
+        Some(Caller { return_address, code: return_address - u64::from(!frame.is_signal) })
+    }
 }
 
 /// A record of `plan`, with return addresses in place of each copy of the stack. `None` if the

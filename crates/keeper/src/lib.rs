@@ -14,8 +14,8 @@
 //! |---|---|
 //! | Plumbing | `error`, `protocol`, `link`, `stops`, `changes`, `pages`, `arch` |
 //! | What is known | `arena`, `pool`, `pools`, `task`, `job`, `space`, `tools`, `spaces` |
-//! | Acting on one task | `inject`, `blocks`, `step`, `crash`, `deliver` |
-//! | Acting on one space | `patching`, `audit`, `attach`, `stopping` |
+//! | Acting on one task | `inject`, `blocks`, `step`, `markers`, `crash`, `deliver` |
+//! | Acting on one space | `patching`, `audit`, `attach`, `stopping`, `freeze` |
 //! | Acting on them all | `jobs`, `births`, `exec`, `serve` |
 //!
 //! Internal to callscope: no stable API.
@@ -34,6 +34,7 @@ mod crash;
 mod deliver;
 mod error;
 mod exec;
+mod freeze;
 mod inject;
 mod job;
 mod jobs;
@@ -55,5 +56,6 @@ mod task;
 mod tools;
 
 pub use client::{Client, KEEPER_ARGUMENT};
+pub use freeze::{Frozen, while_frozen};
 pub use pool::Pool;
 pub use serve::serve;

@@ -22,7 +22,7 @@ mod why;
 pub use escape::escape;
 pub use json::{json_object, json_string, json_value, whole_characters};
 pub use life::{milestone_text, unwound_text};
-pub use print::{Format, printer};
+pub use print::{Format, json_place, printer};
 pub use style::Style;
 pub use summary::summary_text;
 pub use text::text_value;

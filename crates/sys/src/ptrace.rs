@@ -77,6 +77,11 @@ impl Tracee {
         self.command(libc::PTRACE_SEIZE, OPTIONS)
     }
 
+    /// As [`Tracee::seize`], but the threads and processes that it starts are not traced.
+    pub fn seize_alone(self) -> io::Result<()> {
+        self.command(libc::PTRACE_SEIZE, 0)
+    }
+
     /// Replaces the thread's options.
     pub fn set_options(self, options: Options) -> io::Result<()> {
         self.command(libc::PTRACE_SETOPTIONS, options.bits())

@@ -14,6 +14,7 @@ pub mod man;
 pub mod record;
 pub mod replay;
 pub mod report;
+pub mod stacks;
 mod table;
 pub mod top;
 pub mod trace;

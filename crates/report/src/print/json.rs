@@ -157,14 +157,14 @@ fn push_exit(out: &mut Vec<u8>, exit: Exit, summary: &Summary) {
             push_string_field(out, "address", &format!("{address:#x}"));
         }
         if let Some(innermost) = crash.stack.first() {
-            push_place(out, innermost);
+            json_place(out, innermost);
         }
     }
     out.push(b'}');
 }
 
 /// Appends the fields that say where in the source a frame is, as far as they are known.
-pub(crate) fn push_place(out: &mut Vec<u8>, frame: &StackFrame) {
+pub fn json_place(out: &mut Vec<u8>, frame: &StackFrame) {
     let StackFrame { object, function, file, line, .. } = frame;
     for (name, text) in [("object", object), ("function", function), ("file", file)] {
         if let Some(text) = text {
@@ -186,7 +186,7 @@ fn push_crash(out: &mut Vec<u8>, Crash { thread, comm, signal, address, stack }:
     out.text(",\"stack\":[");
     out.joined(stack, ",", |out, frame| {
         out.display(format_args!("{{\"pc\":\"{:#x}\"", frame.pc));
-        push_place(out, frame);
+        json_place(out, frame);
         out.push(b'}');
     });
     out.text("]}");

@@ -11,6 +11,7 @@ use std::str::FromStr;
 use callscope_model::{Function, Thread};
 use callscope_tree::{Event, Sink};
 
+pub use self::json::json_place;
 use crate::Style;
 use crate::units::Append;
 

@@ -4,7 +4,7 @@
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _rdtsc};
 use std::sync::atomic::AtomicU64;
 
-use callscope_model::{Address, Ticks};
+use callscope_model::{Address, Reg, Ticks};
 
 /// The size of a page.
 pub const PAGE: u64 = 4096;
@@ -38,6 +38,17 @@ impl Registers {
         self.0.rbp
     }
 
+    /// The general registers, each with its number in DWARF.
+    pub fn general(&self) -> impl Iterator<Item = (Reg, u64)> {
+        let own = &self.0;
+        #[rustfmt::skip]
+        let values = [
+            own.rax, own.rdx, own.rcx, own.rbx, own.rsi, own.rdi, own.rbp, own.rsp,
+            own.r8, own.r9, own.r10, own.r11, own.r12, own.r13, own.r14, own.r15,
+        ];
+        (0..).map(Reg).zip(values)
+    }
+
     /// The per-thread register that programs leave unused: here, the GS base.
     pub fn spare_pointer(&self) -> Address {
         Address(self.0.gs_base)
@@ -57,6 +68,11 @@ impl Registers {
     /// That call's first argument.
     pub fn first_syscall_argument(&self) -> u64 {
         self.0.rdi
+    }
+
+    /// That call's second argument.
+    pub fn second_syscall_argument(&self) -> u64 {
+        self.0.rsi
     }
 
     /// That call's result. An error is a small negative number.

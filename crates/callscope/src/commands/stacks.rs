@@ -1,0 +1,68 @@
+//! `callscope stacks`: where each thread of a running process is.
+
+mod json;
+mod text;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use callscope_elf::DebugSearch;
+use callscope_report::{count_text, duration_text};
+use callscope_sys::procfs::{self, Status};
+
+use crate::output::{Destination, TextOrJson};
+use crate::say;
+
+/// Show where each thread of a running process is, with its arguments, and find deadlocks
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  callscope stacks -p 4242
+  callscope stacks -p 4242 --format json")]
+pub struct Args {
+    /// The process, which is stopped for a moment and left as it was. May be repeated
+    #[arg(short, long, required = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pid: Vec<u32>,
+
+    /// Text, or a JSON object for each thread
+    #[arg(long, default_value = "text")]
+    format: TextOrJson,
+
+    /// Look for separate debug info here first
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+
+    #[command(flatten)]
+    destination: Destination,
+}
+
+pub fn run(Args { pid, format, debug_dir, destination }: Args) -> Result<ExitCode> {
+    for dir in &debug_dir {
+        ensure!(dir.is_dir(), "--debug-dir {}: no such folder", dir.display());
+    }
+    ensure!(
+        procfs::is_of_own_namespace(),
+        "/proc is missing or is another pid namespace's, so its ids name other processes"
+    );
+    let (mut writer, _) = destination.open()?;
+    for id in pid {
+        // The id may be that of any of its threads.
+        let pid = Status::of(id).map_or(id, |status| status.number("Tgid"));
+        let search = DebugSearch { dirs: debug_dir.clone(), root: None };
+        let snapshot = callscope_snapshot::take(pid, search)
+            .with_context(|| format!("cannot look at process {id}"))?;
+        writer.write_all(&match format {
+            TextOrJson::Text => text::threads(&snapshot.threads).into_bytes(),
+            TextOrJson::Json => json::threads(&snapshot.threads),
+        })?;
+        say(format_args!(
+            "process {pid} has {}, and was stopped for {}",
+            count_text(snapshot.threads.len() as u64, "thread"),
+            duration_text(snapshot.paused.as_nanos() as u64)
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

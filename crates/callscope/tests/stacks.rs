@@ -1,0 +1,89 @@
+//! `callscope stacks`, on programs that hang.
+
+use callscope_testkit::{Background, Scratch, wait_until};
+use serde_json::{Value, json};
+
+/// Lets any process look at it, whatever Yama says.
+const OPEN_TO_ALL: &str = "#include <sys/prctl.h>
+__attribute__((constructor)) static void open_to_all(void) { prctl(PR_SET_PTRACER, -1, 0, 0, 0); }";
+
+/// Starts `app`, and waits until this many of its threads are all asleep in these system calls.
+fn started(scratch: &Scratch, mut calls: Vec<&str>) -> Background {
+    let app = Background::start(&mut scratch.command("./app"));
+    calls.sort_unstable();
+    let current = format!("cut -d' ' -f1 /proc/{}/task/*/syscall | LC_ALL=C sort", app.pid());
+    wait_until("the program to hang", || scratch.shell(&current).stdout.lines().eq(calls.clone()));
+    app
+}
+
+fn threads(scratch: &Scratch, app: &Background) -> Vec<Value> {
+    let json = scratch.sh(&format!("callscope stacks --format json -p {}", app.pid()));
+    json.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+fn frame<'a>(thread: &'a Value, function: &str) -> &'a Value {
+    let mut frames = thread["frames"].as_array().unwrap().iter();
+    frames.find(|frame| frame["function"] == function).unwrap_or_else(|| panic!("{thread}"))
+}
+
+#[test]
+fn both_threads_and_both_mutexes_of_a_deadlock_are_named() {
+    for optimisation in ["-O0", "-O2"] {
+        let scratch = Scratch::empty();
+        scratch.write("open.c", OPEN_TO_ALL);
+        scratch.sh(&format!("gcc -g {optimisation} -pthread $ROOT/examples/deadlock.c open.c -o app"));
+        // Two futex calls, and four of pause.
+        let app = started(&scratch, vec!["202", "202", "34", "34", "34", "34"]);
+        // One of the futex calls may still have been the barrier's.
+        let is_deadlocked = |thread: &&Value| thread["deadlocked"] == true;
+        wait_until("the deadlock", || threads(&scratch, &app).iter().any(|it| is_deadlocked(&it)));
+
+        let all = threads(&scratch, &app);
+        let (main, saver): (Vec<&Value>, Vec<&Value>) =
+            all.iter().filter(is_deadlocked).partition(|thread| thread["tid"] == app.pid());
+        let ([main], [saver]) = (&main[..], &saver[..]) else { panic!("{all:?}") };
+        assert_eq!([&main["waits_for"], &saver["waits_for"]], [&saver["tid"], &main["tid"]]);
+        assert_eq!([&main["mutex"]["name"], &saver["mutex"]["name"]], ["checking", "savings"]);
+        for (thread, why, amount) in [(main, "spend", 30), (saver, "save", 100)] {
+            let transfer = frame(thread, "transfer");
+            let args = &transfer["args"];
+            assert_eq!(json!([args["why"], args["amount"], transfer["line"]]), json!([why, amount, 13]));
+            assert_eq!(args["to"], thread["mutex"]["address"]);
+        }
+
+        let text = scratch.sh(&format!("callscope stacks -p {}", app.pid()));
+        assert!(text.contains("\n4 threads (app/"), "{text}");
+        let (_, deadlock) = text.split_once("Deadlock:\n").expect(&text);
+        for word in ["checking", "savings", &main["tid"].to_string(), &saver["tid"].to_string()] {
+            assert!(deadlock.contains(word), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_call_that_any_stop_interrupts_goes_on_as_if_there_were_none() {
+    let scratch = Scratch::empty();
+    scratch.write("open.c", OPEN_TO_ALL);
+    let program = "#include <stdio.h>
+        #include <sys/epoll.h>
+        int main(void) {
+            struct epoll_event event = {EPOLLIN};
+            int poller = epoll_create1(0);
+            epoll_ctl(poller, EPOLL_CTL_ADD, 0, &event);
+            return epoll_wait(poller, &event, 1, -1) != 1;
+        }";
+    scratch.write("app.c", program);
+    scratch.sh("gcc app.c open.c -o app");
+    let app = started(&scratch, vec!["232"]);
+    let all = threads(&scratch, &app);
+    assert_eq!(frame(&all[0], "main")["args"], json!({}));
+    assert_eq!(all[0].get("waits_for"), None);
+    app.wait().ok();
+}
+
+#[test]
+fn a_process_that_is_not_there_is_an_error() {
+    let run = Scratch::empty().callscope(&["stacks", "-p", "2147483647"]);
+    assert_eq!(run.status, 125);
+    assert!(run.stderr.contains("there is no such process"), "{}", run.stderr);
+}
