@@ -177,6 +177,9 @@ impl Compiler {
                 self.expression(address, pending)?;
                 self.text_is(&test.prefix, self.access_flags(address));
             }
+            Expr::Errno => self.expression(&Expr::fault(), pending)?,
+            // No string is followed, and so each is shown as its address.
+            Expr::StringConversions(_) => self.push(REG_ZERO, 0),
             Expr::CommIs(test) => self.comm_is(&test.prefix),
         }
         Ok(())

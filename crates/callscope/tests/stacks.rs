@@ -31,7 +31,8 @@ fn both_threads_and_both_mutexes_of_a_deadlock_are_named() {
     for optimisation in ["-O0", "-O2"] {
         let scratch = Scratch::empty();
         scratch.write("open.c", OPEN_TO_ALL);
-        scratch.sh(&format!("gcc -g {optimisation} -pthread $ROOT/examples/deadlock.c open.c -o app"));
+        scratch
+            .sh(&format!("gcc -g {optimisation} -pthread $ROOT/examples/deadlock.c open.c -o app"));
         // Two futex calls, and four of pause.
         let app = started(&scratch, vec!["202", "202", "34", "34", "34", "34"]);
         // One of the futex calls may still have been the barrier's.
@@ -47,7 +48,10 @@ fn both_threads_and_both_mutexes_of_a_deadlock_are_named() {
         for (thread, why, amount) in [(main, "spend", 30), (saver, "save", 100)] {
             let transfer = frame(thread, "transfer");
             let args = &transfer["args"];
-            assert_eq!(json!([args["why"], args["amount"], transfer["line"]]), json!([why, amount, 13]));
+            assert_eq!(
+                json!([args["why"], args["amount"], transfer["line"]]),
+                json!([why, amount, 13])
+            );
             assert_eq!(args["to"], thread["mutex"]["address"]);
         }
 

@@ -58,7 +58,12 @@ pub struct Caller {
 impl Cfi {
     /// Given the registers and the stack of the frame at `code`, leaves in `machine` those of its
     /// caller's registers that can be known.
-    pub fn step_to_caller(&self, machine: &mut Machine, code: Address, bias: Bias) -> Option<Caller> {
+    pub fn step_to_caller(
+        &self,
+        machine: &mut Machine,
+        code: Address,
+        bias: Bias,
+    ) -> Option<Caller> {
         let frame = self.frame(bias.to_file(code))?;
         let registers = self.registers();
         machine.bias = bias;
@@ -72,7 +77,11 @@ impl Cfi {
         let restored = |register: &Reg| {
             let value = match frame.callers(*register)? {
                 // An epilogue's rules still name the slot after the register has been popped from it.
-                Expr::Load(slot, _) if machine.evaluate(slot).is_some_and(|at| at < stack_pointer) => *machine.registers.get(register)?,
+                Expr::Load(slot, _)
+                    if machine.evaluate(slot).is_some_and(|at| at < stack_pointer) =>
+                {
+                    *machine.registers.get(register)?
+                }
                 saved => machine.evaluate(saved)?,
             };
             Some((*register, value))

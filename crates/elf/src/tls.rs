@@ -4,7 +4,7 @@ use callscope_model::{BinaryOp, Expr, FileAddress};
 use object::read::elf::{ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
-use crate::Elf;
+use crate::{Elf, SymbolKind};
 
 /// Where glibc's thread block points to the table of the thread's blocks, one for each object.
 const TABLE_POINTER: i64 = 8;
@@ -38,6 +38,12 @@ impl Elf {
             }
             Slot::Index(_) => None,
         }
+    }
+
+    /// The address of the thread's `errno`, if it defines that. `at` is as for [`Elf::thread_block`].
+    pub fn errno(&self, at: impl Fn(FileAddress) -> Expr) -> Option<Expr> {
+        let errno = self.symbols_named("errno").find(|symbol| symbol.kind == SymbolKind::Tls)?;
+        Some(self.thread_block(at)?.offset(errno.address.0 as i64))
     }
 
     /// A program's block ends at the thread pointer.

@@ -5,9 +5,9 @@ use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
 use callscope_values as values;
 
-use crate::fields::{BUFFER_LIMIT, whole};
 use crate::notation;
 use crate::scope::{KernelScope, OPTIONS};
+use callscope_values::forms::fields::{BUFFER_LIMIT, whole};
 
 pub fn parameters(scope: &dyn Scope) -> impl Iterator<Item = &Variable> {
     scope.variables().iter().filter(|variable| variable.kind == VarKind::Parameter)

@@ -17,7 +17,6 @@ mod declared;
 mod deny;
 mod error;
 mod event;
-mod fields;
 mod image;
 mod inspect;
 mod installed;

@@ -90,6 +90,12 @@ impl Machine {
                 }
                 1
             }
+            Expr::Errno => return None,
+            Expr::StringConversions(address) => {
+                let address = self.evaluate(address)?;
+                let byte = |index| self.byte(address, index).filter(|byte| *byte != 0);
+                string_conversions(&Vec::from_iter((0..FORMAT_LIMIT.into()).map_while(byte)))
+            }
             Expr::CommIs(test) => self.comm.starts_with(&test.prefix).into(),
         })
     }
@@ -150,6 +156,40 @@ impl Machine {
         };
         self.memory.iter().find_map(within)
     }
+}
+
+/// How much of a format [`Expr::StringConversions`] looks at.
+pub const FORMAT_LIMIT: u32 = 256;
+/// The letters that come between a `%` and its conversion.
+pub const FORMAT_MODIFIERS: &[u8] = b"hlLqjzZtI";
+/// The conversions that take a float, or no argument.
+pub const FORMAT_NON_INTEGERS: &[u8] = b"aAeEfFgGm";
+
+/// What [`Expr::StringConversions`] gives for a format. It is zero if that numbers its arguments.
+pub fn string_conversions(format: &[u8]) -> u64 {
+    let mut strings = 0;
+    let mut argument = 1u64;
+    let mut is_in_conversion = false;
+    for &byte in format {
+        match byte {
+            b'%' => is_in_conversion = !is_in_conversion,
+            _ if !is_in_conversion => {}
+            b'$' => return 0,
+            b'*' => argument <<= 1,
+            ..64 => {}
+            128.. => break,
+            _ if FORMAT_MODIFIERS.contains(&byte) => {}
+            _ if FORMAT_NON_INTEGERS.contains(&byte) => is_in_conversion = false,
+            _ => {
+                if byte == b's' {
+                    strings |= argument;
+                }
+                argument <<= 1;
+                is_in_conversion = false;
+            }
+        }
+    }
+    strings
 }
 
 /// What a unary operator gives.

@@ -93,6 +93,12 @@ pub enum Expr {
     Select(Box<[Expr; 3]>),
     /// 1 if the memory at this address passes the test, else 0.
     TextIs(Box<Expr>, TextTest),
+    /// The C library's `errno`. In a function's exit it asks for that: each site that can end the
+    /// call reads it in its own way, and says where in [`crate::Layout::errno`]. It always faults.
+    Errno,
+    /// Of the integer arguments that the `printf` format at this address takes, a bit for each that
+    /// is a string. See [`crate::interpret::string_conversions`].
+    StringConversions(Box<Expr>),
     /// 1 if the thread's name, padded with NULs to 16 bytes, passes the test, else 0.
     CommIs(TextTest),
 }
@@ -136,7 +142,10 @@ impl Expr {
     /// The expressions that this one is made from.
     pub fn operands(&self) -> impl Iterator<Item = &Expr> {
         let operands = match self {
-            Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => [Some(&**a), None, None],
+            Expr::Load(a, _)
+            | Expr::Unary(_, a)
+            | Expr::TextIs(a, _)
+            | Expr::StringConversions(a) => [Some(&**a), None, None],
             Expr::Binary(_, a, b) => [Some(&**a), Some(&**b), None],
             Expr::Select(all) => all.each_ref().map(Some),
             _ => [None; 3],
@@ -151,7 +160,10 @@ impl Expr {
             return;
         }
         match self {
-            Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => a.replace(replacement),
+            Expr::Load(a, _)
+            | Expr::Unary(_, a)
+            | Expr::TextIs(a, _)
+            | Expr::StringConversions(a) => a.replace(replacement),
             Expr::Binary(_, a, b) => {
                 a.replace(replacement);
                 b.replace(replacement);
@@ -176,6 +188,7 @@ impl Expr {
                     | Expr::ReturnAddress
                     | Expr::Entry(_)
                     | Expr::TextIs(..)
+                    | Expr::Errno
                     | Expr::Binary(DivSigned | DivUnsigned | RemSigned | RemUnsigned, ..)
             )
         })

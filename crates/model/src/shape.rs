@@ -233,6 +233,16 @@ pub enum Shape {
         /// What the tree shows.
         shown: Arc<Shape>,
     },
+    /// The shape of a whole field, which is left out if its value is null.
+    Optional(Arc<Shape>),
+    /// The arguments that a `printf` format takes, or null if it takes none. The value's words are
+    /// the format's address, the argument registers that follow it, and some of the stack.
+    Formatted {
+        /// How many words are from integer registers.
+        integers: u8,
+        /// How many after those are from vector registers.
+        floats: u8,
+    },
     /// Text in UTF-16 or UTF-32. Behind a pointer, it is found among the `Bytes` reads.
     Wide {
         /// The bytes in a code unit: 2 or 4.

@@ -186,6 +186,8 @@ pub struct Layout {
     pub return_address: Option<usize>,
     /// `None` for a native frame, which is known by its thread and its stack pointer.
     pub runtime: Option<RuntimeFrame>,
+    /// At a return: the C library's `errno`, or zero if the result does not look like a failure.
+    pub errno: Option<usize>,
     /// At a landing: the kind of jump that ends there, if it is always the same.
     pub jump: Option<Cause>,
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
-use callscope_model::{Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Site, SiteId};
+use callscope_model::{
+    Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Site, SiteId,
+};
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -25,6 +25,6 @@ pub use life::{milestone_text, unwound_text};
 pub use print::{Format, json_place, printer};
 pub use style::Style;
 pub use summary::summary_text;
-pub use text::text_value;
+pub use text::{text_result, text_value};
 pub use units::{count_text, duration_text};
 pub use why::{FunctionTest, Why};

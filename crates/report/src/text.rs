@@ -57,6 +57,17 @@ pub fn text_value(out: &mut Vec<u8>, value: &Value) {
     }
 }
 
+/// Appends a call's result, with the name of its error where the result does not give that.
+pub fn text_result(out: &mut Vec<u8>, result: &Value, errno: Option<i32>) {
+    text_value(out, result);
+    if let Some(name) = errno.and_then(errno_name)
+        && !matches!(result, Value::Errno(_))
+    {
+        out.push(b' ');
+        out.text(name);
+    }
+}
+
 /// Appends `a=1, b=2`.
 #[inline]
 pub(crate) fn push_named(out: &mut Vec<u8>, values: &[(impl AsRef<str>, Value)]) {

@@ -17,7 +17,7 @@ use crate::json::{json_object, json_string, json_value};
 use crate::life::unwound_text;
 use crate::print::push_indent;
 use crate::style::{Colour, Style};
-use crate::text::{push_named, text_value};
+use crate::text::{push_named, text_result};
 use crate::units::Append;
 use callscope_names::errno_name;
 
@@ -32,6 +32,7 @@ struct Link {
     function: Rc<Function>,
     args: Vec<(Box<str>, Value)>,
     outcome: Outcome,
+    errno: Option<i32>,
     /// The last line of its own that was hit.
     line: Option<(Arc<str>, u32)>,
 }
@@ -39,13 +40,6 @@ struct Link {
 impl Link {
     fn result(&self) -> Option<&Value> {
         if let Outcome::Returned(result) = &self.outcome { result.as_ref() } else { None }
-    }
-
-    fn errno(&self) -> Option<i32> {
-        match self.result()? {
-            Value::Errno(result) => Some(*result),
-            _ => None,
-        }
     }
 }
 
@@ -118,13 +112,14 @@ impl Why {
             function: function.clone(),
             args,
             outcome: end.outcome.clone(),
+            errno: end.errno,
             line: call.line.take(),
         };
         let mut chain = match blame(&call, &link) {
             Some(index) => call.suspects.swap_remove(index),
             None => Chain { links: Vec::new(), last_call: 0, errno: None },
         };
-        chain.errno = link.errno().or(chain.errno);
+        chain.errno = link.errno.or(chain.errno);
         chain.last_call = end.call.number;
         chain.links.push(link);
 
@@ -170,7 +165,7 @@ impl Why {
 /// The index of the callee's failure that a call passed on, if it did not make its own.
 fn blame(call: &OpenCall, link: &Link) -> Option<usize> {
     let suspects = &call.suspects;
-    let Some(errno) = link.errno() else {
+    let Some(errno) = link.errno else {
         let is_same =
             |chain: &Chain| chain.links.last().is_some_and(|last| last.outcome == link.outcome);
         // An exception goes straight up. A result such as -1 says too little to go by.
@@ -211,7 +206,7 @@ fn push_text(out: &mut Vec<u8>, style: Style, chain: &Chain, event: &Event<'_>, 
         match &link.outcome {
             Outcome::Returned(Some(result)) => {
                 out.text(" = ");
-                style.paint(out, Colour::Error, |out| text_value(out, result));
+                style.paint(out, Colour::Error, |out| text_result(out, result, link.errno));
             }
             Outcome::Returned(None) => {}
             Outcome::Unwound(cause) => {
@@ -245,7 +240,7 @@ fn push_json(out: &mut Vec<u8>, chain: &Chain, event: &Event<'_>, start: Nanos) 
             out.text(",\"value\":");
             json_value(out, result);
         }
-        push_json_errno(out, link.errno());
+        push_json_errno(out, link.errno);
         if let Outcome::Unwound(_) = link.outcome {
             out.text(",\"unwound\":true");
         }

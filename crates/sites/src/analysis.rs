@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_elf::{Elf, SymbolKind};
-use callscope_model::{Call, FileAddress, Place, Target};
+use callscope_model::{Call, Expr, FileAddress, Place, Target};
 use callscope_x86::{Access, Candidate, Module, Obstacle, Outline, Use};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -21,6 +21,7 @@ pub(crate) struct Analysis {
     slot_mentions: OnceLock<Vec<Candidate>>,
     address_taken: OnceLock<Vec<FileAddress>>,
     ifunc_choices: OnceLock<Vec<FileAddress>>,
+    errno: OnceLock<Option<Expr>>,
 }
 
 impl Analysis {
@@ -32,6 +33,7 @@ impl Analysis {
             slot_mentions: OnceLock::new(),
             address_taken: OnceLock::new(),
             ifunc_choices: OnceLock::new(),
+            errno: OnceLock::new(),
         }
     }
 
@@ -105,6 +107,11 @@ impl Analysis {
             choices.sort_unstable();
             choices
         })
+    }
+
+    /// The address of the running thread's `errno`, if this is the object that defines it.
+    pub fn errno(&self) -> Option<&Expr> {
+        self.errno.get_or_init(|| self.elf.errno(Expr::Address)).as_ref()
     }
 
     pub fn is_in_got(&self, address: FileAddress) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use callscope_arch::Registers;
-use callscope_model::{Capture, FileAddress, Read};
+use callscope_model::{Capture, Expr, FileAddress, Plan, Read};
 use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -71,7 +71,10 @@ pub(crate) fn returns(
         }
     }
     for call in library_calls {
-        let reads = result_reads(&call.target.function.exit, process.analysis(call.object));
+        let exit = &call.target.function.exit;
+        let mut reads = result_reads(exit, process.analysis(call.object));
+        // The call's arguments are kept under its stack pointer, which every one of its exits has.
+        reads.extend(exit.plan.reads.iter().filter(|read| needs_entry(read)).cloned());
         for at in &call.definitions {
             search.reach(Node::Code { at: *at, through_pointer: false }, &reads);
         }
@@ -129,7 +132,12 @@ impl Search<'_> {
                     {
                         let awaited = returns[at.object].entry(exit.address).or_default();
                         let Awaited { reads: certain, speculative } = awaited;
-                        merge(if through_pointer { speculative } else { certain }, &reads);
+                        if through_pointer {
+                            let of_result = reads.iter().filter(|read| !needs_entry(read));
+                            merge(speculative, &Vec::from_iter(of_result.cloned()));
+                        } else {
+                            merge(certain, &reads);
+                        }
                     }
                     let mut next = self.successors(at.object, &outline, through_pointer);
                     // A uprobe is too dear to place on so slim a chance.
@@ -202,6 +210,13 @@ fn merge(known: &mut Vec<Read>, reads: &[Read]) -> bool {
         }
     }
     known.len() > before
+}
+
+/// Whether a read uses the arguments that were kept at an entry, and no address of its object.
+fn needs_entry(read: &Read) -> bool {
+    let plan = Plan { reads: vec![read.clone()], ..Plan::default() };
+    let is_own = |part: &Expr| matches!(part, Expr::Address(_));
+    plan.reads_entry() && !plan.expressions().any(|expr| expr.contains(&is_own))
 }
 
 pub(crate) fn touches_memory(read: &Read) -> bool {

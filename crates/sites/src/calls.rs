@@ -1,7 +1,8 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
 use callscope_model::{
-    BinaryOp, Call, Cause, Expr, FileAddress, Layout, Place, Plan, Role, RuntimeFrame, Target,
+    BinaryOp, Call, Cause, Expr, FileAddress, Layout, Place, Plan, Read, Role, RuntimeFrame,
+    Target, UnaryOp,
 };
 use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
@@ -10,6 +11,7 @@ use crate::Mode;
 use crate::analysis::{Analysis, calls};
 use crate::awaited::{Returns, touches_memory};
 use crate::claim::{Claim, Denial, Draft, add_if_it_fits};
+use crate::hooks::equals;
 
 /// How the names start of code that the C library enters by returning or jumping to it, with
 /// something other than a return address on top of the stack. Unwinders also know the signal
@@ -76,7 +78,7 @@ impl<'a> Claimant<'a> {
             for read in awaited.reads.iter().chain(&awaited.speculative) {
                 add_if_it_fits(&mut plan, read);
             }
-            Draft::new(*address, Role::Return, plan)
+            self.return_at(*address, plan, Layout::default())
         });
         Claim::hidden(exits.collect())
     }
@@ -126,10 +128,7 @@ impl<'a> Claimant<'a> {
         let (role, condition) = match &exit.destination {
             Destination::Caller => {
                 let plan = self.return_plan(target, exit.address);
-                return Draft {
-                    layout: call.exit_layout,
-                    ..Draft::new(exit.address, Role::Return, plan)
-                };
+                return self.return_at(exit.address, plan, call.exit_layout);
             }
             // The rest of this same call, which the compiler split off.
             Destination::Code(to) if self.parts.get(to) == Some(&&*target.function.name) => {
@@ -139,6 +138,24 @@ impl<'a> Claimant<'a> {
             Destination::Computed(to) => (Role::Tail, Some(leaves(outline, call.entry, to))),
         };
         marker(target, call, exit.address, role, condition)
+    }
+
+    /// A return, which reads `errno` if a call that it may end asks for that and this object has it.
+    fn return_at(&self, address: FileAddress, mut plan: Plan, mut layout: Layout) -> Draft {
+        if let Some(index) = plan.reads.iter().position(|read| *read == Read::Word(Expr::Errno))
+            && let Some(errno) = self.analysis.errno()
+        {
+            let low_half = Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(Expr::Result(0)));
+            let may_have_failed = Expr::binary(
+                BinaryOp::Or,
+                equals(Expr::Result(0), 0),
+                equals(low_half, u32::MAX.into()),
+            );
+            let value = Expr::select(may_have_failed, errno.clone().load(4), Expr::Const(0));
+            plan.reads[index] = Read::Word(value);
+            layout.errno = Some(index);
+        }
+        Draft { layout, ..Draft::new(address, Role::Return, plan) }
     }
 
     /// A function's own reads, then those for the results of its tail callers.

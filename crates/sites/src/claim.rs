@@ -18,6 +18,16 @@ pub(crate) struct Draft {
     pub at_boundary: bool,
     pub as_callee: bool,
     pub semaphore: Option<FileAddress>,
+    /// Set for the points of a system call instruction.
+    pub side: Option<Side>,
+    pub case: Option<Case>,
+}
+
+/// Where a point is, from a system call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Before,
+    After,
 }
 
 impl Draft {

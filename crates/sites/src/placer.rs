@@ -132,7 +132,8 @@ impl Placer {
 
         let places = || loaded.iter().flat_map(|it| &*it.targets).map(|target| &target.place);
         let guards = Needs::of(loaded.iter().map(|it| &*it.elf), places().next().is_some());
-        let follows_calls = places().any(|it| matches!(it, Place::Call(_) | Place::Import { .. } | Place::Syscall { .. }));
+        let follows_calls = places()
+            .any(|it| matches!(it, Place::Call(_) | Place::Import { .. } | Place::Syscall { .. }));
         let library_calls = imports::library_calls(&process);
         let returns = awaited::returns(&process, self.mode, &library_calls);
         let duties = imports::duties(&process, library_calls);
@@ -188,7 +189,11 @@ impl File {
     }
 }
 
-fn claims<'a>(analysis: &'a Analysis, mode: Mode, demand: &'a Demand) -> (Vec<Claim<'a>>, Vec<Refusal>) {
+fn claims<'a>(
+    analysis: &'a Analysis,
+    mode: Mode,
+    demand: &'a Demand,
+) -> (Vec<Claim<'a>>, Vec<Refusal>) {
     let claimant = Claimant::new(analysis, mode, &demand.targets, &demand.awaited);
     let mut claims: Vec<Claim> =
         demand.targets.par_iter().filter_map(|it| claimant.claim(it)).collect();

@@ -31,7 +31,11 @@ pub fn unwind(stopped: &mut Stopped, objects: &Objects) -> Vec<Unwound> {
         && let Some(caller) = object.cfi.step_to_caller(machine, code, object.bias())
     {
         code = caller.code;
-        frames.push(Unwound { pc: caller.return_address, code, registers: machine.registers.clone() });
+        frames.push(Unwound {
+            pc: caller.return_address,
+            code,
+            registers: machine.registers.clone(),
+        });
     }
     machine.registers = frames[0].registers.clone();
     frames

@@ -58,7 +58,8 @@ pub struct Frame {
 
 /// Looks at a process, and leaves it as it was. An error says why it cannot be stopped.
 pub fn take(pid: u32, search: DebugSearch) -> io::Result<Snapshot> {
-    let live = procfs::live_thread(pid).ok_or_else(|| io::Error::other("there is no such process"))?;
+    let live =
+        procfs::live_thread(pid).ok_or_else(|| io::Error::other("there is no such process"))?;
     let memory = Memory::open(live);
     let mut paused = Duration::ZERO;
 

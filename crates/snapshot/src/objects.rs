@@ -49,7 +49,11 @@ impl Objects {
         }
         for mapped in now {
             if !self.all.iter().any(|object| object.mapped.is(&mapped)) {
-                self.all.push(Object { cfi: Cfi::new(&mapped.elf), mapped, lines: OnceLock::new() });
+                self.all.push(Object {
+                    cfi: Cfi::new(&mapped.elf),
+                    mapped,
+                    lines: OnceLock::new(),
+                });
             }
         }
     }
@@ -70,7 +74,8 @@ impl Objects {
         }
         let described: Arc<[Described]> = match self.at(code) {
             Some(object) => object.describe(object.bias().to_file(code)).into(),
-            None => [Described { place: StackFrame::default(), inlined: false, parameters: None }].into(),
+            None => [Described { place: StackFrame::default(), inlined: false, parameters: None }]
+                .into(),
         };
         self.described.insert(code, described.clone());
         described
@@ -86,7 +91,8 @@ impl Objects {
     pub fn variable_name(&self, address: Address) -> Option<String> {
         let object = self.at(address)?;
         let address = object.bias().to_file(address);
-        let mut variables = object.mapped.elf.symbols().iter().filter(|it| it.kind == SymbolKind::Data);
+        let mut variables =
+            object.mapped.elf.symbols().iter().filter(|it| it.kind == SymbolKind::Data);
         let symbol = variables.find(|it| (it.address..it.address + it.size).contains(&address))?;
         let name = source_name(symbol.name.as_str());
         Some(match address - symbol.address {
@@ -154,8 +160,14 @@ fn parameters_at(lines: &Lines, point: &Point) -> Vec<(Plan, Field)> {
     for variable in dwarf.variables(&point.position()).iter().filter(|it| it.is_parameter) {
         let mut plan = Plan::default();
         let location = lines.location(variable, point);
-        let field =
-            callscope_values::field(&mut plan, dwarf, &variable.name, variable.ty, &location, &options);
+        let field = callscope_values::field(
+            &mut plan,
+            dwarf,
+            &variable.name,
+            variable.ty,
+            &location,
+            &options,
+        );
         parameters.push((plan, field));
     }
     parameters

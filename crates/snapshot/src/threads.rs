@@ -39,7 +39,11 @@ pub struct Futex {
 type Syscall = (i64, u64, u64);
 
 /// Copies every thread, and the list of mappings.
-pub fn copy(pid: u32, frozen: &Frozen, memory: &Memory) -> io::Result<(Vec<Stopped>, Vec<Mapping>)> {
+pub fn copy(
+    pid: u32,
+    frozen: &Frozen,
+    memory: &Memory,
+) -> io::Result<(Vec<Stopped>, Vec<Mapping>)> {
     let live = *frozen.keys().next().ok_or_else(|| io::Error::other("it has just exited"))?;
     let mappings = procfs::mappings(live)?;
     let stack_pointer = Registers::of(Architecture::HOST).stack_pointer;
@@ -89,7 +93,8 @@ impl Stopped {
     /// For a thread that cannot be stopped, the kernel gives the call that it is in, with its six
     /// arguments, and then its stack pointer and its next instruction.
     fn ask_kernel(&mut self, pid: u32) -> Option<Syscall> {
-        let text = std::fs::read_to_string(format!("/proc/{pid}/task/{}/syscall", self.tid)).ok()?;
+        let text =
+            std::fs::read_to_string(format!("/proc/{pid}/task/{}/syscall", self.tid)).ok()?;
         let (number, rest) = text.split_once(' ')?;
         let parse = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let words: Vec<u64> = rest.split_whitespace().map(parse).collect::<Option<_>>()?;

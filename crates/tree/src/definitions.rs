@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callscope_model::{
     Expr, Field, Function, FunctionId, MAX_ID, Piece, Plan, Read, ReadMap, Readings, Record, Role,
-    Runtime, Site, SiteId, Source, Space, record,
+    Runtime, Shape, Site, SiteId, Source, Space, record,
 };
 
 use crate::RuntimeLane;
@@ -40,6 +40,8 @@ pub(crate) struct KnownSite {
     pub usual: Usual,
     pub site: Site,
     pub function: Option<Rc<KnownFunction>>,
+    /// Some of its values are left out when they are null.
+    pub has_optional_values: bool,
     /// Where the reads of its function's `exit` are in its records.
     pub exit_reads: ReadMap,
     /// Set if its reads are single words and then the return address, which no value needs. That
@@ -203,9 +205,19 @@ impl Definitions {
             let reads = [frame.lane, frame.key];
             (frame.runtime, reads.map(|read| WordAt::find(&site.capture.plan, read)))
         });
+        let has_optional_values =
+            site.capture.args.iter().any(|field| matches!(field.shape, Shape::Optional(_)));
         let site = Site::clone(site);
         let id = site.id;
-        let known = KnownSite { usual, site, function, exit_reads, before_return_address, runtime };
+        let known = KnownSite {
+            usual,
+            site,
+            function,
+            has_optional_values,
+            exit_reads,
+            before_return_address,
+            runtime,
+        };
         self.sites.insert(id.0, known);
     }
 

@@ -4,10 +4,13 @@ use std::io;
 use std::rc::Rc;
 
 use callscope_arch::Registers;
-use callscope_model::{Architecture, Nanos, Plan, ReadMap, Readings, Shape, Value, decode};
+use callscope_model::{
+    Architecture, Expr, Nanos, Plan, Read, ReadMap, Readings, Shape, Value, decode,
+};
 use smallvec::SmallVec;
 
 use crate::definitions::{KnownFunction, Payload, reads_of};
+use crate::failure::Convention;
 use crate::filter::{Values, Verdict};
 use crate::nesting::{Ending, Owner};
 use crate::symbols::Symbols;
@@ -103,6 +106,16 @@ impl<S: Sink> Emitter<S> {
                 *value = result;
             }
             end.failed = step.function.convention.has_failed(&end.outcome);
+            if end.failed {
+                end.errno = errno_of(step, end.result());
+            }
+        } else if let Some(payload) = step.payload.filter(|it| it.known.has_optional_values) {
+            let mut fields = payload.site().capture.args.iter();
+            args.retain(|(_, value)| {
+                let is_optional =
+                    fields.next().is_some_and(|it| matches!(it.shape, Shape::Optional(_)));
+                !is_optional || *value != Value::Null
+            });
         }
         event.args = &args;
         self.sink.event(&event)
@@ -208,6 +221,20 @@ impl<S: Sink> Emitter<S> {
             exit.value.as_ref().map(|field| decode(field, readings, &mut name_code))
         })
     }
+}
+
+/// The error number of a call that has failed.
+fn errno_of(end: Step<'_>, result: Option<&Value>) -> Option<i32> {
+    match (result?, end.function.convention) {
+        (Value::Errno(negated), _) => negated.checked_neg(),
+        (Value::Signed(number), Convention::ErrorNumber) => i32::try_from(*number).ok(),
+        _ if end.function.function.exit.plan.reads.contains(&Read::Word(Expr::Errno)) => {
+            let payload = end.payload?;
+            Some(payload.readings().word(payload.site().layout.errno?)? as i32)
+        }
+        _ => None,
+    }
+    .filter(|errno| *errno > 0)
 }
 
 /// The shapes of the values that a call or a hit has at its start.

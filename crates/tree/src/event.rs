@@ -46,6 +46,8 @@ pub struct End {
     pub outcome: Outcome,
     /// Its outcome reports a failure. Always false for a sink that wants no values.
     pub failed: bool,
+    /// The number of the error that it failed with, where that is known. It is positive.
+    pub errno: Option<i32>,
 }
 
 impl End {

@@ -12,6 +12,7 @@ mod abi;
 mod call;
 mod field;
 mod follow;
+pub mod forms;
 mod go;
 mod library;
 mod shape;

@@ -9,7 +9,7 @@ use callscope_model::{
     Cause, Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Thread, Value,
 };
 use callscope_recording::{Error, Reader};
-use callscope_report::{count_text, escape, milestone_text, text_value, unwound_text};
+use callscope_report::{count_text, escape, milestone_text, text_result, text_value, unwound_text};
 use callscope_tree::{
     self as tree, Builder, Event, EventKind, Filter, Happening, Loss, PerCall, Sink,
 };
@@ -51,7 +51,9 @@ impl End {
     pub fn of(event: &Event<'_>, end: &tree::End) -> End {
         let outcome = match &end.outcome {
             tree::Outcome::Returned(Some(value)) => {
-                Outcome::Value { text: text_of(value).into(), is_error: end.failed }
+                let mut text = Vec::new();
+                text_result(&mut text, value, end.errno);
+                Outcome::Value { text: String::from_utf8_lossy(&text).into(), is_error: end.failed }
             }
             tree::Outcome::Returned(None) => Outcome::Void,
             tree::Outcome::Unwound(cause) => Outcome::Unwound(*cause),

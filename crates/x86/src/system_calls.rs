@@ -51,7 +51,8 @@ impl Module {
             address,
             next,
             number: self.number_before(address),
-            shares_next: index + 1 == instructions.len() || body.arrival(index + 1) != Arrival::Fall,
+            shares_next: index + 1 == instructions.len()
+                || body.arrival(index + 1) != Arrival::Fall,
             is_doubtful: body.listing.undecodable || is_garbled_gap,
         })
     }

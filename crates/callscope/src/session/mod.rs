@@ -111,7 +111,8 @@ struct Started {
 fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Result<Started> {
     let mut user = None;
     if decision.uses(EngineChoice::Patch) {
-        let engine = Engine::new(options.config(decision.patches_syscalls), decision.search.clone());
+        let engine =
+            Engine::new(options.config(decision.patches_syscalls), decision.search.clone());
         let engine =
             engine.map_err(|error| crate::workers::explain("the keeper process", error))?;
         let request = options.request(&decision.sets);

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use callscope_elf::DebugSearch;
 use callscope_model::{Nanos, Selection};
 use callscope_patch::Config;
-use callscope_probe::{Request, Spec};
+use callscope_probe::{Provider, Request, Spec};
 
 use super::bpf::TaskFilter;
 use super::sets::Sets;

@@ -1,23 +1,10 @@
-//! The forms in which a system call's parameters are shown.
+//! Gives each of a system call's parameters its form.
 
-use std::sync::Arc;
+use callscope_model::{Capture, Expr, Shape, UnaryOp};
+use callscope_values::forms::{self, fields::words};
 
-use callscope_model::{Arm, BinaryOp, Capture, Expr, Field, Plan, Read, Shape, Source, UnaryOp};
-
-use super::{Parameter, constants};
+use super::Parameter;
 use crate::declared::integer;
-use crate::fields::{BUFFER_LIMIT, bytes, piece, structure, whole, words};
-
-const PATH_MAX: u32 = 4096;
-/// How many of `execve`'s arguments are shown.
-const MOST_STRINGS: u32 = 8;
-/// How many buffers of a vectored read or write are shown.
-const MOST_IOVECS: u32 = 4;
-const IOVEC_SIZE: u32 = 16;
-const IOVEC: Shape = Shape::Str { pointer: 0, length: 8 };
-const INT: Shape = Shape::Int { size: 4, signed: true };
-const LONG: Shape = Shape::Int { size: 8, signed: true };
-const RESULT: Expr = Expr::Result(0);
 
 /// Adds the parameter at `index` to the entry, and also to the exit if the call fills it in.
 pub(super) fn show(
@@ -38,27 +25,11 @@ pub(super) fn show(
     };
     let form = parameter.form.or((parameter.type_name() == "const char *").then_some("string"));
     let plan = &mut entry.plan;
-    entry.args.push(match form {
-        Some("string") => {
-            let shape = string(plan, value.clone(), PATH_MAX);
-            words(plan, name, shape, [value.clone()])
-        }
-        Some("input") => {
-            let read =
-                Read::Bytes { address: value.clone(), length: length(), limit: BUFFER_LIMIT };
-            whole(plan, name, Shape::Buffer, read)
-        }
-        Some("strings") => strings(plan, name, &value),
-        Some("iovecs") => iovecs(plan, name, &value, &length()),
-        Some("timespec") => {
-            let shape = timespec(plan, value.clone());
-            words(plan, name, shape, [value.clone()])
-        }
-        Some("socket_address") => socket_address(plan, name, &value, length()),
-        _ => words(plan, name, scalar(parameter.type_name(), form), [value.clone()]),
-    });
+    let followed = form.and_then(|form| forms::input(plan, name, form, &value, length));
+    let plain = || words(plan, name, scalar(parameter.type_name(), form), [value.clone()]);
+    entry.args.push(followed.unwrap_or_else(plain));
     if let Some(form) = form.and_then(|form| form.strip_prefix("output")) {
-        exit.args.push(output(&mut exit.plan, name, form, value, length));
+        exit.args.push(forms::output(&mut exit.plan, name, form, value, Expr::Result(0), length));
     }
 }
 
@@ -70,140 +41,8 @@ pub(super) fn scalar(type_name: &str, form: Option<&str>) -> Shape {
         Some("address") => Shape::Pointer,
         Some("hex") => Shape::Hex { size },
         Some("octal") => Shape::Octal { size },
-        Some(set) => constants::shape(set, size, signed).expect("the table names only known sets"),
-    }
-}
-
-/// What the call wrote behind `pointer`. If it failed it wrote nothing, and the pointer is shown.
-fn output(
-    plan: &mut Plan,
-    name: &str,
-    form: &str,
-    pointer: Expr,
-    room: impl Fn() -> Expr,
-) -> Field {
-    let succeeded = match form {
-        // Some calls give the length that they would have needed, and write less or nothing.
-        "" => Expr::binary(BinaryOp::LeUnsigned, RESULT, room()),
-        // `wait4` gives 0 when it has no status to report.
-        _ => Expr::binary(BinaryOp::LeSigned, Expr::Const(u64::from(form == "_status")), RESULT),
-    };
-    let address = Expr::select(succeeded.clone(), pointer.clone(), Expr::Const(0));
-    let shape = match form {
-        "_string" => string(plan, address, PATH_MAX),
-        "_timespec" => timespec(plan, address),
-        "_status" => behind(plan, address, 4, Shape::Hex { size: 4 }),
-        "_pair" => behind(
-            plan,
-            address,
-            8,
-            Shape::Array { count: Some(2), stride: 4, element: INT.into() },
-        ),
-        "_stat" => {
-            let members = [("st_mode", 24, Shape::Octal { size: 4 }), ("st_size", 48, LONG)];
-            behind(plan, address, 56, structure(members))
+        Some(set) => {
+            forms::constants_shape(set, size, signed).expect("the table names only known sets")
         }
-        _ => {
-            plan.add(Read::Bytes { address, length: RESULT, limit: BUFFER_LIMIT });
-            Shape::Str { pointer: 0, length: 8 }
-        }
-    };
-    let arms = [arm(Some(1), shape), arm(None, Shape::Pointer)].into();
-    let shape = Shape::Variant { tag_offset: 16, tag_size: 8, arms };
-    words(plan, name, shape, [pointer, RESULT, succeeded])
-}
-
-fn arm(tag: Option<u128>, payload: Shape) -> Arm {
-    Arm { tag, name: "".into(), payload: Some(payload) }
-}
-
-fn string(plan: &mut Plan, address: Expr, limit: u32) -> Shape {
-    plan.add(Read::Text { address, limit });
-    Shape::CString
-}
-
-fn behind(plan: &mut Plan, address: Expr, size: u32, target: Shape) -> Shape {
-    plan.add(bytes(address, size));
-    Shape::Deref { size, target: Arc::new(target) }
-}
-
-fn timespec(plan: &mut Plan, address: Expr) -> Shape {
-    behind(plan, address, 16, structure([("tv_sec", 0, LONG), ("tv_nsec", 8, LONG)]))
-}
-
-/// A list of `count` elements at `array`, of which at most `most` are copied.
-fn list(
-    plan: &mut Plan,
-    name: &str,
-    array: &Expr,
-    count: Expr,
-    most: u32,
-    of: (Shape, u32),
-) -> Field {
-    let element = Arc::new(of.0);
-    let stride = of.1;
-    let length = Expr::binary(BinaryOp::Mul, count.clone(), Expr::Const(stride.into()));
-    plan.add(Read::Bytes { address: array.clone(), length, limit: most * stride });
-    let shape = Shape::Slice { pointer: 0, length: 8, length_is_end: false, stride, element };
-    words(plan, name, shape, [array.clone(), count])
-}
-
-/// A list of strings that a null pointer ends. The environment usually follows it, and may hold
-/// secrets, so nothing past the end is copied.
-fn strings(plan: &mut Plan, name: &str, array: &Expr) -> Field {
-    let element = |index: u32| array.clone().offset(8 * i64::from(index)).load(8);
-    // Gives `then` if the first `count` elements are all there, and else `short` of their number.
-    let if_present = |count: u32, then: Expr, short: fn(u32) -> u64| {
-        let test = |rest, index| Expr::select(element(index), rest, Expr::Const(short(index)));
-        (0..count).rev().fold(then, test)
-    };
-    for index in 0..MOST_STRINGS {
-        string(plan, if_present(index, element(index), |_| 0), BUFFER_LIMIT);
     }
-    let count = if_present(MOST_STRINGS + 1, Expr::Const(u64::from(MOST_STRINGS) + 1), u64::from);
-    let count = Expr::select(array.clone(), count, Expr::Const(0));
-    list(plan, name, array, count, MOST_STRINGS, (Shape::CString, 8))
-}
-
-fn iovecs(plan: &mut Plan, name: &str, array: &Expr, count: &Expr) -> Field {
-    for index in 0..MOST_IOVECS {
-        let member = |offset| array.clone().offset(i64::from(index * IOVEC_SIZE + offset)).load(8);
-        let present = Expr::binary(BinaryOp::LtUnsigned, Expr::Const(index.into()), count.clone());
-        let length = Expr::select(present, member(8), Expr::Const(0));
-        plan.add(Read::Bytes { address: member(0), length, limit: BUFFER_LIMIT });
-    }
-    list(plan, name, array, count.clone(), MOST_IOVECS, (IOVEC, IOVEC_SIZE))
-}
-
-/// The value is put together as the family, the port in the host's byte order, the pointer, and
-/// then the address as it is in memory.
-fn socket_address(plan: &mut Plan, name: &str, pointer: &Expr, length: Expr) -> Field {
-    const LARGEST: u32 = 110;
-    const START: u32 = 12;
-    let byte = |offset| pointer.clone().offset(offset).load(1);
-    let high = Expr::binary(BinaryOp::Shl, byte(2), Expr::Const(8));
-    let family = Expr::select(pointer.clone(), pointer.clone().load(2), Expr::Const(0));
-    let pieces = vec![
-        piece(plan, Read::Word(family), 0, 2),
-        piece(plan, Read::Word(Expr::binary(BinaryOp::Or, high, byte(3))), 0, 2),
-        piece(plan, Read::Word(pointer.clone()), 0, 8),
-        piece(plan, Read::Bytes { address: pointer.clone(), length, limit: LARGEST }, 0, LARGEST),
-    ];
-    let family = || ("family", 0, scalar("unsigned short", Some("family")));
-    let internet = |offset, count| {
-        let element = Arc::new(Shape::Int { size: 1, signed: false });
-        let address = Shape::Array { count: Some(count), stride: 1, element };
-        let port = Shape::Int { size: 2, signed: false };
-        structure([family(), ("port", 2, port), ("address", START + offset, address)])
-    };
-    let path = Shape::CharArray { size: LARGEST - 2 };
-    let arms = [
-        arm(Some(0), Shape::At { offset: 4, shape: Arc::new(Shape::Pointer) }),
-        arm(Some(1), structure([family(), ("path", START + 2, path)])),
-        arm(Some(2), internet(4, 4)),
-        arm(Some(10), internet(8, 16)),
-        arm(None, structure([family()])),
-    ];
-    let shape = Shape::Variant { tag_offset: 0, tag_size: 2, arms: arms.into() };
-    Field { name: name.into(), shape, source: Source::Pieces(pieces) }
 }

@@ -1,6 +1,5 @@
 //! System calls: their numbers, their parameters and how each is shown.
 
-mod constants;
 mod forms;
 #[cfg(test)]
 mod tests;
@@ -10,11 +9,11 @@ use std::sync::{Arc, LazyLock};
 use callscope_model::{Capture, Expr, Location, Place, Shape, Storage};
 use callscope_probe::VarKind;
 use callscope_probe::capture::Variable;
+use callscope_values::forms::fields;
 
 use crate::declared::{Declared, split_declaration};
 use crate::event::Event;
-use crate::fields;
-pub use constants::{constant, number};
+pub use callscope_values::forms::{constant, number};
 
 pub const OBJECT: &str = "syscall";
 

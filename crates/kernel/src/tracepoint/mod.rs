@@ -16,8 +16,8 @@ use callscope_probe::capture::Variable;
 
 use crate::declared::{Declared, integer, split_declaration};
 use crate::event::Event;
-use crate::fields::{BUFFER_LIMIT, bytes, whole, words};
 use crate::notation;
+use callscope_values::forms::fields::{BUFFER_LIMIT, bytes, whole, words};
 use labels::{Enumerator, Labels};
 use print_format::Hint;
 

@@ -5,6 +5,7 @@
 
 mod bytes;
 mod float;
+mod printf;
 mod readings;
 mod scalar;
 #[cfg(test)]
@@ -177,7 +178,8 @@ impl<'a> Decoder<'a, '_> {
                 self.value(shape, Bytes::new(own, NOT_RECORDED))
             }
             Shape::Deref { size, target } => self.deref(target, *size, bytes.word(0)?)?,
-            Shape::Error(shape) => self.value(shape, bytes),
+            Shape::Error(shape) | Shape::Optional(shape) => self.value(shape, bytes),
+            Shape::Formatted { integers, floats } => self.formatted(*integers, *floats, bytes)?,
             Shape::At { offset, shape } => self.value(shape, bytes.skip(*offset as usize)),
             Shape::Struct(members) => {
                 self.spend(members.len())?;

@@ -1,6 +1,6 @@
 //! Where `errno` is, as seen from code in any object that is linked with glibc.
 
-use callscope_elf::{Elf, ImportKind, SymbolKind};
+use callscope_elf::{Elf, ImportKind};
 use callscope_model::{BinaryOp, Expr, FileAddress};
 
 use crate::libraries::libraries_of;
@@ -12,12 +12,7 @@ const BUILD_ID_OFFSET: u64 = 16;
 
 /// The address of the running thread's `errno`.
 pub(super) fn address(elf: &Elf) -> Option<Expr> {
-    own_errno(elf, Expr::Address).or_else(|| errno_of_libc(elf))
-}
-
-fn own_errno(elf: &Elf, at: impl Fn(FileAddress) -> Expr) -> Option<Expr> {
-    let errno = elf.symbols_named("errno").find(|symbol| symbol.kind == SymbolKind::Tls)?;
-    Some(elf.thread_block(at)?.offset(errno.address.0 as i64))
+    elf.errno(Expr::Address).or_else(|| errno_of_libc(elf))
 }
 
 /// A plan can name only addresses of its own object, so it finds libc through a function that the
@@ -36,5 +31,5 @@ fn errno_of_libc(elf: &Elf) -> Option<Expr> {
     let loaded_id = in_libc(libc.section(".note.gnu.build-id")?.address + BUILD_ID_OFFSET).load(8);
     let expected_id = Expr::Const(u64::from_le_bytes(*libc.build_id()?.first_chunk()?));
     let is_same_build = Expr::binary(BinaryOp::Eq, loaded_id, expected_id);
-    Some(Expr::select(is_same_build, own_errno(libc, in_libc)?, Expr::Const(0)))
+    Some(Expr::select(is_same_build, libc.errno(in_libc)?, Expr::Const(0)))
 }

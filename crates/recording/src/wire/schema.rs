@@ -32,7 +32,7 @@ structs! {
     Symbol { address, size, name }
     Function [version_1::function] { name, object, space, file, line, exit; 1 => provider }
     Site { id, role, space, function, trigger, capture, layout }
-    Layout [version_1::layout] { return_address, runtime; 1 => jump }
+    Layout [version_1::layout] { return_address, runtime; 1 => jump, 2 => errno }
     RuntimeFrame { runtime, lane, key }
     Refusal { function, object, reason, message, remedy }
     Crash { thread, comm, signal, address, stack }
@@ -112,6 +112,8 @@ enums! {
         14 => ReturnAddress,
         15 => StackPointer,
         16 => Context,
+        30 => Errno,
+        31 => StringConversions(address),
         17 => Task(which),
     }
     TaskValue { 0 => Pid, 1 => Tid, 2 => Uid, 3 => Cpu, 4 => Cgroup, 5 => Task, }
@@ -154,6 +156,8 @@ enums! {
         27 => BigEndian { size, shape },
         28 => Wide { unit, text },
         29 => Error(shape),
+        40 => Optional(shape),
+        41 => Formatted { integers, floats },
         30 => Device,
         31 => Ipv4,
         32 => Ipv6,

@@ -69,7 +69,7 @@ impl Sink for JsonPrinter {
                 out.text(",\"duration_ns\":");
                 out.number(end.duration.0);
                 if let Some(value) = end.result() {
-                    push_result(out, value);
+                    push_result(out, value, end.errno);
                 }
                 if let Outcome::Unwound(cause) = end.outcome {
                     push_string_field(out, "cause", cause.word().unwrap_or("unknown"));
@@ -198,12 +198,10 @@ fn push_function(out: &mut Vec<u8>, function: &Function) {
     push_string_field(out, "space", function.space.word());
 }
 
-fn push_result(out: &mut Vec<u8>, value: &Value) {
+fn push_result(out: &mut Vec<u8>, value: &Value, errno: Option<i32>) {
     out.text(",\"value\":");
     json_value(out, value);
-    if let Value::Errno(result) = value
-        && let Some(name) = errno_name(*result)
-    {
+    if let Some(name) = errno.and_then(errno_name) {
         push_string_field(out, "errno", name);
     }
 }

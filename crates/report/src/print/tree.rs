@@ -15,7 +15,7 @@ use super::{CHUNK, Output, PerFunction, PerThread, Who, push_indent};
 use crate::escape::{escape, push_name};
 use crate::life::{milestone_text, unwound_text};
 use crate::style::{Colour, Style};
-use crate::text::{push_named, text_value};
+use crate::text::{push_named, text_result, text_value};
 use crate::units::{Append, count_text, duration_field, duration_text, right_align};
 
 const HEADER: &str = "      TIME  DURATION  THREAD";
@@ -374,9 +374,9 @@ fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>, end: &End) -
         Outcome::Returned(None) => 0,
         Outcome::Returned(Some(value)) => {
             out.text(" = ");
-            match value {
-                Value::Errno(_) => style.paint(out, Colour::Error, |out| text_value(out, value)),
-                _ => text_value(out, value),
+            match end.errno {
+                None => text_value(out, value),
+                errno => style.paint(out, Colour::Error, |out| text_result(out, value, errno)),
             }
             u64::from(end.failed)
         }

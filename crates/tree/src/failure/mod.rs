@@ -11,6 +11,11 @@ use crate::Outcome;
 const C_LIBRARIES: [&str; 8] =
     ["libc.so", "libc-", "libc.musl", "ld-musl", "libm.so", "libpthread", "libdl", "librt"];
 
+/// No error code is lower than this. Few hashes are between it and zero.
+const LOWEST_CODE: i128 = -0xffff;
+/// A function that has one of these in its name gives a negative number as an answer.
+const ANSWERING: [&str; 6] = ["cmp", "compar", "collat", "<=>", "hash", "checksum"];
+
 /// The functions of `c_library.txt`.
 static C_FUNCTIONS: LazyLock<FxHashMap<&str, Convention>> = LazyLock::new(|| {
     let mut functions = FxHashMap::default();
@@ -20,6 +25,7 @@ static C_FUNCTIONS: LazyLock<FxHashMap<&str, Convention>> = LazyLock::new(|| {
             "[null]" => convention = Convention::Null,
             "[zero]" => convention = Convention::Zero,
             "[not zero]" => convention = Convention::NotZero,
+            "[error number]" => convention = Convention::ErrorNumber,
             "[all ones]" => convention = Convention::AllOnes,
             "[never]" => convention = Convention::Never,
             names => functions.extend(names.split_whitespace().map(|name| (name, convention))),
@@ -31,11 +37,15 @@ static C_FUNCTIONS: LazyLock<FxHashMap<&str, Convention>> = LazyLock::new(|| {
 /// Which results of a function report failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Convention {
-    /// For code that callscope knows nothing about: an error number, a negative integer or `Err`.
+    /// For code that callscope knows nothing about: an error number, or a small negative integer.
     General,
+    /// `Err`, in Rust.
+    Result,
     Null,
     Zero,
     NotZero,
+    /// Anything but zero, which is then the number of the error.
+    ErrorNumber,
     /// -1, as an integer or as a pointer.
     AllOnes,
     /// Its only result, or its last, is a Go `error`.
@@ -54,12 +64,23 @@ impl Convention {
         if &*function.name == "main" {
             return Convention::NotZero;
         }
+        match function.file.as_deref().and_then(|file| file.rsplit_once('.')) {
+            Some((_, "go")) => return Convention::Never,
+            Some((_, "rs")) => return Convention::Result,
+            _ => {}
+        }
         // In a static program, only its name shows a function to be the C library's.
         if let Some(listed) = listed(&function.name) {
             return listed;
         }
         let is_c_library = C_LIBRARIES.iter().any(|name| function.object.starts_with(name));
-        if is_c_library { Convention::AllOnes } else { Convention::General }
+        if is_c_library {
+            Convention::AllOnes
+        } else if gives_answers(&function.name) {
+            Convention::Never
+        } else {
+            Convention::General
+        }
     }
 
     /// A call that an exception or a panic leaves has failed, whatever its convention.
@@ -78,20 +99,29 @@ impl Convention {
             (_, Value::Errno(_)) => true,
             (Convention::GoError, Value::List { items, .. }) => items.last().is_some_and(is_set),
             (Convention::GoError, error) => is_set(error),
-            (Convention::General | Convention::NotZero, Value::Name(name)) => name == "Err",
-            (Convention::General | Convention::NotZero, Value::Struct(members)) => {
+            (Convention::Result | Convention::General, Value::Name(name)) => name == "Err",
+            (Convention::Result | Convention::General, Value::Struct(members)) => {
                 matches!(&members[..], [(name, _)] if &**name == "Err")
             }
-            (Convention::General, Value::Signed(number)) => *number < 0,
+            (Convention::General, Value::Signed(number)) => (LOWEST_CODE..0).contains(number),
             (Convention::Null, Value::Null) => true,
             (Convention::Zero, Value::Signed(0) | Value::Unsigned(0)) => true,
-            (Convention::NotZero, Value::Signed(number)) => *number != 0,
+            (Convention::NotZero | Convention::ErrorNumber, Value::Signed(number)) => *number != 0,
             (Convention::AllOnes, Value::Signed(number)) => *number == -1,
             (Convention::AllOnes, Value::Pointer(address)) => *address == u64::MAX,
             (Convention::AllOnes, Value::Unsigned(number)) => *number == u64::MAX.into(),
             _ => false,
         }
     }
+}
+
+/// Whether a function's own name, without its class or namespace, is a comparison's or a hash's.
+fn gives_answers(name: &str) -> bool {
+    let own = name.rsplit("::").next().unwrap_or(name).to_ascii_lowercase();
+    // `hash_insert` may well fail.
+    let is_answer =
+        |word: &&str| if *word == "hash" { own.ends_with(word) } else { own.contains(word) };
+    ANSWERING.iter().any(is_answer)
 }
 
 fn ends_in_error(result: &Shape) -> bool {
@@ -135,8 +165,8 @@ mod tests {
             ("__GI___libc_malloc", Some(Convention::Null)),
             ("__realpath_chk", Some(Convention::Null)),
             ("localtime_r", Some(Convention::Null)),
-            ("getpwnam_r", Some(Convention::NotZero)),
-            ("pthread_mutex_lock", Some(Convention::NotZero)),
+            ("getpwnam_r", Some(Convention::ErrorNumber)),
+            ("pthread_mutex_lock", Some(Convention::ErrorNumber)),
             ("pthread_equal", Some(Convention::Never)),
             ("__isoc23_strtol", Some(Convention::Never)),
             ("getc_unlocked", Some(Convention::Never)),

@@ -161,7 +161,15 @@ impl Lane {
                     _ => Outcome::Returned(None),
                 };
                 let own = duration.since(callees);
-                EventKind::End(End { call: id, duration, own, probes, outcome, failed: false })
+                EventKind::End(End {
+                    call: id,
+                    duration,
+                    own,
+                    probes,
+                    outcome,
+                    failed: false,
+                    errno: None,
+                })
             }
             StepKind::Hit => hit_at(step.payload),
         };

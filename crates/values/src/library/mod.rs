@@ -1,27 +1,33 @@
 //! Captures for common library functions, which need no debug info.
 
 mod prototype;
+mod variadic;
 
 use std::sync::{Arc, LazyLock};
 
 use callscope_model::{
     BinaryOp, Capture, Encoding, Expr, Field, FloatFormat, Location, Plan, Read, Shape, Source,
-    Type, TypeId, TypeSource,
+    Type, TypeId, TypeSource, UnaryOp,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::prototype::{Parameter, Prototype};
-use crate::{Options, locate, shaped_field, word_at};
+use crate::{Options, forms, locate, shaped_field, word_at};
 
 static LINES: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
     let lines = include_str!("prototypes.txt").lines().filter(|line| !line.starts_with('#'));
     lines.filter_map(|line| Some((prototype::name(line)?, line))).collect()
 });
 
+static SETS_ERRNO: LazyLock<FxHashSet<&str>> = LazyLock::new(|| {
+    let lines = include_str!("errno.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace).collect()
+});
+
 /// What to capture at the entry and at the exit of the library function with this symbol.
 pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture)> {
     let (line, real) = find(symbol)?;
-    let Prototype { result, parameters } = prototype::parse(line, real)?;
+    let Prototype { result, parameters, variadic } = prototype::parse(line, real)?;
     let classes: Vec<TypeId> = parameters.iter().map(|known| Classes::of(&known.shape)).collect();
     let locations = locate(
         options.architecture,
@@ -37,16 +43,56 @@ pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture
     let plain = |plan: &mut Plan, name, shape: &Shape, location| {
         shaped_field(plan, name, shape.clone(), Classes::size(shape), location, options)
     };
-    for (parameter, location) in &located {
-        entry.args.push(match parameter.extent {
-            Some(extent) => {
-                buffer(&mut entry.plan, parameter.name, location, extent, &located, options)?
+    exit.value = result.as_ref().map(|shape| plain(&mut exit.plan, "", shape, &locations.result));
+    if SETS_ERRNO.contains(prototype::name(line)?) {
+        exit.plan.add(Read::Word(Expr::Errno));
+    }
+    for (index, (parameter, location)) in (0..).zip(&located) {
+        let Parameter { name, ref shape, extent, form, .. } = *parameter;
+        // Every length follows the pointer that it belongs to.
+        let length = |word| widened(word, &located[usize::from(index) + 1].0.shape);
+        let plan = &mut entry.plan;
+        entry.args.push(match (extent, form) {
+            (Some(extent), _) => buffer(plan, name, location, extent, &located, options)?,
+            (None, None) => plain(plan, name, shape, location),
+            (None, Some(form)) if let Some(written) = form.strip_prefix("output") => {
+                let result = widened(Expr::Result(0), result.as_ref()?);
+                let room = || length(Expr::Entry(index + 1));
+                let pointer = Expr::Entry(index);
+                exit.args.push(forms::output(&mut exit.plan, name, written, pointer, result, room));
+                plain(plan, name, shape, location)
             }
-            None => plain(&mut entry.plan, parameter.name, &parameter.shape, location),
+            (None, Some(set)) if let Shape::Int { size, signed } = *shape => {
+                let named = shape.clone().shown_as(forms::constants_shape(set, size, signed)?);
+                plain(plan, name, &named, location)
+            }
+            (None, Some(form)) => {
+                let length = || length(Expr::Argument(index + 1));
+                forms::input(plan, name, form, &Expr::Argument(index), length)?
+            }
         });
     }
-    exit.value = result.map(|shape| plain(&mut exit.plan, "", &shape, &locations.result));
+    match variadic {
+        Some("printf") => {
+            entry.args.push(variadic::printf(&mut entry.plan, located.len(), options)?)
+        }
+        Some("mode") => entry.args.push(variadic::mode(&mut entry.plan, located.len())?),
+        Some(_) => return None,
+        None => {}
+    }
+    entry.plan.keeps_arguments = exit.plan.reads_entry();
     Some((entry, exit))
+}
+
+/// An integer of this shape, from a register whose upper bits may hold anything.
+fn widened(word: Expr, shape: &Shape) -> Expr {
+    match *shape {
+        Shape::Int { size: 4, signed: true } => Expr::Unary(UnaryOp::SignExtend(4), Box::new(word)),
+        Shape::Int { size: 4, signed: false } => {
+            Expr::Unary(UnaryOp::ZeroExtend(4), Box::new(word))
+        }
+        _ => word,
+    }
 }
 
 /// For each parameter of the library function with this symbol, the shape of what it points to, if
@@ -65,7 +111,11 @@ pub fn library_signature(symbol: &str) -> Option<String> {
         _ => "double ",
     };
     let name = callscope_names::source_name(symbol);
-    let renamed = line.replacen(&format!("{}(", prototype::name(line)?), &format!("{name}("), 1);
+    let renamed = prototype::without_forms(line).replacen(
+        &format!("{}(", prototype::name(line)?),
+        &format!("{name}("),
+        1,
+    );
     let additions = [("text char", "char"), ("raw char", "char"), ("[<=", "["), ("real ", real)];
     Some(additions.iter().fold(renamed, |text, (addition, c)| text.replace(addition, c)))
 }
@@ -155,6 +205,7 @@ mod tests {
             Machine { memory: vec![(0x1000, b"abcdef\0".into())], ..Machine::default() };
         for (register, word) in x86_64::ARGUMENTS.iter().zip(words.iter().chain(&[0; 6])) {
             machine.registers.insert(*register, *word);
+            machine.arguments.push(*word);
         }
         let (entry, _) = library_call(symbol, &Options::default()).unwrap();
         let payload = machine.run(&entry.plan).unwrap();
@@ -173,6 +224,9 @@ mod tests {
         assert_eq!(declarations.count(), LINES.len());
         for name in LINES.keys() {
             assert!(library_call(name, &Options::default()).is_some(), "{name}");
+        }
+        for name in SETS_ERRNO.iter() {
+            assert!(LINES.contains_key(name), "{name}");
         }
     }
 

@@ -6,6 +6,8 @@ pub(super) struct Prototype<'a> {
     /// `None` for `void`.
     pub result: Option<Shape>,
     pub parameters: Vec<Parameter<'a>>,
+    /// The form of what `...` stands for.
+    pub variadic: Option<&'a str>,
 }
 
 pub(super) struct Parameter<'a> {
@@ -15,6 +17,8 @@ pub(super) struct Parameter<'a> {
     pub pointee: Option<Shape>,
     /// What is between the brackets of `buf[n]`.
     pub extent: Option<&'a str>,
+    /// What follows `as`.
+    pub form: Option<&'a str>,
 }
 
 /// The name that a line declares.
@@ -31,16 +35,31 @@ pub(super) fn parse(line: &str, real: FloatFormat) -> Option<Prototype<'_>> {
         ty => Some(shape(ty, real)?),
     };
     let parameter = |text| {
-        let (declaration, extent) = match str::strip_suffix(text, ']') {
+        let (text, form) = split_form(text);
+        let (declaration, extent) = match text.strip_suffix(']') {
             Some(array) => array.split_once('[').map(|(head, extent)| (head, Some(extent)))?,
             None => (text, None),
         };
         let (ty, name) = split_declaration(declaration);
         let shape = if extent.is_some() { Shape::Pointer } else { shape(ty, real)? };
-        Some(Parameter { name, shape, pointee: pointee(ty, real), extent })
+        Some(Parameter { name, shape, pointee: pointee(ty, real), extent, form })
     };
-    let named = parameters.split(", ").filter(|text| !matches!(*text, "void" | "..."));
-    Some(Prototype { result, parameters: named.map(parameter).collect::<Option<_>>()? })
+    let named = parameters.split(", ").filter(|text| *text != "void" && !text.starts_with("..."));
+    let variadic = parameters.split_once("... as ").map(|(_, form)| form);
+    Some(Prototype { result, parameters: named.map(parameter).collect::<Option<_>>()?, variadic })
+}
+
+/// A line without the forms of its parameters.
+pub(super) fn without_forms(line: &str) -> String {
+    let parts = line.trim_end_matches(')').split(", ").map(|part| split_form(part).0);
+    parts.collect::<Vec<_>>().join(", ") + ")"
+}
+
+fn split_form(text: &str) -> (&str, Option<&str>) {
+    match text.split_once(" as ") {
+        Some((declaration, form)) => (declaration, Some(form)),
+        None => (text, None),
+    }
 }
 
 /// The type and the name.

@@ -72,16 +72,18 @@ pub fn is_return_address(expr: &Expr) -> bool {
 }
 
 impl<'a> Body<'a> {
- pub fn new(w: &'a mut Writer, runtime: &'a Runtime, recipe: Recipe<'a>) -> Body<'a> {
-    let plan = recipe.plan;
-    let reads_flags = plan.expressions().any(|it| it.contains(&|part| *part == Expr::Reg(FLAGS)));
-    let keeps_everything = !recipe.at_boundary || reads_flags;
-    let pushed: &[Reg] = if keeps_everything { &[RAX, FLAGS, RDX, RDI] } else { &[RAX, RDX, RDI] };
-    let computes = plan.condition.is_some()
-        || !plan.reads.iter().all(is_plain)
-        || recipe.hook.is_some_and(|hook| hook != Hook::Unmap);
-    Body { w, runtime, recipe, temporaries: 0, pushed, keeps_everything, computes }
-}
+    pub fn new(w: &'a mut Writer, runtime: &'a Runtime, recipe: Recipe<'a>) -> Body<'a> {
+        let plan = recipe.plan;
+        let reads_flags =
+            plan.expressions().any(|it| it.contains(&|part| *part == Expr::Reg(FLAGS)));
+        let keeps_everything = !recipe.at_boundary || reads_flags;
+        let pushed: &[Reg] =
+            if keeps_everything { &[RAX, FLAGS, RDX, RDI] } else { &[RAX, RDX, RDI] };
+        let computes = plan.condition.is_some()
+            || !plan.reads.iter().all(is_plain)
+            || recipe.hook.is_some_and(|hook| hook != Hook::Unmap);
+        Body { w, runtime, recipe, temporaries: 0, pushed, keeps_everything, computes }
+    }
 
     /// The usual way through has no taken jump. The rare ways follow it.
     fn emit(mut self) -> Emit<Emitted> {

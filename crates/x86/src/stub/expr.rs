@@ -102,6 +102,11 @@ impl Body<'_> {
                 self.w.code.call(self.runtime.copy)?;
                 self.compare_text(offset!(scratch), test, Some(fault))
             }
+            Expr::Errno => self.w.code.jmp(fault),
+            Expr::StringConversions(address) => {
+                self.evaluate(address, fault)?;
+                self.string_conversions()
+            }
             Expr::CommIs(test) if test.prefix.len() > 16 => self.w.code.xor(eax, eax),
             Expr::CommIs(test) => {
                 self.w.code.call(self.runtime.refresh_comm)?;

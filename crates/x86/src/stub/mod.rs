@@ -13,6 +13,7 @@ mod body;
 mod expr;
 mod hooks;
 mod pointers;
+mod printf;
 mod reads;
 mod runtime;
 mod switch;

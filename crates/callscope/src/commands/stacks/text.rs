@@ -15,7 +15,8 @@ pub fn threads(threads: &[ThreadStack]) -> String {
             None => groups.push(vec![stack]),
         }
     }
-    let mut paragraphs: Vec<String> = groups.iter().map(|group| group_text(group, threads)).collect();
+    let mut paragraphs: Vec<String> =
+        groups.iter().map(|group| group_text(group, threads)).collect();
     for cycle in cycles(threads) {
         let mut text = "Deadlock:\n".to_owned();
         for stack in cycle {

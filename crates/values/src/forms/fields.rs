@@ -16,6 +16,7 @@ pub fn whole(plan: &mut Plan, name: &str, shape: Shape, read: Read) -> Field {
     Field { name: name.into(), shape, source: Source::Whole(plan.add(read)) }
 }
 
+/// Some bytes of one read.
 pub fn piece(plan: &mut Plan, read: Read, offset: u32, size: u32) -> Piece {
     Piece::Read { read: plan.add(read), offset, size }
 }

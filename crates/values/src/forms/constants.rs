@@ -1,9 +1,9 @@
-//! Names for the flags and the choices that system calls take.
+//! Names for the flags and the choices that system calls and the C library take.
 
 use callscope_model::Shape;
 
 /// The shape for one set of `constants.txt`. `None` if there is no such set.
-pub(super) fn shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
+pub fn constants_shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
     let mut paragraphs = include_str!("constants.txt").split("\n\n");
     let (kind, entries) = paragraphs
         .find_map(|paragraph| paragraph.strip_prefix(set)?.strip_prefix(": ")?.split_once('\n'))?;
