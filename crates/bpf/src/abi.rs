@@ -88,6 +88,10 @@ shared! {
         Task,
         /// Replaces an address by the `small` bytes there.
         Load,
+        /// Starts to name the `struct path` at the address on top, or if `small` is zero the dentry.
+        BeginPath,
+        /// Runs once for each part of that name, and then replaces the address by the name's.
+        WalkPath,
         /// Applies the `BinaryOp` numbered `small`.
         Binary,
         /// Skips `count` steps.

@@ -147,6 +147,12 @@ impl Compiler {
                 let (size, shift_back) = match *op {
                     UnaryOp::ZeroExtend(size) => (size, BinaryOp::Shr),
                     UnaryOp::SignExtend(size) => (size, BinaryOp::Sar),
+                    UnaryOp::NamePath | UnaryOp::NameDentry => {
+                        let has_mount = *op == UnaryOp::NamePath;
+                        self.emit_read(Op::BeginPath, operand).small = has_mount.into();
+                        self.emit(Op::WalkPath);
+                        return Ok(());
+                    }
                 };
                 let spare_bits = 64 - 8 * u64::from(size.clamp(1, 8));
                 self.with_constant(BinaryOp::Shl, spare_bits);

@@ -198,6 +198,8 @@ pub fn unary(op: UnaryOp, value: u64) -> u64 {
     match op {
         UnaryOp::ZeroExtend(size) => value << spare(size) >> spare(size),
         UnaryOp::SignExtend(size) => ((value << spare(size)) as i64 >> spare(size)) as u64,
+        // This machine has no files, and nothing can be read at zero.
+        UnaryOp::NamePath | UnaryOp::NameDentry => 0,
     }
 }
 

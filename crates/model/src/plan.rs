@@ -20,13 +20,18 @@ pub enum BinaryOp {
     Eq, Ne, LtSigned, LeSigned, LtUnsigned, LeUnsigned,
 }
 
-/// Changes the width of a value.
+/// An operator with one operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum UnaryOp {
     /// Keeps the low 1, 2 or 4 bytes.
     ZeroExtend(u8),
     /// Extends the sign of the low 1, 2 or 4 bytes.
     SignExtend(u8),
+    /// Only in the kernel: turns the address of a `struct path` into that of its whole name, as a
+    /// C string. The text lasts until the next such operator runs.
+    NamePath,
+    /// As `NamePath`, for a `struct dentry`. The name starts at the root of its file system.
+    NameDentry,
 }
 
 /// A comparison with constant text. It reads no further than the first byte that differs.
@@ -189,6 +194,8 @@ impl Expr {
                     | Expr::Entry(_)
                     | Expr::TextIs(..)
                     | Expr::Errno
+                    | Expr::Task(TaskValue::Cpu)
+                    | Expr::Unary(UnaryOp::NamePath | UnaryOp::NameDentry, _)
                     | Expr::Binary(DivSigned | DivUnsigned | RemSigned | RemUnsigned, ..)
             )
         })

@@ -99,6 +99,7 @@ struct task_struct {
 	const struct cred *cred;
 	void *stack;
 	struct files_struct *files;
+	struct fs_struct *fs;
 	struct mm_struct *mm;
 	int pid, tgid;
 	struct task_struct *group_leader;
@@ -119,6 +120,8 @@ INLINE const struct pt_regs *user_registers(struct task_struct *task)
 {
 	return (const struct pt_regs *)bpf_task_pt_regs(task);
 }
+
+#define OFFSET(type, member) bpf_core_field_offset(struct type, member)
 
 /* Zero if it cannot be read. */
 INLINE u64 word_at(u64 address)

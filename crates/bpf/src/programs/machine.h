@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "paths.h"
 #include "tasks.h"
 
 #define MAX_READ (RECORD_MAX_WORDS * 8)
@@ -30,6 +31,7 @@ struct machine {
 	bool faulted;
 	/* Some read failed that might succeed once the program or the kernel has touched the page. */
 	bool met_absent_page;
+	struct walk walk;
 	/* Plans fit the first half. The rest shows the verifier that any one read fits anywhere. */
 	u64 record[2 * RECORD_MAX_WORDS + 4];
 };
@@ -304,6 +306,17 @@ GLOBAL int run_step(struct machine *machine)
 		if (!load(machine, *top, step->small, &value))
 			goto again;
 		*top = value;
+		break;
+	case OP_BEGIN_PATH:
+		machine->faulted |= machine->user_only;
+		begin_walk(&machine->walk, *top, step->small);
+		break;
+	case OP_WALK_PATH:
+		value = machine->faulted ? PROGRESS_FAILED : walk_on(&machine->walk);
+		if (value == PROGRESS_MORE)
+			return OUTCOME_MORE;
+		machine->faulted = value == PROGRESS_FAILED;
+		*top = (u64)&machine->walk.text[machine->walk.start % PATH_MAX];
 		break;
 	case OP_BINARY:
 		machine->faulted |= !*top && divides(step->small);

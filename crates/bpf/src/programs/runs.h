@@ -182,6 +182,6 @@ INLINE void run_sites(void *context, struct thread *thread, struct run *run, boo
 {
 	struct loop_state state = { context, thread, run };
 	start_site(run);
-	/* A plan has no loops, and a step runs twice at most. */
+	/* A step runs twice at most, but for the few that walk a path. */
 	bpf_loop(2 * MAX_STEPS + MAX_SITES, may_sleep ? iterate_sleeping : iterate_atomically, &state, 0);
 }

@@ -51,8 +51,6 @@ struct trace_kprobe {
 
 #pragma clang attribute pop
 
-#define OFFSET(type, member) bpf_core_field_offset(struct type, member)
-
 /* The kprobe whose handlers are running on this CPU, if any. */
 extern const struct kprobe *const current_kprobe OPTIONAL_SYMBOL;
 

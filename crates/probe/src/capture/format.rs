@@ -1,15 +1,17 @@
 //! Turns a capture into a field, as its type or its `:TYPE` says.
 
-use callscope_model::{BinaryOp, Expr, Field, Piece, Plan, Read, Shape, Source};
-use callscope_values::{Options, add_read, field, shaped_field};
+use callscope_model::{Expr, Field, Piece, Plan, Read, Shape, Source, Type, UnaryOp};
+use callscope_values::{Options, add_read, field, shaped_field, strip};
 
 use super::evaluate::{Evaluated, Evaluator};
-use super::operand::{Integer, Operand, TEXT_RUN, Ty, bit_field, fold, run_of};
+use super::operand::{Integer, Operand, TEXT_RUN, Ty, bit_field, reverse_bytes, run_of};
 use crate::spec::term::{Format, Prefix, Style, Term};
 
 /// A user who asks for `buf[:len]` wants more of it than of a string that is shown unasked.
 const BUFFER_LIMIT: u32 = 1024;
 const COMM_SIZE: u32 = 16;
+/// The kernel's `PATH_MAX`.
+const PATH_LIMIT: u32 = 4096;
 
 impl Evaluator<'_> {
     pub fn field(
@@ -61,6 +63,7 @@ impl Evaluator<'_> {
                 options =
                     Options { string_limit: options.string_limit.max(BUFFER_LIMIT), ..options };
             }
+            Ty::Shown(Shape::CString) if is_path(operand) => options.string_limit = PATH_LIMIT,
             _ => {}
         }
         shaped_field(plan, name, self.shape(ty), self.size(ty).unwrap_or(0), location, &options)
@@ -80,13 +83,14 @@ impl Evaluator<'_> {
                 Ok(self.array_of(operand, Shape::Char { size: 1, signed: false }, 1, count))
             }
             Format::Symbol => self.resized(operand, Shape::FunctionPointer),
+            Format::Path => self.path(operand),
             Format::Errno => self.resized(operand, errno_shape()),
             Format::Device => self.resized(operand, Shape::Device),
             Format::Ipv4 => self.network_address(operand, Shape::Ipv4),
             Format::Ipv6 => self.network_address(operand, Shape::Ipv6),
             Format::BigEndian { size } => {
                 let word = self.resized(operand, Shape::Hex { size })?.bytes(0, size);
-                let swapped = word.map(|word| swap_bytes(&word, size));
+                let swapped = word.map(|word| reverse_bytes(word, size));
                 Ok(Operand::value(Integer { size, signed: false }.ty(), swapped))
             }
             Format::Bits { width, offset, size } => {
@@ -142,6 +146,38 @@ impl Evaluator<'_> {
         }
     }
 
+    /// The name of a `struct file`, `struct path` or `struct dentry`, or of a pointer to one.
+    fn path(&self, operand: Operand) -> Evaluated {
+        let described = self.describe(&operand.ty);
+        let mut named = match self.pointee(&operand) {
+            Some((ty, address)) => Operand::in_memory(ty, address),
+            None => operand,
+        };
+        let aggregate = match named.ty {
+            Ty::Declared(id) if self.scope.options().kernel => Some(strip(self.types, id)),
+            _ => None,
+        };
+        let name = match aggregate.as_deref() {
+            Some(Type::Aggregate(aggregate)) => aggregate.name.as_deref(),
+            _ => None,
+        };
+        let op = match name {
+            Some("file") => {
+                named = self.member(named, "f_path")?;
+                UnaryOp::NamePath
+            }
+            Some("path") => UnaryOp::NamePath,
+            Some("dentry") => UnaryOp::NameDentry,
+            _ => {
+                let message = format!("{described} has no path");
+                let remedy = "`:path` takes the kernel's struct file, struct path or struct dentry";
+                return Err(super::CaptureError::new(message, remedy));
+            }
+        };
+        let text = named.address().map(|address| Expr::Unary(op, Box::new(address)));
+        Ok(Operand::value(Ty::Shown(Shape::CString), text))
+    }
+
     /// The address is the value itself, or what it points to.
     fn network_address(&self, operand: Operand, shape: Shape) -> Evaluated {
         match self.pointee(&operand) {
@@ -195,13 +231,8 @@ fn errno_shape() -> Shape {
     Shape::Enum { size: 4, signed: true, names: callscope_names::errnos().flat_map(both).collect() }
 }
 
-/// The low `size` bytes of a word, in the opposite order.
-fn swap_bytes(word: &Expr, size: u8) -> Expr {
-    let moved = |index: u64| {
-        let byte = bit_field(word.clone(), 8 * index, 8, false);
-        fold(BinaryOp::Shl, byte, Expr::Const(8 * (u64::from(size) - 1 - index)))
-    };
-    (1..size.into()).map(moved).fold(moved(0), |all, byte| fold(BinaryOp::Or, all, byte))
+fn is_path(operand: &Operand) -> bool {
+    matches!(operand.bytes(0, 8), Ok(Expr::Unary(UnaryOp::NamePath | UnaryOp::NameDentry, _)))
 }
 
 fn shown(shape: Shape, operand: Operand) -> Operand {

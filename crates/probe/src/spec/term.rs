@@ -44,6 +44,7 @@ pub(crate) enum Format {
     Device,
     Ipv4,
     Ipv6,
+    Path,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

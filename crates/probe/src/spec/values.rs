@@ -6,7 +6,7 @@ use super::term::{Format, Item, Style, Term};
 
 const MAX_CAPTURES: usize = 128;
 const TYPES: &str = "u8 to u64, s8 to s64, x8 to x64, u, s, x, string, char, symbol, \
-                     errno, dev, ipv4, ipv6, be16, be32 \
+                     path, errno, dev, ipv4, ipv6, be16, be32 \
                      or bWIDTH@OFFSET/CONTAINER";
 
 pub(super) fn parse(cursor: &mut Cursor<'_>) -> Parsed<(Vec<Item>, Option<Term>)> {
@@ -78,6 +78,7 @@ fn item(cursor: &mut Cursor<'_>) -> Parsed<Item> {
 fn format(cursor: &mut Cursor<'_>) -> Parsed<Format> {
     let start = cursor.at;
     for (word, format) in [
+        ("path", Format::Path),
         ("errno", Format::Errno),
         ("dev", Format::Device),
         ("ipv4", Format::Ipv4),

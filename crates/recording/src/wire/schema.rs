@@ -117,7 +117,7 @@ enums! {
         17 => Task(which),
     }
     TaskValue { 0 => Pid, 1 => Tid, 2 => Uid, 3 => Cpu, 4 => Cgroup, 5 => Task, }
-    UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), }
+    UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), 2 => NamePath, 3 => NameDentry, }
     BinaryOp {
         0 => Add, 1 => Sub, 2 => Mul,
         3 => DivSigned, 4 => DivUnsigned, 5 => RemSigned, 6 => RemUnsigned,

@@ -68,7 +68,7 @@ impl Body<'_> {
             }
             Expr::Unary(op, operand) => {
                 self.evaluate(operand, fault)?;
-                self.extend(*op)
+                self.extend(*op, fault)
             }
             Expr::Binary(op, left, right) => {
                 self.evaluate(left, fault)?;
@@ -166,14 +166,16 @@ impl Body<'_> {
         }
     }
 
-    fn extend(&mut self, op: UnaryOp) -> Emit {
-        let (UnaryOp::ZeroExtend(size) | UnaryOp::SignExtend(size)) = op;
+    fn extend(&mut self, op: UnaryOp, fault: CodeLabel) -> Emit {
+        let (UnaryOp::ZeroExtend(size) | UnaryOp::SignExtend(size)) = op else {
+            return self.w.code.jmp(fault);
+        };
         let spare = 64 - 8 * u32::from(size.clamp(1, 8));
         self.w.code.shl(rax, spare)?;
-        match op {
-            UnaryOp::ZeroExtend(_) => self.w.code.shr(rax, spare),
-            UnaryOp::SignExtend(_) => self.w.code.sar(rax, spare),
+        if op == UnaryOp::SignExtend(size) {
+            return self.w.code.sar(rax, spare);
         }
+        self.w.code.shr(rax, spare)
     }
 
     /// The operands are `rax` and `rcx`.
