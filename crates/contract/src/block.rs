@@ -79,6 +79,10 @@ pub struct Block {
     /// The system calls that are being made, hashed by stack pointer. Each has its number in its
     /// low 16 bits, and the stack pointer above them.
     pub syscalls: [AtomicU64; Block::SYSCALLS],
+    /// The id of the thread's process, as callscope sees it.
+    pub pid: AtomicU64,
+    /// The thread's own id.
+    pub tid: AtomicU64,
 }
 
 /// What is known of 64 pages in a row.

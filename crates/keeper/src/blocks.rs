@@ -96,6 +96,10 @@ pub fn give(space: &mut Space, tools: &mut Tools, tid: u32, parent: Option<Slot>
     let task = space.task(tid)?;
     task.own = Some(own);
     let pid = task.pid;
+    if let Some(block) = tools.pools.block(own.slot) {
+        block.pid.store(pid.into(), Relaxed);
+        block.tid.store(tid.into(), Relaxed);
+    }
     let comm = procfs::comm(tid).unwrap_or_default();
     let started = Started { pid, tid, space: space.id, slot: own.slot, comm, trigger };
     tools.link.tell(&Event::Started(started));

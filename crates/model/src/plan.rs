@@ -83,7 +83,7 @@ pub enum Expr {
     Address(FileAddress),
     /// The base of thread-local storage. In the kernel, that of the CPU's per-CPU variables.
     ThreadPointer,
-    /// Only in the kernel: something about the current task.
+    /// Something about the current task. User code has only its ids and its CPU.
     Task(TaskValue),
     /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
     /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.

@@ -196,9 +196,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn task(&self, which: TaskValue) -> Evaluated {
-        if !self.scope.options().kernel {
+        let is_known_anywhere = matches!(which, TaskValue::Pid | TaskValue::Tid | TaskValue::Cpu);
+        if !is_known_anywhere && !self.scope.options().kernel {
             let message = "only kernel, syscall and tracepoint probes know the current task";
-            return Err(CaptureError::new(message, "every event shows its pid and tid anyway"));
+            return Err(CaptureError::new(message, "a user probe has $pid, $tid and $cpu"));
         }
         let ty = match which {
             TaskValue::Pid | TaskValue::Tid | TaskValue::Cpu => Integer::INT.ty(),

@@ -2,7 +2,7 @@
 
 use callscope_arch::x86_64;
 use callscope_contract::Block;
-use callscope_model::{BinaryOp, Expr, Reg, TextTest, UnaryOp};
+use callscope_model::{BinaryOp, Expr, Reg, TaskValue, TextTest, UnaryOp};
 use iced_x86::code_asm::*;
 
 use super::body::{Body, GENERAL, is_return_address};
@@ -48,6 +48,9 @@ impl Body<'_> {
                     value => self.w.code.mov(rax, value),
                 }
             }
+            Expr::Task(TaskValue::Pid) => self.w.code.mov(rax, qword_ptr(own(offset!(pid)))),
+            Expr::Task(TaskValue::Tid) => self.w.code.mov(rax, qword_ptr(own(offset!(tid)))),
+            Expr::Task(TaskValue::Cpu) => self.cpu_number(fault),
             // No function has these.
             Expr::Reg(_)
             | Expr::Argument(_)
@@ -122,6 +125,18 @@ impl Body<'_> {
         self.w.risky(done)?;
         self.w.code.mov(rax, qword_ptr(rax).fs())?;
         self.w.place(&mut done)
+    }
+
+    /// Linux keeps each CPU's number in the limit of a segment, for the vDSO's `getcpu`.
+    fn cpu_number(&mut self, fault: CodeLabel) -> Emit {
+        const CPU_SEGMENT: u32 = 15 << 3 | 3;
+        const CPU_MASK: u32 = 0xfff;
+        self.w.code.mov(eax, CPU_SEGMENT)?;
+        // The keeper would get its own CPU, so it takes this for a fault.
+        self.w.risky(fault)?;
+        self.w.code.lsl(eax, eax)?;
+        self.w.code.jnz(fault)?;
+        self.w.code.and(eax, CPU_MASK)
     }
 
     fn kept_argument(&mut self, index: u8, fault: CodeLabel) -> Emit {
