@@ -81,6 +81,7 @@ fn declare_model(header: &mut Header) {
     let no_site = callscope_model::SiteId(0);
     header.define("RECORD_LENGTH_UNIT", record::header(no_site, 1, 0));
     header.define("RECORD_CONTEXT_UNIT", record::header(no_site, 0, 1));
+    header.define("RECORD_HAS_CPU", record::HAS_CPU.into());
     for status in [Whole, Cut, Fault, NoAddress, RawStack] {
         header.define_variant("STATUS", status, status as u64);
     }

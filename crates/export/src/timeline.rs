@@ -57,6 +57,8 @@ pub struct Mark<'a> {
     pub function: &'a Function,
     pub args: &'a [(&'a str, Value)],
     pub result: Option<&'a Value>,
+    /// Known for the kernel's events.
+    pub cpu: Option<u16>,
     /// What callscope has to say about it, under names that no parameter can have.
     pub notes: &'a [(&'a str, Value)],
 }
@@ -206,7 +208,7 @@ fn cut_mark(phase: Phase, (id, function): &Callee) -> Mark<'_> {
     const CONTINUED: &[(&str, Value)] = &[("$continued", Value::Bool(true))];
     const INTERRUPTED: &[(&str, Value)] = &[("$interrupted", Value::Bool(true))];
     let notes = if phase == Phase::Begin { CONTINUED } else { INTERRUPTED };
-    Mark { phase, function_id: *id, function, args: &[], result: None, notes }
+    Mark { phase, function_id: *id, function, args: &[], result: None, cpu: None, notes }
 }
 
 impl<F: Format> Sink for Timeline<F> {
@@ -220,9 +222,9 @@ impl<F: Format> Sink for Timeline<F> {
                 self.begin_slice(event, &cut_mark(Phase::Begin, &callee))?;
             }
         }
-        let Event { function_id, function, args, .. } = *event;
+        let Event { function_id, function, args, cpu, .. } = *event;
         let begin =
-            Mark { phase: Phase::Begin, function_id, function, args, result: None, notes: &[] };
+            Mark { phase: Phase::Begin, function_id, function, args, result: None, cpu, notes: &[] };
         let mut notes = Vec::new();
         let (index, mark) = match &event.kind {
             EventKind::Call(_) => return self.begin_slice(event, &begin),

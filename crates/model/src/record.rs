@@ -22,6 +22,11 @@ use crate::{Nanos, Plan, Read, SiteId};
 pub const HEADER_WORDS: usize = 3;
 /// No record is longer than this. Resolvers keep plans within it: see [`max_words`].
 pub const MAX_WORDS: usize = 4096;
+/// A task, a softirq, a hard interrupt and an NMI: the low two bits of a record's context.
+const CONTEXTS: u16 = 4;
+/// In a record's context: bits 2 to 14 are a CPU's number, and tell no lanes apart. Without it they
+/// are zero, or in an idle task one more than the CPU's number.
+pub const HAS_CPU: u16 = 1 << 15;
 /// The most bytes that [`Read::Stack`] stores.
 pub const STACK_LIMIT: u32 = 16 * 1024;
 
@@ -99,10 +104,20 @@ impl<'a> Record<'a> {
         SiteId(self.0[0] as u32)
     }
 
-    /// Zero in a task, and otherwise which interrupt context it was written in.
+    /// Zero in a task, and otherwise which interrupt context it was written in. Idle tasks, which
+    /// share one id, each have contexts of their own.
     #[inline]
     pub fn context(self) -> u16 {
-        (self.0[0] >> 48) as u16
+        let field = (self.0[0] >> 48) as u16;
+        if field & HAS_CPU == 0 { field } else { field % CONTEXTS }
+    }
+
+    /// The CPU that wrote it, if that was the kernel.
+    #[inline]
+    pub fn cpu(self) -> Option<u16> {
+        let field = (self.0[0] >> 48) as u16;
+        let number = (field & !HAS_CPU) / CONTEXTS;
+        if field & HAS_CPU == 0 { number.checked_sub(1) } else { Some(number) }
     }
 
     /// When it was written, once it has left its engine.

@@ -88,6 +88,7 @@ impl<S: Sink> Emitter<S> {
             time: step.time.since(self.start),
             thread: at.owner.thread,
             comm: &at.owner.comm,
+            cpu: step.payload.and_then(|payload| payload.record.cpu()),
             lane: at.lane,
             runtime_lane: at.runtime_lane,
             function_id: step.function.id,

@@ -90,6 +90,8 @@ pub struct Event<'a> {
     pub thread: Thread,
     /// That thread's name.
     pub comm: &'a str,
+    /// The CPU that it happened on, if it is the kernel's.
+    pub cpu: Option<u16>,
     /// Unique within the trace. Calls nest properly within a lane: one stack of one thread, a
     /// runtime's lane or an interrupt context.
     pub lane: u64,

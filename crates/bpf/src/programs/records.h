@@ -213,6 +213,8 @@ INLINE u64 *begin_record(struct task_struct *task, struct thread *thread, struct
 		return NULL;
 	}
 	u64 context = hit->context | thread->idle_lane;
+	if (!thread->idle_lane && hit->source != SOURCE_UPROBE)
+		context |= RECORD_HAS_CPU | bpf_get_smp_processor_id() * CONTEXTS;
 	u64 *record = message + MESSAGE_WORDS;
 	record[0] = site->id | length * RECORD_LENGTH_UNIT | context * RECORD_CONTEXT_UNIT;
 	record[1] = bpf_ktime_get_ns();

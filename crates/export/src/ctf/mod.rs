@@ -130,6 +130,9 @@ impl Format for Ctf {
         self.field("call_site", Scalar::Pointer(0));
         self.field("function", Scalar::Text((*mark.function.name).into()));
         self.field("object", Scalar::Text((*mark.function.object).into()));
+        if let Some(cpu) = mark.cpu {
+            self.field("cpu_id", Scalar::Unsigned(cpu.into()));
+        }
         self.values(mark.notes);
         if let Some(result) = mark.result {
             self.field("value", Scalar::of(result));
