@@ -47,6 +47,13 @@ impl Probed<'_> {
         (targets, errors.into_iter().map(|(spec, error)| (spec, self.refusal(error))).collect())
     }
 
+    /// Its target, with no captures of the user's.
+    pub fn into_target(self) -> Target {
+        let mut target = self.target.clone();
+        self.relocate(&mut target);
+        target
+    }
+
     fn is_call(&self) -> bool {
         matches!(self.target.place, Place::Call(_) | Place::Syscall { .. })
     }

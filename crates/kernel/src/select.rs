@@ -97,8 +97,12 @@ pub fn names_object(pattern: &Pattern, object: &str) -> bool {
 
 /// The images that `spec` looks in.
 pub fn images<'a>(all: &'a [Arc<Image>], spec: &Spec) -> impl Iterator<Item = &'a Image> {
-    let wanted = |image: &&Image| spec.object.as_ref().is_none_or(|p| names_object(p, &image.name));
-    all.iter().map(Arc::as_ref).filter(wanted)
+    all.iter().map(Arc::as_ref).filter(|image| is_searched(image, spec))
+}
+
+/// Whether `spec` looks in this image.
+pub fn is_searched(image: &Image, spec: &Spec) -> bool {
+    spec.object.as_ref().is_none_or(|object| names_object(object, &image.name))
 }
 
 /// The functions of `image` whose source name matches, or whose symbol does.

@@ -19,6 +19,8 @@ pub struct Request {
     pub has_sets: bool,
     /// Add to the default set the library calls that it makes.
     pub libcalls: bool,
+    /// Also show, as hits, the calls that were inlined into the probed functions.
+    pub inlined: bool,
     /// The engine can read vector and x87 registers.
     pub vector_registers: bool,
 }

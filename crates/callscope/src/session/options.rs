@@ -66,6 +66,10 @@ pub struct Options {
     #[arg(long)]
     pub interrupts: bool,
 
+    /// Also show the calls that were inlined into the probed functions, as hits. Needs debug info
+    #[arg(long)]
+    inlined: bool,
+
     /// Record only while a thread is inside this function
     #[arg(short, long, value_name = "PROBE")]
     trigger: Vec<Spec>,
@@ -142,6 +146,7 @@ impl Options {
             default_set: self.specs.is_empty() && self.probes.is_none() && user_triggered,
             has_sets: self.probes.is_some(),
             libcalls: !self.no_libcalls,
+            inlined: self.inlined,
             vector_registers: false,
         }
     }

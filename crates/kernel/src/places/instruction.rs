@@ -12,7 +12,7 @@ use crate::select::Found;
 impl<'a> Search<'a, '_> {
     /// The match at a line or an inlined call, or at a later instruction of the line if that one
     /// takes no kprobe. `None` for code that the kernel has freed.
-    pub(super) fn at_spot(
+    pub fn at_spot(
         &self,
         image: &'a Image,
         spot: Spot,

@@ -37,7 +37,12 @@ impl<'a> Resolver<'a> {
             points.push((wish, matches));
         }
         self.beneath_triggers(&excluded, &mut wanted)?;
-        self.check_count(wanted.len(), points.iter().map(|(_, matches)| matches.len()).sum())?;
+        let named: Vec<&Match<'a>> = points.iter().flat_map(|(_, matches)| matches).collect();
+        let mut inlined = Vec::new();
+        if self.request.inlined && !wanted.is_empty() {
+            inlined = self.inlined_calls(&wanted, &named)?;
+        }
+        self.check_count(wanted.len(), named.len() + inlined.len())?;
 
         let kernel = self.kernel;
         let typing = Typing::for_functions(wanted.len());
@@ -48,6 +53,9 @@ impl<'a> Resolver<'a> {
             matches.iter().map(move |place| (Probed::new(kernel, place, typing), vec![*wish]))
         });
         self.add(calls.chain(points));
+        for place in &inlined {
+            self.resolution.targets.push(Probed::new(kernel, place, typing).into_target());
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod beneath;
 mod events;
 mod functions;
+mod inlined;
 
 use callscope_model::{Reason, Refusal, Target};
 use callscope_probe::{Provider, Request, Spec};

@@ -49,7 +49,7 @@ impl Excludes {
         })
     }
 
-    fn has_spot(&self, object: &Object, spot: &Spot) -> bool {
+    pub fn has_spot(&self, object: &Object, spot: &Spot) -> bool {
         match spot.point().filter(|point| point.body.inlined) {
             Some(point) => self.for_object(object).any(|exclude| exclude.matches_body(&point.body)),
             None if self.0.is_empty() => false,

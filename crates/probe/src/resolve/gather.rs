@@ -148,6 +148,36 @@ impl<'a> Gatherer<'a> {
         self.gathered.placed.extend(targets);
     }
 
+    /// Adds a hit for each call that was inlined into a function that is probed.
+    pub fn add_inlined_calls(&mut self) {
+        let object = self.object;
+        let is_probed = |claims: &[Claim<'_>]| claims.iter().any(|it| it.role == Role::Probe);
+        let probed = self.calls.values().filter(|(_, claims)| is_probed(claims));
+        let hosts: Vec<FileAddress> = probed.map(|(callee, _)| callee.entry).collect();
+        let Some(lines) = object.lines() else {
+            if !hosts.is_empty() {
+                self.gathered.refusals.push(object.no_debug_info("--inlined"));
+            }
+            return;
+        };
+        let in_host = |entry: &FileAddress| match object.subprogram(*entry) {
+            Some(function) => Spot::of_calls_inlined_into(lines, function.into()),
+            None => Vec::new(),
+        };
+        let mut spots: Vec<Spot> = hosts.par_iter().flat_map_iter(in_host).collect();
+        spots.retain(|spot| !self.excludes.has_spot(object, spot));
+        for spot in spots {
+            let (hit, _) = self.builder().spot(&spot);
+            // A probe that names the inlined function has its own hit here.
+            let is_same = |(_, index): &(Option<usize>, usize)| {
+                self.gathered.placed[*index].0.function == hit.function
+            };
+            if !self.hits.get(&spot.address()).is_some_and(|owners| owners.iter().any(is_same)) {
+                self.gathered.placed.push((hit, Origin::Spot(spot)));
+            }
+        }
+    }
+
     fn add_places(&mut self, claim: Claim<'a>, mut places: Places) -> Result<(), Refusal> {
         self.keep_admitted(claim, &mut places);
         if places.is_empty() {

@@ -40,6 +40,7 @@ pub struct Resolver {
     progress: Vec<Progress>,
     default_set: Option<Selector>,
     libcalls: bool,
+    inlined: bool,
     excludes: Excludes,
     options: Options,
     /// The objects met while some wish had no target, each with whether it is a program.
@@ -67,6 +68,7 @@ impl Resolver {
             wishes,
             default_set: request.default_set.then(|| Selector::new(Spec::everything())),
             libcalls: request.libcalls,
+            inlined: request.inlined,
             excludes: Excludes(own(request.excludes).collect()),
             options: Options { vector_registers: request.vector_registers, ..Options::default() },
             searched: Vec::new(),
@@ -160,6 +162,9 @@ impl Resolver {
         }
         if in_default_set && let Some(everything) = &self.default_set {
             gatherer.add_default_set(everything, self.libcalls);
+        }
+        if self.inlined {
+            gatherer.add_inlined_calls();
         }
         let (mut gathered, outcomes) = gatherer.finish();
         let mut reported = FxHashSet::default();

@@ -36,6 +36,16 @@ impl Spot {
         calls.iter().flat_map(|call| lines.entry_points(call)).map(Spot::InlinedCall).collect()
     }
 
+    /// Every place where a call begins that was inlined into this function, outer calls first.
+    pub fn of_calls_inlined_into(
+        lines: &Lines,
+        function: Arc<callscope_dwarf::Subprogram>,
+    ) -> Vec<Spot> {
+        let mut bodies = lines.dwarf().bodies(&function);
+        bodies.retain(|body| body.inlined);
+        Spot::of_inlined_calls(lines, &bodies)
+    }
+
     /// The lines that a spec selects. If it names a function, `bodies` are that function's copies.
     pub fn of_lines(
         lines: &Lines,
