@@ -50,6 +50,7 @@ commands! {
     Explain => explain,
     Enable => enable,
     Disable => disable,
+    Sets => sets,
     Completions => completions,
     Man => man,
 }

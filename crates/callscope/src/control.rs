@@ -1,4 +1,4 @@
-//! The socket through which `enable` and `disable` reach a running trace.
+//! The socket through which `enable`, `disable` and `sets` reach a running trace.
 //!
 //! It is in the abstract namespace, so nothing is left behind however the trace ends. Such a socket
 //! has no permissions, so the trace checks each caller's user id.
@@ -18,7 +18,8 @@ const MAX_MESSAGE: u64 = 64 * 1024;
 const PATIENCE: Duration = Duration::from_secs(5);
 const DONE: &str = "done\n";
 
-/// A request to switch sets on or off. The caller waits until it is answered.
+/// A request to switch sets on or off, or with no sets to list them. The caller waits until it is
+/// answered.
 pub struct Switch {
     pub on: bool,
     pub sets: Vec<String>,
@@ -88,6 +89,11 @@ pub fn switch(name: &str, on: bool, sets: &[String]) -> Result<String> {
         }
         None => bail!("{}", answer.trim_end()),
     }
+}
+
+/// A line for each set of the trace.
+pub fn list(name: &str) -> Result<String> {
+    switch(name, false, &[])
 }
 
 fn address(name: &str) -> Result<SocketAddr> {

@@ -11,6 +11,7 @@ use callscope_report::{Format, Style};
 use callscope_tree::Sink;
 use clap::ColorChoice;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rustix::fs::{FileType, Stat, fstat};
 
 use crate::pager::Pager;
 
@@ -62,6 +63,12 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// Whether it is standard output, which a command inherits, and that is a pipe.
+    pub fn is_shared_pipe(&self) -> bool {
+        let is_pipe = |status: Stat| FileType::from_raw_mode(status.st_mode) == FileType::Fifo;
+        self.output.as_ref().is_none_or(|path| path == "-") && fstat(io::stdout()).is_ok_and(is_pipe)
+    }
+
     /// An unbuffered writer, and the style that suits it.
     pub fn open(&self) -> anyhow::Result<(Writer, Style)> {
         let (file, name) = match self.output.as_ref().filter(|path| *path != "-") {

@@ -42,7 +42,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn about(self, function: &str, object: &str) -> Refusal {
+    /// The refusal of one function for this cause.
+    pub fn about(self, function: &str, object: &str) -> Refusal {
         let Error { reason, message, remedy } = self;
         Refusal {
             function: function.to_owned(),

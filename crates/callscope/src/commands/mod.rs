@@ -15,6 +15,7 @@ pub mod record;
 pub mod replay;
 pub mod report;
 pub mod stacks;
+pub mod sets;
 mod table;
 pub mod top;
 pub mod trace;

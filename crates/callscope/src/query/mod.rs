@@ -14,6 +14,7 @@ use callscope_probe::{Inspection, LineRow, Provider, Row, Spec, VarRow, objects_
 use callscope_report::escape;
 
 pub use self::print::{Format, Printer, place};
+pub use self::user::loaded_by;
 use crate::output::Destination;
 
 #[derive(clap::Args)]

@@ -2,6 +2,7 @@
 
 mod attach;
 mod bpf;
+mod dormant;
 mod opening;
 mod options;
 mod program;
@@ -59,6 +60,7 @@ pub fn run<O: Output>(
     summarise: impl FnOnce(Summary),
 ) -> Result<ExitCode> {
     let decision = Decision::new(options)?;
+    dormant::check(&decision);
     let watcher = Standby::new().map_err(|error| crate::workers::explain("a thread", error))?;
     let control = options.name.as_deref().map(control::listen).transpose()?;
     let mut output = Opening::new(open()?, options);

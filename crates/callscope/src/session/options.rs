@@ -119,7 +119,7 @@ pub struct Options {
     #[arg(long, value_name = "SET,...", value_delimiter = ',', requires = "probes")]
     only: Option<Vec<String>>,
 
-    /// The name by which `enable` and `disable` find this trace
+    /// The name by which `enable`, `disable` and `sets` find this trace
     #[arg(long, requires = "probes")]
     pub name: Option<String>,
 

@@ -241,6 +241,10 @@ impl<'a> Running<'a> {
         } else if let Some(switch) =
             self.control.as_ref().and_then(|control| control.try_recv().ok())
         {
+            if switch.sets.is_empty() {
+                switch.answer(Ok(self.sets.listing()));
+                return Ok(());
+            }
             match self.begin_switch(&switch, out) {
                 Ok(()) => self.switching = Some(switch),
                 Err(error) => switch.answer(Err(error)),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use callscope_probe::Spec;
+use callscope_report::count_text;
 
 #[derive(Clone)]
 struct Set {
@@ -39,6 +40,22 @@ impl Sets {
 
     pub fn all(&self) -> impl Iterator<Item = &Spec> {
         self.0.iter().flat_map(|set| &set.specs)
+    }
+
+    /// The name and the probes of each set that is off.
+    pub fn dormant(&self) -> impl Iterator<Item = (&str, &[Spec])> {
+        self.0.iter().filter(|set| !set.is_on).map(|set| (&*set.name, &*set.specs))
+    }
+
+    /// A line for each set: its name, its state and how many probes it has.
+    pub fn listing(&self) -> String {
+        let width = self.0.iter().map(|set| set.name.chars().count()).max().unwrap_or(0);
+        let line = |set: &Set| {
+            let state = if set.is_on { "on" } else { "off" };
+            let probes = count_text(set.specs.len() as u64, "probe");
+            format!("{:width$}  {state:3}  {probes}\n", set.name)
+        };
+        self.0.iter().map(line).collect()
     }
 
     pub fn in_force(&self) -> impl Iterator<Item = &Spec> {
