@@ -28,6 +28,12 @@ shared! {
     /// How many registers a plain site can record.
     const MAX_PLAIN_READS: usize = 6;
 
+    /// How many modules a trace can await, and how many sections of each it can refer to.
+    const MAX_MODULES: usize = 64;
+    const MAX_SECTIONS: usize = callscope_model::ModuleBuild::MAX_SECTIONS;
+    /// Room for a module's name, padded with NULs.
+    const MODULE_NAME_BYTES: usize = 64;
+
     /// How many integer arguments a function or a syscall has in registers.
     const MAX_ARGUMENTS: usize = 6;
     /// How many functions' cookies a session remembers.
@@ -86,6 +92,8 @@ shared! {
         Entry,
         /// Pushes the [`TaskValue`] numbered `small`.
         Task,
+        /// Pushes the anchor of section number `small` of the module's build with the id `count`.
+        Section,
         /// Replaces an address by the `small` bytes there.
         Load,
         /// Starts to name the `struct path` at the address on top, or if `small` is zero the dentry.
@@ -233,6 +241,14 @@ shared! {
         /// A [`Kind`].
         kind: u8,
         flags: u8,
+    }
+
+    /// What has become of an awaited module.
+    struct Loads {
+        /// The id of the build that was loaded last, or 0.
+        latest_build: u32,
+        /// How often it was loaded in a build that had no probes.
+        of_unknown_builds: u32,
     }
 
     struct Step {

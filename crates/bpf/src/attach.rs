@@ -17,6 +17,8 @@ use crate::{ProbeKind, Support};
 
 /// How many calls of probed functions can be open at once on the whole machine, at the least.
 const RETURN_HOOKS: usize = 16384;
+/// The part of a function's cookie that leads to its entry's sites.
+const ENTRY_HALF: u64 = u32::MAX as u64;
 /// Closing a link is mostly waiting for RCU grace periods, some of which threads can share.
 const CLOSING_THREADS: usize = 16;
 
@@ -35,6 +37,10 @@ pub enum Spot {
     Function(Address),
     /// A kernel instruction.
     Instruction(Address),
+    /// As `Function`, at `[MODULE:]SYMBOL[+OFFSET]`, whenever the kernel has that.
+    NamedFunction(Box<str>),
+    /// As `Instruction`, in the same way.
+    NamedInstruction(Box<str>),
     Syscall(u32),
     /// By its id and its name.
     Tracepoint(u32, CString),
@@ -47,6 +53,7 @@ impl Spot {
         match self {
             Spot::Function(_) => ProbeKind::Function,
             Spot::Instruction(_) => ProbeKind::Instruction,
+            Spot::NamedFunction(_) | Spot::NamedInstruction(_) => ProbeKind::Awaited,
             Spot::Syscall(_) => ProbeKind::Syscall,
             Spot::Tracepoint(..) => ProbeKind::Tracepoint,
             Spot::User(..) => ProbeKind::Uprobe,
@@ -69,6 +76,7 @@ impl Spot {
         match *self {
             Spot::Function(address) | Spot::Instruction(address) => address.0,
             Spot::User(_, offset, _) => offset,
+            Spot::NamedFunction(_) | Spot::NamedInstruction(_) => 0,
             Spot::Syscall(number) | Spot::Tracepoint(number, _) => number.into(),
         }
     }
@@ -83,13 +91,16 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    pub fn is_single_kprobe(&self, support: &Support) -> bool {
+        match self.spots[0].kind() {
+            ProbeKind::Function => support.functions == Functions::Single,
+            kind => matches!(kind, ProbeKind::Instruction | ProbeKind::Awaited),
+        }
+    }
+
     /// Starts to count what the kernel skips. Until its sites are enabled, that is no loss.
     pub fn start_counting(&mut self, loaded: &Loaded) -> io::Result<()> {
-        let is_single = matches!(
-            (&self.spots[0], loaded.support.functions),
-            (Spot::Function(_), Functions::Single) | (Spot::Instruction(_), _)
-        );
-        if is_single && loaded.sees_interrupts() {
+        if self.is_single_kprobe(&loaded.support) && loaded.sees_interrupts() {
             self.skips_at_start = Some(Skips::read(loaded, &self.links)?);
         }
         Ok(())
@@ -126,7 +137,10 @@ impl AddAssign for Missed {
 }
 
 pub fn detach(attachments: Vec<Attachment>) {
-    let mut links: Vec<OwnedFd> = attachments.into_iter().flat_map(|each| each.links).collect();
+    close_together(attachments.into_iter().flat_map(|each| each.links).collect());
+}
+
+pub fn close_together(mut links: Vec<OwnedFd>) {
     let share = links.len().div_ceil(CLOSING_THREADS);
     thread::scope(|scope| {
         while links.len() > share {
@@ -187,6 +201,11 @@ impl Attacher<'_> {
         let link = match spot {
             Spot::Function(_) => return self.link_functions(batch),
             Spot::Instruction(address) => self.kprobe(address.0, false, *cookie),
+            Spot::NamedFunction(place) => {
+                let at_return = self.named_kprobe(place, true, cookie & !ENTRY_HALF)?;
+                return Ok(vec![at_return, self.named_kprobe(place, false, cookie & ENTRY_HALF)?]);
+            }
+            Spot::NamedInstruction(place) => self.named_kprobe(place, false, *cookie),
             // The hooks for all syscalls are in place, and read the cookie from a map.
             Spot::Syscall(_) => return Ok(Vec::new()),
             Spot::Tracepoint(id, name) => return self.link_tracepoint(*id, name, *cookie),
@@ -229,7 +248,6 @@ impl Attacher<'_> {
     /// The probe attached last runs first. That must be the entry, which then sees the return
     /// address before the return probe replaces it.
     fn link_functions(&self, batch: &[(Spot, u64)]) -> io::Result<Vec<OwnedFd>> {
-        const ENTRY_HALF: u64 = u32::MAX as u64;
         let multi = |program, attach_type, half: u64, count| {
             let functions = batch.iter().map(|(spot, cookie)| (spot.number(), cookie & half));
             let program = self.loaded.program(program);
@@ -265,6 +283,11 @@ impl Attacher<'_> {
             return 0;
         }
         RETURN_HOOKS / (2 * sys::cpus())
+    }
+
+    fn named_kprobe(&self, place: &str, at_return: bool, cookie: u64) -> io::Result<OwnedFd> {
+        let id = self.loaded.with_janitor(|janitor| janitor.group.define(place, at_return))?;
+        sys::perf_link(self.loaded.program(Program::Kprobe), &PerfTarget::Tracepoint { id }, cookie)
     }
 
     fn kprobe(&self, address: u64, at_return: bool, cookie: u64) -> io::Result<OwnedFd> {

@@ -132,6 +132,11 @@ impl Compiler {
                 self.register(REG_THREAD_POINTER);
             }
             Expr::Task(which) => self.emit(Op::Task).small = task_value(*which) as u8,
+            Expr::Section { build, index } => {
+                let step = self.emit(Op::Section);
+                step.count = *build;
+                step.small = *index;
+            }
             // Per-CPU variables are the kernel's thread-local storage.
             Expr::ThreadPointer => self.emit(Op::Task).small = TaskValue::CpuOffset as u8,
             Expr::Entry(index) if self.setting == Setting::Syscall => {

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callscope_contract::Inbox;
-use callscope_model::{Consumer, Ids, Item, Nanos, Reason, Refusal, Role, Site, Space, Target};
+use callscope_model::{Consumer, Ids, Item, ModuleBuild, Nanos, Reason, Refusal, Role, Site, Space, Target};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::abi::{RING_IN_INTERRUPTS, RING_LOST, RING_TOO_DEEP, RING_WORDS};
 use crate::attach::{Attacher, Spot, UserFile};
-use crate::kernel_sites::{KernelSites, refusal};
+use crate::kernel_sites::{KernelSites, refusal, spot_of};
 use crate::landmarks::ReturnHooks;
 use crate::load::{Loaded, Program};
+use crate::modules::Modules;
 use crate::omissions::Omissions;
 use crate::probes::{Placed, Probe, ProbeSet};
 use crate::reader::{Meaning, Reader, Rules};
@@ -31,6 +32,7 @@ pub struct Engine {
     kernel_sites: KernelSites,
     kernel_probes: ProbeSet,
     uprobes: ProbeSet,
+    modules: Modules,
     tables: Tables,
     loaded: Loaded,
     ring: Ring,
@@ -93,6 +95,7 @@ impl Engine {
             kernel_sites: KernelSites::default(),
             kernel_probes: ProbeSet::default(),
             uprobes: ProbeSet::default(),
+            modules: Modules::default(),
             tables: Tables::default(),
             loaded,
             ring,
@@ -117,6 +120,9 @@ impl Engine {
             if untried.contains(&ProbeKind::Function) {
                 self.return_hooks = needs.landmarks.return_hooks;
                 self.loaded.config.shadow_stack = uses_shadow_stack(&self.support(), needs).into();
+            }
+            if untried.contains(&ProbeKind::Awaited) {
+                self.reader.expect_missing_returns();
             }
             self.loaded.require(programs_for(&untried, &self.support())?)?;
 
@@ -170,16 +176,25 @@ impl Engine {
     }
 
     /// Makes these the kernel probes in force, and returns why some are not. The engine must have
-    /// been prepared for their kinds.
+    /// been prepared for their kinds. `builds` are those of the awaited modules, and `find` gives
+    /// the anchors of the sections of one that is loaded.
     pub fn set_kernel_targets(
         &mut self,
         mut targets: Vec<Target>,
+        builds: &[Arc<ModuleBuild>],
+        find: impl Fn(&ModuleBuild) -> Option<Vec<u64>>,
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<Vec<Refusal>, Error> {
         let mut refusals = Vec::new();
         let all_registers = self.gives_functions_all_registers();
         targets.retain_mut(|target| {
+            if !builds.is_empty() && spot_of(&target.place, builds).is_none() {
+                let message = "the kernel cannot tell it from another function of its name".to_owned();
+                let remedy = "rename one of them";
+                refusals.push(refusal(&target.function, Reason::Unsupported, message, remedy));
+                return false;
+            }
             let Err(MissingRegister(why)) = withhold(target, all_registers) else { return true };
             let message = format!("the condition needs a register that cannot be read: {why}");
             let remedy = "test a parameter, a field or the result";
@@ -187,7 +202,8 @@ impl Engine {
             false
         });
 
-        let probes = self.kernel_sites.define(targets, ids, consumer)?;
+        self.modules.watch(&self.loaded, builds)?;
+        let probes = self.kernel_sites.define(targets, builds, ids, consumer)?;
         for pair in probes.iter().flat_map(|probe| probe.sites.windows(2)) {
             if let [Placed { site: entry, .. }, Placed { site: exit, .. }] = pair
                 && exit.role == Role::Return
@@ -200,6 +216,7 @@ impl Engine {
         let pads_pools = self.return_hooks != ReturnHooks::ShadowStack;
         let attacher = Attacher { loaded: &self.loaded, pads_pools };
         let mut failures = self.kernel_probes.replace(&probes, &mut self.tables, &attacher)?;
+        self.modules.admit(&self.loaded, builds, find)?;
         log::info!(
             "{} kernel places are probed through {} links after {:.0?}; {} were refused",
             probes.len() - failures.len(),
@@ -266,6 +283,18 @@ impl Engine {
         self.kernel_probes.links() + self.uprobes.links()
     }
 
+    /// After [`Self::stop`]: turns the single kprobes off, and leaves it to another process to take
+    /// them out, which the kernel does one at a time.
+    pub fn detach_in_background(&mut self) -> Result<(), Error> {
+        let links = self.kernel_probes.take_single_kprobes(&mut self.tables, &self.loaded.support);
+        self.tables.write(&self.loaded)?;
+        if links.is_empty() {
+            return Ok(());
+        }
+        let handed = self.loaded.with_janitor(|janitor| janitor.take(links));
+        handed.map_err(Error::system("start a process to remove the probes"))
+    }
+
     /// Ends the trace: passes on what is left, and says what was lost or left out. Dropping the
     /// engine then detaches it.
     pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> Result<(), Error> {
@@ -288,7 +317,7 @@ impl Engine {
         let time = Nanos(callscope_sys::clock::now_ns());
         self.reader.read(&self.messages, inbox, consumer)?;
         self.reader.finish(time, lost, inbox, consumer)?;
-        for refusal in omissions.refusals() {
+        for refusal in omissions.refusals().into_iter().chain(self.modules.refusals(&self.loaded)?) {
             consumer.accept(Item::Skipped(Arc::new(refusal)))?;
         }
         Ok(())

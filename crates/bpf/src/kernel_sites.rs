@@ -5,20 +5,29 @@ use std::io;
 use std::sync::Arc;
 
 use callscope_model::{
-    Address, Capture, Consumer, Function, FunctionId, Ids, Item, Place, Reason, Refusal, Role,
+    Address, Capture, Consumer, Function, FunctionId, Ids, Item, ModuleBuild, Place, Reason, Refusal, Role,
     Site, Space, Target,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ProbeKind;
 use crate::abi::MAX_SYSCALLS;
 use crate::attach::Spot;
 use crate::probes::{Failure, Placed, Probe};
 
-/// `None` for the places that exist only in user space.
-pub fn spot_of(place: &Place) -> Option<Spot> {
+/// `None` for the places that exist only in user space, and those that an awaited module, of which
+/// these are the `builds`, has no name for.
+pub fn spot_of(place: &Place, builds: &[Arc<ModuleBuild>]) -> Option<Spot> {
+    let build_at = |address: u64| builds.iter().find(|build| build.addresses.contains(&address));
     match *place {
-        Place::Call(ref call) => Some(Spot::Function(Address(call.entry.0))),
-        Place::Point { address, .. } => Some(Spot::Instruction(Address(address.0))),
+        Place::Call(ref call) => Some(match build_at(call.entry.0) {
+            Some(build) => Spot::NamedFunction(build.name_of(call.entry.0)?.into()),
+            None => Spot::Function(Address(call.entry.0)),
+        }),
+        Place::Point { address, .. } => Some(match build_at(address.0) {
+            Some(build) => Spot::NamedInstruction(build.name_of(address.0)?.into()),
+            None => Spot::Instruction(Address(address.0)),
+        }),
         Place::Syscall { number } if (number as usize) < MAX_SYSCALLS => {
             Some(Spot::Syscall(number))
         }
@@ -61,12 +70,13 @@ impl KernelSites {
     pub fn define(
         &mut self,
         targets: Vec<Target>,
+        builds: &[Arc<ModuleBuild>],
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> io::Result<Vec<Probe>> {
         let mut sites: FxHashMap<Spot, Vec<Placed>> = FxHashMap::default();
         for target in targets {
-            let Some(spot) = spot_of(&target.place) else { continue };
+            let Some(spot) = spot_of(&target.place, builds) else { continue };
             if self.refused.contains(&spot) {
                 continue;
             }
@@ -91,6 +101,15 @@ impl KernelSites {
         let other_place = "probe its caller, or another line of it";
         let (reason, remedy) = match failure {
             Failure::Plan(_) => (Reason::BadCapture, "capture less"),
+            // The build that is loaded lacks the place. It is tried again when modules change.
+            Failure::Attach(error)
+                if spot.kind() == ProbeKind::Awaited
+                    && matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EILSEQ)) =>
+            {
+                let message = "it can be probed only once the older build is unloaded".to_owned();
+                let remedy = "pause for a moment between rmmod and insmod";
+                return refusal(&function, Reason::CallsMayBeMissed, message, remedy);
+            }
             Failure::Attach(error) => {
                 self.refused.insert(spot);
                 match error.raw_os_error() {

@@ -36,7 +36,7 @@ macro_rules! shared {
         $(
             $(#[doc = $d])*
             #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-            #[derive(zerocopy::IntoBytes, zerocopy::Immutable)]
+            #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
             #[repr(C)]
             pub struct $struct { $($(#[doc = $e])* pub $field: $field_type,)* }
         )*
@@ -51,9 +51,11 @@ mod compile;
 mod engine;
 mod error;
 mod filter;
+mod janitor;
 mod kernel_sites;
 mod landmarks;
 mod load;
+mod modules;
 mod omissions;
 mod options;
 mod probes;
@@ -64,12 +66,14 @@ mod skips;
 mod support;
 mod sys;
 mod tables;
+mod tracefs;
 mod trial;
 mod withhold;
 
 pub use engine::Engine;
 pub use error::Error;
 pub use filter::{Filter, NamePattern, NameTooLong};
+pub use janitor::{JANITOR_ARGUMENT, serve_as_janitor};
 pub use landmarks::Landmarks;
 pub use options::{Needs, Options, ProbeKind, Scope, Uprobe, UserObject};
 pub use probes::Placed;

@@ -1,5 +1,6 @@
 //! Loads the programs that a trace needs, and no others, since each takes time to verify.
 
+use std::cell::RefCell;
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -9,6 +10,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use crate::abi::{Config, Interrupts};
+use crate::janitor::Janitor;
 use crate::support::Functions;
 use crate::{Error, Missing, ProbeKind, Support, sys};
 
@@ -21,6 +23,8 @@ pub enum Program {
     TaskExiting,
     TaskExeced,
     TaskForked,
+    ModuleFreed,
+    ModuleLoaded,
     LeftKernel,
     SysExit,
     SysEnter,
@@ -49,6 +53,10 @@ impl Program {
             ProbeKind::Instruction => {
                 support.kprobes()?;
                 &[Program::Kprobe]
+            }
+            ProbeKind::Awaited => {
+                support.kprobes()?;
+                &[Program::Kprobe, Program::LeftKernel, Program::ModuleFreed, Program::ModuleLoaded]
             }
             ProbeKind::Syscall => &[Program::SysEnter, Program::SysExit],
             ProbeKind::Tracepoint => &[Program::Tracepoint],
@@ -84,6 +92,8 @@ impl Program {
             Program::TaskExiting => ("task_exiting", Some(c"sched_process_exit")),
             Program::TaskExeced => ("task_execed", Some(c"sched_process_exec")),
             Program::TaskForked => ("task_forked", Some(c"sched_process_fork")),
+            Program::ModuleFreed => ("module_freed", Some(c"module_free")),
+            Program::ModuleLoaded => ("module_loaded", Some(c"module_load")),
             Program::LeftKernel => ("left_kernel", Some(c"sys_exit")),
             Program::SysExit => ("sys_exit", Some(c"sys_exit")),
             Program::SysEnter => ("sys_enter", Some(c"sys_enter")),
@@ -107,6 +117,8 @@ pub struct Loaded {
     hooks: Vec<OwnedFd>,
     programs: FxHashMap<Program, OwnedFd>,
     maps: Vec<MapHandle>,
+    /// It is started when it is first needed.
+    janitor: RefCell<Option<Janitor>>,
 }
 
 impl Loaded {
@@ -125,6 +137,7 @@ impl Loaded {
             hooks: Vec::new(),
             programs: FxHashMap::default(),
             maps: Vec::new(),
+            janitor: RefCell::default(),
         };
         loaded.require(programs.into_iter().chain(Program::ALWAYS))?;
         Ok(loaded)
@@ -198,6 +211,14 @@ impl Loaded {
 
     pub fn map(&self, name: &str) -> &MapHandle {
         self.maps.iter().find(|map| map.name() == name).expect("the programs define every map")
+    }
+
+    pub fn with_janitor<T>(&self, work: impl FnOnce(&mut Janitor) -> io::Result<T>) -> io::Result<T> {
+        let mut slot = self.janitor.borrow_mut();
+        match &mut *slot {
+            Some(janitor) => work(janitor),
+            None => work(slot.insert(Janitor::spawn()?)),
+        }
     }
 
     /// Whether what interrupts do is part of the trace.

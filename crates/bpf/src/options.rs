@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, fs};
 
-use callscope_model::{FileAddress, ObjectId, Target};
+use callscope_model::{FileAddress, ModuleBuild, ObjectId, Target};
 
 use crate::abi::{ANY_UID, Adopt, Config, Interrupts};
 use crate::kernel_sites::spot_of;
@@ -116,6 +117,8 @@ pub enum ProbeKind {
     Function,
     /// One kernel instruction.
     Instruction,
+    /// A function or an instruction of a module that may come and go.
+    Awaited,
     /// The entry and the return of a system call.
     Syscall,
     /// One of the kernel's tracepoints.
@@ -129,6 +132,7 @@ impl fmt::Display for ProbeKind {
         f.write_str(match self {
             ProbeKind::Function => "probes on kernel functions",
             ProbeKind::Instruction => "probes on kernel lines",
+            ProbeKind::Awaited => "probes that wait for a module",
             ProbeKind::Syscall => "syscall probes",
             ProbeKind::Tracepoint => "tracepoint probes",
             ProbeKind::Uprobe => "uprobes",
@@ -146,9 +150,10 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// The kinds of probe that these targets take, with no landmarks yet.
-    pub fn of(targets: &[Target]) -> Needs {
-        let spots = targets.iter().filter_map(|target| spot_of(&target.place));
+    /// The kinds of probe that these targets take, with no landmarks yet. `builds` are those of the
+    /// awaited modules.
+    pub fn of(targets: &[Target], builds: &[Arc<ModuleBuild>]) -> Needs {
+        let spots = targets.iter().filter_map(|target| spot_of(&target.place, builds));
         Needs { kinds: spots.map(|spot| spot.kind()).collect(), landmarks: Landmarks::default() }
     }
 }

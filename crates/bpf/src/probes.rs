@@ -1,17 +1,18 @@
 //! A set of probes in force, and how one set is replaced by another while the trace runs.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::{io, mem};
 
 use callscope_model::{FileAddress, Role, Site, SiteId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Error;
 use crate::abi::{SITE_TRIAL, Slot};
 use crate::attach::{Attacher, Attachment, Missed, Spot, detach};
 use crate::compile::{Setting, Unfit};
 use crate::load::Loaded;
 use crate::tables::{self, Chain, Tables};
+use crate::{Error, Support};
 
 const COUNT_MISSES: &str = "count the probes that the kernel skipped";
 
@@ -182,6 +183,15 @@ impl ProbeSet {
         self.attachments.iter().map(|attachment| attachment.links.len()).sum()
     }
 
+    /// Turns every site off, and gives up the links of the single kprobes.
+    pub fn take_single_kprobes(&mut self, tables: &mut Tables, support: &Support) -> Vec<OwnedFd> {
+        for state in self.spots.values_mut() {
+            tables.set_enabled(&mem::take(&mut state.enabled), false);
+        }
+        let singles = self.attachments.extract_if(.., |each| each.is_single_kprobe(support));
+        singles.flat_map(|each| each.links).collect()
+    }
+
     fn mark(&mut self, attachment: &Attachment, attached: bool) {
         for spot in &attachment.spots {
             self.spots.entry(spot.clone()).or_default().attached = attached;
@@ -203,7 +213,7 @@ impl SpotState {
         tables: &mut Tables,
         is_trial: bool,
     ) -> Result<Vec<u32>, Unfit> {
-        let has_return_probe = matches!(probe.spot, Spot::Function(_) | Spot::Syscall(_));
+        let has_return_probe = matches!(probe.spot, Spot::Function(_) | Spot::NamedFunction(_) | Spot::Syscall(_));
         let mut slots: Vec<Slot> = Vec::new();
         let mut returns: Vec<Slot> = Vec::new();
         let setting = match probe.spot {

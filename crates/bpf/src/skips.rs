@@ -29,7 +29,9 @@ impl Skips {
     }
 
     pub fn since(self, earlier: Skips) -> u64 {
-        ((self.0 - earlier.0).0 / SKIPS_UNIT).into()
+        // Part of the count starts again when a probe's module is loaded again.
+        let growth = (self.0 - earlier.0).0.cast_signed().max(0);
+        (growth.cast_unsigned() / SKIPS_UNIT).into()
     }
 }
 

@@ -163,6 +163,12 @@ pub fn run(program: BorrowedFd<'_>, argument: u64) -> io::Result<u32> {
     }
 }
 
+/// Closes all but the standard descriptors. Call it only before the process has opened any.
+pub fn close_inherited() {
+    // SAFETY: nothing in this process owns any of them yet.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+}
+
 /// How many CPUs the machine can have.
 pub fn cpus() -> usize {
     libbpf_rs::num_possible_cpus().unwrap_or(1)

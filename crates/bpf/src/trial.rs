@@ -216,6 +216,10 @@ impl Questions {
                     self.ask(kind, Spot::Instruction(handler + offset), [site]);
                 }
             }
+            ProbeKind::Awaited => {
+                let entry = (Role::Entry, saved_registers(), Answer::HasArguments);
+                self.ask(kind, Spot::NamedFunction(arch::MMAP_HANDLER.into()), [entry, result()]);
+            }
             ProbeKind::Syscall => {
                 let entry = (Role::Entry, arguments(), Answer::Words(ARGUMENTS.into()));
                 self.ask(kind, Spot::Syscall(libc::SYS_mmap as u32), [entry, result()]);

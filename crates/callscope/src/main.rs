@@ -26,6 +26,13 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([callscope_keeper::KEEPER_ARGUMENT]) {
         return if callscope_keeper::serve() { ExitCode::SUCCESS } else { FAILURE.into() };
     }
+    #[cfg(feature = "bpf")]
+    if let [first, number] = &Vec::from_iter(std::env::args_os().skip(1))[..]
+        && first == callscope_bpf::JANITOR_ARGUMENT
+        && let Ok(number) = number.to_string_lossy().parse()
+    {
+        return callscope_bpf::serve_as_janitor(number).map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
+    }
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {

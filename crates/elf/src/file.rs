@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs::{File, Metadata};
+use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -76,6 +77,18 @@ impl Elf {
             let data = Storage::map(&file)?;
             let data = compression::unpack_file(&data)?.map_or(data, Storage::buffer);
             Ok(Elf { opened, ..Elf::parse(data, path, search)? })
+        };
+        read().map_err(|problem| Error { path: path.into(), problem })
+    }
+
+    /// Reads a whole file into memory, so that nothing changes if it is overwritten.
+    pub fn open_copy(path: &Path, search: &DebugSearch) -> Result<Elf, Error> {
+        let read = || {
+            let mut bytes = Vec::new();
+            open_regular(path)?.read_to_end(&mut bytes)?;
+            let data = Storage::buffer(bytes);
+            let data = compression::unpack_file(&data)?.map_or(data, Storage::buffer);
+            Elf::parse(data, path, search)
         };
         read().map_err(|problem| Error { path: path.into(), problem })
     }

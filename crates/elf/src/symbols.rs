@@ -164,6 +164,13 @@ impl Elf {
         array(&entries).iter().filter(is_label).filter_map(label).collect()
     }
 
+    /// For each entry of `.symtab`, in order: the index of its section, and its address.
+    pub fn symbol_homes(&self) -> Vec<(usize, FileAddress)> {
+        let Some((entries, _)) = self.symbol_table() else { return Vec::new() };
+        let home = |entry: &elf::Sym64<LE>| (entry.st_shndx(LE).0.into(), self.symbol_address(entry));
+        array(&entries).iter().map(home).collect()
+    }
+
     /// The entries of `.symtab`, and their strings.
     fn symbol_table(&self) -> Option<(Bytes, Strings)> {
         let table = self.sections().iter().find(|section| section.kind() == elf::SHT_SYMTAB)?;

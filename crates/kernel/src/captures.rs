@@ -4,6 +4,7 @@ use callscope_model::{Expr, Place, Read, Reason, Refusal, Target};
 use callscope_probe::Spec;
 use callscope_probe::capture::{self, CaptureError, Scope};
 
+use crate::awaited::build::{is_loaded, real_address};
 use crate::image::Image;
 use crate::probed::Probed;
 use crate::scope::symbol_location;
@@ -70,9 +71,15 @@ impl Probed<'_> {
         error.refusal(&self.target.function.name, &self.target.function.object)
     }
 
-    /// Turns the addresses that DWARF gave into those at run time.
+    /// Turns the addresses that DWARF gave, and the made-up ones, into those at run time. A target
+    /// in an awaited module is also kept to its own build.
     fn relocate(&self, target: &mut Target) {
+        let build = self.image.and_then(|image| image.origin.build());
         for plan in [&mut target.capture.plan, &mut target.function.exit.plan] {
+            if let Some(build) = build {
+                let own = plan.condition.take().unwrap_or(Expr::Const(1));
+                plan.condition = Some(Expr::select(is_loaded(build), own, Expr::Const(0)));
+            }
             plan.condition.iter_mut().for_each(|expr| self.relocate_expr(expr));
             for read in &mut plan.reads {
                 match read {
@@ -95,6 +102,13 @@ impl Probed<'_> {
                     Some(symbol_location(image, moved))
                 };
                 *expr = self.image.and_then(location).unwrap_or_else(Expr::fault);
+                self.relocate_expr(expr);
+            }
+            Expr::Const(value) => {
+                let mut builds = self.scope.kernel.awaited_images().filter_map(|it| it.origin.build());
+                if let Some(build) = builds.find(|build| build.addresses.contains(value)) {
+                    *expr = real_address(build, *value);
+                }
             }
             Expr::Load(a, _) | Expr::Unary(_, a) | Expr::TextIs(a, _) => self.relocate_expr(a),
             Expr::Binary(_, a, b) => [a, b].into_iter().for_each(|part| self.relocate_expr(part)),

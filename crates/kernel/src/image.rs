@@ -2,10 +2,11 @@
 
 use std::ffi::CStr;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use callscope_elf::Elf;
-use callscope_model::{Architecture, FileAddress, Reason};
+use callscope_model::{Architecture, FileAddress, ModuleBuild, Reason};
 use rustc_hash::FxHashSet;
 
 use crate::btf::{Btf, Prototype};
@@ -28,13 +29,23 @@ pub enum Origin {
     File(Arc<Elf>),
     /// The file of a module that the running kernel could load.
     Installed(Arc<Elf>),
+    /// The file of a module that is probed wherever it may be loaded. Addresses are made up.
+    Awaited(Arc<Elf>, Arc<ModuleBuild>),
 }
 
 impl Origin {
     pub fn file(&self) -> Option<&Arc<Elf>> {
         match self {
             Origin::Running => None,
-            Origin::File(elf) | Origin::Installed(elf) => Some(elf),
+            Origin::File(elf) | Origin::Installed(elf) | Origin::Awaited(elf, _) => Some(elf),
+        }
+    }
+
+    /// Only an awaited module has one.
+    pub fn build(&self) -> Option<&Arc<ModuleBuild>> {
+        match self {
+            Origin::Awaited(_, build) => Some(build),
+            _ => None,
         }
     }
 }
@@ -84,13 +95,15 @@ impl Image {
         Ok([vmlinux].into_iter().chain(modules).collect())
     }
 
-    /// A module that has just been loaded, from its installed file if that is the same build.
+    /// A module that has just been loaded, from this file or else its installed one, if that is
+    /// the same build.
     ///
     /// Its first calls are imminent, and this is far quicker than having the kernel list all of its
     /// symbols again.
-    pub fn just_loaded(name: &str, vmlinux: &Arc<Image>) -> Option<Arc<Image>> {
+    pub fn just_loaded(name: &str, file: Option<&Path>, vmlinux: &Arc<Image>) -> Option<Arc<Image>> {
         let system = &vmlinux.system;
-        let elf = Elf::open_with(&system.installed().path(name)?, system.search()).ok()?;
+        let path = file.map(Path::to_owned).or_else(|| system.installed().path(name))?;
+        let elf = Elf::open_copy(&path, system.search()).ok()?;
         system.section_address(name, ".text").filter(|address| *address != 0)?;
         system.build_id(name).filter(|id| elf.build_id() == Some(id))?;
         let elf =
@@ -135,12 +148,12 @@ impl Image {
         }
     }
 
-    /// Where one of a module's sections is.
     /// The processor that its code is for.
     pub fn architecture(&self) -> Architecture {
         self.origin.file().map_or(Architecture::HOST, |elf| elf.architecture())
     }
 
+    /// Where one of a module's sections is.
     pub fn section_address(&self, name: &str) -> Option<u64> {
         match self.origin.file() {
             Some(elf) => {
@@ -160,6 +173,11 @@ impl Image {
                 None => self.system.btf(&self.name)?,
                 Some(elf) => elf.section(".BTF")?.data.to_vec(),
             };
+            // From Linux 6.11, a module from outside the tree has its own extract of vmlinux's.
+            if let Some(extract) = self.origin.file().and_then(|elf| elf.section(".BTF.base")) {
+                let base = Btf::parse(extract.data.to_vec(), None)?;
+                return Btf::parse(bytes, Some(Arc::new(base))).map(Arc::new);
+            }
             let base = if self.is_vmlinux() { None } else { Some(self.base.as_ref()?.btf()?) };
             Btf::parse(bytes, base.cloned()).map(Arc::new)
         };
@@ -208,6 +226,10 @@ impl Image {
 
     /// Code that the kernel throws away once it has booted, or has loaded the module.
     pub fn is_freed(&self, code: &Code) -> bool {
+        // Its probes are in place while it loads.
+        if self.origin.build().is_some() {
+            return false;
+        }
         let range = || {
             let mut sections = self.origin.file().into_iter().flat_map(|elf| elf.sections());
             let in_module = || sections.find(|section| &*section.name == ".init.text").map(unmoved);
@@ -228,12 +250,21 @@ impl Image {
         } else if self.is_blacklisted(address) {
             let message = format!("{name} is on the kernel's kprobe blacklist");
             Some(Error::new(Reason::Blacklisted, message, elsewhere))
+        } else if self.is_exit_code(address) && !self.is_traceable(code)? {
+            let message = format!("{name} is marked __exit, and the kernel allows no probe in such code");
+            let remedy = "what it calls is traced; to see the function itself, take off __exit";
+            Some(Error::new(Reason::Notrace, message, remedy))
         } else if !self.is_traceable(code)? {
             let message = format!("{name} was built notrace, so the kernel allows no probe in it");
             Some(Error::new(Reason::Notrace, message, elsewhere))
         } else {
             deny::objection(name, named)
         })
+    }
+
+    fn is_exit_code(&self, address: u64) -> bool {
+        let mut sections = self.origin.file().into_iter().flat_map(|elf| elf.sections());
+        sections.any(|section| &*section.name == ".exit.text" && unmoved(section).contains(&address))
     }
 
     pub fn is_blacklisted(&self, address: u64) -> bool {

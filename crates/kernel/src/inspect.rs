@@ -11,7 +11,7 @@ use crate::image::{Image, Origin};
 use crate::missing::not_loaded;
 use crate::places::{Kind, Match, Search};
 use crate::probed::{Probed, Typing};
-use crate::{Error, Kernel, captures};
+use crate::{Error, Kernel, awaited, captures};
 
 impl Kernel {
     /// A row for each place that `spec` matches, or one with the reason why there is none.
@@ -122,6 +122,11 @@ impl Kernel {
     /// The loaded images, and also the file of a module that is not loaded if only that can match.
     fn images_for(&self, spec: &Spec) -> Result<Vec<Arc<Image>>, Refusal> {
         let mut images = self.images_or_refusal(spec)?.to_vec();
+        if let Some(path) = awaited::file_of(spec) {
+            let about = |error: Error| error.about(spec.subject(), &path.to_string_lossy());
+            let module = awaited::build::read(path, 0, &images[0]).map_err(about)?;
+            return Ok(vec![images[0].clone(), module]);
+        }
         if Search::new(&images, spec).functions().is_ok_and(|functions| functions.is_empty()) {
             images.extend(self.unloaded_home(spec));
         }

@@ -8,6 +8,7 @@ use callscope_model::{Address, Refusal, Shape, Symbol};
 use callscope_probe::{Request, Spec};
 
 use crate::Error;
+use crate::awaited::Awaited;
 use crate::btf::Btf;
 use crate::image::{Image, Origin, module_info};
 use crate::installed::module_name;
@@ -22,10 +23,15 @@ pub struct Kernel {
     pub(crate) system: Arc<System>,
     modules: Vec<LoadedModule>,
     /// vmlinux and then the loaded modules.
-    images: OnceLock<Result<Vec<Arc<Image>>, Error>>,
+    running: OnceLock<Result<Vec<Arc<Image>>, Error>>,
+    /// Those, with the awaited modules in the place of any that have their names.
+    pub(crate) images: OnceLock<Result<Vec<Arc<Image>>, Error>>,
+    pub(crate) awaited: Vec<Awaited>,
+    /// How many files of awaited modules have been read.
+    pub(crate) builds_read: u32,
     btf: OnceLock<Option<Arc<Btf>>>,
     allocation_flags: OnceLock<Option<Shape>>,
-    unmatched: Vec<Refusal>,
+    pub(crate) unmatched: Vec<Refusal>,
 }
 
 impl Kernel {
@@ -41,6 +47,9 @@ impl Kernel {
             modules: system.modules(),
             system,
             images: OnceLock::new(),
+            running: OnceLock::new(),
+            awaited: Vec::new(),
+            builds_read: 0,
             btf: OnceLock::new(),
             allocation_flags: OnceLock::new(),
             unmatched: Vec::new(),
@@ -57,15 +66,23 @@ impl Kernel {
         let mut kernel = Kernel::running(search);
         let origin = Origin::File(elf.clone());
         let symbols = Symbols::from_elf(elf);
-        kernel.images = Ok(vec![Image::new(&name, origin, symbols, &kernel.system, None)]).into();
+        kernel.running = Ok(vec![Image::new(&name, origin, symbols, &kernel.system, None)]).into();
         Some(kernel)
     }
 
     /// The targets of the request's kernel, syscall and tracepoint specs.
     pub fn resolve(&mut self, request: &Request, limits: &Limits) -> Result<Resolution, Error> {
-        let (resolution, unmatched) = Resolver::new(self, request, *limits).run()?;
-        self.unmatched = unmatched;
-        Ok(resolution)
+        self.await_named(request)?;
+        loop {
+            let (mut resolution, unmatched) = Resolver::new(self, request, *limits).run()?;
+            self.unmatched = unmatched;
+            let objects = || resolution.targets.iter().map(|target| &*target.function.object);
+            if !self.await_homes(request, objects()) {
+                let notes = self.module_notes(objects());
+                resolution.notes.extend(notes);
+                return Ok(resolution);
+            }
+        }
     }
 
     /// Why specs of the last request gave no target. Those whose module is not loaded may yet.
@@ -73,30 +90,33 @@ impl Kernel {
         self.unmatched.clone()
     }
 
-    /// Whether modules have been loaded or unloaded, so that a request should be resolved again.
+    /// Whether modules have been loaded, unloaded or rebuilt, so that a request should be resolved
+    /// again.
     pub fn refresh(&mut self) -> Result<bool, Error> {
+        let is_rebuilt = self.reread_awaited();
         let modules = self.system.modules();
         if modules == self.modules {
-            return Ok(false);
+            return Ok(is_rebuilt);
         }
+        self.images.take();
         self.system = Arc::new(System::new(self.system.root(), self.system.search()));
         let before = std::mem::replace(&mut self.modules, modules);
-        if let Some(Ok(mut known)) = self.images.take() {
+        if let Some(Ok(mut known)) = self.running.take() {
             let stayed =
                 |name: &str| before.iter().any(|m| m.name == name && self.modules.contains(m));
             known.retain(|image| image.is_vmlinux() || stayed(&image.name));
             let new = self.modules.iter().filter(|module| !stayed(&module.name));
             let new: Vec<_> =
-                new.filter_map(|module| Image::just_loaded(&module.name, &known[0])).collect();
+                new.filter_map(|module| Image::just_loaded(&module.name, self.awaited_path(&module.name), &known[0])).collect();
             known.extend(new);
-            self.images = self.read_images(&known).map(Ok)?.into();
+            self.running = self.read_images(&known).map(Ok)?.into();
         }
         Ok(true)
     }
 
     /// Every function, by address. Empty if the addresses are hidden.
     pub fn symbols(&self) -> Vec<Symbol> {
-        let images = self.images().unwrap_or_default().iter();
+        let images = self.running_images().unwrap_or_default().iter();
         let code =
             images.flat_map(|image| image.symbols.code().iter().filter(|c| !image.is_freed(c)));
         let mut symbols: Vec<_> = code
@@ -113,7 +133,7 @@ impl Kernel {
 
     /// The address of a function or a variable, in the first image that has just one of that name.
     pub fn symbol_address(&self, name: &str) -> Result<Option<Address>, Error> {
-        Ok(self.images()?.iter().find_map(|image| image.symbols.address(name)).map(Address))
+        Ok(self.running_images()?.iter().find_map(|image| image.symbols.address(name)).map(Address))
     }
 
     /// The number by which perf events know a tracepoint.
@@ -154,7 +174,21 @@ impl Kernel {
     }
 
     pub(crate) fn images(&self) -> Result<&[Arc<Image>], Error> {
-        self.images.get_or_init(|| self.read_images(&[])).as_deref().map_err(Error::clone)
+        let combine = || {
+            let mut images = self.running_images()?.to_vec();
+            images.retain(|image| self.awaited_path(&image.name).is_none());
+            images.extend(self.awaited_images().cloned());
+            Ok(images)
+        };
+        self.images.get_or_init(combine).as_deref().map_err(Error::clone)
+    }
+
+    pub(crate) fn running_images(&self) -> Result<&[Arc<Image>], Error> {
+        self.running.get_or_init(|| self.read_images(&[])).as_deref().map_err(Error::clone)
+    }
+
+    pub(crate) fn loaded_module(&self, name: &str) -> Option<&LoadedModule> {
+        self.modules.iter().find(|module| module.name == name)
     }
 
     pub(crate) fn images_or_refusal(&self, spec: &Spec) -> Result<&[Arc<Image>], Refusal> {
@@ -173,7 +207,7 @@ impl Kernel {
 
     /// Reads only BTF, unless the symbols have been read anyway.
     pub(crate) fn vmlinux_btf(&self) -> Option<Arc<Btf>> {
-        let read = || match self.images.get() {
+        let read = || match self.running.get() {
             Some(Ok(images)) => images[0].btf().cloned(),
             _ => Btf::parse(self.system.btf(VMLINUX)?, None).map(Arc::new),
         };
@@ -187,7 +221,7 @@ impl Kernel {
     /// `None` if the module is loaded, or is not installed.
     pub(crate) fn unloaded_image(&self, module: &str) -> Option<Arc<Image>> {
         let vmlinux = self.images().ok()?.first().filter(|first| first.origin.file().is_none())?;
-        let is_loaded = self.modules.iter().any(|loaded| loaded.name == module);
+        let is_loaded = self.loaded_module(module).is_some();
         let path = self.system.installed().path(module).filter(|_| !is_loaded)?;
         let elf = Arc::new(Elf::open_with(&path, self.system.search()).ok()?);
         let symbols = Symbols::from_elf(&elf);

@@ -8,6 +8,7 @@
 
 #![deny(missing_docs)]
 
+mod awaited;
 mod btf;
 mod call;
 mod captures;

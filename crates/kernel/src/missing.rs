@@ -87,7 +87,7 @@ impl Kernel {
             None => Error::new(
                 Reason::ModuleNotLoaded,
                 format!("no module named {object} is loaded or installed"),
-                "load it with insmod; a running trace picks it up when it loads",
+                format!("name its file, as in 'kernel:./{name}.ko!*', to trace it from its init on"),
             ),
         }
     }

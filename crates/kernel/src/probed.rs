@@ -100,7 +100,10 @@ impl<'a> Probed<'a> {
             image: Some(found.image),
             variadic: false,
         };
+        // A module that is built against a distribution's headers gets no BTF.
+        let has_only_dwarf = found.image.origin.build().is_some() && found.image.btf().is_none();
         let typed = match typing {
+            _ if has_only_dwarf => probed.type_by_dwarf(found),
             Typing::DwarfFirst => probed.type_by_dwarf(found).or_else(|| probed.type_by_btf(found)),
             Typing::BtfFirst => probed.type_by_btf(found).or_else(|| probed.type_by_dwarf(found)),
             Typing::BtfOnly => probed.type_by_btf(found),

@@ -10,7 +10,7 @@ use callscope_probe::{Pattern, Spec};
 use crate::image::Image;
 use crate::installed::module_name;
 use crate::symbols::Code;
-use crate::{Error, deny};
+use crate::{Error, awaited, deny};
 
 /// One compiled copy of a function.
 #[derive(Clone, Copy)]
@@ -97,11 +97,16 @@ pub fn names_object(pattern: &Pattern, object: &str) -> bool {
 
 /// The images that `spec` looks in.
 pub fn images<'a>(all: &'a [Arc<Image>], spec: &Spec) -> impl Iterator<Item = &'a Image> {
-    all.iter().map(Arc::as_ref).filter(|image| is_searched(image, spec))
+    all.iter().map(Arc::as_ref).filter(move |image| is_searched(image, spec))
 }
 
 /// Whether `spec` looks in this image.
 pub fn is_searched(image: &Image, spec: &Spec) -> bool {
+    if let Some(file) = awaited::file_of(spec)
+        && image.origin.file().is_some_and(|elf| elf.path() == file)
+    {
+        return true;
+    }
     spec.object.as_ref().is_none_or(|object| names_object(object, &image.name))
 }
 

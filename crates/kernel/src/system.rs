@@ -18,10 +18,25 @@ const TRACEFS: [&str; 2] = ["sys/kernel/tracing", "sys/kernel/debug/tracing"];
 const MOUNT_TRACEFS: &str = "mount it: mount -t tracefs tracefs /sys/kernel/tracing";
 
 /// A loaded module. One that is unloaded and loaded again may have another address.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct LoadedModule {
     pub name: String,
     address: String,
+    is_in_use: bool,
+    pub is_out_of_tree: bool,
+}
+
+impl LoadedModule {
+    /// Whether its user may well mean to unload it.
+    pub fn may_be_unloaded(&self) -> bool {
+        self.is_out_of_tree || !self.is_in_use
+    }
+}
+
+impl PartialEq for LoadedModule {
+    fn eq(&self, other: &LoadedModule) -> bool {
+        self.name == other.name && self.address == other.address
+    }
 }
 
 /// The running kernel while it has one set of modules.
@@ -80,9 +95,12 @@ impl System {
     /// The modules that have finished loading.
     pub fn modules(&self) -> Vec<LoadedModule> {
         let module = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
-            [name, _, _, _, "Live", address, ..] => {
-                Some(LoadedModule { name: name.to_owned(), address: address.to_owned() })
-            }
+            [name, _, users, _, "Live", address, ref taints @ ..] => Some(LoadedModule {
+                name: name.to_owned(),
+                address: address.to_owned(),
+                is_in_use: users != "0",
+                is_out_of_tree: taints.iter().any(|letters| letters.contains('O')),
+            }),
             _ => None,
         };
         self.optional("proc/modules").lines().filter_map(module).collect()

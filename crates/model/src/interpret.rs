@@ -66,6 +66,8 @@ impl Machine {
             }
             Expr::Address(address) => self.bias.to_process(*address).0,
             Expr::ThreadPointer => self.thread_pointer,
+            // This machine has no modules.
+            Expr::Section { .. } => 0,
             Expr::Task(which) => self.task.get(which).copied().unwrap_or(0),
             Expr::Entry(index) => *self.entry.get(usize::from(*index))?,
             Expr::Load(address, size) => {

@@ -15,6 +15,7 @@ pub mod interpret;
 mod life;
 mod location;
 #[allow(missing_docs)]
+mod module;
 mod plan;
 pub mod record;
 mod refusal;
@@ -32,6 +33,7 @@ pub use crash::{Crash, StackFrame};
 pub use decode::{NameCode, ReadMap, Readings, decode};
 pub use life::{Cause, Exit, Milestone, Signal};
 pub use location::{Location, Storage};
+pub use module::{ModuleBuild, ModuleSection};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TaskValue, TextTest, UnaryOp};
 pub use record::Record;
 pub use refusal::{Reason, Refusal};

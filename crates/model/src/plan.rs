@@ -85,6 +85,14 @@ pub enum Expr {
     ThreadPointer,
     /// Something about the current task. User code has only its ids and its CPU.
     Task(TaskValue),
+    /// Only in the kernel: where the anchor of a [`crate::ModuleSection`] is now. It is zero unless
+    /// that build of the module is loaded.
+    Section {
+        /// The build's id.
+        build: u32,
+        /// The index of the section.
+        index: u8,
+    },
     /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
     /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.
     Entry(u8),

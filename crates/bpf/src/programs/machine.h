@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "modules.h"
 #include "paths.h"
 #include "tasks.h"
 
@@ -301,6 +302,9 @@ GLOBAL int run_step(struct machine *machine)
 		break;
 	case OP_TASK:
 		push_task_value(machine, step->small);
+		break;
+	case OP_SECTION:
+		push(machine, section_anchor(step->count, step->small));
 		break;
 	case OP_LOAD:
 		if (!load(machine, *top, step->small, &value))

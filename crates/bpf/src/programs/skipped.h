@@ -98,8 +98,9 @@ int kprobe_skips(u64 *argument)
 	u64 cpu_offset = (u64)current - (u64)&current_kprobe;
 	u64 hits_at = word_at(probe + OFFSET(trace_kprobe, nhit)) + cpu_offset;
 	u64 hits = word_at(hits_at);
-	bool inside = word_at(word_at((u64)current) + OFFSET(kprobe, addr)) ==
-		      word_at(probe + OFFSET(trace_kprobe, rp.kp.addr));
+	/* A probe that waits for its module has no address. */
+	u64 address = word_at(probe + OFFSET(trace_kprobe, rp.kp.addr));
+	bool inside = address && address == word_at(word_at((u64)current) + OFFSET(kprobe, addr));
 	u64 skips = hits - *runs;
 	bool settled = !inside && word_at(hits_at) == hits;
 	if (cpu == 0)

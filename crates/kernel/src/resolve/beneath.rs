@@ -115,6 +115,10 @@ impl<'a> Resolver<'a> {
                 module.map_or("ext4", String::as_str),
             ));
         }
+        // The calls in a module's file lead nowhere until it is loaded.
+        for root in roots.iter().filter(|root| root.image.origin.build().is_some()) {
+            callees.extend(select::functions(root.image, &Pattern::new("*")));
+        }
         callees.extend(handlers.into_iter().chain(closure::bridges(images, &probes)?));
         Ok(callees)
     }

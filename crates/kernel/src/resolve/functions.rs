@@ -43,6 +43,8 @@ impl<'a> Resolver<'a> {
             inlined = self.inlined_calls(&wanted, &named)?;
         }
         self.check_count(wanted.len(), named.len() + inlined.len())?;
+        let awaited = wanted.values().filter(|(found, _)| found.image.origin.build().is_some());
+        super::check_awaited_count(awaited.count())?;
 
         let kernel = self.kernel;
         let typing = Typing::for_functions(wanted.len());

@@ -153,6 +153,21 @@ impl<'a> Resolver<'a> {
     }
 }
 
+/// The functions of awaited modules take single kprobes on any kernel.
+fn check_awaited_count(functions: usize) -> Result<(), Error> {
+    if functions <= MOST_SINGLE_KPROBES {
+        return Ok(());
+    }
+    Err(Error::new(
+        Reason::Unsupported,
+        format!(
+            "{functions} functions are too many for probes that wait for a module (the limit is \
+             {MOST_SINGLE_KPROBES})"
+        ),
+        "narrow the probe to a prefix, or load the module first and name it without its path",
+    ))
+}
+
 fn not_a_trigger() -> Error {
     let message = "a line or a tracepoint has no end, so it cannot be a trigger";
     Error::new(Reason::Unsupported, message, "use a function or a syscall as the trigger")

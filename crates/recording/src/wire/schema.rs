@@ -115,6 +115,7 @@ enums! {
         30 => Errno,
         31 => StringConversions(address),
         17 => Task(which),
+        18 => Section { build, index },
     }
     TaskValue { 0 => Pid, 1 => Tid, 2 => Uid, 3 => Cpu, 4 => Cgroup, 5 => Task, }
     UnaryOp { 0 => ZeroExtend(size), 1 => SignExtend(size), 2 => NamePath, 3 => NameDentry, }

@@ -57,6 +57,7 @@ impl Body<'_> {
             | Expr::Result(_)
             | Expr::StackPointer
             | Expr::Task(_)
+            | Expr::Section { .. }
             | Expr::Context => self.w.code.jmp(fault),
             Expr::ReturnAddress => self.w.code.mov(rax, self.stack_top()),
             Expr::Vector(register) => {

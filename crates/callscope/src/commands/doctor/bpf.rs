@@ -11,11 +11,12 @@ use super::Check;
 use crate::session::find_landmarks;
 
 /// Each check's name, the kind of probe that it tries, and what is so if that passes.
-const TRIALS: [(&str, ProbeKind, &str); 5] = [
+const TRIALS: [(&str, ProbeKind, &str); 6] = [
     ("syscalls", ProbeKind::Syscall, "syscall: probes work"),
     ("tracepoints", ProbeKind::Tracepoint, "tracepoint: probes work"),
     ("kprobes", ProbeKind::Function, "kernel: probes work"),
     ("kernel-lines", ProbeKind::Instruction, "probes on kernel lines and offsets work"),
+    ("kernel-modules", ProbeKind::Awaited, "probes that wait for a module work"),
     ("uprobes", ProbeKind::Uprobe, "--engine uprobe works"),
 ];
 
@@ -69,7 +70,7 @@ pub fn checks() -> Vec<Check> {
 }
 
 fn try_kind(engine: &mut Engine, kernel: &Kernel, kind: ProbeKind) -> anyhow::Result<()> {
-    if matches!(kind, ProbeKind::Function | ProbeKind::Instruction) {
+    if matches!(kind, ProbeKind::Function | ProbeKind::Instruction | ProbeKind::Awaited) {
         engine.support().kprobes()?;
     }
     let mut needs = Needs { kinds: [kind].into(), ..Needs::default() };

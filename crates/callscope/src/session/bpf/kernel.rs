@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use callscope_bpf::{Needs, ProbeKind, Refusals, Support, probed_late};
 use callscope_elf::DebugSearch;
 use callscope_kernel::{Kernel, Limits};
-use callscope_model::{Consumer, Ids, Item, KERNEL_PID, Object, Reason, Refusal, Target};
+use callscope_model::{Consumer, Ids, Item, KERNEL_PID, ModuleBuild, Object, Reason, Refusal, Target};
 use callscope_probe::{Provider, Request};
+use callscope_report::escape;
 
 use crate::say;
 use crate::session::user::describe;
@@ -17,7 +18,7 @@ use crate::session::user::describe;
 const KERNEL_ADDRESSES: std::ops::Range<u64> = 1 << 63..u64::MAX;
 
 pub struct KernelProbes {
-    kernel: Kernel,
+    pub kernel: Kernel,
     /// What the engine can attach. A failed trial may lower it.
     pub support: Support,
     /// The consumer has the symbols of the modules that are loaded now.
@@ -26,6 +27,8 @@ pub struct KernelProbes {
     probed_objects: HashSet<Arc<str>>,
     pub refusals: Refusals,
     notes: HashSet<String>,
+    /// The builds of the awaited modules that have probes.
+    builds: Vec<Arc<ModuleBuild>>,
 }
 
 impl KernelProbes {
@@ -37,6 +40,7 @@ impl KernelProbes {
             probed_objects: HashSet::new(),
             refusals: Refusals::default(),
             notes: HashSet::new(),
+            builds: Vec::new(),
         }
     }
 
@@ -60,7 +64,7 @@ impl KernelProbes {
 
     /// What the engine must have ready for these targets, and for the modules that are awaited.
     pub fn needs(&self, targets: &[Target]) -> Result<Needs> {
-        let mut needs = Needs::of(targets);
+        let mut needs = Needs::of(targets, &self.kernel.module_builds());
         if !self.kernel.unmatched().is_empty() {
             needs.kinds.insert(ProbeKind::Function);
         }
@@ -142,6 +146,17 @@ impl KernelProbes {
             multi: self.support.has_multi_kprobes(),
             most_functions: needs.landmarks.most_functions(),
         })
+    }
+
+    /// These builds now have their probes. Tells the user of those that replace another.
+    pub fn announce(&mut self, builds: Vec<Arc<ModuleBuild>>) {
+        for build in &builds {
+            let mut earlier = self.builds.iter().filter(|old| old.name == build.name).peekable();
+            if earlier.peek().is_some() && earlier.all(|old| old.id != build.id) {
+                say(format_args!("{} was rebuilt, and its new probes are ready", escape(&build.name)));
+            }
+        }
+        self.builds = builds;
     }
 
     pub fn note(&mut self, note: String) {

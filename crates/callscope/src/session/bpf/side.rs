@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use callscope_bpf::{Engine, Options, ProbeKind, Support};
 use callscope_contract::Inbox;
-use callscope_model::{Consumer, Ids, Item, Reason, Target};
+use callscope_model::{Consumer, Ids, Item, ModuleBuild, Reason, Target};
 use callscope_probe::Request;
 use callscope_uprobes::{Subject, Uprobes};
 
@@ -17,6 +17,8 @@ use crate::session::user::describe;
 
 /// How often to look for new modules and libraries.
 const REFRESH_PERIOD: Duration = Duration::from_millis(100);
+/// So many links take about a second to close.
+const NOTICEABLE_LINKS: usize = 20;
 /// So many links take several seconds to close.
 const SLOW_LINKS: usize = 100;
 
@@ -95,11 +97,14 @@ impl BpfSide {
             targets = self.kernel.resolve(request, ids, consumer)?;
         }
         if !self.engine.support().has_multi_kprobes() && targets.len() >= SLOW_LINKS {
-            let note = "this kernel attaches and detaches probes one at a time, so this will take \
-                        a while";
+            let note = "this kernel attaches probes one at a time, so this will take a while";
             self.kernel.note(note.to_owned());
         }
-        let refusals = self.engine.set_kernel_targets(targets, ids, consumer)?;
+        let kernel = &self.kernel.kernel;
+        let builds = kernel.module_builds();
+        let find = |build: &ModuleBuild| kernel.loaded_sections(build);
+        let refusals = self.engine.set_kernel_targets(targets, &builds, find, ids, consumer)?;
+        self.kernel.announce(builds);
         Ok(self.kernel.refusals.report(refusals, consumer)?)
     }
 
@@ -110,7 +115,7 @@ impl BpfSide {
         ids: &mut Ids,
         consumer: &mut dyn Consumer,
     ) -> Result<bool> {
-        if self.refreshed.elapsed() >= REFRESH_PERIOD {
+        if self.refreshed.elapsed() >= REFRESH_PERIOD || self.kernel.kernel.has_rebuilt_module() {
             // What is attached goes on working, so code that cannot be probed ends nothing.
             if let Err(error) = self.refresh(ids, consumer) {
                 say(format_args!("cannot probe newly loaded code: {error:#}"));
@@ -146,7 +151,6 @@ impl BpfSide {
             consumer.accept(Item::Skipped(Arc::new(refusal)))?;
         }
         let mut probed = self.engine.probed();
-        let links = self.engine.links();
         match &mut self.uprobes {
             Some(uprobes) => {
                 probed += uprobes.probed();
@@ -154,6 +158,12 @@ impl BpfSide {
             }
             None => self.engine.stop(inbox, consumer)?,
         }
+        if self.engine.links() >= NOTICEABLE_LINKS
+            && let Err(error) = self.engine.detach_in_background()
+        {
+            log::info!("{error}");
+        }
+        let links = self.engine.links();
         if links >= SLOW_LINKS {
             consumer.flush()?;
             say(format_args!("the trace is over; detaching {links} probes"));
