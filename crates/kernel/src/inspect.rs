@@ -142,6 +142,7 @@ fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
         _ => (place.found.address(), function.file.clone(), function.line),
     };
     let is_loaded = !matches!(image.origin, Origin::Installed(_));
+    let has_address = is_loaded && image.origin.build().is_none();
     let absent = || not_loaded(place.name(), &image.name).about(place.name(), &image.name);
     Row {
         function: function.name.to_string(),
@@ -150,7 +151,7 @@ fn row(place: &Match<'_>, probed: &Probed<'_>) -> Row {
         file,
         line,
         inlined: matches!(place.kind, Kind::Inlined(_)),
-        address: is_loaded.then_some(FileAddress(address)),
+        address: has_address.then_some(FileAddress(address)),
         notes: notes(place, probed, address),
         refusal: place.refusal().or_else(|| (!is_loaded).then(absent)),
     }

@@ -100,6 +100,27 @@ impl Guest {
         self.sh(&Scratch::empty(), "echo $GUEST_FILES").trim_end().into()
     }
 
+    /// The folder on the host in which `make M=...` builds a module for it.
+    pub fn headers(self) -> PathBuf {
+        run(self.runner().arg("--headers")).ok().trim_end().into()
+    }
+
+    /// `scripts/guest`, with the options that choose this guest.
+    fn runner(self) -> Command {
+        let newest = std::env::var("GUEST_SERIES").unwrap_or_else(|_| "newest".to_owned());
+        let options: &[&str] = match self {
+            Guest::Linux6_1 => &["--kernel", "6.1+"],
+            Guest::Linux6_12 => &["--kernel", "6.12+"],
+            Guest::Linux6_12WithDebugInfo => &["--kernel", "6.12+", "--debug-info"],
+            Guest::Linux6_12WithManyCpus => &["--kernel", "6.12+", "--max-cpus", "64"],
+            Guest::Linux6_16 => &["--kernel", "6.16+"],
+            Guest::Newest => &["--kernel", &newest],
+        };
+        let mut command = Command::new(root().join("scripts/guest"));
+        command.args(options);
+        command
+    }
+
     /// Runs a bash script as root, in a copy of `scratch` and with `callscope` on its path.
     ///
     /// Scripts share the guest, `/mnt/ext4` included, so each must use its own file names there and
@@ -154,17 +175,7 @@ struct Machine {
 
 impl Machine {
     fn boot(guest: Guest) -> Machine {
-        let newest = std::env::var("GUEST_SERIES").unwrap_or_else(|_| "newest".to_owned());
-        let options: &[&str] = match guest {
-            Guest::Linux6_1 => &["--kernel", "6.1+"],
-            Guest::Linux6_12 => &["--kernel", "6.12+"],
-            Guest::Linux6_12WithDebugInfo => &["--kernel", "6.12+", "--debug-info"],
-            Guest::Linux6_12WithManyCpus => &["--kernel", "6.12+", "--max-cpus", "64"],
-            Guest::Linux6_16 => &["--kernel", "6.16+"],
-            Guest::Newest => &["--kernel", &newest],
-        };
-        let mut command = Command::new(root().join("scripts/guest"));
-        let runner = Background::start(command.args(options).arg("--serve"));
+        let runner = Background::start(guest.runner().arg("--serve"));
         let mut machine = Machine { runner: Some(runner), queue: PathBuf::new(), requests: 0 };
         machine.wait_for("boot", BOOT_PATIENCE, |runner| runner.stdout().ends_with('\n'));
         machine.queue = machine.runner().stdout().trim_end().into();

@@ -37,7 +37,8 @@ on_current_kernels! {
         let scratch = Scratch::empty();
         scratch.write("probes.toml", r#"
             sets.folders.probes = ["kernel:vfs_mkdir name=dentry->d_name.name:string"]
-            sets.links.probes = ["syscall:symlinkat"]"#);
+            sets.links.probes = ["syscall:symlinkat"]
+            sets.slip.probes = ["syscall:symlinkta"]"#);
         let trace = guest.trace(&scratch, &format!(r#"{AWAIT}
             mkfifo orders
             (while read -r name; do mkdir /dev/shm/$name; ln -s $name link-$name; done < orders) & target=$!
@@ -47,9 +48,11 @@ on_current_kernels! {
             await grep -q attached log
             step first
             callscope enable links --name sets && step both
-            callscope disable folders --name sets && step second
+            callscope disable folders --name sets && step second && callscope sets --name sets
             callscope enable folders --name sets && step again
-            exec 3>&-; wait"#));
+            exec 3>&-; wait; cat log >&2"#));
+        assert_eq!(trace.run.stdout, "folders  off  1 probe\nlinks    on   1 probe\nslip     off  1 probe\n");
+        assert!(trace.run.stderr.contains("warning: in the set slip: "), "{}", trace.run.stderr);
         let folders = trace.of("call", "vfs_mkdir");
         let links = trace.of("call", "symlinkat");
         assert_eq!(first_arguments(&folders, "name"), ["first", "both", "again"]);
@@ -136,11 +139,11 @@ on_current_kernels! {
         let during = guest.sh(&Scratch::empty(), &format!(r#"{AWAIT}; {RESIDUE}
             is_clean() {{ [[ -z $(residue) ]]; }}
             await is_clean
-            callscope trace -a -o /dev/null kernel:vfs_symlink syscall:symlink \
+            callscope trace -a -o /dev/null kernel:vfs_symlink syscall:symlink 'kernel:eql!eql_open' \
                 tracepoint:sched:sched_process_fork 2> log & tracer=$!
             await grep -q 'every process' log
             residue; kill -KILL $tracer; await is_clean"#));
-        assert!(during.contains("vfs_symlink") && during.contains("[bpf]"), "{during}");
+        assert!(["vfs_symlink", "[bpf]", "eql:eql_open"].iter().all(|it| during.contains(it)), "{during}");
     }
 }
 

@@ -39,6 +39,25 @@ on_current_kernels! {
         assert_eq!(skipped, [["do_int3", "blacklisted"], ["sched_clock", "notrace"]]);
     }
 
+    /// The oracle is the link in /proc, which the kernel's own `d_path` makes.
+    fn a_path_is_whole_across_mount_points(guest) {
+        let scratch = Scratch::empty();
+        scratch.write("work", r#"
+            put() { readlink /proc/$BASHPID/fd/1 >&3; printf seven..; }
+            exec 3>&1
+            put > $1/file; put > /mnt/ext4/paths/file; put > /dev/null; put | read -r"#);
+        let trace = guest.trace(&scratch, "deep=/mnt/ext4/paths/inner/$(printf %0200d 1)/$(printf %0200d 2)
+            mkdir -p /mnt/ext4/paths/inner && mount -t tmpfs none /mnt/ext4/paths/inner && mkdir -p $deep
+            trace 'kernel:vfs_write file:path own=file->f_path.dentry:path if count == 7' \
+                'kernel:ext4_file_open name=filp:path if name ~ \"/mnt/ext4/pa*\"' -- bash work $deep
+            umount /mnt/ext4/paths/inner");
+        let writes = trace.of("call", "vfs_write");
+        let paths = writes.iter().map(|call| call["args"]["file"].as_str().unwrap_or_default());
+        assert_eq!(Vec::from_iter(paths), Vec::from_iter(trace.run.stdout.lines()), "{writes:?}");
+        assert_eq!((writes.len(), &writes[1]["args"]["own"]), (4, &json!("/paths/file")));
+        assert_eq!(only(&trace, "call", "ext4_file_open")["args"]["name"], "/mnt/ext4/paths/file");
+    }
+
     fn a_function_pointer_in_a_struct_is_named(guest) {
         let script = format!(
             "callscope trace -a 'kernel:__queue_work work->func' 'kernel:process_one_work work->func' \
@@ -58,11 +77,11 @@ on_current_kernels! {
     }
 
     fn a_module_that_loads_during_the_trace_is_picked_up(guest) {
-        // Probes go in some time after the module does, so the mount is tried until it is seen.
+        // A glob's probes go in some time after the module does, so the mount is tried until it is seen.
         let scratch = Scratch::empty();
         scratch.write("work", format!("modprobe orangefs
             until grep -q '\"return\"' events.json; do {SERVERLESS_MOUNT}; done"));
-        let trace = guest.trace(&scratch, "rmmod orangefs; trace 'kernel:orangefs!service_operation' -- sh work");
+        let trace = guest.trace(&scratch, "rmmod orangefs; trace 'kernel:orangef?!service_operation' -- sh work");
         let args = &trace.of("call", "service_operation")[0]["args"];
         assert_eq!((&args["op_name"], &args["flags"]), (&json!("orangefs_mount"), &json!(0)));
         assert_eq!(trace.of("return", "service_operation")[0]["value"], -110);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use callscope_testkit::{Guest, Scratch};
 use serde_json::{Value, json};
 
-use crate::{SERVERLESS_MOUNT, json_lines, only};
+use crate::{AWAIT, SERVERLESS_MOUNT, json_lines, only};
 
 const GUEST: Guest = Guest::Linux6_12WithDebugInfo;
 
@@ -50,7 +50,8 @@ fn every_line_on_offer_attaches_at_once_inside_its_own_function() {
         ),
     );
     let script = format!(
-        "trace {} 'kernel:service_operation op->tag' 'kernel:service_operation:* op->tag op_name' -- sh work",
+        "{AWAIT}; await sh -c '! grep -q . /sys/kernel/debug/kprobes/list'
+        trace {} 'kernel:service_operation op->tag' 'kernel:service_operation:* op->tag op_name' -- sh work",
         lines.concat().join(" ")
     );
     let trace = GUEST.trace(&scratch, &script);
@@ -92,4 +93,17 @@ fn inlined_calls_clones_offsets_and_globals_have_their_values() {
     assert_eq!(clone["func"], "ext4_map_blocks");
     assert!((100..2000).contains(&clone["line"].as_u64().unwrap()), "{clone}");
     assert!(clone["map"].as_str().unwrap().starts_with("0xff"), "{clone}");
+}
+
+#[test]
+fn what_was_inlined_into_the_probed_functions_is_shown_with_its_arguments() {
+    let script = "callscope trace --format stap --inlined -t main 'kernel:ext4!*htree*' -- ls /mnt/ext4";
+    let output = GUEST.sh(&Scratch::empty(), script);
+    for shown in ["->ext4_htree_fill_tree ", "kzalloc_noprof size=", "brelse bh=0xff"] {
+        assert!(output.contains(shown), "{shown}: {output}");
+    }
+
+    let run = GUEST.shell(&Scratch::empty(), "callscope trace --inlined 'kernel:ext4!*' -- echo ran");
+    assert_eq!((run.status, run.stdout.as_str()), (125, ""));
+    assert!(run.stderr.contains("probe fewer functions"), "{}", run.stderr);
 }

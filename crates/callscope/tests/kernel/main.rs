@@ -1,5 +1,6 @@
 //! Every test that traces a kernel. They are one binary so that each guest boots once.
 
+mod answers;
 mod diagnoses;
 mod engine;
 mod events;
@@ -8,6 +9,7 @@ mod functions;
 mod kinds;
 mod lines;
 mod manual;
+mod modules;
 mod omissions;
 mod plans;
 mod runner;

@@ -8,6 +8,7 @@ mod notations;
 mod places;
 mod queries;
 mod refusals;
+mod tasks;
 
 use callscope_testkit::{Scratch, Trace};
 use serde_json::Value;
