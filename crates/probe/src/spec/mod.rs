@@ -85,7 +85,7 @@ impl Spec {
     }
 
     /// The probe `*`.
-    pub(crate) fn everything() -> Spec {
+    pub fn everything() -> Spec {
         Spec { function: Some(Pattern::new("*")), ..Spec::blank("*", Provider::User) }
     }
 
