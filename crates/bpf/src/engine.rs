@@ -7,7 +7,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use callscope_contract::Inbox;
-use callscope_model::{Consumer, Ids, Item, ModuleBuild, Nanos, Reason, Refusal, Role, Site, Space, Target};
+use callscope_model::{
+    Consumer, Ids, Item, ModuleBuild, Nanos, Reason, Refusal, Role, Site, Space, Target,
+};
 use rustc_hash::FxHashSet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -190,7 +192,8 @@ impl Engine {
         let all_registers = self.gives_functions_all_registers();
         targets.retain_mut(|target| {
             if !builds.is_empty() && spot_of(&target.place, builds).is_none() {
-                let message = "the kernel cannot tell it from another function of its name".to_owned();
+                let message =
+                    "the kernel cannot tell it from another function of its name".to_owned();
                 let remedy = "rename one of them";
                 refusals.push(refusal(&target.function, Reason::Unsupported, message, remedy));
                 return false;
@@ -317,7 +320,8 @@ impl Engine {
         let time = Nanos(callscope_sys::clock::now_ns());
         self.reader.read(&self.messages, inbox, consumer)?;
         self.reader.finish(time, lost, inbox, consumer)?;
-        for refusal in omissions.refusals().into_iter().chain(self.modules.refusals(&self.loaded)?) {
+        for refusal in omissions.refusals().into_iter().chain(self.modules.refusals(&self.loaded)?)
+        {
             consumer.accept(Item::Skipped(Arc::new(refusal)))?;
         }
         Ok(())

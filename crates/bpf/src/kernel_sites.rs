@@ -5,8 +5,8 @@ use std::io;
 use std::sync::Arc;
 
 use callscope_model::{
-    Address, Capture, Consumer, Function, FunctionId, Ids, Item, ModuleBuild, Place, Reason, Refusal, Role,
-    Site, Space, Target,
+    Address, Capture, Consumer, Function, FunctionId, Ids, Item, ModuleBuild, Place, Reason,
+    Refusal, Role, Site, Space, Target,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -213,7 +213,10 @@ impl Loaded {
         self.maps.iter().find(|map| map.name() == name).expect("the programs define every map")
     }
 
-    pub fn with_janitor<T>(&self, work: impl FnOnce(&mut Janitor) -> io::Result<T>) -> io::Result<T> {
+    pub fn with_janitor<T>(
+        &self,
+        work: impl FnOnce(&mut Janitor) -> io::Result<T>,
+    ) -> io::Result<T> {
         let mut slot = self.janitor.borrow_mut();
         match &mut *slot {
             Some(janitor) => work(janitor),

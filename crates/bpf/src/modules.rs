@@ -26,7 +26,10 @@ impl Modules {
         for build in builds {
             if self.names.insert(Arc::clone(&build.name)) {
                 if self.names.len() > MAX_MODULES {
-                    return Err(Error::TooMany { what: "modules that may come or go", limit: MAX_MODULES });
+                    return Err(Error::TooMany {
+                        what: "modules that may come or go",
+                        limit: MAX_MODULES,
+                    });
                 }
                 set_loads(loaded, &build.name, Loads::default())?;
             }
@@ -67,14 +70,19 @@ impl Modules {
             if loads.of_unknown_builds > 0 {
                 refusals.push(Refusal {
                     message: format!("{name} was loaded in a build that callscope had not read"),
-                    ..probed_late(name, "load the file that the probe names, a moment after it is built".into())
+                    ..probed_late(
+                        name,
+                        "load the file that the probe names, a moment after it is built".into(),
+                    )
                 });
             } else if loads.latest_build == 0 {
                 refusals.push(Refusal {
                     function: "*".to_owned(),
                     object: name.to_string(),
                     reason: Reason::ModuleNotLoaded,
-                    message: format!("the module {name} was never loaded from the file that was read"),
+                    message: format!(
+                        "the module {name} was never loaded from the file that was read"
+                    ),
                     remedy: "load it with insmod or modprobe while the trace runs".to_owned(),
                 });
             }

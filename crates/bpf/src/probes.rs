@@ -213,7 +213,8 @@ impl SpotState {
         tables: &mut Tables,
         is_trial: bool,
     ) -> Result<Vec<u32>, Unfit> {
-        let has_return_probe = matches!(probe.spot, Spot::Function(_) | Spot::NamedFunction(_) | Spot::Syscall(_));
+        let has_return_probe =
+            matches!(probe.spot, Spot::Function(_) | Spot::NamedFunction(_) | Spot::Syscall(_));
         let mut slots: Vec<Slot> = Vec::new();
         let mut returns: Vec<Slot> = Vec::new();
         let setting = match probe.spot {

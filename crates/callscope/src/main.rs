@@ -31,7 +31,8 @@ fn main() -> ExitCode {
         && first == callscope_bpf::JANITOR_ARGUMENT
         && let Ok(number) = number.to_string_lossy().parse()
     {
-        return callscope_bpf::serve_as_janitor(number).map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
+        return callscope_bpf::serve_as_janitor(number)
+            .map_or(FAILURE.into(), |()| ExitCode::SUCCESS);
     }
     let cli = match cli::Cli::try_parse() {
         Ok(cli) => cli,

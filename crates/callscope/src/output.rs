@@ -66,7 +66,8 @@ impl Destination {
     /// Whether it is standard output, which a command inherits, and that is a pipe.
     pub fn is_shared_pipe(&self) -> bool {
         let is_pipe = |status: Stat| FileType::from_raw_mode(status.st_mode) == FileType::Fifo;
-        self.output.as_ref().is_none_or(|path| path == "-") && fstat(io::stdout()).is_ok_and(is_pipe)
+        self.output.as_ref().is_none_or(|path| path == "-")
+            && fstat(io::stdout()).is_ok_and(is_pipe)
     }
 
     /// An unbuffered writer, and the style that suits it.

@@ -167,7 +167,8 @@ impl Elf {
     /// For each entry of `.symtab`, in order: the index of its section, and its address.
     pub fn symbol_homes(&self) -> Vec<(usize, FileAddress)> {
         let Some((entries, _)) = self.symbol_table() else { return Vec::new() };
-        let home = |entry: &elf::Sym64<LE>| (entry.st_shndx(LE).0.into(), self.symbol_address(entry));
+        let home =
+            |entry: &elf::Sym64<LE>| (entry.st_shndx(LE).0.into(), self.symbol_address(entry));
         array(&entries).iter().map(home).collect()
     }
 

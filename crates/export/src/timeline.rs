@@ -223,8 +223,15 @@ impl<F: Format> Sink for Timeline<F> {
             }
         }
         let Event { function_id, function, args, cpu, .. } = *event;
-        let begin =
-            Mark { phase: Phase::Begin, function_id, function, args, result: None, cpu, notes: &[] };
+        let begin = Mark {
+            phase: Phase::Begin,
+            function_id,
+            function,
+            args,
+            result: None,
+            cpu,
+            notes: &[],
+        };
         let mut notes = Vec::new();
         let (index, mark) = match &event.kind {
             EventKind::Call(_) => return self.begin_slice(event, &begin),

@@ -105,7 +105,8 @@ impl Probed<'_> {
                 self.relocate_expr(expr);
             }
             Expr::Const(value) => {
-                let mut builds = self.scope.kernel.awaited_images().filter_map(|it| it.origin.build());
+                let mut builds =
+                    self.scope.kernel.awaited_images().filter_map(|it| it.origin.build());
                 if let Some(build) = builds.find(|build| build.addresses.contains(value)) {
                     *expr = real_address(build, *value);
                 }

@@ -100,7 +100,11 @@ impl Image {
     ///
     /// Its first calls are imminent, and this is far quicker than having the kernel list all of its
     /// symbols again.
-    pub fn just_loaded(name: &str, file: Option<&Path>, vmlinux: &Arc<Image>) -> Option<Arc<Image>> {
+    pub fn just_loaded(
+        name: &str,
+        file: Option<&Path>,
+        vmlinux: &Arc<Image>,
+    ) -> Option<Arc<Image>> {
         let system = &vmlinux.system;
         let path = file.map(Path::to_owned).or_else(|| system.installed().path(name))?;
         let elf = Elf::open_copy(&path, system.search()).ok()?;
@@ -251,7 +255,8 @@ impl Image {
             let message = format!("{name} is on the kernel's kprobe blacklist");
             Some(Error::new(Reason::Blacklisted, message, elsewhere))
         } else if self.is_exit_code(address) && !self.is_traceable(code)? {
-            let message = format!("{name} is marked __exit, and the kernel allows no probe in such code");
+            let message =
+                format!("{name} is marked __exit, and the kernel allows no probe in such code");
             let remedy = "what it calls is traced; to see the function itself, take off __exit";
             Some(Error::new(Reason::Notrace, message, remedy))
         } else if !self.is_traceable(code)? {
@@ -264,7 +269,8 @@ impl Image {
 
     fn is_exit_code(&self, address: u64) -> bool {
         let mut sections = self.origin.file().into_iter().flat_map(|elf| elf.sections());
-        sections.any(|section| &*section.name == ".exit.text" && unmoved(section).contains(&address))
+        sections
+            .any(|section| &*section.name == ".exit.text" && unmoved(section).contains(&address))
     }
 
     pub fn is_blacklisted(&self, address: u64) -> bool {

@@ -106,8 +106,11 @@ impl Kernel {
                 |name: &str| before.iter().any(|m| m.name == name && self.modules.contains(m));
             known.retain(|image| image.is_vmlinux() || stayed(&image.name));
             let new = self.modules.iter().filter(|module| !stayed(&module.name));
-            let new: Vec<_> =
-                new.filter_map(|module| Image::just_loaded(&module.name, self.awaited_path(&module.name), &known[0])).collect();
+            let new: Vec<_> = new
+                .filter_map(|module| {
+                    Image::just_loaded(&module.name, self.awaited_path(&module.name), &known[0])
+                })
+                .collect();
             known.extend(new);
             self.running = self.read_images(&known).map(Ok)?.into();
         }

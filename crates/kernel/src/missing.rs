@@ -87,7 +87,9 @@ impl Kernel {
             None => Error::new(
                 Reason::ModuleNotLoaded,
                 format!("no module named {object} is loaded or installed"),
-                format!("name its file, as in 'kernel:./{name}.ko!*', to trace it from its init on"),
+                format!(
+                    "name its file, as in 'kernel:./{name}.ko!*', to trace it from its init on"
+                ),
             ),
         }
     }

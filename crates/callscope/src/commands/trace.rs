@@ -43,7 +43,9 @@ pub struct Args {
 pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
     let is_json = output.format == Format::Json;
     if is_json && !options.command.is_empty() && output.destination.is_shared_pipe() {
-        say("the command's own output goes to the same pipe as the events; -o FILE keeps them apart");
+        say(
+            "the command's own output goes to the same pipe as the events; -o FILE keeps them apart",
+        );
     }
     let finish = move |summary: Summary| {
         if !is_json {

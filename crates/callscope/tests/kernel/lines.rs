@@ -97,13 +97,15 @@ fn inlined_calls_clones_offsets_and_globals_have_their_values() {
 
 #[test]
 fn what_was_inlined_into_the_probed_functions_is_shown_with_its_arguments() {
-    let script = "callscope trace --format stap --inlined -t main 'kernel:ext4!*htree*' -- ls /mnt/ext4";
+    let script =
+        "callscope trace --format stap --inlined -t main 'kernel:ext4!*htree*' -- ls /mnt/ext4";
     let output = GUEST.sh(&Scratch::empty(), script);
     for shown in ["->ext4_htree_fill_tree ", "kzalloc_noprof size=", "brelse bh=0xff"] {
         assert!(output.contains(shown), "{shown}: {output}");
     }
 
-    let run = GUEST.shell(&Scratch::empty(), "callscope trace --inlined 'kernel:ext4!*' -- echo ran");
+    let run =
+        GUEST.shell(&Scratch::empty(), "callscope trace --inlined 'kernel:ext4!*' -- echo ran");
     assert_eq!((run.status, run.stdout.as_str()), (125, ""));
     assert!(run.stderr.contains("probe fewer functions"), "{}", run.stderr);
 }

@@ -41,9 +41,7 @@ fn check_the_edit_insmod_rmmod_loop(guest: Guest) {
         echo status $?; cat log >&2",
     );
     assert_eq!(trace.run.stdout, "status 0\n", "{}", trace.run.stderr);
-    let setup = |name: &str, size: u32, earlier: u32, last: u32| {
-        json!({"name": name, "size": size, "demo_setups": earlier, "demo_last_size": last})
-    };
+    let setup = |name: &str, size: u32, earlier: u32, last: u32| json!({"name": name, "size": size, "demo_setups": earlier, "demo_last_size": last});
     let expected = [
         setup("init", 200, 0, 0),
         setup("init", 7, 0, 0),

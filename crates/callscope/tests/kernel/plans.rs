@@ -217,8 +217,13 @@ impl Tracer {
             capture: Capture { plan: plan.clone(), ..Capture::default() },
             layout: Default::default(),
         };
-        let refusals =
-            self.engine.set_kernel_targets(vec![target], &[], |_| None, &mut self.ids, &mut self.entries);
+        let refusals = self.engine.set_kernel_targets(
+            vec![target],
+            &[],
+            |_| None,
+            &mut self.ids,
+            &mut self.entries,
+        );
         assert_eq!(refusals.unwrap(), []);
         // SAFETY: the kernel fails this syscall without looking at its arguments.
         unsafe { libc::syscall(SYSCALL.into(), a, b, c, d, e, f) };

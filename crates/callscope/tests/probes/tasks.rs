@@ -9,7 +9,8 @@ fn with_program() -> Scratch {
 }
 
 fn trace(scratch: &Scratch, probes: &str) -> Trace {
-    let run = scratch.shell(&format!("callscope trace --format json -o events {probes} -- ./tasks"));
+    let run =
+        scratch.shell(&format!("callscope trace --format json -o events {probes} -- ./tasks"));
     assert_eq!(run.status, 0, "{}", run.stderr);
     Trace::new(&scratch.read("events"), run)
 }
@@ -40,7 +41,10 @@ fn a_slip_in_a_set_that_is_off_is_reported_at_the_start() {
     scratch.write("sets.toml", "sets.good.probes = ['work']\nsets.bad.probes = ['wrok']\n");
     let stderr = trace(&scratch, "--probes sets.toml --only ''").run.stderr;
     let warnings = Vec::from_iter(stderr.lines().filter(|line| line.contains("warning")));
-    assert!(matches!(warnings[..], [only] if only.contains("set bad") && only.contains("work")), "{stderr}");
+    assert!(
+        matches!(warnings[..], [only] if only.contains("set bad") && only.contains("work")),
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -31,7 +31,8 @@ pub fn read(path: &Path, number: u32, vmlinux: &Arc<Image>) -> Result<Arc<Image>
     let name: Arc<str> =
         name.ok_or_else(|| unfit("is not a kernel module", "name its .ko file"))?.into();
     let id = elf.build_id().and_then(short_id);
-    let id = id.ok_or_else(|| unfit("has no build id", "link it with --build-id, as kbuild does"))?;
+    let id =
+        id.ok_or_else(|| unfit("has no build id", "link it with --build-id, as kbuild does"))?;
 
     let base = FIRST_ADDRESS + u64::from(number) * ADDRESSES_PER_BUILD;
     let unmoved = elf.sections().to_vec();

@@ -12,11 +12,7 @@ use crate::select::Found;
 impl<'a> Search<'a, '_> {
     /// The match at a line or an inlined call, or at a later instruction of the line if that one
     /// takes no kprobe. `None` for code that the kernel has freed.
-    pub fn at_spot(
-        &self,
-        image: &'a Image,
-        spot: Spot,
-    ) -> Result<Option<Match<'a>>, Refusal> {
+    pub fn at_spot(&self, image: &'a Image, spot: Spot) -> Result<Option<Match<'a>>, Refusal> {
         let (mut point, kind): (_, fn(_) -> Kind) = match spot {
             Spot::Described(point) => (point, Kind::Line),
             Spot::InlinedCall(point) => (point, Kind::Inlined),

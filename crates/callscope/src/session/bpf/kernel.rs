@@ -7,7 +7,9 @@ use anyhow::{Result, ensure};
 use callscope_bpf::{Needs, ProbeKind, Refusals, Support, probed_late};
 use callscope_elf::DebugSearch;
 use callscope_kernel::{Kernel, Limits};
-use callscope_model::{Consumer, Ids, Item, KERNEL_PID, ModuleBuild, Object, Reason, Refusal, Target};
+use callscope_model::{
+    Consumer, Ids, Item, KERNEL_PID, ModuleBuild, Object, Reason, Refusal, Target,
+};
 use callscope_probe::{Provider, Request};
 use callscope_report::escape;
 
@@ -153,7 +155,10 @@ impl KernelProbes {
         for build in &builds {
             let mut earlier = self.builds.iter().filter(|old| old.name == build.name).peekable();
             if earlier.peek().is_some() && earlier.all(|old| old.id != build.id) {
-                say(format_args!("{} was rebuilt, and its new probes are ready", escape(&build.name)));
+                say(format_args!(
+                    "{} was rebuilt, and its new probes are ready",
+                    escape(&build.name)
+                ));
             }
         }
         self.builds = builds;
