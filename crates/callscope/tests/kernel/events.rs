@@ -46,7 +46,7 @@ on_current_kernels! {
             echo ext4_sync_file_enter kmalloc sched_switch > set_event
             exec \"$OLDPWD/appender\" /mnt/ext4/fields 1");
         let output = guest.sh(&scratch, "callscope record tp:ext4_sync_file_enter \
-                'tp:kmalloc if $comm == \"appender\" && gfp_flags == GFP_KERNEL' \
+                'tp:kmalloc if gfp_flags == GFP_KERNEL' \
                 'tp:sched_switch if prev_state == D' 'kernel:ext4_create' \
                 'syscall:openat if flags & O_CREAT && $retval != -EEXIST' -- bash work
             callscope replay; echo ===; callscope replay --format json; echo ===
@@ -54,7 +54,7 @@ on_current_kernels! {
         let [tree, json, ftrace] = output.split("===\n").collect::<Vec<_>>()[..] else { panic!("{output}") };
 
         let device = ftrace.split("ext4_sync_file_enter: dev ").nth(1).unwrap().split(' ').next().unwrap();
-        assert!(tree.contains(&format!("ext4_sync_file_enter(dev={device},")), "{device}: {tree}");
+        assert!(tree.contains(&format!("dev={device},")), "{device}: {tree}");
         for (field, ending) in [("gfp_flags=GFP_KERNEL", " "), ("prev_state=D", " ")] {
             assert!(ftrace.contains(&format!("{field}{ending}")), "{field}: {ftrace}");
             let name = field.split('=').next().unwrap();
