@@ -112,7 +112,7 @@ impl Registers {
                 !address.contains(&is_callers_own) && !length.contains(&is_callers_own)
             }
             Read::Vector { .. } | Read::FloatStack(_) | Read::Comm => true,
-            Read::Stack => false,
+            Read::Stack | Read::Walk(_) => false,
         }
     }
 

@@ -30,6 +30,8 @@ pub enum Unfit {
     TooDeep,
     #[error("its values do not fit in one record")]
     TooLong,
+    #[error("BPF cannot read an interpreter's frames")]
+    Walk,
 }
 
 /// If a plan is plain, which is by far the most common kind: its reads, as `Slot` lists them.
@@ -94,6 +96,7 @@ impl Compiler {
                     self.emit(Op::Word);
                 }
             }
+            Read::Walk(_) => return Err(Unfit::Walk),
             Read::Stack => {
                 let in_user = self.setting == Setting::User;
                 self.emit(if in_user { Op::UserStack } else { Op::KernelStack });
@@ -123,6 +126,7 @@ impl Compiler {
                 self.register(register);
             }
             Expr::ReturnAddress => self.expression(&Expr::StackPointer.load(8), pending)?,
+            Expr::Local(_) => return Err(Unfit::Walk),
             Expr::Vector(_) => return Err(Unfit::VectorRegister),
             Expr::Address(address) if self.setting == Setting::User => {
                 self.push(REG_BIAS, address.0)

@@ -61,6 +61,7 @@ impl Effects {
             }
             Read::Text { address, .. } => self.memory || self.reach(address),
             Read::Comm | Read::Stack => false,
+            Read::Walk(_) => true,
         }
     }
 }

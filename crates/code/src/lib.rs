@@ -21,5 +21,5 @@ pub use effects::Effects;
 pub use graph::{Arrival, Graph, Node, Step};
 pub use instruction::{Carrier, CarrierSet, Class, Control, Instruction, MemoryOperand, Uses};
 pub use loops::{Loop, Loops};
-pub use processor::{Caller, Code, Processor, Prologue};
+pub use processor::{Caller, Code, Processor, Prologue, Store};
 pub use usage::RegisterUse;

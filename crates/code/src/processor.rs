@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use callscope_arch::Registers;
 use callscope_elf::Elf;
-use callscope_model::{FileAddress, Location};
+use callscope_model::{Expr, FileAddress, Location};
 
 use crate::instruction::{Control, Instruction};
 
@@ -46,6 +46,10 @@ pub trait Processor: Sync {
     /// Follows the start of a function, whose debug info says that its body begins at `body`.
     fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Box<dyn Prologue>;
 
+    /// What these instructions store, if they run one after the other. Each is at the start of its
+    /// bytes. Stores to an address that cannot be told are left out.
+    fn stores(&self, path: &[(FileAddress, &[u8])]) -> Vec<Store>;
+
     /// The instruction after the check with which a Go function grows its stack. `None` if the
     /// function begins with no such check.
     fn after_go_stack_check(&self, bytes: &[u8], entry: FileAddress) -> Option<FileAddress>;
@@ -65,6 +69,17 @@ pub trait Prologue {
     /// Where the `size` bytes that are at `location`, just before the instruction at `address`, were
     /// on entry.
     fn on_entry(&self, address: FileAddress, location: &Location, size: u32) -> Option<Location>;
+}
+
+/// A write to memory, in terms of the registers and the memory before some instructions ran.
+#[derive(Clone, Debug)]
+pub struct Store {
+    /// Where it writes.
+    pub address: Expr,
+    /// How many bytes.
+    pub size: u8,
+    /// What it writes, if that can be told.
+    pub value: Option<Expr>,
 }
 
 /// An instruction that leads to a function.
@@ -94,6 +109,11 @@ impl<'a> Code<'a> {
     /// The file's contents from an address to the end of its segment. Empty if it has none there.
     pub fn bytes_from(&self, address: FileAddress) -> &'a [u8] {
         self.elf.bytes_from(address).unwrap_or_default()
+    }
+
+    /// What the instructions at these addresses store, if they run in this order.
+    pub fn stores(&self, path: &[FileAddress]) -> Vec<Store> {
+        self.processor.stores(&Vec::from_iter(path.iter().map(|at| (*at, self.bytes_from(*at)))))
     }
 
     /// The instructions from an address on, up to the first that cannot be decoded.

@@ -74,7 +74,8 @@ pub struct Block {
     _after_scratch: [AtomicU64; 8],
     /// The arguments of open calls, hashed by stack pointer.
     pub kept: [KeptArguments; Block::KEPT],
-    /// A direct-mapped cache of the pages that the kernel has said are readable.
+    /// A direct-mapped cache of the pages that the kernel has said are readable. It also holds the
+    /// keys that walks have seen: inverted, which is no page's key, and with the epoch as their bits.
     pub readable: [ReadablePages; Block::READABLE],
     /// The system calls that are being made, hashed by stack pointer. Each has its number in its
     /// low 16 bits, and the stack pointer above them.

@@ -164,6 +164,11 @@ impl Elf {
         self.sections().iter().any(|section| marks.contains(&&*section.name))
     }
 
+    /// Whether it has CPython's interpreter in it.
+    pub fn is_cpython(&self) -> bool {
+        self.symbols_named("_PyEval_EvalFrameDefault").any(|symbol| symbol.is_code())
+    }
+
     /// Whether it can be loaded at any address.
     pub fn is_position_independent(&self) -> bool {
         self.headers.kind == elf::ET_DYN

@@ -39,7 +39,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// The payload that `plan` writes, or `None` if its condition fails. Stacks come out empty.
+    /// The payload that `plan` writes, or `None` if its condition fails. Stacks come out empty,
+    /// and walks are not run.
     pub fn run(&self, plan: &Plan) -> Option<Vec<u64>> {
         if let Some(condition) = &plan.condition {
             self.evaluate(condition).filter(|value| *value != 0)?;
@@ -60,6 +61,7 @@ impl Machine {
             Expr::Result(index) => *self.results.get(usize::from(*index))?,
             Expr::ReturnAddress => self.return_address?,
             Expr::StackPointer => self.stack_pointer,
+            Expr::Local(_) => return None,
             Expr::Context => self.context,
             Expr::Vector(register) => {
                 u64::from_le_bytes(*self.vectors.get(usize::from(*register))?.first_chunk()?)
@@ -146,6 +148,7 @@ impl Machine {
                 };
                 push_memory(words, address, status, &bytes);
             }
+            Read::Walk(_) => push_memory(words, 0, Status::NoAddress, &[]),
             Read::Comm => push_bytes(words, &self.comm),
             Read::Stack => push_memory(words, 0, Status::Whole, &[]),
         }

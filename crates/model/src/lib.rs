@@ -11,6 +11,7 @@
 mod capture;
 mod crash;
 mod decode;
+pub mod dynamic;
 pub mod interpret;
 mod life;
 mod location;
@@ -27,6 +28,7 @@ mod target;
 mod types;
 mod units;
 mod value;
+mod walk;
 
 pub use capture::{Capture, Field, Piece, Source};
 pub use crash::{Crash, StackFrame};
@@ -48,3 +50,4 @@ pub use target::{Call, Place, Target};
 pub use types::{Aggregate, Encoding, Type, TypeId, TypeMember, TypeSource, VariantPart};
 pub use units::{Address, Bias, FileAddress, Nanos, Ticks};
 pub use value::Value;
+pub use walk::{Step, Walk};

@@ -2,7 +2,9 @@
 //!
 //! [`crate::interpret`] is the reference for what a plan means.
 
-use crate::FileAddress;
+use std::sync::Arc;
+
+use crate::{FileAddress, Walk};
 
 /// A register, by the number that DWARF gives it on the traced code's processor. The `arch` crate
 /// has their names.
@@ -96,6 +98,8 @@ pub enum Expr {
     /// At a return: what [`Expr::Argument`] gave on entry. The entry's plan must set
     /// [`Plan::keeps_arguments`]. Faults if the engine no longer has the value.
     Entry(u8),
+    /// In a [`Walk`]: what it last set this local to.
+    Local(u8),
     /// Loads 1, 2, 4 or 8 bytes, zero-extended.
     Load(Box<Expr>, u8),
     /// An operator with one operand.
@@ -240,6 +244,8 @@ pub enum Read {
         /// The most that are copied.
         limit: u32,
     },
+    /// What an interpreter knows of one of its frames. It is the only read of its plan.
+    Walk(Arc<Walk>),
     /// The thread's name, padded with NULs to 16 bytes.
     Comm,
     /// The return addresses of the current stack, innermost first.
@@ -264,6 +270,11 @@ impl Plan {
             self.reads.push(read);
             self.reads.len() - 1
         })
+    }
+
+    /// Its walk, if it is an interpreter's.
+    pub fn walk(&self) -> Option<&Walk> {
+        if let [Read::Walk(walk)] = &self.reads[..] { Some(walk) } else { None }
     }
 
     /// Every top-level expression of the plan.

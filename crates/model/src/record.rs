@@ -12,7 +12,7 @@
 //! | `Word` that cannot fault | the value |
 //! | `Word` that can fault | a [`Status`], then the value (zero after a fault) |
 //! | `Vector`, `FloatStack`, `Comm` | the bytes |
-//! | `Bytes`, `Text`, `Stack` | the address; a byte count (bits 0-31) and a [`Status`] (32-63); the bytes, padded to a word |
+//! | `Bytes`, `Text`, `Stack`, `Walk` | the address; a byte count (bits 0-31) and a [`Status`] (32-63); the bytes, padded to a word |
 //!
 //! `Text` leaves out its NUL. Padding has no defined value.
 
@@ -66,6 +66,7 @@ pub fn words_of(read: &Read) -> (usize, usize) {
         Read::Vector { size, .. } => (usize::from(*size).div_ceil(8), 0),
         Read::FloatStack(_) | Read::Comm => (2, 0),
         Read::Bytes { limit, .. } | Read::Text { limit, .. } => (2, limit.div_ceil(8) as usize),
+        Read::Walk(walk) => (2, walk.max_words()),
         Read::Stack => (2, STACK_LIMIT as usize / 8),
     }
 }
@@ -166,15 +167,21 @@ impl<'a> Reading<'a> {
             Read::Word(_) if fixed.len() == 2 => {
                 Some((plain(Status::from_code(fixed[0])?, &fixed[1..]), rest))
             }
-            Read::Bytes { .. } | Read::Text { .. } | Read::Stack => {
-                let length = fixed[1] as u32 as usize;
-                let (data, rest) = rest.split_at_checked(length.div_ceil(8))?;
-                let status = Status::from_code(fixed[1] >> 32)?;
-                let bytes = &as_bytes(data)[..length];
-                Some((Reading { status, address: Some(fixed[0]), bytes }, rest))
+            Read::Bytes { .. } | Read::Text { .. } | Read::Stack | Read::Walk(_) => {
+                Reading::split_memory(payload)
             }
             _ => Some((plain(Status::Whole, fixed), rest)),
         }
+    }
+
+    /// The same, for any read that copies memory.
+    #[inline]
+    pub fn split_memory(payload: &'a [u64]) -> Option<(Reading<'a>, &'a [u64])> {
+        let (&[address, extent], rest) = payload.split_first_chunk()?;
+        let length = extent as u32 as usize;
+        let (data, rest) = rest.split_at_checked(length.div_ceil(8))?;
+        let status = Status::from_code(extent >> 32)?;
+        Some((Reading { status, address: Some(address), bytes: &as_bytes(data)[..length] }, rest))
     }
 }
 

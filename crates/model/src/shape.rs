@@ -176,6 +176,8 @@ pub enum Shape {
     },
     /// Shown as what it holds, which reports a failure unless it is null: Go's `error`.
     Error(Arc<Shape>),
+    /// One word that says its own type: see [`crate::dynamic`].
+    Dynamic,
     /// Shown as an object.
     Struct(Arc<[Member]>),
     /// Shown as a list: the members' names are not used.

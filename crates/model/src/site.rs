@@ -157,17 +157,28 @@ pub enum Guard {
     TracesOthers,
 }
 
-/// A language's runtime that keeps stacks of its own, apart from its threads' stacks.
+/// A language's runtime whose frames are not known by their thread and their stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Runtime {
     /// Its lanes are goroutines.
     Go,
+    /// Its lanes are the runs of the interpreter's loop.
+    Python,
+}
+
+impl Runtime {
+    /// Whether each of its lanes lies within one native frame, at the stack pointer of its records.
+    /// Such a lane stays on its thread, and nests with native frames both ways.
+    #[inline]
+    pub fn is_interpreter(self) -> bool {
+        self == Runtime::Python
+    }
 }
 
 /// How a record finds its frame in a runtime, where the thread and the stack pointer do not say.
 ///
-/// A lane belongs to the process, and may run on one thread after another. Native code that it
-/// calls nests under its innermost frame.
+/// Unless the runtime is an interpreter, a lane belongs to the process, and may run on one thread
+/// after another. Native code that a lane calls nests under its innermost frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RuntimeFrame {
     /// Whose lanes these are.
@@ -188,7 +199,8 @@ pub struct Layout {
     pub runtime: Option<RuntimeFrame>,
     /// At a return: the C library's `errno`, or zero if the result does not look like a failure.
     pub errno: Option<usize>,
-    /// At a landing: the kind of jump that ends there, if it is always the same.
+    /// At a landing: the kind of jump that ends there, if it is always the same. At an
+    /// interpreter's return: the frame is left by this, and the site's `args` describe it.
     pub jump: Option<Cause>,
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Capture, FileAddress, Function, Layout};
+use crate::{Capture, FileAddress, Function, Layout, Role};
 
 /// A function whose calls are followed from entry to exit.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,13 @@ pub enum Place {
         file: Option<Arc<str>>,
         /// Its line.
         line: Option<u32>,
+    },
+    /// An instruction of an interpreter, which has this role for whatever function it is running.
+    Handler {
+        /// The instruction.
+        address: FileAddress,
+        /// What it means when that is reached.
+        role: Role,
     },
     /// Where a panic is recovered: [`crate::RuntimeFrame::key`] gives the frame that goes on.
     Landing {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::Setting;
 use callscope_keeper::protocol::{Applied, Config, Edit, Request, SpaceId};
@@ -45,6 +46,10 @@ impl Engine {
 
     /// Has every process scanned again, because the probes have changed.
     pub fn rescan(&mut self) {
+        // What stubs remember may have gone stale while a hook was not in place.
+        for shared in self.pools.values() {
+            shared.pool.header().unmaps.fetch_add(1, Relaxed);
+        }
         for space in self.spaces.values_mut() {
             space.is_stale = true;
         }

@@ -47,6 +47,15 @@ pub fn hook_of(role: &Role) -> Option<Hook> {
 }
 
 fn gate_of(site: &Site, triggers: &FxHashSet<FunctionId>) -> Gate {
+    // An interpreter has sites of its own for the frames that may be triggers.
+    if site.capture.plan.walk().is_some() {
+        return match site.role {
+            Role::Entry if site.trigger => Gate::Opens,
+            Role::Return if site.trigger => Gate::Closes,
+            Role::Entry | Role::Return => Gate::Obeys,
+            _ => Gate::Ignores,
+        };
+    }
     match site.role {
         Role::Entry | Role::LibraryCall | Role::LibraryEntry if site.trigger => Gate::Opens,
         Role::Return if site.function.is_some_and(|id| triggers.contains(&id)) => Gate::Closes,

@@ -224,6 +224,7 @@ pub(crate) fn touches_memory(read: &Read) -> bool {
         Read::Word(expr) => expr.can_fault(),
         Read::Vector { .. } | Read::FloatStack(_) => false,
         Read::Bytes { .. } | Read::Text { .. } | Read::Comm | Read::Stack => true,
+        Read::Walk(_) => true,
     }
 }
 

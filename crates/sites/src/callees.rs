@@ -30,7 +30,7 @@ pub(crate) fn callees(elf: &Elf, function: FileAddress) -> impl Iterator<Item = 
 }
 
 /// What a word of the object's data points to at the start, if that is in the object.
-pub(crate) fn pointer_at(elf: &Elf, slot: FileAddress) -> Option<FileAddress> {
+pub fn pointer_at(elf: &Elf, slot: FileAddress) -> Option<FileAddress> {
     if let Ok(index) = elf.imports().binary_search_by_key(&slot, |import| import.slot) {
         return elf.symbols_named(&elf.imports()[index].name).next().map(|symbol| symbol.address);
     }

@@ -61,6 +61,7 @@ impl<'a> Claimant<'a> {
                 let role = Role::Hit { file: file.clone(), line: *line, inlined: false };
                 Ok(vec![Draft { semaphore: *semaphore, ..at(address, role) }])
             }
+            Place::Handler { address, role } => Ok(vec![at(address, role.clone())]),
             Place::Landing { address } => {
                 let mut landing = at(address, Role::Landing);
                 landing.layout.jump = Some(Cause::Exception);

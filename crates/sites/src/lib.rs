@@ -34,7 +34,7 @@ use callscope_model::{Architecture, FileAddress, Function, FunctionId, Refusal, 
 use callscope_x86::PatchPlan;
 
 pub use assess::{Assessment, Step, assess};
-pub use callees::ifunc_implementations;
+pub use callees::{ifunc_implementations, pointer_at};
 pub use placer::Placer;
 pub use syscalls::syscall_target;
 

@@ -43,16 +43,28 @@ pub fn sqlite(compiler: &str) -> PathBuf {
 /// The `go` command of a current release, which `micromamba` installs from conda-forge. Where there
 /// is no `micromamba` this says so and gives `None`, which in CI is a failure.
 pub fn current_go() -> Option<PathBuf> {
+    Some(from_conda_forge("go-1.26", "a current Go release", &["go-nocgo=1.26"])?.join("bin/go"))
+}
+
+/// The same for a release of CPython, such as `3.14`, with its `pip`.
+pub fn python(version: &str) -> Option<PathBuf> {
+    let packages = [&format!("python={version}"), "pip"];
+    let prefix = from_conda_forge(&format!("python-{version}"), "a newer Python", &packages)?;
+    Some(prefix.join("bin/python3"))
+}
+
+/// The folder in which these packages are installed, under this name in the cache.
+fn from_conda_forge(name: &str, what: &str, packages: &[&str]) -> Option<PathBuf> {
     if Command::new("micromamba").arg("--version").output().is_err() {
-        assert!(std::env::var_os("CI").is_none(), "CI needs micromamba, to install a current Go");
+        assert!(std::env::var_os("CI").is_none(), "CI needs micromamba, to install {what}");
         // Unlike `eprintln!`, this is shown for a test that passes.
-        let _ = writeln!(io::stderr(), "skipped: a current Go release, as there is no micromamba");
+        let _ = writeln!(io::stderr(), "skipped: {what}, as there is no micromamba");
         return None;
     }
     let install = |folder: &Path| {
         let mut create = Command::new("micromamba");
         create.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]);
-        run(create.arg(folder.join("env")).arg("go-nocgo=1.26")).ok();
+        run(create.arg(folder.join("env")).args(packages)).ok();
     };
-    Some(cached("go-1.26", install).join("env/bin/go"))
+    Some(cached(name, install).join("env"))
 }

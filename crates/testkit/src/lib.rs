@@ -15,7 +15,7 @@ mod trace;
 
 use std::path::{Path, PathBuf};
 
-pub use cache::{cache_dir, cached, current_go, sqlite};
+pub use cache::{cache_dir, cached, current_go, python, sqlite};
 pub use guest::Guest;
 pub use manual::{commands_in, transcripts_in};
 pub use process::{Background, Run, run, wait_until};

@@ -194,13 +194,16 @@ impl<S: Sink> Emitter<S> {
     fn decode<'a>(&mut self, step: Step<'a>, owner: &Owner, args: &mut Args<'a>) -> Option<Value> {
         let mut name_code = |address| self.symbols.name(owner.thread.pid, address);
         let exit = &step.function.function.exit;
-        let StepKind::End { ending, .. } = step.kind else {
-            let payload = step.payload?;
-            let readings = payload.readings();
-            for field in &payload.site().capture.args {
-                args.push((&field.name, decode(field, &readings, &mut name_code)));
+        let ending = match step.kind {
+            StepKind::End { ending, .. } if !matches!(ending, Ending::Unwound(_)) => ending,
+            _ => {
+                let payload = step.payload?;
+                let readings = payload.readings();
+                for field in &payload.site().capture.args {
+                    args.push((&field.name, decode(field, &readings, &mut name_code)));
+                }
+                return None;
             }
-            return None;
         };
         if let Ending::Unobserved(why) = ending {
             let unavailable = || Value::Unavailable(why.into());

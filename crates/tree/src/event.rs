@@ -106,7 +106,8 @@ pub struct Event<'a> {
     /// The call that it is shown inside. For the outermost call of a signal handler or a coroutine,
     /// that is on another lane, and may end first.
     pub parent: Option<CallId>,
-    /// Parameters and captures. At an end, only those that are read at the return.
+    /// Parameters and captures. At an end, only those that are read at the return, or what an
+    /// interpreter says of the exception that ended the call.
     pub args: &'a [(&'a str, Value)],
 }
 
@@ -120,8 +121,6 @@ impl Event<'_> {
     /// The id of its goroutine, in Go code.
     #[inline]
     pub fn goroutine(&self) -> Option<u64> {
-        match self.runtime_lane? {
-            RuntimeLane { runtime: Runtime::Go, id } => Some(id),
-        }
+        self.runtime_lane.filter(|lane| lane.runtime == Runtime::Go).map(|lane| lane.id)
     }
 }

@@ -210,6 +210,6 @@ pub(crate) fn needs_vector_registers(read: &Read) -> bool {
         Read::Word(expr) | Read::Text { address: expr, .. } => uses_one(expr),
         Read::Bytes { address, length, .. } => uses_one(address) || uses_one(length),
         Read::Vector { .. } | Read::FloatStack(_) => true,
-        Read::Comm | Read::Stack => false,
+        Read::Comm | Read::Stack | Read::Walk(_) => false,
     }
 }

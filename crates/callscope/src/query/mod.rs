@@ -67,6 +67,9 @@ impl Query {
 impl Subject {
     /// A row for each place that `spec` matches, or one with the reason why there is none.
     pub fn rows(&self, spec: &Spec, with_notes: bool) -> Vec<Row> {
+        if spec.provider == Provider::Python {
+            return vec![callscope_python::row(spec, &self.files)];
+        }
         match self.inspect(spec) {
             Some(inspection) => user::rows(&inspection, with_notes),
             None => {
@@ -78,6 +81,7 @@ impl Subject {
     }
 
     pub fn lines(&self, spec: &Spec) -> anyhow::Result<Vec<LineRow>> {
+        refuse_python(spec)?;
         match self.inspect(&spec.every_line()) {
             Some(inspection) => user::lines(&inspection),
             None => self.kernel.lines(spec).map_err(|refusal| with_hint(spec, refusal)),
@@ -86,6 +90,7 @@ impl Subject {
     }
 
     pub fn variables(&self, spec: &Spec) -> anyhow::Result<Vec<(Row, Vec<VarRow>)>> {
+        refuse_python(spec)?;
         match self.inspect(&spec.at(spec.position.clone())) {
             Some(inspection) => inspection.variables(spec),
             None => self.kernel.variables(spec).map_err(|refusal| with_hint(spec, refusal)),
@@ -101,6 +106,12 @@ impl Subject {
         };
         is_user.then(|| Inspection::new(spec, &self.files))
     }
+}
+
+fn refuse_python(spec: &Spec) -> anyhow::Result<()> {
+    let why = "a Python function is known only once it is called, and only its calls can be probed";
+    anyhow::ensure!(spec.provider != Provider::Python, "`{spec}`: {why}");
+    Ok(())
 }
 
 /// A probe with no provider that the kernel cannot answer for may have been meant for a program.

@@ -6,6 +6,7 @@ mod dormant;
 mod opening;
 mod options;
 mod program;
+mod python;
 mod running;
 mod sets;
 mod syscalls;
@@ -118,7 +119,7 @@ fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Resu
         let engine =
             engine.map_err(|error| crate::workers::explain("the keeper process", error))?;
         let request = options.request(&decision.sets);
-        user = Some(UserSide::new(engine, request, decision.patches_syscalls)?);
+        user = Some(UserSide::new(engine, request, decision)?);
     }
     let mut scope = decision.pids.first().copied().map_or(Scope::All, Scope::Process);
     let mut command = None;

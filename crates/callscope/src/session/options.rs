@@ -163,6 +163,12 @@ impl Options {
         specs.filter(|spec| !is_user(spec)).all(|spec| spec.provider == Provider::Syscall)
     }
 
+    /// Whether the trace may ever probe Python functions.
+    pub fn probes_python(&self, sets: &Sets) -> bool {
+        let mut specs = self.specs.iter().chain(&self.trigger).chain(sets.all());
+        specs.any(|spec| spec.provider == Provider::Python)
+    }
+
     pub fn selection(&self) -> Selection {
         let min_time = self.min_time.map(|time| Nanos(time.as_nanos() as u64));
         Selection { triggered: !self.trigger.is_empty(), depth: self.depth, min_time }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use callscope_contract::Inbox;
 use callscope_model::{Consumer, Exit, Finish, Ids, Item, Refusal};
+use callscope_python::Translator;
 use callscope_report::duration_text;
 use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
@@ -35,6 +36,8 @@ pub struct Running<'a> {
     options: &'a Options,
     sets: Sets,
     user: Option<UserSide>,
+    /// All that the patch engine gives goes through this.
+    python: Translator,
     kernel: Option<BpfSide>,
     ids: Ids,
     inbox: Inbox,
@@ -76,7 +79,10 @@ impl<'a> Running<'a> {
         control: Option<Receiver<Switch>>,
         attached_to: Vec<u32>,
     ) -> Self {
+        let mut python = Translator::default();
+        python.switch(&options.request(&sets));
         Running {
+            python,
             options,
             sets,
             user,
@@ -143,8 +149,8 @@ impl<'a> Running<'a> {
     /// Waits until the keeper has left the target. The stream can be finished even if this fails.
     pub fn leave(&mut self) -> Result<()> {
         let Some(user) = self.user.take() else { return Ok(()) };
-        self.finish.probed = user.engine.probed();
-        self.unmatched = user.unmatched();
+        self.finish.probed = self.python.probed(user.engine.probed());
+        self.unmatched = [user.unmatched(), self.python.unmatched()].concat();
         match callscope_patch::call_cost() {
             Ok(cost) => self.finish.probe_cost = cost,
             Err(error) => log::info!("cannot measure what a probe costs: {error}"),
@@ -189,8 +195,10 @@ impl<'a> Running<'a> {
         let Some(user) = &mut self.user else {
             return Ok((if polled { BUSY_BYTES } else { 0 }, polled));
         };
-        let fullest = user.engine.drain(&mut self.inbox, out)?;
-        let served = user.serve(&mut self.ids, out)?;
+        let fullest = user
+            .engine
+            .drain(&mut self.inbox, &mut self.python.before(Some(&mut self.ids), out))?;
+        let served = user.serve(&mut self.ids, &mut self.python.before(None, out))?;
         Ok((fullest, polled || served || fullest > 0))
     }
 
@@ -234,7 +242,10 @@ impl<'a> Running<'a> {
                         warnings += &format!("warning: {}\n", describe(&refusal));
                     }
                 }
-                Some(user) => user.engine.end_frames(out)?,
+                Some(user) => {
+                    self.python.forget_frames();
+                    user.engine.end_frames(out)?;
+                }
                 None => {}
             }
             switch.answer(Ok(warnings));
@@ -263,6 +274,7 @@ impl<'a> Running<'a> {
             kernel.switch(&request, &mut self.ids, out)?;
         }
         if let Some(user) = &mut self.user {
+            self.python.switch(&request);
             user.switch(request)?;
         }
         self.sets = sets;

@@ -54,6 +54,10 @@ impl Decision {
         if probes_user {
             user_engine = Some(chosen_engine(options, &pids)?);
         }
+        ensure!(
+            user_engine != Some(EngineChoice::Uprobe) || !options.probes_python(&sets),
+            "Python functions need the patch engine, so they cannot be traced with -a or uprobes"
+        );
         if pids.len() > 1 || options.children {
             ensure!(
                 !probes_kernel && user_engine != Some(EngineChoice::Uprobe),

@@ -13,7 +13,9 @@ use callscope_probe::{Request, Resolution, Resolver};
 use callscope_report::escape;
 use callscope_sys::procfs::Status;
 
+use super::python;
 use super::syscalls::Syscalls;
+use super::target::Decision;
 use crate::say;
 
 /// A program that can call one of these may yet run code that is not there at its start.
@@ -28,6 +30,9 @@ pub struct UserSide {
     resolver: Resolver,
     /// `None` if any `syscall:` probes are the BPF engine's.
     syscalls: Option<Syscalls>,
+    python: callscope_python::Resolver,
+    is_jit_asked_for: bool,
+    has_mentioned_python: bool,
     /// By the file's address, which the engine keeps alive, and by whether it is the program.
     targets: HashMap<(*const Elf, bool), Arc<[Target]>>,
     /// The probes have been checked against a whole program.
@@ -35,10 +40,15 @@ pub struct UserSide {
 }
 
 impl UserSide {
-    pub fn new(engine: Engine, request: Request, patches_syscalls: bool) -> Result<UserSide> {
+    pub fn new(engine: Engine, request: Request, decision: &Decision) -> Result<UserSide> {
+        let is_jit_asked_for = python::is_jit_asked_for(&decision.pids);
         Ok(UserSide {
             engine,
-            syscalls: patches_syscalls.then(|| Syscalls::resolve(&request)).transpose()?,
+            syscalls: decision.patches_syscalls.then(|| Syscalls::resolve(&request)).transpose()?,
+            python: callscope_python::Resolver::new(&request, is_jit_asked_for),
+            is_jit_asked_for,
+            // A set that is switched off may have such probes.
+            has_mentioned_python: request.has_sets,
             resolver: resolver_for(request),
             targets: HashMap::new(),
             is_checked: false,
@@ -152,6 +162,7 @@ impl UserSide {
         if let Some(syscalls) = &mut self.syscalls {
             *syscalls = Syscalls::resolve(&request)?;
         }
+        self.python = callscope_python::Resolver::new(&request, self.is_jit_asked_for);
         self.resolver = resolver_for(request);
         self.targets.clear();
         self.engine.rescan();
@@ -160,7 +171,7 @@ impl UserSide {
 
     /// The probes in force that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<Refusal> {
-        self.resolver.unmatched()
+        [self.resolver.unmatched(), self.python.unmatched()].concat()
     }
 
     fn foresee(&mut self, objects: &[MappedObject]) {
@@ -184,6 +195,14 @@ impl UserSide {
                     targets.extend_from_slice(&syscalls.targets);
                     refusals.append(&mut syscalls.refusals);
                 }
+                if self.python.has_probes() {
+                    let interpreted = self.python.resolve(&object.elf);
+                    targets.extend(interpreted.targets);
+                    refusals.extend(interpreted.refusals);
+                } else if !self.has_mentioned_python && object.elf.is_cpython() {
+                    self.has_mentioned_python = true;
+                    python::mention(&object.elf);
+                }
                 entry.insert(targets.into());
                 refusals.into_iter().try_for_each(|refusal| self.engine.refuse(refusal, out))?;
             }
@@ -193,6 +212,9 @@ impl UserSide {
 
     /// A probe that matches nothing is an error, unless the program could still bring in a match.
     fn check(&mut self, objects: &[MappedObject]) -> Result<()> {
+        if let Some(refusal) = self.python.refusal() {
+            bail!("{}", describe(refusal));
+        }
         let may_come = |refusal: &Refusal| {
             let is_awaited = |object: &&MappedObject| {
                 self.resolver.awaits_code_from(refusal, &object.elf, object.is_program)

@@ -180,6 +180,10 @@ impl<'a> Decoder<'a, '_> {
             Shape::Deref { size, target } => self.deref(target, *size, bytes.word(0)?)?,
             Shape::Error(shape) | Shape::Optional(shape) => self.value(shape, bytes),
             Shape::Formatted { integers, floats } => self.formatted(*integers, *floats, bytes)?,
+            Shape::Dynamic => {
+                let heap = self.readings.bytes_at(0).map_or(&[][..], |heap| heap.bytes);
+                crate::dynamic::decode(bytes.word(0)?, heap).ok_or(NOT_RECORDED)?
+            }
             Shape::At { offset, shape } => self.value(shape, bytes.skip(*offset as usize)),
             Shape::Struct(members) => {
                 self.spend(members.len())?;

@@ -35,6 +35,13 @@ impl RecordedCondition {
         self.0.needs_end()
     }
 
+    /// Whether each name in it is one of these, or one of Python's constants.
+    pub fn uses_only(&self, names: &[&str]) -> bool {
+        let is_known =
+            |name: &str| names.contains(&name) || ["None", "True", "False"].contains(&name);
+        !self.0.contains(&|term| matches!(term, Term::Name { name, .. } if !is_known(name)))
+    }
+
     /// A condition that uses a value which is absent or unavailable does not hold.
     pub fn holds(&self, call: &RecordedCall<'_>) -> bool {
         call.truth(&self.0).unwrap_or(false)
@@ -105,6 +112,14 @@ impl<'a> RecordedCall<'a> {
             Term::Duration => Operand::Integer(Integer::LONG, self.duration?.0),
             Term::Comm => Operand::Text(self.comm.as_bytes()),
             Term::Name { name, .. } if name == "nil" => Operand::truth(false),
+            // Python's `None` equals only itself, and any value can be compared with it.
+            Term::Infix(infix @ (Infix::Eq | Infix::Ne), left, right)
+                if matches!(&**right, Term::Name { name, .. } if name == "None")
+                    && let Some((value, Some(Shape::Dynamic) | None)) = self.value(left)
+                    && !matches!(value, Value::Unavailable(_)) =>
+            {
+                Operand::truth((*value == Value::Null) == (*infix == Infix::Eq))
+            }
             Term::Name { name, .. } => Operand::Unknown(name),
             Term::Prefix(Prefix::Not, inner) => Operand::truth(!self.truth(inner)?),
             Term::Prefix(prefix @ (Prefix::Negate | Prefix::Complement), inner) => {
@@ -237,6 +252,10 @@ fn combine<'a>(infix: Infix, left: Operand<'a>, right: Operand<'a>) -> Option<Op
             if infix.gives_truth() { self::Integer::INT } else { ty },
             result,
         );
+    }
+    // Python's `True` and `False`.
+    if let (Integer(..), Unknown(name @ ("True" | "False"))) = (left, right) {
+        return combine(infix, left, Operand::truth(name == "True"));
     }
     let text = |operand| match operand {
         Text(bytes) => Some(bytes),

@@ -46,10 +46,26 @@ impl RecordedPlace {
         let is_in =
             |source: &Pattern| function.file.as_ref().is_some_and(|f| source.matches_path(f));
         [Provider::User, function.provider].contains(provider)
-            && object.as_ref().is_none_or(|o| o.matches_file_name(&function.object))
+            && object.as_ref().is_none_or(|o| is_in_object(function, o))
             && source.as_ref().is_none_or(is_in)
-            && self.name.as_ref().is_none_or(|name| name.matches_name(&function.name))
+            && self.matches_name(&function.name)
     }
+
+    fn matches_name(&self, name: &str) -> bool {
+        match (&self.spec.function, &self.name) {
+            (Some(pattern), _) if self.spec.provider == Provider::Python => pattern.matches(name),
+            (_, Some(matcher)) => matcher.matches_name(name),
+            _ => true,
+        }
+    }
+}
+
+/// The script that Python was started with goes by its file's name too.
+fn is_in_object(function: &Function, object: &Pattern) -> bool {
+    let is_script = function.provider == Provider::Python && &*function.object == "__main__";
+    let file_name = function.file.as_deref().and_then(|file| file.rsplit('/').next());
+    object.matches_file_name(&function.object)
+        || is_script && file_name.is_some_and(|name| object.matches_file_name(name))
 }
 
 fn needs_program(term: &Term) -> bool {

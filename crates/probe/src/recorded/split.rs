@@ -1,7 +1,7 @@
 //! The parts of a condition that no engine tests, because they hide a call that is already recorded.
 
 use crate::spec::term::{Infix, Term};
-use crate::{Position, Spec};
+use crate::{Position, Provider, Spec};
 
 /// A probe in two halves. A call is kept if it passes both.
 pub struct Split {
@@ -12,8 +12,11 @@ pub struct Split {
 }
 
 impl Spec {
-    /// Defers what uses `$duration`.
+    /// Defers what uses `$duration`, or a Python function's `$retval`.
     pub fn split_probe(&self) -> Split {
+        if self.provider == Provider::Python {
+            return self.split(Term::needs_end);
+        }
         self.split(|part| part.contains(&|term| *term == Term::Duration))
     }
 

@@ -131,7 +131,12 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    pub fn add_default_set(&mut self, everything: &'a Selector, libcalls: bool) {
+    pub fn add_default_set(
+        &mut self,
+        everything: &'a Selector,
+        libcalls: bool,
+        hides_python: bool,
+    ) {
         let calls = everything.callees(self.object);
         self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
         if !libcalls {
@@ -142,6 +147,9 @@ impl<'a> Gatherer<'a> {
         names.sort_unstable_by_key(|name| name.as_str());
         names.dedup();
         names.retain(|name| !HIDDEN_IMPORTS.contains(&name.as_str()));
+        if hides_python {
+            names.retain(|name| !name.trim_start_matches('_').starts_with("Py"));
+        }
         self.excludes.filter_imports(self.object, &mut names);
         let targets: Vec<_> =
             names.iter().map(|name| (self.builder().import(name), Origin::Other)).collect();

@@ -57,7 +57,7 @@ fn listed(names: impl Iterator<Item = String>) -> String {
 
 fn no_object(spec: &Spec, objects: &[Object]) -> Refusal {
     let wanted = spec.object.as_ref().map_or("", Pattern::as_str);
-    if objects.is_empty() && spec.provider != Provider::User {
+    if objects.is_empty() && spec.provider == Provider::Usdt {
         return Refusal {
             function: spec.subject().to_owned(),
             object: wanted.to_owned(),

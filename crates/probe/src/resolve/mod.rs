@@ -41,6 +41,8 @@ pub struct Resolver {
     default_set: Option<Selector>,
     libcalls: bool,
     inlined: bool,
+    /// Python's functions are traced, so the interpreter's own stay out unless they are asked for.
+    traces_python: bool,
     excludes: Excludes,
     options: Options,
     /// The objects met while some wish had no target, each with whether it is a program.
@@ -57,8 +59,13 @@ enum Progress {
 impl Resolver {
     /// Keeps the request's user-space specs, and ignores the others.
     pub fn new(request: Request) -> Resolver {
+        let is_python = |spec: &Spec| spec.provider == Provider::Python;
+        let traces_python = request.probes.iter().chain(&request.triggers).any(is_python);
         let own = |specs: Vec<Spec>| {
-            specs.into_iter().filter(|spec| spec.provider.is_user()).map(Selector::new)
+            specs
+                .into_iter()
+                .filter(|spec| spec.provider.is_user() && !is_python(spec))
+                .map(Selector::new)
         };
         let triggers = own(request.triggers).map(|selector| (selector, Role::Trigger));
         let wishes: Vec<_> =
@@ -69,6 +76,7 @@ impl Resolver {
             default_set: request.default_set.then(|| Selector::new(Spec::everything())),
             libcalls: request.libcalls,
             inlined: request.inlined,
+            traces_python,
             excludes: Excludes(own(request.excludes).collect()),
             options: Options { vector_registers: request.vector_registers, ..Options::default() },
             searched: Vec::new(),
@@ -93,7 +101,11 @@ impl Resolver {
 
     /// Whether the default set takes in this object's functions, whatever else is asked for.
     pub fn takes_all_of(&self, elf: &Arc<Elf>, is_program: bool) -> bool {
-        self.default_set.is_some() && Object::new(elf, is_program).is_own()
+        self.default_set.is_some() && Object::new(elf, is_program).is_own() && !self.hides(elf)
+    }
+
+    fn hides(&self, elf: &Elf) -> bool {
+        self.traces_python && elf.is_cpython()
     }
 
     /// Why each probe or trigger that has given no target so far has not.
@@ -146,11 +158,15 @@ impl Resolver {
     fn gather(&mut self, object: &Object) -> Gathered {
         let finder = Finder::new(object, self.wishes.iter().map(|(selector, _)| selector));
         let mut gatherer = Gatherer::new(object, self.options, &self.excludes);
-        let mut in_default_set = object.is_own();
+        let is_hidden = self.hides(&object.elf);
+        let mut in_default_set = object.is_own() && !is_hidden;
         let wishes = self.wishes.iter().enumerate();
         for (index, (selector, role)) in wishes.filter(|(_, (it, _))| it.looks_at(object)) {
             if selector.spec.provider == Provider::Usdt {
                 gatherer.add_markers(index, &selector.spec, *role);
+                continue;
+            }
+            if is_hidden && selector.spec.object.is_none() && selector.spec.subject() == "*" {
                 continue;
             }
             let places = finder.places(selector, *role == Role::Trigger);
@@ -161,7 +177,7 @@ impl Resolver {
             gatherer.add(Some(index), selector, *role, places);
         }
         if in_default_set && let Some(everything) = &self.default_set {
-            gatherer.add_default_set(everything, self.libcalls);
+            gatherer.add_default_set(everything, self.libcalls, self.traces_python);
         }
         if self.inlined {
             gatherer.add_inlined_calls();

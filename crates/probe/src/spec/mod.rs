@@ -80,7 +80,23 @@ impl Spec {
             return Err(cursor.error_at(text.floor_char_boundary(MAX_LENGTH), message));
         }
         let mut spec = place::parse(&mut cursor)?;
+        cursor.skip_spaces();
+        let values_start = cursor.at;
         (spec.items, spec.condition) = values::parse(&mut cursor)?;
+        if spec.provider == Provider::Python {
+            // These ask for what is shown anyway.
+            spec.items.retain(|item| {
+                !matches!(
+                    item,
+                    Item::Parameters | Item::Value { term: Term::Result, format: None, .. }
+                )
+            });
+            if spec.as_filter().is_err() {
+                let message = "a Python call shows its arguments and its result, and nothing else \
+                               can be captured or tested";
+                return Err(cursor.error_at(values_start, message));
+            }
+        }
         Ok(spec)
     }
 

@@ -5,7 +5,7 @@ use super::{Position, Provider, Spec};
 use crate::pattern::is_word_char;
 use crate::{Pattern, did_you_mean, nearest_names};
 
-const PROVIDERS: [(&str, Provider); 7] = [
+const PROVIDERS: [(&str, Provider); 8] = [
     ("user", Provider::User),
     ("kernel", Provider::Kernel),
     ("k", Provider::Kernel),
@@ -13,6 +13,7 @@ const PROVIDERS: [(&str, Provider); 7] = [
     ("tracepoint", Provider::Tracepoint),
     ("tp", Provider::Tracepoint),
     ("usdt", Provider::Usdt),
+    ("python", Provider::Python),
 ];
 
 /// These tell `SOURCE:LINE` from `FUNCTION:LINE`. A dot alone would not, as Go names have one.
@@ -35,7 +36,8 @@ pub(super) fn parse(cursor: &mut Cursor<'_>) -> Parsed<Spec> {
     match spec.provider {
         Provider::User | Provider::Kernel => code(cursor, &mut spec)?,
         Provider::Syscall | Provider::Tracepoint => event(cursor, &mut spec)?,
-        Provider::Usdt | Provider::Python => marker(cursor, &mut spec)?,
+        Provider::Usdt => marker(cursor, &mut spec)?,
+        Provider::Python => python(cursor, &mut spec)?,
     }
     if !cursor.at_break() {
         return Err(cursor.expected("a space or the end of the probe"));
@@ -60,7 +62,8 @@ fn provider(cursor: &mut Cursor<'_>) -> Parsed<Provider> {
         return Err(event_name_error(cursor, cursor.at));
     }
     let hint = did_you_mean(&nearest_names(word, PROVIDERS.map(|(name, _)| name)));
-    let hint = hint.unwrap_or_else(|| "use user, kernel, syscall, tracepoint or usdt".to_owned());
+    let hint =
+        hint.unwrap_or_else(|| "use user, kernel, syscall, tracepoint, usdt or python".to_owned());
     Err(cursor.error(format!("`{word}` is not a provider: {hint}")))
 }
 
@@ -96,6 +99,25 @@ fn marker(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
     let any_provider = if name.contains(':') { "" } else { "*:" };
     spec.function = Some(Pattern::new(&format!("{any_provider}{name}")));
     cursor.is_in_marker = true;
+    Ok(())
+}
+
+/// `[MODULE!]QUALNAME[@SOURCE][%return]`
+fn python(cursor: &mut Cursor<'_>, spec: &mut Spec) -> Parsed<()> {
+    spec.object = object(cursor);
+    let name = cursor.take_while(|c| is_word_char(c) || "*?[]-^.<>".contains(c));
+    if name.is_empty() {
+        return Err(cursor.expected("a function's qualified name"));
+    }
+    spec.function = Some(Pattern::new(name));
+    source(cursor, spec)?;
+    if cursor.eat_word("%return") {
+        spec.position = Position::Return;
+    }
+    if cursor.rest().starts_with([':', ';', '+']) {
+        let message = "a Python function's lines cannot be probed; for a module, write MODULE!NAME";
+        return Err(cursor.error(message));
+    }
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use callscope_model::{
     FloatFormat, Function, FunctionId, Guard, Layout, MAX_ID, Member, Milestone, Nanos, Object,
     ObjectId, Piece, Plan, Provider, Read, Reason, Refusal, Reg, Role, Runtime, RuntimeFrame,
     Selection, Shape, Signal, Site, SiteId, Source, Space, StackFrame, Start, Symbol, TaskValue,
-    TextTest, Thread, UnaryOp,
+    TextTest, Thread, UnaryOp, Walk,
 };
 
 use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1};
@@ -49,7 +49,7 @@ enums! {
     Architecture { 0 => X86_64, }
     Space { 0 => User, 1 => Kernel, }
     Provider { 0 => User, 1 => Kernel, 2 => Syscall, 3 => Tracepoint, 4 => Usdt, 5 => Python, }
-    Runtime { 0 => Go, }
+    Runtime { 0 => Go, 1 => Python, }
     Role {
         0 => Entry,
         1 => LibraryCall,
@@ -93,6 +93,7 @@ enums! {
         4 => Text { address, limit },
         5 => Comm,
         6 => Stack,
+        20 => Walk(walk),
     }
     Expr [version_1::expr] {
         0 => Const(value),
@@ -114,6 +115,7 @@ enums! {
         16 => Context,
         30 => Errno,
         31 => StringConversions(address),
+        25 => Local(index),
         17 => Task(which),
         18 => Section { build, index },
     }
@@ -159,10 +161,20 @@ enums! {
         29 => Error(shape),
         40 => Optional(shape),
         41 => Formatted { integers, floats },
+        50 => Dynamic,
         30 => Device,
         31 => Ipv4,
         32 => Ipv6,
         33 => Described { data, shown },
+    }
+}
+
+/// A site that has a walk is replaced by others before its stream is stored.
+impl Wire for Arc<Walk> {
+    fn put(&self, _: &mut Encoder) {}
+
+    fn get(_: &mut Decoder<'_>) -> Result<Self> {
+        Err(Malformed)
     }
 }
 

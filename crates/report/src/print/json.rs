@@ -2,7 +2,9 @@
 
 use std::io;
 
-use callscope_model::{Crash, Exit, Function, Nanos, StackFrame, Summary, Thread, Value};
+use callscope_model::{
+    Crash, Exit, Function, Nanos, Provider, StackFrame, Summary, Thread, Value, dynamic,
+};
 use callscope_tree::{End, Event, EventKind, Happening, Loss, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
@@ -87,8 +89,9 @@ impl Sink for JsonPrinter {
                 }
             }
         }
+        let args = if push_interpreter_field(out, event) { &[] } else { event.args };
         out.text(",\"args\":");
-        json_object(out, event.args.iter().map(|(name, value)| (*name, value)));
+        json_object(out, args.iter().map(|(name, value)| (*name, value)));
         out.text("}\n");
         self.output.write_if_full()
     }
@@ -196,6 +199,27 @@ fn push_function(out: &mut Vec<u8>, function: &Function) {
     push_string_field(out, "function", &function.name);
     push_string_field(out, "object", &function.object);
     push_string_field(out, "space", function.space.word());
+    if function.provider == Provider::Python {
+        push_string_field(out, "language", "python");
+        if let Some((file, line)) = function.file.as_ref().zip(function.line) {
+            push_string_field(out, "file", file);
+            out.display(format_args!(",\"line\":{line}"));
+        }
+    }
+}
+
+/// What an interpreter says of a resumption or an exception is a field of its own, not an argument.
+fn push_interpreter_field(out: &mut Vec<u8>, event: &Event<'_>) -> bool {
+    let is_unwind = matches!(event.kind, EventKind::End(End { outcome: Outcome::Unwound(_), .. }));
+    let (name, value) = match event.args {
+        _ if event.function.provider != Provider::Python => return false,
+        [(dynamic::RESUMED, value)] => (",\"resumed\":", value),
+        [(dynamic::EXCEPTION, value)] if is_unwind => (",\"exception\":", value),
+        _ => return false,
+    };
+    out.text(name);
+    json_value(out, value);
+    true
 }
 
 fn push_result(out: &mut Vec<u8>, value: &Value, errno: Option<i32>) {

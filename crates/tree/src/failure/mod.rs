@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use callscope_model::{Function, Shape, Space, Value};
+use callscope_model::{Function, Provider, Shape, Space, Value};
 use rustc_hash::FxHashMap;
 
 use crate::Outcome;
@@ -55,6 +55,10 @@ pub(crate) enum Convention {
 
 impl Convention {
     pub fn of(function: &Function) -> Convention {
+        // It fails by raising an exception.
+        if function.provider == Provider::Python {
+            return Convention::Never;
+        }
         if function.space == Space::Kernel {
             return Convention::General;
         }

@@ -2,10 +2,11 @@
 //!
 //! Frames are known by their stack pointer. A thread runs on a chain of stacks: its own, then any
 //! that a signal or a coroutine switch took it to. [`switching`] finds the stack that a record is
-//! on, and this module applies the record to it. [`kernel`] and [`runtime`] do both for their own
-//! kinds of record, and [`threads`] follows what happens to a thread between records. [`usual`] is
+//! on, and this module applies the record to it. [`kernel`], [`runtime`] and [`interpreted`] do both
+//! for their own kinds of record, and [`threads`] follows what happens to a thread between records. [`usual`] is
 //! a fast path through all of that. What comes of it goes to a [`Listener`].
 
+mod interpreted;
 mod kernel;
 mod listener;
 mod runtime;
@@ -188,7 +189,10 @@ impl<L: Listener> Nesting<L> {
         if !self.stacks[thread.current].kernel.is_empty() {
             self.end_kernel_frames(thread.current, 0, seen.time, NOT_OBSERVED)?;
         }
-        if site.layout.runtime.is_some() {
+        if let Some(frame) = site.layout.runtime {
+            if frame.runtime.is_interpreter() {
+                return self.apply_interpreted(thread, seen);
+            }
             return self.apply_in_runtime(thread, seen);
         }
         if self.find_stack(thread, seen)? {

@@ -15,6 +15,8 @@ pub(super) struct Frame {
     /// Zero if it is not known.
     pub return_address: u64,
     pub function: Option<FunctionId>,
+    /// An interpreter's frame has one, which falls as frames nest. Zero for any other.
+    pub key: u32,
     pub library: bool,
     /// It has jumped to another function, which will return for it.
     pub tailed: bool,

@@ -1,10 +1,11 @@
 //! x86-64 as the neutral analyses see it.
 
 mod prologue;
+mod stores;
 pub(crate) mod summary;
 
 use callscope_arch::{Registers, x86_64};
-use callscope_code::{Caller, Instruction, Processor, Prologue};
+use callscope_code::{Caller, Instruction, Processor, Prologue, Store};
 use callscope_model::FileAddress;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register,
@@ -66,6 +67,10 @@ impl Processor for X86_64 {
 
     fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Box<dyn Prologue> {
         Box::new(FollowedPrologue::follow(valid_instructions(bytes, entry), body))
+    }
+
+    fn stores(&self, path: &[(FileAddress, &[u8])]) -> Vec<Store> {
+        stores::stores(path.iter().map(|(address, bytes)| decoder(bytes, *address).decode()))
     }
 
     fn after_go_stack_check(&self, bytes: &[u8], entry: FileAddress) -> Option<FileAddress> {

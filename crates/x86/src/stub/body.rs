@@ -262,7 +262,7 @@ impl<'a> Body<'a> {
 
     fn test_condition(&mut self, condition: &Expr, declined: CodeLabel) -> Emit {
         self.w.comment("the condition");
-        if condition.can_fault() {
+        if condition.can_fault() && self.recipe.plan.walk().is_none() {
             self.w.code.rdtsc()?;
             self.set_epoch()?;
         }
@@ -275,7 +275,7 @@ impl<'a> Body<'a> {
     fn before_record(&mut self) -> Emit {
         if self.recipe.gate == Gate::Opens {
             self.w.comment("open a trigger");
-            self.w.code.lea(rax, self.stack_top())?;
+            self.gate_key()?;
             self.w.code.call(self.runtime.open_gate)?;
         }
         if self.recipe.awaiting == Awaiting::Begins {
@@ -313,7 +313,7 @@ impl<'a> Body<'a> {
             Gate::Ignores | Gate::Obeys | Gate::Opens => return Ok(()),
         };
         self.w.comment("close the triggers that end here");
-        self.w.code.lea(rax, self.stack_top())?;
+        self.gate_key()?;
         if self.recipe.gate == Gate::ClosesInnermost {
             self.w.code.movzx(edx, open_count())?;
             self.w.code.cmp(trigger(rdx), rax)?;

@@ -63,6 +63,7 @@ impl Body<'_> {
             Expr::Vector(register) => {
                 self.w.code.movq(rax, XMM[usize::from(*register) % XMM.len()])
             }
+            Expr::Local(index) => self.w.code.mov(rax, super::walk::local(*index)),
             Expr::ThreadPointer => self.thread_pointer(),
             Expr::Entry(index) => self.kept_argument(*index, fault),
             _ if is_return_address(expr) => self.w.code.mov(rax, self.stack_top()),
@@ -168,7 +169,12 @@ impl Body<'_> {
     /// One instruction does the load, so a value that another thread is changing is never torn.
     fn load(&mut self, size: u8, fault: CodeLabel) -> Emit {
         let ends = [0, i32::from(size) - 1];
-        for offset in &ends[..if size > 1 { 2 } else { 1 }] {
+        let checked = match size {
+            _ if self.recipe.plan.walk().is_some() => 0,
+            1 => 1,
+            _ => 2,
+        };
+        for offset in &ends[..checked] {
             self.w.code.lea(rdx, qword_ptr(rax + *offset))?;
             self.w.code.call(self.runtime.readable)?;
             self.w.code.jne(fault)?;

@@ -21,6 +21,7 @@ mod switch;
 mod tests;
 mod triggers;
 mod waiting;
+mod walk;
 
 use std::collections::hash_map::Entry;
 

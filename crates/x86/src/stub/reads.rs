@@ -28,7 +28,7 @@ const _: () = assert!(
 );
 
 /// The place in the ring this many bytes past `rdi`. Reads of varying length advance `rdi`.
-fn ring(offset: u64) -> AsmMemoryOperand {
+pub fn ring(offset: u64) -> AsmMemoryOperand {
     own_at(rdi, Block::BYTES + offset)
 }
 
@@ -110,6 +110,7 @@ impl Body<'_> {
                 self.write_memory(address, Some(length), *limit, at)
             }
             Read::Text { address, limit } => self.write_memory(address, None, *limit, at),
+            Read::Walk(walk) => self.write_walk(walk, at),
             Read::Stack => self.write_stack(at),
         }
     }
@@ -140,7 +141,13 @@ impl Body<'_> {
     }
 
     /// With no length, the memory is text.
-    fn write_memory(&mut self, address: &Expr, length: Option<&Expr>, limit: u32, at: u64) -> Emit {
+    pub fn write_memory(
+        &mut self,
+        address: &Expr,
+        length: Option<&Expr>,
+        limit: u32,
+        at: u64,
+    ) -> Emit {
         let [mut fault, mut copied, mut done] = self.w.labels();
         self.evaluate(address, fault)?;
         self.w.code.mov(qword_ptr(ring(at)), rax)?;
@@ -212,6 +219,7 @@ fn describe(read: &Read) -> &'static str {
         Read::Vector { .. } | Read::FloatStack(_) => "a read: a vector or x87 register",
         Read::Comm => "a read: the thread's name",
         Read::Bytes { .. } | Read::Text { .. } => "a read: an address, a count, a status and bytes",
+        Read::Walk(_) => "a read: an interpreter's frame, a count, a status and what a walk writes",
         Read::Stack => "a read: the stack, to be unwound later",
     }
 }
