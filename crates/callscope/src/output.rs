@@ -23,7 +23,7 @@ pub struct OutputArgs {
     #[arg(value_parser = PossibleValuesParser::new(Format::NAMES).try_map(|name| name.parse::<Format>()))]
     pub format: Format,
 
-    /// Print every call of a long run of the same call
+    /// Print every call of a long run, and the whole of a long value
     #[arg(long)]
     no_fold: bool,
 

@@ -47,6 +47,10 @@ pub struct Filters {
     #[arg(short, long, value_name = "PROBE", help_heading = "Filters")]
     exclude: Vec<Spec>,
 
+    /// Leave these functions out, with all that runs inside them
+    #[arg(long, value_name = "PROBE", help_heading = "Filters")]
+    hide: Vec<Spec>,
+
     /// Keep N levels
     #[arg(short = 'D', long, value_name = "N", help_heading = "Filters")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
@@ -104,7 +108,8 @@ impl Filters {
         reading.filter = Filter {
             probes: reading.rules(probes)?,
             triggers: reading.rules(&self.trigger)?,
-            excludes: reading.exclusions(&self.exclude)?,
+            excludes: reading.exclusions(&self.exclude, "--exclude")?,
+            hidden: reading.exclusions(&self.hide, "--hide")?,
             threads: threads.chain(self.pid.iter().copied().map(ThreadRule::Pid)).collect(),
             depth: self.depth,
             min_time: nanoseconds(self.min_time),
@@ -154,12 +159,13 @@ impl Reading {
         specs.iter().map(|spec| self.rule(spec).map(Rc::new)).collect()
     }
 
-    fn exclusions(&mut self, specs: &[Spec]) -> anyhow::Result<Vec<Rc<Rule>>> {
-        let rules = self.rules(specs)?;
-        if rules.iter().flat_map(|rule| &rule.condition).any(|condition| condition.needs_result) {
-            bail!("--exclude is tested as a call begins, so it cannot use its result or duration");
-        }
-        Ok(rules)
+    fn exclusions(&mut self, specs: &[Spec], option: &str) -> anyhow::Result<Vec<Rc<Rule>>> {
+        rules::tested_on_entry(self.rules(specs)?, option)
+    }
+
+    /// The recording, unless a filter or one of its own conditions leaves out any of its calls.
+    pub fn into_whole(self) -> Result<Reader, Box<Reading>> {
+        if self.filter.keeps_all() { Ok(self.reader) } else { Err(Box::new(self)) }
     }
 
     /// Gives the call tree to `sink`. Progress shows if it is wanted and there is a terminal.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use callscope_model::Start;
 use callscope_probe::{Position, RecordedCall, Spec, Split};
 use callscope_tree::{Condition, Filter, Rule, Values};
@@ -17,6 +17,14 @@ pub fn rule(spec: &Spec) -> Result<Rule> {
         }),
     });
     Ok(Rule { matches: Box::new(move |function| place.matches(function)), condition })
+}
+
+/// Fails if any of an option's rules has to wait for the end of a call.
+pub fn tested_on_entry(rules: Vec<Rc<Rule>>, option: &str) -> Result<Vec<Rc<Rule>>> {
+    if rules.iter().flat_map(|rule| &rule.condition).any(|condition| condition.needs_result) {
+        bail!("{option} is tested as a call begins, so it cannot use its result or duration");
+    }
+    Ok(rules)
 }
 
 /// The triggers and the other probes of a trace. Each list is empty unless some of it has a

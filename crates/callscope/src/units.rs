@@ -29,6 +29,14 @@ pub fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "expected a number and one of K, M or G, as in 64M".to_owned())
 }
 
+/// Parses `10%`, as 0.1.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    const MILLIONTHS: [(&str, f64); 1] = [("%", 1e4)];
+    let share = scaled(text, &MILLIONTHS).filter(|share| *share > 0);
+    let share = share.ok_or("expected a percentage above zero, as in 10%")?;
+    Ok(share as f64 / 1e6)
+}
+
 fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
     let digits = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
     let (number, unit) = text.split_at(digits);

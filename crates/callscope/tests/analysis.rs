@@ -332,3 +332,104 @@ fn top_draws_in_place_at_a_terminal_while_the_target_runs() {
     assert_eq!(screen.matches("FUNCTION").count(), 1, "{screen}");
     terminal.press("C-d", "2,222 calls");
 }
+
+#[test]
+fn top_is_sorted_by_keys_unless_a_command_reads_them() {
+    let scratch = recorded(0);
+    let terminal = Terminal::new(&scratch, 120);
+    let first_row = |screen: String| screen.lines().nth(2).unwrap().to_owned();
+    scratch.write("run", "./shop 50; while [ ! -e done ]; do sleep 0.1; done");
+    let command = "'callscope top shop!fib shop!nap -- sh run </dev/null; echo status $?' Enter";
+    terminal.press(command, "nap  shop");
+    terminal.press("", "fib  shop");
+    assert!(first_row(terminal.press("c", "Sorted by calls")).contains("fib"));
+    terminal.press("'>'", "Sorted by total");
+    scratch.sh("touch done");
+    terminal.press("", "status 0");
+    terminal
+        .press("'stty -a | tr \" \" \"\\n\" | grep icanon | sed s/^/mode:/' Enter", "mode:icanon");
+}
+
+#[test]
+fn a_hidden_function_takes_its_callees_with_it() {
+    let scratch = recorded(0);
+    let outline = |trace: Trace| trace.outline().join("|");
+    let arguments = ["-t", "worker", "--hide", "ship"];
+    assert_eq!(outline(replay(&scratch, &arguments)), ">worker|<worker");
+    assert_eq!(
+        outline(scratch.trace(&[&arguments[..], &["--no-libcalls", "--", "./shop", "0"]].concat())),
+        ">worker|<worker"
+    );
+    let some = replay(&scratch, &["--hide", "fib if n < 5", "--hide", "lookup"]);
+    assert_eq!((some.of("call", "fib").len(), some.of("call", "price").len()), (1, 2));
+}
+
+#[test]
+fn a_pattern_of_calls_folds_and_a_long_value_is_shortened() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "loop.c",
+        "struct big { int id; long inner[12]; long a, b, c, d, e, f, g, last; };
+        void lock(int n) {} void add(int n) {} void take(struct big big) {}
+        int main(void) {
+            for (int n = 0; n < 1000; n++) { lock(n); add(n); add(n); }
+            long x = 1234567890123456;
+            take((struct big){7, {x, x, x}, x, x, x, x, x, x, x, 42});
+        }",
+    );
+    scratch.sh("gcc -g loop.c -o loop && callscope record -- ./loop");
+    let tree = scratch.sh("callscope replay");
+    // A run starts afresh each second, so a stalled machine may make several.
+    let folded = tree.lines().filter_map(|line| line.split_once(" more rounds of the last 3, "));
+    let folded: usize =
+        folded.map(|(start, _)| start.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum();
+    assert!(folded > 900 && tree.contains("lock(n=999)"), "{tree}");
+    assert_eq!(
+        (folded + tree.matches("lock(").count(), 2 * folded + tree.matches("add(").count()),
+        (1000, 2000)
+    );
+
+    let x = "1234567890123456";
+    assert!(
+        tree.contains(&format!(
+            "take(big={{id=7, inner=[…], a={x}, b={x}, c={x}, d={x}, e={x}, …}})"
+        )),
+        "{tree}"
+    );
+    assert!(scratch.sh("callscope replay --no-fold -t take").contains("last=42}"));
+    assert_eq!(replay(&scratch, &["take"]).of("call", "take")[0]["args"]["big"]["last"], 42);
+    let terminal = Terminal::new(&scratch, 200);
+    terminal.press("'callscope view trace.callscope take' Enter", "1 call, 1 thread");
+    assert!(terminal.press("D", "any other key").replace('\n', "").contains("last=42}"));
+}
+
+#[test]
+fn view_takes_filters_and_reports_on_a_call() {
+    let scratch = recorded(1000);
+    let terminal = Terminal::new(&scratch, 100);
+    let screen = terminal
+        .press("\"callscope view -t 'lookup if \\$retval > 0'\" Enter", "2 calls, 1 thread");
+    assert!(screen.contains("lookup(name=\"apple\") = 291") && !screen.contains("fib"), "{screen}");
+    let screen = terminal.press("r", "FUNCTION");
+    let counts_one = |line: &str| line.trim_start().starts_with("1 ") && line.ends_with("  price");
+    assert!(screen.lines().any(counts_one), "{screen}");
+}
+
+#[test]
+fn the_cost_of_the_probes_includes_reading_memory() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "texts.c",
+        "#include <string.h>
+        char text[4000];
+        void of_number(long n) {} void of_text(const char *s) {}
+        void numbers(void) { for (int n = 0; n < 2000; n++) of_number(n); }
+        void texts(void) { for (int n = 0; n < 2000; n++) of_text(text); }
+        int main(void) { memset(text, 'x', sizeof text - 1); numbers(); texts(); }",
+    );
+    scratch.sh("gcc -g texts.c -o texts && callscope record --no-libcalls -- ./texts");
+    let rows = report(&scratch, &[]);
+    let cost =
+        |name: &str| rows.iter().find(|row| row["function"] == name).unwrap()["probe_ns"].as_u64();
+    assert!(cost("texts") > cost("numbers"), "{rows:?}");
+}

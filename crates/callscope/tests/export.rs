@@ -316,3 +316,68 @@ fn nothing_else_is_overwritten() {
     }
     assert_eq!(scratch.sh("cksum *"), before);
 }
+
+#[test]
+fn report_and_top_count_values_as_duckdb_does() {
+    let scratch = Scratch::with_fixtures("export");
+    let target = "--no-libcalls -- ./shop 1000";
+    scratch.sh(&format!(
+        "gcc -g -O0 -pthread $ROOT/examples/shop.c -o shop && callscope record {target} && callscope export -o a.parquet"
+    ));
+    let counts = |rows: Vec<Value>, key: &str| -> BTreeMap<String, u64> {
+        let name = |row: &Value| format!("{} {}", row["function"], row.pointer(key).unwrap());
+        rows.iter().map(|row| (name(row), number(&row["calls"]))).collect()
+    };
+    for (key, column) in [("n", "(args->>'n')::INT"), ("comm", "comm")] {
+        let query = format!(
+            "SELECT function, {column} AS key, count(*) AS calls FROM 'a.parquet' WHERE key NOTNULL GROUP BY ALL"
+        );
+        let expected =
+            counts(read_with(&scratch, "query.py", &query).as_array().unwrap().clone(), "/key");
+        assert!(expected.len() > 5, "{expected:?}");
+        for command in ["report", "top", "top --count"] {
+            let target = if command == "report" { "" } else { target };
+            let rows =
+                scratch.sh(&format!("callscope {command} --by {key} --format json {target}"));
+            let rows = rows.lines().map(parse).collect();
+            assert_eq!(counts(rows, &format!("/by/{key}")), expected, "{command} --by {key}");
+        }
+    }
+}
+
+#[test]
+fn a_sleep_is_a_slice_and_a_thread_state() {
+    let scratch = Scratch::with_fixtures("export");
+    scratch.sh("gcc -g -O0 -pthread $ROOT/tests/fixtures/analysis/waits.c -o waits");
+    let callscope = scratch.unprivileged_callscope();
+    scratch.sh(&format!("{callscope} record --sched work nap -- ./waits"));
+    scratch.sh("callscope export -o a.pftrace && callscope export -o a.json");
+    let calls = slices(&read_with(&scratch, "perfetto_to_chrome.py", "a.pftrace"));
+    assert_eq!(calls, slices(&parse(&scratch.read("a.json"))));
+    let is_sleep =
+        |it: &&Call| it.stack == ["work", "nap", "blocked"] && it.duration_ns > 199_000_000;
+    let sleep = calls.iter().find(is_sleep).expect("the sleep");
+
+    let switches = read_with(&scratch, "thread_states.py", "a.pftrace");
+    let expected = [
+        json!({"time_ns": sleep.time_ns, "from": sleep.tid, "to": 0, "state": 1}),
+        json!({"time_ns": sleep.time_ns + sleep.duration_ns, "from": 0, "to": sleep.tid, "state": 0}),
+    ];
+    assert!(switches.as_array().unwrap().windows(2).any(|pair| pair == expected), "{switches}");
+}
+
+#[test]
+fn stacks_are_rooted_at_the_process_when_there_are_several_programs() {
+    let scratch = Scratch::empty();
+    scratch.write("main.c", "int main(void) {}");
+    scratch.sh("gcc -g main.c -o one && cp one two && callscope record main -o single -- ./one");
+    scratch.sh("callscope record 'one!main' 'two!main' -o both -- sh -c './one; ./two; ./two'");
+    let stacks = |arguments: &str| {
+        scratch.sh(&format!("callscope export --to folded {arguments} | cut -d' ' -f1"))
+    };
+    assert_eq!(stacks("both"), "one\none;main\ntwo\ntwo;main\n");
+    assert_eq!(stacks("both --root function"), "main\n");
+    assert_eq!(stacks("single"), "main\n");
+    assert_eq!(stacks("single --root process"), "one\none;main\n");
+    assert!(scratch.sh("callscope export both --to svg").contains("<title>two (2 runs, "));
+}

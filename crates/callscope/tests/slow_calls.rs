@@ -1,6 +1,8 @@
 //! Keeping only the calls that turn out slow, or fail.
 
-use callscope_testkit::Scratch;
+use std::net::TcpListener;
+
+use callscope_testkit::{Background, Scratch, Trace, wait_until};
 use serde_json::Value;
 
 /// The tests ask for calls of half a second, which no busy machine makes of the quick ones.
@@ -75,4 +77,49 @@ fn a_duration_that_cannot_be_tested_is_refused() {
         let run = scratch.callscope(&["trace", probe, "--", "./server"]);
         assert!(run.status == 125 && run.stderr.contains("$duration"), "{probe}: {run:?}");
     }
+}
+
+/// The slow command sleeps for a second, which no busy machine makes of a quick one.
+#[test]
+fn redis_under_load_leaves_only_its_slow_command() {
+    let scratch = Scratch::empty();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let start = |command: String| Background::start(scratch.command("bash").args(["-c", &command]));
+    // Where Yama is on, only root could otherwise attach to it.
+    scratch.write("open.c", "#include <sys/prctl.h>
+        __attribute__((constructor)) void allow(void) { prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }");
+    scratch.sh("gcc -shared -fPIC open.c -o open.so");
+    let redis = start(format!(
+        "LD_PRELOAD=./open.so exec redis-server --bind 127.0.0.1 --port {port} --save '' --enable-debug-command local"
+    ));
+    wait_until("redis", || redis.stdout().contains("Ready to accept connections"));
+    let load = |requests| {
+        format!("redis-benchmark -h 127.0.0.1 -p {port} -n {requests} -c 4 -t set,get -q")
+    };
+
+    let mut sizes = Vec::new();
+    for requests in [100, 5000] {
+        let trigger = "-t 'call if $duration > 900ms' --on-full wait";
+        let recorder = start(format!("exec callscope record {trigger} -p {}", redis.pid()));
+        wait_until("the attach", || recorder.stderr().contains("attached"));
+        scratch.sh(&format!(
+            "{0} && redis-cli -h 127.0.0.1 -p {port} debug sleep 1 && {0}",
+            load(requests)
+        ));
+        recorder.signal("INT");
+        recorder.wait().ok();
+        sizes.push(scratch.join("trace.callscope").metadata().unwrap().len());
+
+        let run = scratch.callscope(&["replay", "--format", "json"]);
+        let trace = Trace::new(&run.stdout.clone(), run);
+        let outline = trace.outline();
+        let outermost = Vec::from_iter(outline.iter().filter(|line| !line.starts_with(' ')));
+        assert_eq!(outermost, [">call", "<call"]);
+        for callee in [" >debugCommand", "  >nanosleep", "  >addReply"] {
+            assert!(outline.iter().any(|line| line == callee), "{callee}: {outline:#?}");
+        }
+        assert_eq!(trace.summary()["lost"], 0);
+    }
+    // Stored, the further 19,600 commands would take megabytes.
+    assert!(sizes[1] < sizes[0] + 20_000, "{sizes:?}");
 }

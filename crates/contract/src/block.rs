@@ -40,7 +40,8 @@ pub struct Block {
     pub epoch: AtomicU64,
     /// The thread's name as last seen.
     pub comm: [AtomicU64; 2],
-    _rest_of_own_lines: AtomicU64,
+    /// How many counters follow its ring: see [`crate::Hook::Count`].
+    pub counters: AtomicU64,
 
     /// The ring position up to which the reader may read. See [`crate::ring`] for its ordering.
     pub committed: AtomicU64,
@@ -84,6 +85,10 @@ pub struct Block {
     pub pid: AtomicU64,
     /// The thread's own id.
     pub tid: AtomicU64,
+    /// About how many records have read the program's memory, from a sample of them.
+    pub reads_timed: AtomicU64,
+    /// The ticks from the time of each of those records to its end, from the same sample.
+    pub read_ticks: AtomicU64,
 }
 
 /// What is known of 64 pages in a row.

@@ -20,6 +20,7 @@
 #![deny(missing_docs)]
 
 mod block;
+pub mod chunks;
 mod inbox;
 mod patch;
 mod pool;

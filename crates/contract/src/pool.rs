@@ -55,12 +55,28 @@ impl Header {
 pub struct Geometry {
     /// The size of each ring, a power of two.
     pub ring_bytes: u64,
+    /// How many words follow each ring, for stubs to count in. They fill whole pages.
+    pub counters: u64,
 }
 
 impl Geometry {
     /// The size of a slot that has a ring.
     pub fn slot_bytes(self) -> u64 {
-        Block::BYTES + self.ring_bytes + RESERVE
+        Geometry::counters_at(self.ring_bytes) + 8 * self.counters
+    }
+
+    /// Where the counters start in a slot.
+    pub fn counters_at(ring_bytes: u64) -> u64 {
+        Block::BYTES + ring_bytes + RESERVE
+    }
+
+    /// A slot's counters. Slot 0 has none.
+    pub fn counters(self, pool: &[AtomicU64], slot: u32) -> &[AtomicU64] {
+        if slot == 0 {
+            return &[];
+        }
+        let start = self.offset_of(slot) + Geometry::counters_at(self.ring_bytes);
+        &pool[start as usize / 8..][..self.counters as usize]
     }
 
     /// Where a slot starts, which is also the size of a pool that has that many.
@@ -84,7 +100,8 @@ impl Geometry {
         if slot == 0 {
             return None;
         }
-        let words = self.offset_of(slot) as usize / 8..self.offset_of(slot + 1) as usize / 8;
+        let start = self.offset_of(slot) as usize / 8;
+        let words = start..start + Geometry::counters_at(self.ring_bytes) as usize / 8;
         let (block, records) = pool[words].split_at(Block::BYTES as usize / 8);
         Some(Ring::new(Block::at(block), records))
     }

@@ -13,6 +13,8 @@ pub struct Setting {
     pub header: Address,
     /// The size of each thread's ring.
     pub ring_bytes: u64,
+    /// Each record is noted as [`crate::chunks`] says.
+    pub notes_chunks: bool,
 }
 
 /// All that one stub's code depends on. Sites that have the same recipe share a stub.
@@ -96,9 +98,13 @@ pub enum Awaiting {
     Needed,
 }
 
-/// What a site in the loader or the C library does to keep the trace sound.
+/// What a site does in place of writing a record. All but the first are for sites in the loader or
+/// the C library, and keep the trace sound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hook {
+    /// Adds one to the thread's counter that has the site's id as its index. If there is no such
+    /// counter, it counts a loss.
+    Count,
     /// Makes the demand, and waits until it has been met.
     Ask(Demand),
     /// Asks for [`Demand::Memory`], and then forbids all stubs their system calls.

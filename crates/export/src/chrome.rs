@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use callscope_model::Start;
+use callscope_model::{Span, Start};
 use callscope_report::{json_object, json_string};
 
 use crate::Output;
-use crate::timeline::{Format, Mark, Phase, Track};
+use crate::timeline::{Format, Mark, Phase, Track, notes_on};
 
 pub struct Chrome {
     out: Output,
@@ -49,6 +49,14 @@ impl Chrome {
     }
 }
 
+fn phase_field(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Begin => r#","ph":"B""#,
+        Phase::End => r#","ph":"E""#,
+        Phase::Instant => r#","ph":"i","s":"t""#,
+    }
+}
+
 impl Format for Chrome {
     fn start(&mut self, start: &Start) -> io::Result<()> {
         let mut head = b"{\"displayTimeUnit\":\"ns\",\"otherData\":{\"host\":".to_vec();
@@ -70,18 +78,20 @@ impl Format for Chrome {
     }
 
     fn mark(&mut self, track: &Track, mark: &Mark<'_>) -> io::Result<()> {
-        let phase = match mark.phase {
-            Phase::Begin => r#","ph":"B""#,
-            Phase::End => r#","ph":"E""#,
-            Phase::Instant => r#","ph":"i","s":"t""#,
-        };
-        let fields = [phase, r#","cat":""#, mark.function.space.word(), "\""];
+        let fields = [phase_field(mark.phase), r#","cat":""#, mark.function.space.word(), "\""];
         self.event(track, &mark.function.name, &fields, |line| json_object(line, mark.values()))
     }
 
     fn lost(&mut self, track: &Track, count: u64) -> io::Result<()> {
         let args = |line: &mut Vec<u8>| line.extend(format!("{{\"count\":{count}}}").bytes());
         self.event(track, "lost events", &[r#","ph":"i","s":"t","cat":"callscope""#], args)
+    }
+
+    fn off_cpu(&mut self, track: &Track, phase: Phase, span: &Span) -> io::Result<()> {
+        let notes = notes_on(span);
+        let args =
+            |line: &mut Vec<u8>| json_object(line, notes.iter().map(|(name, it)| (*name, it)));
+        self.event(track, span.state.word(), &[phase_field(phase), r#","cat":"sched""#], args)
     }
 
     fn finish(&mut self) -> io::Result<()> {

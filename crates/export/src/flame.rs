@@ -42,7 +42,7 @@ pub fn write(all: &Stacks, title: &str, out: &mut impl Write) -> io::Result<()> 
         let width = stack.total.0 as f64 * scale;
         let y = floor - (stack.depth + 1) * ROW_HEIGHT;
         let name = xml(&stack.frame.name);
-        let calls = count_text(stack.calls, "call");
+        let calls = count_text(stack.calls, if stack.frame.is_process { "run" } else { "call" });
         let [total, own] = [stack.total.0, stack.own.0].map(duration_text);
         let percent = 100.0 * stack.total.0 as f64 / whole_ns as f64;
         let fill = colour(stack.frame);
@@ -77,6 +77,7 @@ fn label(name: &str, width: f64) -> Option<String> {
 fn colour(frame: &Frame) -> String {
     let [a, b, c, _] = crc32fast::hash(frame.name.as_bytes()).to_le_bytes();
     let (red, green, blue) = match frame.space {
+        _ if frame.is_process => (205, 205, 195),
         Space::User => (232 + a % 24, 130 + b % 96, 60 + c % 48),
         Space::Kernel => (110 + a % 48, 165 + b % 56, 225 + c % 31),
     };

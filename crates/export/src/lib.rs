@@ -19,7 +19,7 @@ mod values;
 use std::io::{self, Write};
 use std::path::Path;
 
-use callscope_report::stacks::Merger;
+use callscope_report::stacks::{Merger, Root};
 use callscope_tree::Sink;
 
 use crate::timeline::Timeline;
@@ -43,13 +43,13 @@ pub fn ctf(folder: &Path) -> io::Result<impl Sink + use<>> {
 }
 
 /// A line for each distinct stack, with the nanoseconds spent in its innermost function.
-pub fn folded(mut out: Output) -> impl Sink {
-    Merger::new(move |stacks| folded::write(stacks, &mut out))
+pub fn folded(mut out: Output, root: Root) -> impl Sink {
+    Merger::new(root, move |stacks| folded::write(stacks, &mut out))
 }
 
 /// A flame graph in SVG.
-pub fn svg(mut out: Output, title: String) -> impl Sink {
-    Merger::new(move |stacks| flame::write(stacks, &title, &mut out))
+pub fn svg(mut out: Output, root: Root, title: String) -> impl Sink {
+    Merger::new(root, move |stacks| flame::write(stacks, &title, &mut out))
 }
 
 /// A Parquet table with a row for each call.

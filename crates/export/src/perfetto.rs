@@ -2,18 +2,22 @@
 
 use std::io::{self, Write};
 
-use callscope_model::{Start, Value};
+use callscope_model::{Span, Start, ThreadState, Value};
 use prost::Message;
 use rustc_hash::FxHashSet;
 
 use crate::Output;
-use crate::timeline::{Format, Mark, Phase, Track};
+use crate::timeline::{Format, Mark, Phase, Track, notes_on};
 use crate::values::Scalar;
 
 const SEQUENCE: u32 = 1;
 const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
 /// Keeps the ids of process tracks apart from the others.
 const PROCESS_TRACK: u64 = 1 << 32;
+/// Perfetto takes thread states from the switches of CPUs. A trace has only some of those, so each
+/// thread gets a made-up CPU, which it shares with the idle task. Perfetto allows this many.
+const CPUS: usize = 1024;
+const IDLE_TASK: &str = "swapper";
 
 // The messages have the names and field numbers of Perfetto's `perfetto_trace.proto`.
 
@@ -26,6 +30,8 @@ struct Trace {
 
 #[derive(Message)]
 struct TracePacket {
+    #[prost(message, optional, tag = "1")]
+    ftrace_events: Option<FtraceEventBundle>,
     #[prost(uint64, optional, tag = "8")]
     timestamp: Option<u64>,
     #[prost(uint32, tag = "10")]
@@ -36,6 +42,39 @@ struct TracePacket {
     sequence_flags: u32,
     #[prost(message, optional, tag = "60")]
     track_descriptor: Option<TrackDescriptor>,
+}
+
+#[derive(Message)]
+struct FtraceEventBundle {
+    #[prost(uint32, required, tag = "1")]
+    cpu: u32,
+    #[prost(message, repeated, tag = "2")]
+    event: Vec<FtraceEvent>,
+}
+
+#[derive(Message)]
+struct FtraceEvent {
+    #[prost(uint64, required, tag = "1")]
+    timestamp: u64,
+    #[prost(uint32, required, tag = "2")]
+    pid: u32,
+    #[prost(message, required, tag = "4")]
+    sched_switch: SchedSwitchFtraceEvent,
+}
+
+#[derive(Message)]
+struct SchedSwitchFtraceEvent {
+    #[prost(string, tag = "1")]
+    prev_comm: String,
+    #[prost(uint32, required, tag = "2")]
+    prev_pid: u32,
+    /// 0 is runnable, and 1 is sleeping.
+    #[prost(int64, required, tag = "4")]
+    prev_state: i64,
+    #[prost(string, tag = "5")]
+    next_comm: String,
+    #[prost(uint32, required, tag = "6")]
+    next_pid: u32,
 }
 
 #[derive(Message)]
@@ -212,6 +251,33 @@ impl Format for Perfetto {
     fn lost(&mut self, track: &Track, count: u64) -> io::Result<()> {
         let count = annotation("count", &Value::Unsigned(count.into()));
         self.event(track, Phase::Instant, ["callscope", "lost events"], vec![count])
+    }
+
+    fn off_cpu(&mut self, track: &Track, phase: Phase, span: &Span) -> io::Result<()> {
+        let notes = if phase == Phase::Begin { notes_on(span) } else { Vec::new() };
+        let annotations = notes.iter().map(|(name, value)| annotation(name, value)).collect();
+        self.event(track, phase, ["sched", span.state.word()], annotations)
+    }
+
+    fn thread_state(&mut self, track: &Track, span: &Span) -> io::Result<()> {
+        let switch = |timestamp, from: (u32, &str), prev_state, to: (u32, &str)| FtraceEvent {
+            timestamp,
+            pid: from.0,
+            sched_switch: SchedSwitchFtraceEvent {
+                prev_comm: from.1.into(),
+                prev_pid: from.0,
+                prev_state,
+                next_comm: to.1.into(),
+                next_pid: to.0,
+            },
+        };
+        let thread = (track.tid, track.comm.as_str());
+        let idle = (0, IDLE_TASK);
+        let state = i64::from(span.state == ThreadState::Blocked);
+        let event =
+            vec![switch(span.start.0, thread, state, idle), switch(span.end.0, idle, 0, thread)];
+        let bundle = FtraceEventBundle { cpu: (track.index % CPUS) as u32, event };
+        self.write(TracePacket { ftrace_events: Some(bundle), ..TracePacket::default() })
     }
 
     fn finish(&mut self) -> io::Result<()> {

@@ -8,8 +8,8 @@
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Function, FunctionId, Nanos, Start, Summary, Thread, Value};
-use callscope_tree::{CallId, Event, EventKind, Loss, Outcome, Sink};
+use callscope_model::{Function, FunctionId, Nanos, Span, Start, Summary, Thread, Value};
+use callscope_tree::{CallId, Event, EventKind, Loss, OffCpu, Outcome, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::values::RESULT;
@@ -81,6 +81,14 @@ pub trait Format {
     fn name(&mut self, track: &Track) -> io::Result<()>;
     fn mark(&mut self, track: &Track, mark: &Mark<'_>) -> io::Result<()>;
     fn lost(&mut self, track: &Track, count: u64) -> io::Result<()>;
+    /// The beginning or the end of a span off the CPU, as a slice of its own.
+    fn off_cpu(&mut self, _track: &Track, _phase: Phase, _span: &Span) -> io::Result<()> {
+        Ok(())
+    }
+    /// The same span as a state of the thread whose own track this is.
+    fn thread_state(&mut self, _track: &Track, _span: &Span) -> io::Result<()> {
+        Ok(())
+    }
     fn finish(&mut self) -> io::Result<()>;
 }
 
@@ -203,6 +211,13 @@ impl<F: Format> Timeline<F> {
     }
 }
 
+/// What a span's slice says about it.
+pub fn notes_on(span: &Span) -> Vec<(&'static str, Value)> {
+    let Some(waker) = &span.waker else { return Vec::new() };
+    let (thread, comm) = waker.identity();
+    vec![("waker", Value::Name(comm.into())), ("waker_tid", Value::Unsigned(thread.tid.into()))]
+}
+
 /// Where a call's slice breaks off or goes on, although the call does not end or begin.
 fn cut_mark(phase: Phase, (id, function): &Callee) -> Mark<'_> {
     const CONTINUED: &[(&str, Value)] = &[("$continued", Value::Bool(true))];
@@ -260,6 +275,17 @@ impl<F: Format> Sink for Timeline<F> {
         let index = self.own_track(thread, comm)?;
         self.advance(index, thread, comm, time)?;
         self.format.lost(&self.tracks[index], count)
+    }
+
+    fn off_cpu(&mut self, OffCpu { span, thread, comm, lane, .. }: OffCpu<'_>) -> io::Result<()> {
+        let own = self.own_track(thread, comm)?;
+        self.format.thread_state(&self.tracks[own], span)?;
+        let index = self.innermost_track(lane).unwrap_or(own);
+        for (phase, time) in [(Phase::Begin, span.start), (Phase::End, span.end)] {
+            self.advance(index, thread, comm, time)?;
+            self.format.off_cpu(&self.tracks[index], phase, span)?;
+        }
+        Ok(())
     }
 
     fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {

@@ -21,6 +21,8 @@ use crate::tools::Tools;
 
 /// The most that one pool's rings take, unless one ring is larger.
 const LARGEST_POOL: u64 = 256 << 20;
+/// A flight recorder's rings are large and mostly untouched, so a pool has this many of any size.
+const FLIGHT_RINGS: u64 = 128;
 /// With the front end stalled, slots are not released. This bounds what that can cost.
 const MAX_POOLS_IN_SPACE: usize = 264;
 
@@ -32,6 +34,7 @@ pub fn add_pool(space: &mut Space, tools: &mut Tools, tid: u32, rings: u64) -> R
     let geometry = tools.config.geometry();
     let budget = match procfs::address_space_limit(tid) {
         Some(limit) => LARGEST_POOL.min(limit / 32),
+        None if tools.config.keeps.is_some() => FLIGHT_RINGS * geometry.ring_bytes,
         None => LARGEST_POOL,
     };
     let rings = rings.min(budget / geometry.ring_bytes).max(1);
@@ -87,6 +90,7 @@ pub fn give(space: &mut Space, tools: &mut Tools, tid: u32, parent: Option<Slot>
     if own.slot.index != 0 {
         let block = tools.pools.block(own.slot).ok_or(Error::Bug("a new slot has no pool"))?;
         prepare(block, own.block, tools.config);
+        block.counters.store(tools.config.geometry().counters, Relaxed);
         if tools.config.gated
             && let Some(parent) = parent.and_then(|slot| tools.pools.block(slot))
         {

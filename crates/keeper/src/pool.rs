@@ -2,12 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
 use callscope_contract::{Block, Geometry, Header, Ring};
-use callscope_sys::procfs;
 use callscope_sys::shared::{self, SharedMemory};
+use callscope_sys::{PAGE, procfs};
 use rustix::fs::FallocateFlags;
 
 /// One pool's file and its mapping.
@@ -49,6 +51,11 @@ impl Pool {
         self.geometry.ring(self.memory.words(), slot)
     }
 
+    /// A slot's counters.
+    pub fn counters(&self, slot: u32) -> &[AtomicU64] {
+        self.geometry.counters(self.memory.words(), slot)
+    }
+
     /// Lets a slot's thread go on, if it waits for this request to be dealt with.
     pub fn answer(&self, slot: u32, request: u64) {
         let answered = &self.block(slot).answered;
@@ -56,10 +63,30 @@ impl Pool {
         shared::wake(answered);
     }
 
+    /// Frees the pages of a slot's ring from the one that a range of positions starts in, up to the
+    /// one that it ends in. The records there must have been read, and not yet given back.
+    pub fn free_ring_pages(&self, slot: u32, positions: Range<u64>) -> io::Result<()> {
+        let ring_bytes = self.geometry.ring_bytes;
+        let start = positions.start / PAGE * PAGE;
+        let length = (positions.end / PAGE * PAGE).saturating_sub(start).min(ring_bytes);
+        let offset = start % ring_bytes;
+        let before_wrap = length.min(ring_bytes - offset);
+        let ring = self.geometry.offset_of(slot) + Block::BYTES;
+        for (at, length) in [(ring + offset, before_wrap), (ring, length - before_wrap)] {
+            if length > 0 {
+                self.free(at, length)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn free(&self, start: u64, length: u64) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(rustix::fs::fallocate(&self.file, flags, start, length)?)
+    }
+
     /// Zeroes a slot that has a ring, and frees its pages.
     pub fn clear(&self, slot: u32) -> io::Result<()> {
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let start = self.geometry.offset_of(slot);
-        Ok(rustix::fs::fallocate(&self.file, flags, start, self.geometry.slot_bytes())?)
+        self.free(self.geometry.offset_of(slot), self.geometry.slot_bytes())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use callscope_contract::{Displaced, Geometry, Patch};
+use callscope_contract::{Displaced, Geometry, Patch, chunks};
 use callscope_model::{Address, Nanos};
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +22,26 @@ pub struct Config {
     pub gated: bool,
     /// The target never waits long for the front end, and drops records instead.
     pub drops: bool,
+    /// Calls are only counted: stubs keep counters, and write no records.
+    pub counts: bool,
+    /// For a flight recorder whose records wait in the rings: how many bytes of them are wanted.
+    pub keeps: Option<u64>,
 }
+
+/// How many sites can be counted. Memory is taken only for those that are defined.
+const COUNTERS: u64 = 1 << 19;
 
 impl Config {
     /// The layout of the trace's pools.
     pub fn geometry(&self) -> Geometry {
-        Geometry { ring_bytes: self.ring_bytes }
+        let counters = if self.counts {
+            COUNTERS
+        } else if self.keeps.is_some() {
+            chunks::counters_for(self.ring_bytes).next_multiple_of(callscope_sys::PAGE / 8)
+        } else {
+            0
+        };
+        Geometry { ring_bytes: self.ring_bytes, counters }
     }
 }
 

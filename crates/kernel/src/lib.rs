@@ -41,3 +41,4 @@ mod tracepoint;
 pub use error::Error;
 pub use kernel::Kernel;
 pub use resolve::{Limits, Resolution};
+pub use system::running_tracepoint_format;

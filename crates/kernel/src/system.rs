@@ -217,3 +217,8 @@ impl System {
 fn address(text: &str) -> Option<u64> {
     u64::from_str_radix(text.trim().strip_prefix("0x")?, 16).ok()
 }
+
+/// The `format` file of one of the running kernel's tracepoints.
+pub fn running_tracepoint_format(category: &str, name: &str) -> Result<String, Error> {
+    System::new(Path::new("/"), &DebugSearch::default()).tracepoint_format(category, name)
+}

@@ -20,11 +20,13 @@ mod module;
 mod plan;
 pub mod record;
 mod refusal;
+mod scheduling;
 mod shape;
 mod site;
 mod stream;
 mod summary;
 mod target;
+mod totals;
 mod types;
 mod units;
 mod value;
@@ -39,14 +41,16 @@ pub use module::{ModuleBuild, ModuleSection};
 pub use plan::{BinaryOp, Expr, Plan, Read, Reg, TaskValue, TextTest, UnaryOp};
 pub use record::Record;
 pub use refusal::{Reason, Refusal};
+pub use scheduling::{Span, ThreadState, Waker};
 pub use shape::{Arm, FloatFormat, Member, Names, Shape};
 pub use site::{
     Function, FunctionId, Guard, Ids, Layout, MAX_ID, Object, ObjectId, Provider, Role, Runtime,
     RuntimeFrame, Site, SiteId, Space, Symbol,
 };
 pub use stream::{Architecture, Consumer, Finish, Item, KERNEL_PID, Selection, Start, Thread};
-pub use summary::Summary;
+pub use summary::{ProbeCost, Summary};
 pub use target::{Call, Place, Target};
+pub use totals::{Aggregation, CallTotals, Durations};
 pub use types::{Aggregate, Encoding, Type, TypeId, TypeMember, TypeSource, VariantPart};
 pub use units::{Address, Bias, FileAddress, Nanos, Ticks};
 pub use value::Value;

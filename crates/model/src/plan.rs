@@ -304,6 +304,15 @@ impl Plan {
         }
     }
 
+    /// Whether its record takes more than registers and the return address.
+    pub fn reads_memory(&self) -> bool {
+        self.reads.iter().any(|read| match read {
+            Read::Word(expr) => expr.can_fault() && *expr != Expr::ReturnAddress,
+            Read::Bytes { .. } | Read::Text { .. } | Read::Stack => true,
+            _ => false,
+        })
+    }
+
     /// Whether it needs the arguments that were kept at the entry.
     pub fn reads_entry(&self) -> bool {
         self.expressions().any(|expr| expr.contains(&|part| matches!(part, Expr::Entry(_))))

@@ -59,6 +59,8 @@ reasons! {
     InInterrupt = "in-interrupt",
     /// Some calls are missing, because the kernel follows only so many nested ones.
     TooDeep = "too-deep",
+    /// Its probes cost too much, and have been taken out. Its open calls end here.
+    OverBudget = "over-budget",
 }
 
 /// Something that was asked for and is not probed, or not in full.

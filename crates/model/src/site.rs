@@ -132,6 +132,8 @@ pub enum Role {
         /// It is where an inlined call starts.
         inlined: bool,
     },
+    /// The thread has been off the CPU: see [`crate::Span`].
+    OffCpu,
     /// The dynamic loader has changed the set of objects. The engine acts on it; no record leaves.
     Loader,
     /// The process is about to do something that the patch engine must act on. No record leaves.

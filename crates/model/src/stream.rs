@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Cause, Crash, Exit, Function, FunctionId, Milestone, Nanos, Object, ObjectId, Refusal, Site,
-    SiteId,
+    CallTotals, Cause, Crash, Exit, Function, FunctionId, Milestone, Nanos, Object, ObjectId,
+    Refusal, Site, SiteId,
 };
 
 /// A thread, by the ids that callscope itself sees.
@@ -70,6 +70,8 @@ pub struct Start {
     pub deferred_triggers: Vec<String>,
     /// The same for its other probes.
     pub deferred_probes: Vec<String>,
+    /// The stream has the times for which threads were off the CPU.
+    pub has_scheduling: bool,
 }
 
 /// What is known only once a trace is over.
@@ -81,6 +83,8 @@ pub struct Finish {
     pub probed: u64,
     /// What tracing adds to one user call, or zero if it is not known.
     pub probe_cost: Nanos,
+    /// What more a user probe takes if it reads memory.
+    pub reading_cost: Nanos,
     /// How the launched command ended, if it has.
     pub exit: Option<Exit>,
     /// Only this copy of the stream ends here: it is a flight recorder's, and the trace goes on.
@@ -161,6 +165,16 @@ pub enum Item<'a> {
         /// The frames' entries, with their `Tail` and `Loop` records, oldest first.
         words: &'a [u64],
     },
+    /// Only for a flight recorder: some of a thread's records were too old to be worth reading.
+    /// What it has had of the thread before them is older still, and is to be given up.
+    Skimmed {
+        /// The thread.
+        thread: Thread,
+        /// The highest stack pointer among their returns. The frames up to that have ended.
+        returned: u64,
+        /// Those of them that no later return has made void, oldest first.
+        words: &'a [u64],
+    },
     /// A thread exited, called exec or was left: its open frames end without returning.
     Ended {
         /// The thread.
@@ -179,6 +193,8 @@ pub enum Item<'a> {
         /// What has happened.
         milestone: Milestone,
     },
+    /// Only for a live table that has asked for them: calls that have no records.
+    Totals(&'a CallTotals),
     /// Something that was asked for is not probed, or not in full.
     Skipped(Arc<Refusal>),
     /// A process is about to die. Its threads' last records may still follow.

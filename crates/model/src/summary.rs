@@ -21,6 +21,23 @@ pub struct Summary {
     pub command_pid: Option<u32>,
     /// How that command ended, if it has.
     pub exit: Option<Exit>,
-    /// What tracing adds to one user call, or zero if it is not known.
-    pub probe_cost: Nanos,
+    /// What tracing adds to the program's time.
+    pub probe_cost: ProbeCost,
+}
+
+/// What user probes cost. It is zero where it is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProbeCost {
+    /// What the two probes of one call take, if they read only registers.
+    pub call: Nanos,
+    /// The mean of what more a probe has taken to read the program's memory.
+    pub reading: Nanos,
+}
+
+impl ProbeCost {
+    /// The cost of so many probes, of which `reading` read memory.
+    pub fn of(self, probes: u64, reading: u64) -> Nanos {
+        Nanos(probes.saturating_mul(self.call.0) / 2)
+            + Nanos(reading.saturating_mul(self.reading.0))
+    }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use callscope_contract::Setting;
-use callscope_keeper::protocol::ArenaPlan;
+use callscope_keeper::protocol::{ArenaPlan, Config};
 use callscope_model::Address;
 use callscope_sites::ObjectSites;
 use callscope_sys::PAGE;
@@ -58,10 +58,10 @@ pub fn lay_out(
     sites: &ObjectSites,
     object: &Range<u64>,
     setting: Setting,
-    gated: bool,
+    config: Config,
     free: &mut AddressSpace,
 ) -> Result<ArenaPlan, String> {
-    let stubs = Stubs::generate(&recipes(&sites.points, gated), setting)
+    let stubs = Stubs::generate(&recipes(&sites.points, config), setting)
         .map_err(|error| format!("its stubs cannot be assembled: {error}"))?;
     let thunks_at = stubs.code.len().next_multiple_of(64);
     let bound = thunks_at + sites.plan.code_size_bound() + sites.points.len() * Stubs::PROBE_BOUND;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use callscope_dwarf::Cfi;
 use callscope_elf::Elf;
 use callscope_model::{
-    Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Site, SiteId,
+    Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Role, Site, SiteId,
 };
 use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::counts::{Counts, not_counted};
 use crate::recipes::hook_of;
 use crate::ring::SiteFacts;
 use crate::space::Space;
@@ -29,6 +30,10 @@ pub struct Definitions {
     pub placer: Placer,
     /// By site id.
     pub facts: Vec<SiteFacts>,
+    /// If calls are only counted.
+    pub counts: Option<Counts>,
+    /// Some records belong to a runtime's lanes, so a stack pointer does not say which are void.
+    pub has_runtime_sites: bool,
     with_stacks: FxHashMap<SiteId, Arc<Site>>,
     /// A switch may pass over the sites of these, as a condition would.
     syscalls: FxHashSet<FunctionId>,
@@ -39,9 +44,11 @@ pub struct Definitions {
 }
 
 impl Definitions {
-    pub fn new() -> Definitions {
+    pub fn new(only_counts: bool) -> Definitions {
         Definitions {
-            placer: Placer::new(Mode::Patch),
+            placer: Placer::new(Mode::Patch).counting(only_counts),
+            counts: only_counts.then(Counts::new),
+            has_runtime_sites: false,
             facts: Vec::new(),
             with_stacks: FxHashMap::default(),
             syscalls: FxHashSet::default(),
@@ -59,6 +66,13 @@ impl Definitions {
         out: &mut dyn Consumer,
     ) -> io::Result<Vec<Arc<ObjectSites>>> {
         let placement = self.placer.place(process, ids);
+        if let Some(counts) = &mut self.counts {
+            placement.sites.iter().for_each(|site| counts.define(site));
+            let in_callees = placement.sites.iter().filter(|site| site.role == Role::LibraryEntry);
+            let in_callees: FxHashSet<_> = in_callees.filter_map(|site| site.function).collect();
+            let missed = placement.functions.iter().filter(|(id, _)| in_callees.contains(id));
+            self.refuse_all(missed.map(|(_, function)| not_counted(function)).collect(), out)?;
+        }
         for (id, function) in placement.functions {
             self.names_code |= function.exit.names_code();
             if function.provider == Provider::Syscall {
@@ -75,6 +89,7 @@ impl Definitions {
             facts.is_conditional |= site.function.is_some_and(|id| self.syscalls.contains(&id));
             self.facts.resize(self.facts.len().max(index + 1), SiteFacts::default());
             self.facts[index] = facts;
+            self.has_runtime_sites |= site.layout.runtime.is_some();
             if facts.has_stack {
                 self.with_stacks.insert(site.id, site.clone());
             }

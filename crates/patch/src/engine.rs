@@ -11,13 +11,14 @@ use callscope_contract::Inbox;
 use callscope_elf::{DebugSearch, Elf};
 use callscope_keeper::protocol::{Config, PoolId, Request};
 use callscope_keeper::{Client, Pool};
-use callscope_model::Consumer;
 use callscope_model::record::MAX_WORDS;
+use callscope_model::{Consumer, Nanos};
 use callscope_sys::clock::{self, TickClock};
 use rustc_hash::FxHashMap;
 use rustix::event::PollFlags;
 
 use crate::definitions::Definitions;
+use crate::flight::Holding;
 use crate::ring::Pass;
 use crate::space::{Space, Spaces};
 use crate::threads::{Context, Threads};
@@ -84,8 +85,12 @@ pub struct Engine {
     /// Every process is being left.
     pub(crate) leaving: bool,
     has_asked_to_leave: bool,
+    /// The next pass leaves nothing in a flight recorder's rings.
+    reads_all: bool,
     pub(crate) keeper_gone: bool,
     pub(crate) paused: Duration,
+    /// Once it has been measured.
+    pub(crate) call_cost: Option<Nanos>,
 }
 
 impl Engine {
@@ -96,7 +101,7 @@ impl Engine {
             keeper: Client::spawn()?,
             config,
             files: Files::new(search),
-            definitions: Definitions::new(),
+            definitions: Definitions::new(config.counts),
             pools: FxHashMap::default(),
             spaces: FxHashMap::default(),
             threads: Threads::default(),
@@ -109,8 +114,10 @@ impl Engine {
             drops_later: false,
             leaving: false,
             has_asked_to_leave: false,
+            reads_all: false,
             keeper_gone: false,
             paused: Duration::ZERO,
+            call_cost: None,
         })
     }
 
@@ -204,6 +211,11 @@ impl Engine {
         self.paused
     }
 
+    /// The size of each thread's ring.
+    pub fn ring_bytes(&self) -> u64 {
+        self.config.ring_bytes
+    }
+
     /// The number of functions probed.
     pub fn probed(&self) -> u64 {
         self.definitions.placer.probed()
@@ -240,17 +252,34 @@ impl Engine {
                 demands.push((traced.space, traced.id().tid, demand));
             }
         }
+        // Records may name code by addresses that are about to mean something else.
+        self.reads_all |= !demands.is_empty();
         for (space, tid, demand) in demands {
             self.on_demand(space, tid, demand, out)?;
         }
         Ok(())
     }
 
-    /// Passes on everything up to the marks. Returns the most bytes that any one ring had.
+    /// Has the next [`Engine::drain`] pass on what a flight recorder keeps in the rings, too.
+    pub fn read_all(&mut self) {
+        self.reads_all = true;
+    }
+
+    /// Passes on everything up to the marks. Returns the most bytes that any one ring had, not
+    /// counting what a flight recorder keeps there.
     pub fn drain(&mut self, inbox: &mut Inbox, out: &mut dyn Consumer) -> io::Result<u64> {
         self.clock.adjust();
-        let fullest = self.threads.fullest();
+        let mut fullest = self.threads.fullest();
+        let may_hold = !std::mem::take(&mut self.reads_all) && !self.definitions.has_runtime_sites;
+        let wanted = self.config.keeps.filter(|_| may_hold);
+        let holding = wanted.map(|wanted| Holding::new(wanted, self.threads.busy()));
+        if holding.is_some() && !self.spaces.values().any(|space| space.moves_stacks) {
+            fullest = 0;
+        }
         self.threads.introduce(&self.definitions, &mut self.spaces, out)?;
+        if let Some(counts) = &mut self.definitions.counts {
+            counts.report(self.threads.due(), out)?;
+        }
         let mut pass = Pass {
             sites: &self.definitions.facts,
             clock: self.clock,
@@ -259,7 +288,7 @@ impl Engine {
             inbox,
             out,
         };
-        let context = Context { definitions: &self.definitions, spaces: &self.spaces };
+        let context = Context { definitions: &self.definitions, spaces: &self.spaces, holding };
         if let Some(free_slots) = self.threads.drain(context, &mut pass)? {
             for slot in free_slots {
                 self.keeper.send(&Request::Release(slot));

@@ -10,9 +10,12 @@
 
 mod arch;
 mod arena;
+mod costs;
+mod counts;
 mod definitions;
 mod engine;
 mod events;
+mod flight;
 mod misses;
 mod patching;
 mod recipes;
@@ -22,7 +25,6 @@ mod space;
 mod thread;
 mod threads;
 
-pub use arch::call_cost;
 pub use callscope_keeper::protocol::Config;
 pub use callscope_mapped::MappedObject;
 pub use engine::{Engine, Notice};

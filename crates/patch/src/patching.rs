@@ -186,8 +186,19 @@ fn plan_edit(
         } else if !sites.points.is_empty() {
             log::info!("{}: generating stubs for {} sites", object.elf.name(), sites.points.len());
             let bias = Bias(object.bias);
-            let setting = Setting { bias, header: space.header, ring_bytes: config.ring_bytes };
-            match arena::lay_out(&sites, &object.range(), setting, gated, &mut free) {
+            let setting = Setting {
+                bias,
+                header: space.header,
+                ring_bytes: config.ring_bytes,
+                notes_chunks: config.keeps.is_some(),
+            };
+            match arena::lay_out(
+                &sites,
+                &object.range(),
+                setting,
+                Config { gated, ..config },
+                &mut free,
+            ) {
                 Ok(plan) => {
                     arena = Some(plan.base);
                     edit.add.push(plan.into());

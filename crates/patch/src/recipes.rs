@@ -1,12 +1,19 @@
 //! Decides what the stub of each point is to do.
 
 use callscope_contract::{Awaiting, Demand, Gate, Hook, Recipe};
-use callscope_model::{FunctionId, Guard, Read, Role, Site, SiteId};
+use callscope_keeper::protocol::Config;
+use callscope_model::{FunctionId, Guard, Plan, Read, Role, Site, SiteId};
 use callscope_sites::Point;
 use rustc_hash::FxHashSet;
 
-/// The recipes for the points of one object. `gated`: threads are recorded only inside triggers.
-pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
+/// With this in place of their own plans, the sites that count share a stub.
+static NO_READS: Plan = Plan { condition: None, reads: Vec::new(), keeps_arguments: false };
+
+/// The recipes for the points of one object.
+pub fn recipes(
+    points: &[Point],
+    Config { gated, counts, .. }: Config,
+) -> Vec<(SiteId, Recipe<'_>)> {
     let triggers = points.iter().filter(|point| point.site.trigger);
     let triggers: FxHashSet<FunctionId> = triggers.filter_map(|it| it.site.function).collect();
     let mut recipes = Vec::with_capacity(points.len());
@@ -14,6 +21,10 @@ pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
         let site = &point.site;
         let plan = &site.capture.plan;
         let hook = hook_of(&site.role);
+        if counts && hook.is_none() {
+            recipes.push((site.id, counting(point)));
+            continue;
+        }
         let recipe = Recipe {
             plan,
             hook,
@@ -27,6 +38,16 @@ pub fn recipes(points: &[Point], gated: bool) -> Vec<(SiteId, Recipe<'_>)> {
         recipes.push((site.id, recipe));
     }
     recipes
+}
+
+fn counting(point: &Point) -> Recipe<'_> {
+    let plan = &point.site.capture.plan;
+    Recipe {
+        hook: Some(Hook::Count),
+        at_boundary: point.at_boundary,
+        as_callee: point.as_callee,
+        ..Recipe::recording(if plan.condition.is_some() { plan } else { &NO_READS })
+    }
 }
 
 /// What a site does in place of writing a record.

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use callscope_contract::{Demand, Ring};
+use callscope_contract::{Block, Demand, Ring};
 use callscope_keeper::Pool;
 use callscope_keeper::protocol::{Parting, Slot, SpaceId, Started};
 use callscope_model::{
@@ -12,6 +13,7 @@ use callscope_model::{
 };
 use callscope_sys::procfs;
 
+use crate::flight::{Holding, LEAST_KEPT, Treatment};
 use crate::ring::{Pass, RingReader, Unwind};
 
 /// How often a busy thread's name is read again.
@@ -35,6 +37,8 @@ pub struct Traced {
     /// The number of the last demand that the next edit of its space will meet.
     pub awaited: u64,
     pub end: Option<End>,
+    /// A flight recorder has passed over some of its records, so it has used all of its ring.
+    was_skimmed: bool,
 }
 
 #[derive(Clone)]
@@ -78,6 +82,7 @@ impl Traced {
             noticed: 0,
             awaited: 0,
             end: None,
+            was_skimmed: false,
         }
     }
 
@@ -87,6 +92,27 @@ impl Traced {
 
     pub fn unread(&self) -> u64 {
         self.reader.unread()
+    }
+
+    pub fn block(&self) -> &Block {
+        self.pool.block(self.slot.index)
+    }
+
+    pub fn counters(&self) -> &[AtomicU64] {
+        self.pool.counters(self.slot.index)
+    }
+
+    /// For a thread that writes no records, whose name is otherwise not read again.
+    pub fn current_comm(&mut self) -> String {
+        let thread = self.id();
+        // An exec renames the main thread before the keeper can report it.
+        if self.end.is_none()
+            && let Some(comm) = procfs::comm(thread.tid).filter(|comm| *comm != self.comm)
+            && !self.pool.is_absent_from(thread.pid)
+        {
+            self.rename(comm);
+        }
+        self.comm.clone()
     }
 
     pub fn rename(&mut self, comm: String) {
@@ -168,6 +194,49 @@ impl Traced {
             Some(ring) => self.reader.drain(ring, pass, until, unwind),
             None => Ok(()),
         }
+    }
+
+    /// Whether its ring takes much memory in a flight recorder.
+    pub fn is_busy(&self) -> bool {
+        self.was_skimmed || self.unread() > LEAST_KEPT
+    }
+
+    /// In place of [`Traced::drain`], for a flight recorder.
+    pub fn hold(
+        &mut self,
+        holding: Holding,
+        pass: &mut Pass<'_>,
+        unwind: Unwind<'_>,
+    ) -> io::Result<()> {
+        let slot = self.slot.index;
+        let (Some(ring), Some(oldest)) = (self.pool.ring(slot), self.next_ticks()) else {
+            return Ok(());
+        };
+        let treatment =
+            holding.treatment(self.unread(), pass.now.since(pass.clock.to_nanos(oldest)));
+        if treatment == Treatment::Leave {
+            return Ok(());
+        }
+        let notes = self.pool.counters(slot);
+        let is_skimmed = treatment == Treatment::Skim
+            && self.reader.skim(ring, notes, holding.keep, pass, unwind)?;
+        self.was_skimmed |= is_skimmed;
+        if is_skimmed && !holding.frees_pages {
+            self.reader.give_back(ring);
+            return Ok(());
+        }
+        // Pages can be freed only while the writer cannot have them.
+        if !is_skimmed {
+            self.reader.only_looks = true;
+            self.reader.drain(ring, pass, None, unwind)?;
+            self.reader.only_looks = false;
+        }
+        let read = ring.block.consumed.load(Relaxed)..self.reader.position();
+        if read.end.wrapping_sub(read.start) >= LEAST_KEPT {
+            self.pool.free_ring_pages(slot, read)?;
+            self.reader.give_back(ring);
+        }
+        Ok(())
     }
 
     /// Ends its open frames in the stream, though it runs on.

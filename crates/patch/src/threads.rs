@@ -9,7 +9,9 @@ use callscope_model::{Consumer, Ticks};
 use callscope_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::costs::ReadTimes;
 use crate::definitions::Definitions;
+use crate::flight::Holding;
 use crate::ring::Pass;
 use crate::space::Spaces;
 use crate::thread::{End, Traced};
@@ -22,13 +24,17 @@ pub struct Threads {
     latest: FxHashMap<u32, usize>,
     /// The ticks just before the rings were last marked.
     marked_at: Ticks,
+    /// Of the threads that have been closed.
+    read_times: ReadTimes,
 }
 
-/// What is needed to unwind the stacks in records.
+/// What is needed to read the rings, and to unwind the stacks in their records.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub definitions: &'a Definitions,
     pub spaces: &'a Spaces,
+    /// Set if records may be left in the rings.
+    pub holding: Option<Holding>,
 }
 
 impl Threads {
@@ -75,6 +81,18 @@ impl Threads {
         &mut self.all
     }
 
+    /// Of every thread that there has been.
+    pub fn read_times(&self) -> ReadTimes {
+        let mut times = self.read_times;
+        self.all.iter().for_each(|traced| times.add(traced.block()));
+        times
+    }
+
+    /// How many have rings that take much memory in a flight recorder.
+    pub fn busy(&self) -> u64 {
+        self.all.iter().filter(|traced| traced.is_busy()).count() as u64
+    }
+
     /// The most bytes that any ring has up to its mark.
     pub fn fullest(&self) -> u64 {
         self.all.iter().map(Traced::unread).max().unwrap_or(0)
@@ -82,7 +100,7 @@ impl Threads {
 
     /// The threads whose rings can be read now. After an exec one id has two rings, and the second
     /// waits until the first is closed.
-    fn due(&mut self) -> Vec<&mut Traced> {
+    pub fn due(&mut self) -> Vec<&mut Traced> {
         let mut ending = FxHashSet::default();
         let mut due = Vec::with_capacity(self.all.len());
         for traced in &mut self.all {
@@ -126,6 +144,7 @@ impl Threads {
         pass: &mut Pass<'_>,
     ) -> io::Result<Option<Vec<Slot>>> {
         let marked_at = self.marked_at;
+        let mut read_times = self.read_times;
         let mut due = self.due();
         let mut in_time_order = Vec::new();
         for traced in &mut due {
@@ -150,6 +169,7 @@ impl Threads {
         });
         for traced in due {
             if let Some(end) = traced.end.clone() {
+                read_times.add(traced.block());
                 free.extend(traced.close(end, pass)?);
                 closed.insert(traced.id());
             }
@@ -157,6 +177,7 @@ impl Threads {
         if closed.is_empty() {
             return Ok(None);
         }
+        self.read_times = read_times;
         self.remove_oldest(closed);
         Ok(Some(free))
     }
@@ -177,7 +198,13 @@ impl Context<'_> {
         until: Option<Ticks>,
     ) -> io::Result<()> {
         let space = self.spaces.get(&traced.space);
-        traced.drain(pass, until, &|record| self.definitions.unwind(record, space))
+        let unwind = |record: &[u64]| self.definitions.unwind(record, space);
+        match self.holding {
+            Some(holding) if traced.end.is_none() && until.is_none() => {
+                traced.hold(holding, pass, &unwind)
+            }
+            _ => traced.drain(pass, until, &unwind),
+        }
     }
 }
 

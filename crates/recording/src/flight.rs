@@ -32,6 +32,13 @@ impl Flight {
         }
     }
 
+    /// Drops the events blocks up to the one with this number.
+    pub fn give_up_through(&mut self, number: u32) {
+        while let Some(oldest) = self.events.pop_front_if(|it| it.header.number <= number) {
+            self.events_size -= oldest.header.size();
+        }
+    }
+
     pub fn definitions(&self) -> impl Iterator<Item = &Sealed> {
         self.definitions.iter()
     }

@@ -132,6 +132,16 @@ impl State {
         Ok(words.len())
     }
 
+    /// The number of the last block that mentioned a thread.
+    pub fn last_mention(&self, thread: Thread) -> Option<u32> {
+        self.threads.get(&thread)?.block
+    }
+
+    /// Takes an [`Item::Skimmed`], which changes what is open and adds nothing to a block.
+    pub fn skim(&mut self, skimmed: Item<'_>) -> io::Result<()> {
+        self.frames.observe(skimmed)
+    }
+
     /// Restates the threads that no block from number `block` on mentions.
     pub fn restate_quiet_since(&self, block: u32, events: &mut Events) {
         let quiet = self.threads.iter().filter(|(_, state)| state.block < Some(block));

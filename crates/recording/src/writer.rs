@@ -196,6 +196,11 @@ impl Writer {
             Item::Mapped { pid, object, bias, range } => {
                 self.step(Step::Mapped { pid, mapping: Mapping { object, bias, range } })
             }
+            Item::Totals(_) => Ok(()),
+            Item::Skimmed { thread, .. } => {
+                self.give_up_events_of(thread)?;
+                self.state.skim(item)
+            }
             Item::Named { thread, comm } => self.step(Step::Named { thread, comm: comm.into() }),
             Item::Repeat { thread, site, stack_pointer } => {
                 self.step(Step::Repeat { thread, site, stack_pointer })
@@ -233,6 +238,20 @@ impl Writer {
         while Record::split(words).is_some() {
             words = &words[self.state.add_run(thread, words, &mut self.events)?..];
             self.seal_if_full()?;
+        }
+        Ok(())
+    }
+
+    /// Gives up every block that mentions a thread, and so all before those. Its next mention then
+    /// restates its open frames, and a reader starts from that.
+    fn give_up_events_of(&mut self, thread: Thread) -> io::Result<()> {
+        let Some(last) = self.state.last_mention(thread) else { return Ok(()) };
+        if last >= self.totals.number {
+            self.seal()?;
+        }
+        match &mut self.store {
+            Store::Flight(flight) => flight.give_up_through(last),
+            _ => return Err(io::Error::other("only a flight recorder may leave records unread")),
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use callscope_model::{FunctionId, Nanos, Space, Summary};
 use callscope_tree::{Event, EventKind, PerCall, Sink};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::escape::push_name;
 use crate::json::json_string;
@@ -19,6 +19,18 @@ const MAX_DEPTH: u32 = 1024;
 const MAX_NODES: usize = 1 << 20;
 const ROOT: usize = 0;
 
+/// What the outermost frame of each stack is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Root {
+    /// The process if there are several programs, and otherwise the function.
+    #[default]
+    Auto,
+    /// The name of the process. Those that have the same name are merged.
+    Process,
+    /// The outermost function.
+    Function,
+}
+
 /// Compiled copies of one function are one frame.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Frame {
@@ -26,6 +38,8 @@ pub struct Frame {
     pub name: Box<str>,
     /// Where it runs.
     pub space: Space,
+    /// It stands for a program, and its "calls" are the processes that ran that.
+    pub is_process: bool,
 }
 
 /// One distinct stack. It comes after its parent.
@@ -33,6 +47,7 @@ pub struct Frame {
 struct Node {
     parent: usize,
     frame: usize,
+    /// How many functions the stack has.
     depth: u32,
     calls: u64,
     total: Nanos,
@@ -67,6 +82,7 @@ pub enum Order {
 pub struct Stacks {
     frames: Vec<Frame>,
     nodes: Vec<Node>,
+    shows_processes: bool,
 }
 
 impl Stacks {
@@ -96,11 +112,13 @@ impl Stacks {
             }
             Some((id, offset, total(id, &inner), inner[id]))
         };
-        std::iter::from_fn(visit).skip(1).map(|(id, offset, total, inner)| {
+        let shown = std::iter::from_fn(visit).skip(1);
+        let shown = shown.filter(|(id, ..)| self.shows_processes || self.nodes[*id].depth > 0);
+        shown.map(|(id, offset, total, inner)| {
             let Node { frame, depth, calls, .. } = self.nodes[id];
             Stack {
                 frame: &self.frames[frame],
-                depth: depth as usize - 1,
+                depth: depth as usize + usize::from(self.shows_processes) - 1,
                 calls,
                 own: total.since(inner),
                 total,
@@ -137,7 +155,8 @@ impl Stacks {
     /// Writes an object a stack, in the same order.
     pub fn write_json(&self, writer: &mut dyn Write) -> io::Result<()> {
         for Stack { frame, depth, calls, own, total, .. } in self.walk(Order::Time) {
-            let mut line = b"{\"function\":".to_vec();
+            let mut line = Vec::new();
+            line.text(if frame.is_process { "{\"process\":" } else { "{\"function\":" });
             json_string(&mut line, &frame.name);
             line.display(format_args!(
                 ",\"space\":\"{}\",\"depth\":{depth},\"calls\":{calls},\"total_ns\":{},\"self_ns\":{}}}\n",
@@ -161,35 +180,81 @@ pub struct Merger<W> {
     frame_of_function: FxHashMap<FunctionId, usize>,
     /// By parent and frame.
     children: FxHashMap<(u32, u32), u32>,
+    root: Root,
+    /// The node of the program that each process last ran, by its id.
+    programs: FxHashMap<u32, usize>,
+    /// The processes that have been counted in the node of a program.
+    counted: FxHashSet<(u32, usize)>,
 }
 
 impl<W: FnMut(&Stacks) -> io::Result<()>> Merger<W> {
     /// `write` is called once.
-    pub fn new(write: W) -> Self {
+    pub fn new(root: Root, write: W) -> Self {
         Merger {
             write,
-            stacks: Stacks { frames: Vec::new(), nodes: vec![Node::default()] },
+            stacks: Stacks {
+                frames: Vec::new(),
+                nodes: vec![Node::default()],
+                shows_processes: false,
+            },
             open: PerCall::default(),
             frame_ids: FxHashMap::default(),
             frame_of_function: FxHashMap::default(),
             children: FxHashMap::default(),
+            root,
+            programs: FxHashMap::default(),
+            counted: FxHashSet::default(),
         }
     }
 
-    fn child(&mut self, parent: usize, event: &Event<'_>) -> Option<usize> {
-        let Stacks { frames, nodes } = &mut self.stacks;
-        let frame = *self.frame_of_function.entry(event.function_id).or_insert_with(|| {
-            let frame = Frame { name: event.function.name.clone(), space: event.function.space };
-            *self.frame_ids.entry(frame).or_insert_with_key(|frame| {
-                frames.push(frame.clone());
-                frames.len() - 1
-            })
+    /// The node that an outermost call rests on.
+    fn base_of(&mut self, event: &Event<'_>) -> Option<usize> {
+        if self.root == Root::Function {
+            return Some(ROOT);
+        }
+        let pid = event.thread.pid;
+        // Other threads have names of their own. The first is named after the program.
+        if let Some(node) = self.programs.get(&pid).copied() {
+            let name = &self.stacks.frames[self.stacks.nodes[node].frame].name;
+            if event.thread.tid != pid || **name == *event.comm {
+                return Some(node);
+            }
+        }
+        let frame =
+            self.frame(Frame { name: event.comm.into(), space: Space::User, is_process: true });
+        let node = self.child(ROOT, frame)?;
+        self.programs.insert(pid, node);
+        if self.counted.insert((pid, node)) {
+            self.stacks.nodes[node].calls += 1;
+        }
+        Some(node)
+    }
+
+    fn callee(&mut self, parent: usize, event: &Event<'_>) -> Option<usize> {
+        let known = self.frame_of_function.get(&event.function_id).copied();
+        let frame = known.unwrap_or_else(|| {
+            let name = event.function.name.clone();
+            let frame = self.frame(Frame { name, space: event.function.space, is_process: false });
+            self.frame_of_function.insert(event.function_id, frame);
+            frame
         });
+        self.child(parent, frame)
+    }
+
+    fn frame(&mut self, frame: Frame) -> usize {
+        *self.frame_ids.entry(frame).or_insert_with_key(|frame| {
+            self.stacks.frames.push(frame.clone());
+            self.stacks.frames.len() - 1
+        })
+    }
+
+    fn child(&mut self, parent: usize, frame: usize) -> Option<usize> {
+        let Stacks { frames, nodes, .. } = &mut self.stacks;
         let key = (parent as u32, frame as u32);
         if let Some(known) = self.children.get(&key) {
             return Some(*known as usize);
         }
-        let depth = nodes[parent].depth + 1;
+        let depth = nodes[parent].depth + u32::from(!frames[frame].is_process);
         (depth <= MAX_DEPTH && nodes.len() < MAX_NODES).then(|| {
             self.children.insert(key, nodes.len() as u32);
             nodes.push(Node { parent, frame, depth, calls: 0, total: Nanos(0) });
@@ -208,9 +273,9 @@ impl<W: FnMut(&Stacks) -> io::Result<()>> Sink for Merger<W> {
             EventKind::Call(call) => {
                 let parent = match event.parent.and_then(|parent| self.open.get_mut(parent)) {
                     Some(node) => *node,
-                    None => Some(ROOT),
+                    None => self.base_of(event),
                 };
-                let node = parent.and_then(|parent| self.child(parent, event));
+                let node = parent.and_then(|parent| self.callee(parent, event));
                 self.open.insert(*call, node);
             }
             EventKind::End(end) => {
@@ -226,6 +291,8 @@ impl<W: FnMut(&Stacks) -> io::Result<()>> Sink for Merger<W> {
     }
 
     fn finish(&mut self, _: &Summary) -> io::Result<()> {
+        let programs = self.stacks.frames.iter().filter(|frame| frame.is_process).count();
+        self.stacks.shows_processes = self.root == Root::Process || programs > 1;
         (self.write)(&self.stacks)
     }
 }

@@ -14,7 +14,7 @@ pub struct Style {
     /// Someone is watching. A call that has not ended a moment after it began is shown at once,
     /// so which calls take a single line then depends on timing.
     pub watched: bool,
-    /// Long runs of the same call are printed in full.
+    /// Long runs of the same call, and long values, are printed in full.
     pub unfolded: bool,
 }
 

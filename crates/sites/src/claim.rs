@@ -84,7 +84,7 @@ impl Draft {
             Role::Entry => 0,
             Role::LibraryEntry => 1,
             Role::Hit { .. } => 3,
-            Role::Loader | Role::Guard(_) | Role::Landing => 4,
+            Role::Loader | Role::Guard(_) | Role::Landing | Role::OffCpu => 4,
             Role::Loop | Role::Tail => 5,
             // It is what the tail call calls.
             Role::LibraryCall => 6,

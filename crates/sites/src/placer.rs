@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
-use callscope_model::{Ids, Place, Refusal, Target};
+use callscope_model::{Ids, Place, Refusal, Role, Target};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -26,6 +26,7 @@ const REMEMBERED: usize = 8;
 /// Everything that decides the sites of one object.
 #[derive(PartialEq, Eq)]
 struct Demand {
+    only_counts: bool,
     follows_calls: bool,
     guards: Needs,
     awaited: Returns,
@@ -42,6 +43,7 @@ struct File {
 /// One for each trace. It keeps its analysis of each file, for all the processes that load it.
 pub struct Placer {
     mode: Mode,
+    only_counts: bool,
     /// By a number that is never used again.
     files: FxHashMap<usize, File>,
     /// Each file's number, by the address of its `Elf`.
@@ -55,11 +57,18 @@ impl Placer {
     pub fn new(mode: Mode) -> Placer {
         Placer {
             mode,
+            only_counts: false,
             files: FxHashMap::default(),
             numbers: FxHashMap::default(),
             next_number: 0,
             registry: Registry::default(),
         }
+    }
+
+    /// Makes it place only the sites by which calls are counted, and none that says how they end.
+    #[must_use]
+    pub fn counting(self, only_counts: bool) -> Placer {
+        Placer { only_counts, ..self }
     }
 
     /// Begins the analysis that a new file is sure to need, on another thread.
@@ -135,9 +144,14 @@ impl Placer {
         let follows_calls = places()
             .any(|it| matches!(it, Place::Call(_) | Place::Import { .. } | Place::Syscall { .. }));
         let library_calls = imports::library_calls(&process);
-        let returns = awaited::returns(&process, self.mode, &library_calls);
+        let returns = if self.only_counts {
+            vec![Returns::new(); loaded.len()]
+        } else {
+            awaited::returns(&process, self.mode, &library_calls)
+        };
         let duties = imports::duties(&process, library_calls);
         let demand = |((loaded, awaited), duties): ((&Loaded, _), _)| Demand {
+            only_counts: self.only_counts,
             follows_calls,
             guards,
             awaited,
@@ -199,8 +213,13 @@ fn claims<'a>(
         demand.targets.par_iter().filter_map(|it| claimant.claim(it)).collect();
     claims.extend(demand.duties.iter().map(|duty| duty.claim(analysis)));
     claims.push(claimant.hidden_exits());
+    if demand.only_counts {
+        for drafts in claims.iter_mut().filter_map(|claim| claim.drafts.as_mut().ok()) {
+            drafts.retain(|draft| !matches!(draft.role, Role::Return | Role::Tail | Role::Landing));
+        }
+    }
     claims.push(Claim::hidden(hooks::loader(analysis)));
-    if demand.follows_calls {
+    if demand.follows_calls && !demand.only_counts {
         claims.push(Claim::hidden(hooks::landings(analysis)));
     }
     if mode == Mode::Patch {

@@ -12,6 +12,7 @@ pub mod clock;
 pub mod heap;
 pub mod launch;
 pub mod memory;
+pub mod perf;
 pub mod privilege;
 pub mod procfs;
 pub mod ptrace;

@@ -62,6 +62,16 @@ impl Scratch {
         self.shell(script).ok()
     }
 
+    /// The words that run callscope without root. If the test has root, this copies the binary
+    /// here and opens the folder to all.
+    pub fn unprivileged_callscope(&self) -> &'static str {
+        if self.sh("id -u") != "0\n" {
+            return "callscope";
+        }
+        self.sh("cp \"$(command -v callscope)\" . && chmod -R a+rwX .");
+        "setpriv --reuid=65534 --regid=65534 --clear-groups ./callscope"
+    }
+
     pub fn callscope(&self, args: &[&str]) -> Run {
         run(self.command(callscope()).args(args))
     }

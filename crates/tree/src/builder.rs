@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Cause, Consumer, Item, Milestone, Nanos, Reason, Summary};
+use callscope_model::{Cause, Consumer, Item, Milestone, Nanos, ProbeCost, Reason, Summary};
 
 use crate::Sink;
 use crate::definitions::Definitions;
@@ -88,13 +88,15 @@ impl<S: Sink> Consumer for Builder<S> {
                 if refusal.reason == Reason::ExitNotObserved {
                     selector.partly_observed.insert(refusal.function.as_str().into());
                 }
-                summary.skipped.push(refusal);
+                summary.skipped.push(refusal.clone());
+                nesting.accept(Item::Skipped(refusal), definitions)?;
             }
             Item::Crashed(crash) => summary.crashes.push(crash),
             Item::Finish(finish) => {
                 nesting.latest = nesting.latest.max(finish.time);
                 summary.probed = finish.probed;
-                summary.probe_cost = finish.probe_cost;
+                summary.probe_cost =
+                    ProbeCost { call: finish.probe_cost, reading: finish.reading_cost };
                 summary.exit = finish.exit;
                 nesting.last_cause = if finish.is_dump { Cause::Dump } else { Cause::Detach };
             }

@@ -19,6 +19,7 @@ pub(crate) struct KnownFunction {
     pub shown: Verdict,
     pub trigger: Verdict,
     pub excluded: Verdict,
+    pub hidden: Verdict,
     /// What is left to test of the trace's own conditions, at the end of a call.
     pub deferred_probe: Verdict,
     pub deferred_trigger: Verdict,
@@ -39,6 +40,8 @@ pub(crate) enum Usual {
 pub(crate) struct KnownSite {
     pub usual: Usual,
     pub site: Site,
+    /// It is a user site that reads the program's memory, and so costs more.
+    pub reads_memory: bool,
     pub function: Option<Rc<KnownFunction>>,
     /// Some of its values are left out when they are null.
     pub has_optional_values: bool,
@@ -162,6 +165,7 @@ impl Definitions {
         };
         let trigger = Verdict::of(&filter.triggers, &function);
         let excluded = Verdict::of(&filter.excludes, &function);
+        let hidden = Verdict::of(&filter.hidden, &function);
         let deferred_probe = Verdict::unless_matched(&filter.deferred_probes, &function);
         let deferred_trigger = Verdict::unless_matched(&filter.deferred_triggers, &function);
         let needs_result = filter.errors
@@ -169,6 +173,7 @@ impl Definitions {
             || shown.needs_result()
             || deferred_probe.needs_result();
         let plain = !needs_result
+            && matches!(hidden, Verdict::Never)
             && matches!(
                 (&shown, &trigger, &excluded, &deferred_trigger),
                 (Verdict::Always, Verdict::Never, Verdict::Never, Verdict::Always)
@@ -180,6 +185,7 @@ impl Definitions {
             shown,
             trigger,
             excluded,
+            hidden,
             deferred_probe,
             deferred_trigger,
             needs_result,
@@ -207,11 +213,13 @@ impl Definitions {
         });
         let has_optional_values =
             site.capture.args.iter().any(|field| matches!(field.shape, Shape::Optional(_)));
+        let reads_memory = site.space == Space::User && site.capture.plan.reads_memory();
         let site = Site::clone(site);
         let id = site.id;
         let known = KnownSite {
             usual,
             site,
+            reads_memory,
             function,
             has_optional_values,
             exit_reads,
@@ -219,6 +227,11 @@ impl Definitions {
             runtime,
         };
         self.sites.insert(id.0, known);
+    }
+
+    /// `None` if it is not known.
+    pub fn function(&self, id: FunctionId) -> Option<&Function> {
+        Some(&self.functions.get(id.0)?.function)
     }
 
     #[inline]

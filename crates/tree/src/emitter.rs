@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use callscope_arch::Registers;
 use callscope_model::{
-    Architecture, Expr, Nanos, Plan, Read, ReadMap, Readings, Shape, Value, decode,
+    Architecture, Expr, Nanos, Plan, Read, ReadMap, Readings, Shape, Span, Value, decode,
 };
 use smallvec::SmallVec;
 
@@ -14,7 +14,7 @@ use crate::failure::Convention;
 use crate::filter::{Values, Verdict};
 use crate::nesting::{Ending, Owner};
 use crate::symbols::Symbols;
-use crate::{CallId, Event, EventKind, Outcome, RuntimeLane, Sink};
+use crate::{CallId, Event, EventKind, OffCpu, Outcome, RuntimeLane, Sink, Spent};
 
 type Args<'a> = SmallVec<[(&'a str, Value); 8]>;
 
@@ -22,7 +22,13 @@ type Args<'a> = SmallVec<[(&'a str, Value); 8]>;
 pub(crate) enum StepKind {
     Call,
     Hit,
-    End { ending: Ending, duration: Nanos, probes: u64 },
+    /// Its function is that of the innermost call, and its record holds the span.
+    OffCpu,
+    End {
+        ending: Ending,
+        duration: Nanos,
+        spent: Spent,
+    },
 }
 
 /// An event that has no place in the tree yet, and whose values are not decoded.
@@ -120,6 +126,18 @@ impl<S: Sink> Emitter<S> {
         }
         event.args = &args;
         self.sink.event(&event)
+    }
+
+    /// A span is shown only inside a call.
+    #[cold]
+    pub fn emit_off_cpu(&mut self, step: Step<'_>, at: Position<'_>) -> io::Result<()> {
+        let span = step.payload.and_then(|payload| Span::of(payload.record));
+        let (Some(mut span), Some(parent)) = (span, at.parent) else { return Ok(()) };
+        span.start = span.start.since(self.start);
+        span.end = span.end.since(self.start);
+        let Owner { thread, comm, .. } = at.owner;
+        let Position { lane, depth, .. } = at;
+        self.sink.off_cpu(OffCpu { span: &span, thread: *thread, comm, lane, depth, parent })
     }
 
     /// Whether `verdict` holds for a call or a hit, by the values at its start.

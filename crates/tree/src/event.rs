@@ -31,6 +31,42 @@ pub enum Outcome {
     Unwound(Cause),
 }
 
+/// What a call's time went on, besides the program's own work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spent {
+    /// How many user probes ran. Of the call's own two, one counts.
+    pub probes: u64,
+    /// How many of them read the program's memory.
+    pub reading_probes: u64,
+    /// The time for which its thread was blocked, in a trace that records that.
+    pub blocked: Nanos,
+    /// The time for which it was preempted.
+    pub preempted: Nanos,
+}
+
+impl Spent {
+    /// What has been added since the figures were `earlier`.
+    #[inline(always)]
+    pub(crate) fn since(self, earlier: Spent) -> Spent {
+        Spent {
+            probes: self.probes.wrapping_sub(earlier.probes),
+            reading_probes: self.reading_probes.wrapping_sub(earlier.reading_probes),
+            blocked: Nanos(self.blocked.0.wrapping_sub(earlier.blocked.0)),
+            preempted: Nanos(self.preempted.0.wrapping_sub(earlier.preempted.0)),
+        }
+    }
+}
+
+impl std::ops::AddAssign for Spent {
+    #[inline(always)]
+    fn add_assign(&mut self, more: Spent) {
+        self.probes = self.probes.wrapping_add(more.probes);
+        self.reading_probes = self.reading_probes.wrapping_add(more.reading_probes);
+        self.blocked.0 = self.blocked.0.wrapping_add(more.blocked.0);
+        self.preempted.0 = self.preempted.0.wrapping_add(more.preempted.0);
+    }
+}
+
 /// The end of a call.
 #[derive(Clone, Debug, PartialEq)]
 pub struct End {
@@ -40,8 +76,8 @@ pub struct End {
     pub duration: Nanos,
     /// That time, less the durations of the callees that are shown on the same lane.
     pub own: Nanos,
-    /// How many user probes ran in that time, shown or not. Of its own two, one counts.
-    pub probes: u64,
+    /// What went on in that time, whether or not it is shown.
+    pub spent: Spent,
     /// How it ended.
     pub outcome: Outcome,
     /// Its outcome reports a failure. Always false for a sink that wants no values.

@@ -13,6 +13,8 @@ pub struct Filter {
     pub triggers: Vec<Rc<Rule>>,
     /// Calls that are left out, while their callees stay. Their conditions are tested on entry.
     pub excludes: Vec<Rc<Rule>>,
+    /// Calls that are left out with all that runs inside them. They too are tested on entry.
+    pub hidden: Vec<Rc<Rule>>,
     /// What is left to test of the trace's own triggers. A call of a trigger that some of these
     /// match counts as one only if one of them holds.
     pub deferred_triggers: Vec<Rc<Rule>>,
@@ -74,6 +76,17 @@ pub enum ThreadRule {
 }
 
 impl Filter {
+    /// Whether it is the default.
+    pub fn keeps_all(&self) -> bool {
+        let own = [&self.probes, &self.triggers, &self.excludes, &self.hidden];
+        let mut rules = own.into_iter().chain([&self.deferred_triggers, &self.deferred_probes]);
+        rules.all(Vec::is_empty)
+            && self.threads.is_empty()
+            && self.depth.is_none()
+            && [self.min_time, self.since, self.until] == [None; 3]
+            && !self.errors
+    }
+
     pub(crate) fn shows_thread(&self, thread: Thread, comm: &str) -> bool {
         let holds = |rule: &ThreadRule| match rule {
             ThreadRule::Tid(tid) => *tid == thread.tid,

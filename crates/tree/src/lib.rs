@@ -33,9 +33,9 @@ mod symbols;
 
 pub use builder::Builder;
 pub use callscope_model::Cause;
-pub use event::{CallId, End, Event, EventKind, Outcome, RuntimeLane};
+pub use event::{CallId, End, Event, EventKind, Outcome, RuntimeLane, Spent};
 pub use filter::{Condition, Filter, Rule, ThreadRule, Values};
 pub use open_frames::{OpenFrames, Run};
 pub use per_call::PerCall;
 pub use prune::Pruner;
-pub use sink::{Happening, Loss, Sink};
+pub use sink::{Happening, Loss, OffCpu, Sink};

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Milestone, Nanos, Start, Summary, Thread};
+use callscope_model::{Milestone, Nanos, Span, Start, Summary, Thread};
 
 use crate::{CallId, Event};
 
@@ -34,6 +34,23 @@ pub struct Happening<'a> {
     pub depth: u32,
     /// The call that it is shown inside.
     pub parent: Option<CallId>,
+}
+
+/// A time for which a thread was off the CPU, inside a call.
+#[derive(Clone, Copy, Debug)]
+pub struct OffCpu<'a> {
+    /// Its times are counted from the start of the trace.
+    pub span: &'a Span,
+    /// The thread.
+    pub thread: Thread,
+    /// That thread's name.
+    pub comm: &'a str,
+    /// The lane of the call, as in [`Event::lane`].
+    pub lane: u64,
+    /// The depth that a call would have here.
+    pub depth: u32,
+    /// The call that it is shown inside.
+    pub parent: CallId,
 }
 
 /// Takes the call tree: a printer, a report or an export.
@@ -79,6 +96,11 @@ pub trait Sink {
         Ok(())
     }
 
+    /// A thread has been off the CPU. This comes in its order among the events of its lane.
+    fn off_cpu(&mut self, _off: OffCpu<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
     /// The innermost open calls of `lane`, given outermost first, belong to `new_lane` from here
     /// on: they have turned out to be on a stack of their own, or to have ended unseen.
     fn split(&mut self, _lane: u64, _calls: &[CallId], _new_lane: u64) -> io::Result<()> {
@@ -119,6 +141,10 @@ macro_rules! forward_sink {
 
             fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
                 (**self).milestone(happening)
+            }
+
+            fn off_cpu(&mut self, off: OffCpu<'_>) -> io::Result<()> {
+                (**self).off_cpu(off)
             }
 
             fn split(&mut self, lane: u64, calls: &[CallId], new_lane: u64) -> io::Result<()> {

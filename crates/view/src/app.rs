@@ -1,16 +1,14 @@
 //! What the keys do.
 
-use std::sync::Arc;
-
-use callscope_recording::{Error, Reader};
 use callscope_report::escape;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use crate::browser::{Browser, Direction, Row};
+use crate::call_report::CallReport;
 use crate::page::Node;
 use crate::survey::Bookmark;
 
-pub const KEYS: [(&str, &str); 14] = [
+pub const KEYS: [(&str, &str); 16] = [
     ("Up Down k j", "move by a row"),
     ("PgUp PgDn b Space", "move by a screen"),
     ("Home End g G", "go to the thread's first or last row"),
@@ -23,6 +21,8 @@ pub const KEYS: [(&str, &str); 14] = [
     ("S", "go to this function's longest call"),
     ("t", "choose a thread"),
     ("d", "show or hide the details"),
+    ("D", "show the whole of the details"),
+    ("r", "show a report of what the call did"),
     ("?", "show these keys"),
     ("q", "quit"),
 ];
@@ -50,6 +50,13 @@ pub enum Mode {
     },
     /// The thread at this index is selected.
     Threads(usize),
+    /// A call's report is being added up, or waits for the survey.
+    Reporting(CallReport),
+    /// The whole screen has that report, or else the details, from this line on.
+    Reading {
+        report: Option<Vec<String>>,
+        top: usize,
+    },
     Help,
     Quit,
 }
@@ -71,10 +78,10 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(reader: Arc<Reader>, title: &str) -> Result<App, Error> {
-        Ok(App {
+    pub fn new(browser: Browser, title: &str) -> App {
+        App {
             title: escape(title).into_owned(),
-            browser: Browser::new(reader)?,
+            browser,
             cursor: None,
             rows_above: 0,
             height: 1,
@@ -82,7 +89,7 @@ impl App {
             mode: Mode::Browsing,
             search: String::new(),
             notice: None,
-        })
+        }
     }
 
     /// Does a little of what takes too long for one key press.
@@ -99,10 +106,17 @@ impl App {
                 self.search_page(direction, block, passed)
             }
             Mode::Awaiting { same_function } if is_surveyed => self.go_to_slowest(same_function),
+            Mode::Reporting(ref mut report) if is_surveyed => {
+                let is_done = report.advance(&mut self.browser);
+                if is_done {
+                    self.mode = Mode::Reading { report: Some(report.lines()), top: 0 };
+                }
+            }
             _ => {}
         }
         match self.mode {
             Mode::Searching { .. } => Activity::Searching,
+            Mode::Reporting(_) if is_surveyed => Activity::Searching,
             _ if is_surveyed => Activity::Idle,
             _ => Activity::Surveying,
         }
@@ -140,6 +154,11 @@ impl App {
         match std::mem::replace(&mut self.mode, Mode::Browsing) {
             Mode::Typing(text) => self.press_typing(key.code, text),
             Mode::Threads(selected) => self.press_in_threads(key.code, selected),
+            Mode::Reading { report, top } => {
+                if let Some(by) = self.lines_for(key.code) {
+                    self.mode = Mode::Reading { report, top: top.saturating_add_signed(by) };
+                }
+            }
             Mode::Help => {}
             // A key cancels what is under way, and then does what it always does.
             _ => self.press_browsing(key.code),
@@ -158,6 +177,13 @@ impl App {
             Char('s') => self.mode = Mode::Awaiting { same_function: false },
             Char('S') => self.mode = Mode::Awaiting { same_function: true },
             Char('d') => self.shows_details = !self.shows_details,
+            Char('D') if self.cursor.is_some() => {
+                self.mode = Mode::Reading { report: None, top: 0 }
+            }
+            Char('r') => match self.cursor.as_ref().and_then(CallReport::new) {
+                Some(report) => self.mode = Mode::Reporting(report),
+                None => self.notice = Some("only a call has a report".into()),
+            },
             Char('t') => {
                 let own = self.cursor.as_ref().map(|row| row.node().thread);
                 let mut threads = self.browser.survey.findings.threads.keys();
@@ -206,20 +232,27 @@ impl App {
         self.mode = Mode::Typing(text);
     }
 
+    /// How far a key moves in a list.
+    fn lines_for(&self, key: KeyCode) -> Option<isize> {
+        match key {
+            KeyCode::Char('j') | KeyCode::Down => Some(1),
+            KeyCode::Char('k') | KeyCode::Up => Some(-1),
+            KeyCode::Char(' ') | KeyCode::PageDown => Some(self.height as isize),
+            KeyCode::Char('b') | KeyCode::PageUp => Some(-(self.height as isize)),
+            _ => None,
+        }
+    }
+
     fn press_in_threads(&mut self, key: KeyCode, selected: usize) {
         let threads = &self.browser.survey.findings.threads;
-        let by = match key {
-            KeyCode::Char('j') | KeyCode::Down => 1,
-            KeyCode::Char('k') | KeyCode::Up => -1,
-            KeyCode::PageDown => self.height as isize,
-            KeyCode::PageUp => -(self.height as isize),
-            KeyCode::Enter if let Some(&thread) = threads.keys().nth(selected) => {
-                self.browser.show_thread(thread);
-                self.cursor = None;
-                return;
-            }
-            _ => return,
-        };
+        if key == KeyCode::Enter
+            && let Some(&thread) = threads.keys().nth(selected)
+        {
+            self.browser.show_thread(thread);
+            self.cursor = None;
+            return;
+        }
+        let Some(by) = self.lines_for(key) else { return };
         self.mode =
             Mode::Threads(selected.saturating_add_signed(by).min(threads.len().saturating_sub(1)));
     }

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{Nanos, Thread};
-use callscope_recording::{Error, Reader};
+use callscope_recording::{Block, Error, Reader};
 use rustc_hash::FxHashMap;
 
-use crate::page::{CallKey, End, Node, Page};
+use crate::page::{CallKey, Content, End, Node, Page};
+use crate::selected::Selected;
 use crate::survey::{Bookmark, Survey};
 
 /// How many nodes the cached pages may hold together, besides the newest page.
@@ -67,8 +68,18 @@ impl Folds {
     }
 }
 
+/// The times and the size of a block.
+#[derive(Clone, Copy)]
+struct Extent {
+    first: Nanos,
+    last: Nanos,
+    records: usize,
+}
+
 pub struct Browser {
-    reader: Arc<Reader>,
+    /// `None` if there is one page, which is in the cache.
+    reader: Option<Arc<Reader>>,
+    blocks: Rc<[Extent]>,
     pub survey: Survey,
     /// The most recently used last.
     cache: VecDeque<Cached>,
@@ -82,8 +93,11 @@ impl Browser {
         // A recording that cannot be read at all is reported before the terminal is taken over.
         Page::read(&reader, 0)?;
         let survey = Survey::start(reader.clone());
+        let extent =
+            |it: &Block| Extent { first: it.first, last: it.last, records: it.records as usize };
         Ok(Browser {
-            reader,
+            blocks: reader.blocks().iter().map(extent).collect(),
+            reader: Some(reader),
             survey,
             cache: VecDeque::new(),
             thread: None,
@@ -91,8 +105,19 @@ impl Browser {
         })
     }
 
+    pub fn of_selected(Selected { page, survey }: Selected) -> Browser {
+        Browser {
+            reader: None,
+            blocks: [Extent { first: Nanos(0), last: Nanos(u64::MAX), records: 0 }].into(),
+            survey,
+            cache: [Cached { block: 0, page: page.into(), visible: OnceCell::new() }].into(),
+            thread: None,
+            folds: Folds::default(),
+        }
+    }
+
     pub fn block_count(&self) -> usize {
-        self.reader.blocks().len()
+        self.blocks.len()
     }
 
     pub fn page(&mut self, block: usize) -> Rc<Page> {
@@ -109,7 +134,8 @@ impl Browser {
                 held -= oldest.weight();
             }
             // The survey reports what cannot be read.
-            let mut page = Page::read(&self.reader, block).unwrap_or_default();
+            let page = self.reader.as_ref().and_then(|reader| Page::read(reader, block).ok());
+            let mut page = page.unwrap_or_default();
             let threads = &self.survey.findings.threads;
             page.give_rows_to_carried_calls(|thread| {
                 threads.get(&thread).is_some_and(|known| known.blocks.first() == Some(&block))
@@ -178,11 +204,19 @@ impl Browser {
         call.end.as_ref().or_else(|| self.survey.findings.ends.get(&call.key))
     }
 
+    /// Of a call or of a time off the CPU, if it is known.
+    pub fn duration_of(&self, node: &Node) -> Option<Nanos> {
+        match node.content {
+            Content::OffCpu { duration, .. } => Some(duration),
+            _ => self.end_of(node).map(|end| end.duration),
+        }
+    }
+
     /// The row of a call.
     pub fn find(&mut self, Bookmark { key, block }: Bookmark) -> Option<Row> {
         let start = key.start + self.page(block).origin;
-        let reader = self.reader.clone();
-        let spans = reader.blocks().iter().map(|block| block.first..=block.last);
+        let blocks = self.blocks.clone();
+        let spans = blocks.iter().map(|block| block.first..=block.last);
         let by_time = spans.enumerate().filter(|(_, span)| span.contains(&start));
         let mut candidates = [block].into_iter().chain(by_time.map(|(block, _)| block)).chain([0]);
         candidates.find_map(|block| {
@@ -219,7 +253,7 @@ impl Browser {
             if let Some(&index) = first {
                 return Some(Row { page, block, index });
             }
-            records += self.reader.blocks()[block].records as usize + PAGE_COST;
+            records += self.blocks[block].records + PAGE_COST;
             passed = Some(block);
         }
         None
@@ -237,7 +271,7 @@ impl Browser {
                 && self.is_folded(node)
         });
         let start = |node: &Node| page.origin + node.time;
-        let blocks = self.reader.blocks();
+        let blocks = &self.blocks;
         let may_have =
             |block: &usize| self.thread.is_none_or(|thread| self.survey.may_have(*block, thread));
         if direction == Direction::Up {

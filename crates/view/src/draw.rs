@@ -15,7 +15,7 @@ use crate::page::{Content, Node, Outcome, Part};
 /// From this width on, the details are beside the tree and not below it.
 const WIDE: u16 = 120;
 const DETAILS_HEIGHT: u16 = 7;
-const HINTS: &str = "? keys   Enter fold   / search   s slowest   t threads   q quit";
+const HINTS: &str = "? keys   Enter fold   / search   s slowest   r report   t threads   q quit";
 
 pub fn draw(frame: &mut Frame, app: &mut App) {
     use Constraint::{Fill, Length, Percentage};
@@ -46,8 +46,23 @@ pub fn draw(frame: &mut Frame, app: &mut App) {
         Mode::Threads(selected) => {
             draw_popup(frame, " Threads ", thread_lines(app), Some(selected))
         }
+        Mode::Reading { .. } => draw_reading(frame, body, app),
         _ => {}
     }
+}
+
+/// Covers the tree with a call's report, or with its details.
+fn draw_reading(frame: &mut Frame, area: Rect, app: &mut App) {
+    let (Mode::Reading { report, top }, Some(row)) = (&mut app.mode, &app.cursor) else { return };
+    let mut lines = details_of(row.node(), &app.browser);
+    if let Some(report) = report {
+        lines.truncate(1);
+        lines.extend(report.iter().cloned().map(Line::from));
+    }
+    let mut lines = wrapped(lines, Rect { height: u16::MAX, ..area });
+    *top = lines.len().saturating_sub(area.height.into()).min(*top);
+    frame.render_widget(Clear, area);
+    frame.render_widget(Paragraph::new(lines.split_off(*top)), area);
 }
 
 fn draw_title(frame: &mut Frame, area: Rect, app: &App) {
@@ -94,8 +109,8 @@ fn draw_tree(frame: &mut Frame, area: Rect, app: &mut App) {
 fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Line<'static> {
     let node = row.node();
     let end = browser.end_of(node);
-    let duration = match end {
-        Some(end) => duration_text(end.duration.0),
+    let duration = match browser.duration_of(node) {
+        Some(duration) => duration_text(duration.0),
         None => node.open_call().map_or("", |_| "…").to_owned(),
     };
     let marker = match (browser.has_children(node), browser.is_folded(node)) {
@@ -120,6 +135,7 @@ fn row_line(row: &Row, hidden_levels: u32, width: u16, browser: &Browser) -> Lin
             Part::Name => span.bold(),
             Part::KernelName => span.magenta(),
             Part::Trouble => span.red(),
+            Part::Waiting => span.yellow(),
         });
     });
     let excess = spans.iter().map(Span::width).sum::<usize>().saturating_sub(width.into());
@@ -204,7 +220,7 @@ fn seconds(Nanos(ns): Nanos) -> String {
 }
 
 fn details_of(node: &Node, browser: &Browser) -> Vec<Line<'static>> {
-    if let Content::Milestone { text } = &node.content {
+    if let Content::Milestone { text } | Content::OffCpu { text, .. } = &node.content {
         return vec![text.clone().into(), format!("at {} s", seconds(node.time)).dim().into()];
     }
     let Some(call) = node.call() else {
@@ -245,6 +261,13 @@ fn status_line(app: &App) -> Line<'static> {
         }
         (Mode::Awaiting { .. }, _) => {
             " the slowest call is known once indexing is done (Esc stops)".into()
+        }
+        (Mode::Reporting(report), _) => {
+            let block = report.block.min(app.browser.survey.findings.blocks_read);
+            format!(" adding up the call: at {}% (Esc stops)", percent(block, app)).into()
+        }
+        (Mode::Reading { .. }, _) => {
+            " Up and Down scroll, and any other key goes back".dim().into()
         }
         (_, Some(notice)) => format!(" {}", escape(notice)).yellow().into(),
         (_, None) => format!(" {HINTS}").dim().into(),

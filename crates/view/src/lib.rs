@@ -2,7 +2,8 @@
 //!
 //! Only the blocks near the cursor are decoded, each into a `page`. What no single block can tell
 //! comes from a `survey` that reads the file in the background: the threads, the slowest calls,
-//! and how the calls that span blocks end. Nothing waits for it.
+//! and how the calls that span blocks end. Nothing waits for it. With filters, all is read first,
+//! into one `selected` page.
 //!
 //! Internal to callscope: no stable API.
 
@@ -10,8 +11,10 @@
 
 mod app;
 mod browser;
+mod call_report;
 mod draw;
 mod page;
+mod selected;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -25,13 +28,23 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 
 use crate::app::{Activity, App};
+use crate::browser::Browser;
+pub use crate::selected::Selected;
 
 /// Takes over the terminal until the user quits. `title` names the recording.
 pub fn run(reader: Reader, title: &str) -> Result<(), Error> {
-    let mut app = App::new(Arc::new(reader), title)?;
+    Ok(browse(App::new(Browser::new(Arc::new(reader))?, title))?)
+}
+
+/// As [`run`], for what some filters have left.
+pub fn run_selected(selected: Selected, title: &str) -> io::Result<()> {
+    browse(App::new(Browser::of_selected(selected), title))
+}
+
+fn browse(mut app: App) -> io::Result<()> {
     let ran = ratatui::try_init().and_then(|mut terminal| interact(&mut terminal, &mut app));
     ratatui::restore();
-    Ok(ran?)
+    ran
 }
 
 fn interact(terminal: &mut DefaultTerminal, app: &mut App) -> io::Result<()> {

@@ -9,9 +9,11 @@ use callscope_model::{
     Cause, Consumer, Finish, Function, FunctionId, Item, Nanos, Record, Space, Thread, Value,
 };
 use callscope_recording::{Error, Reader};
-use callscope_report::{count_text, escape, milestone_text, text_result, text_value, unwound_text};
+use callscope_report::{
+    count_text, escape, milestone_text, span_text, text_result, text_value, unwound_text,
+};
 use callscope_tree::{
-    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, PerCall, Sink,
+    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, OffCpu, PerCall, Sink,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -80,6 +82,7 @@ pub enum Content {
     Call(Call),
     Lost { count: u64 },
     Milestone { text: String },
+    OffCpu { text: String, duration: Nanos },
 }
 
 pub struct Node {
@@ -98,7 +101,7 @@ impl Node {
     pub fn call(&self) -> Option<&Call> {
         match &self.content {
             Content::Call(call) => Some(call),
-            Content::Lost { .. } | Content::Milestone { .. } => None,
+            _ => None,
         }
     }
 
@@ -112,6 +115,7 @@ impl Node {
         let call = match &self.content {
             Content::Call(call) => call,
             Content::Milestone { text } => return put(Part::Trouble, text),
+            Content::OffCpu { text, .. } => return put(Part::Waiting, text),
             Content::Lost { count } => {
                 return put(Part::Trouble, &format!("!! {} lost", count_text(*count, "event")));
             }
@@ -139,6 +143,7 @@ pub enum Part {
     Name,
     KernelName,
     Trouble,
+    Waiting,
 }
 
 #[derive(Default)]
@@ -152,12 +157,7 @@ pub struct Page {
 impl Page {
     pub fn read(reader: &Reader, block: usize) -> Result<Page, Error> {
         let context = RefCell::new(Context::default());
-        let mut sink = PageSink {
-            context: &context,
-            page: Page::default(),
-            functions: FxHashMap::default(),
-            open: PerCall::default(),
-        };
+        let mut sink = PageSink::new(&context);
         let mut source =
             Source { builder: Builder::new(&mut sink, Filter::default()), context: &context };
         reader.replay_blocks(block..block + 1, &mut source)?;
@@ -185,7 +185,7 @@ impl Page {
 
 /// What the stream says that its events do not.
 #[derive(Default)]
-struct Context {
+pub struct Context {
     origin: Nanos,
     /// When the calls began that were open at the start of the block.
     carried: FxHashSet<Nanos>,
@@ -220,15 +220,20 @@ impl<S: Sink> Consumer for Source<'_, S> {
     }
 }
 
-struct PageSink<'a> {
+pub struct PageSink<'a> {
     context: &'a RefCell<Context>,
-    page: Page,
+    pub page: Page,
     functions: FxHashMap<FunctionId, Rc<Function>>,
     /// The node of each open call.
     open: PerCall<usize>,
 }
 
-impl PageSink<'_> {
+impl<'a> PageSink<'a> {
+    pub fn new(context: &'a RefCell<Context>) -> PageSink<'a> {
+        let functions = FxHashMap::default();
+        PageSink { context, page: Page::default(), functions, open: PerCall::default() }
+    }
+
     fn add(&mut self, event: &Event<'_>, is_hit: bool, file: Option<Arc<str>>, line: Option<u32>) {
         let Page { nodes, comms, .. } = &mut self.page;
         let Event { thread, time, depth, .. } = *event;
@@ -289,6 +294,29 @@ impl Sink for PageSink<'_> {
             nodes[parent].has_children = true;
         }
         let content = Content::Milestone { text };
+        nodes.push(Node {
+            content,
+            thread,
+            time,
+            depth,
+            parent,
+            has_children: false,
+            carried: false,
+        });
+        Ok(())
+    }
+
+    fn off_cpu(
+        &mut self,
+        OffCpu { span, thread, depth, parent, .. }: OffCpu<'_>,
+    ) -> io::Result<()> {
+        let nodes = &mut self.page.nodes;
+        let parent = self.open.get_mut(parent).copied();
+        if let Some(parent) = parent {
+            nodes[parent].has_children = true;
+        }
+        let content = Content::OffCpu { text: span_text(span), duration: span.duration() };
+        let time = span.start;
         nodes.push(Node {
             content,
             thread,

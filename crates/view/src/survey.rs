@@ -10,7 +10,7 @@ use callscope_model::{FunctionId, Nanos, Summary, Thread};
 use callscope_recording::Reader;
 use callscope_report::{escape, milestone_text};
 use callscope_tree::{
-    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, PerCall, Sink,
+    self as tree, Builder, Event, EventKind, Filter, Happening, Loss, OffCpu, PerCall, Sink,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -82,6 +82,11 @@ impl Survey {
             // Nobody listens once the user has quit.
             let _ = sender.send(Findings { warning, ..Findings::default() });
         });
+        Survey::from_updates(updates)
+    }
+
+    /// It is complete once the sender is gone.
+    pub fn from_updates(updates: Receiver<Findings>) -> Survey {
         Survey { findings: Findings::default(), updates: Some(updates) }
     }
 
@@ -114,15 +119,7 @@ fn read_all(
     sender: &Sender<Findings>,
 ) -> Result<Option<String>, callscope_recording::Error> {
     let block = Cell::new(0);
-    let sink = Surveyor {
-        block: &block,
-        sender,
-        unsent: Findings::default(),
-        open: PerCall::default(),
-        longest: Vec::new(),
-        slowest: Nanos(0),
-    };
-    let mut builder = Builder::new(sink, Filter::default());
+    let mut builder = Builder::new(Surveyor::new(&block, sender), Filter::default());
     let mut playback = reader.play()?;
     while playback.advance(&mut builder)? {
         block.set(playback.blocks_done());
@@ -137,7 +134,7 @@ struct OpenCall {
     is_leaf: bool,
 }
 
-struct Surveyor<'a> {
+pub struct Surveyor<'a> {
     /// The block that is being read.
     block: &'a Cell<usize>,
     sender: &'a Sender<Findings>,
@@ -149,7 +146,18 @@ struct Surveyor<'a> {
     slowest: Nanos,
 }
 
-impl Surveyor<'_> {
+impl<'a> Surveyor<'a> {
+    pub fn new(block: &'a Cell<usize>, sender: &'a Sender<Findings>) -> Surveyor<'a> {
+        Surveyor {
+            block,
+            sender,
+            unsent: Findings::default(),
+            open: PerCall::default(),
+            longest: Vec::new(),
+            slowest: Nanos(0),
+        }
+    }
+
     fn send(&mut self) -> io::Result<()> {
         let blocks_read = self.block.get();
         let found =
@@ -215,6 +223,13 @@ impl Sink for Surveyor<'_> {
             caller.is_leaf = false;
         }
         self.note_thread(happening.thread, happening.comm).map(drop)
+    }
+
+    fn off_cpu(&mut self, off: OffCpu<'_>) -> io::Result<()> {
+        if let Some(caller) = self.open.get_mut(off.parent) {
+            caller.is_leaf = false;
+        }
+        self.note_thread(off.thread, off.comm).map(drop)
     }
 
     fn lost(&mut self, loss: Loss<'_>) -> io::Result<()> {

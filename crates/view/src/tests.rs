@@ -9,6 +9,7 @@ use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::KeyCode;
 
 use crate::app::{Activity, App};
+use crate::browser::Browser;
 use crate::draw::draw;
 
 const STACK: u64 = 0x7ffd_0000_0000;
@@ -48,7 +49,7 @@ impl Session {
         writer.close().unwrap();
         let reader = Arc::new(Reader::open(&scratch.join("recording")).unwrap());
         let terminal = Terminal::new(TestBackend::new(80, 24)).unwrap();
-        Session { app: App::new(reader, "recording").unwrap(), terminal }
+        Session { app: App::new(Browser::new(reader).unwrap(), "recording"), terminal }
     }
 
     /// Presses keys, lets all work finish after each, and gives the lines of the screen.
@@ -134,6 +135,16 @@ fn searches_and_jumps_open_folds_and_change_thread() {
 }
 
 #[test]
+fn a_calls_report_adds_up_all_the_blocks_that_it_spans() {
+    let mut session = Session::new(&program());
+    let screen = session.press("jr");
+    let rows =
+        Vec::from_iter(screen[3..6].iter().map(|row| row.split_whitespace().collect::<Vec<_>>()));
+    assert_eq!([rows[0][0], rows[0][5], rows[1][0], rows[1][5]], ["100000", "step", "1", "run"]);
+    assert!(rows[1][1..3] == ["7.0", "ms"] && rows[2].is_empty(), "{screen:#?}");
+}
+
+#[test]
 fn arguments_give_way_to_the_result() {
     let mut session = Session::new(Script::default().leaf("f", STACK, i64::MAX));
     session.terminal.backend_mut().resize(64, 24);
@@ -165,7 +176,7 @@ fn no_key_fails_on_an_empty_recording_or_a_tiny_screen() {
         assert!(session.press("").concat().contains(expected));
         for (width, height) in [(1, 1), (10, 3), (200, 2)] {
             session.terminal.backend_mut().resize(width, height);
-            session.press("jkGg b\nhl10sSnN/x\ntjk\n?xd");
+            session.press("jkGg b\nhl10sSnNrjxDjkx/x\ntjk\n?xd");
         }
     }
 }

@@ -9,6 +9,7 @@ use callscope_export as export;
 use callscope_report::count_text;
 use callscope_tree::Sink;
 
+use super::table::RootChoice;
 use crate::output::Destination;
 use crate::reading::Input;
 use crate::say;
@@ -31,6 +32,10 @@ pub struct Args {
     /// The format to write [default: the one that the output's extension stands for]
     #[arg(long, value_name = "FORMAT")]
     to: Option<Format>,
+
+    /// What the stacks of a flame graph, or folded ones, begin with
+    #[arg(long, value_name = "FRAME", default_value = "auto")]
+    root: RootChoice,
 
     #[command(flatten)]
     destination: Destination,
@@ -67,7 +72,7 @@ impl Format {
     }
 }
 
-pub fn run(Args { input, to, destination }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { input, to, root, destination }: Args) -> anyhow::Result<ExitCode> {
     let to = to.or_else(|| Format::of_file(destination.output.as_ref()?)).context(
         "name a format with --to, or an output that ends in .pftrace, .json, .ctf, .folded, .svg \
          or .parquet",
@@ -85,8 +90,10 @@ pub fn run(Args { input, to, destination }: Args) -> anyhow::Result<ExitCode> {
     let sink: Box<dyn Sink> = match to {
         Format::Perfetto => Box::new(export::perfetto(file()?)),
         Format::Chrome => Box::new(export::chrome(file()?)),
-        Format::Folded => Box::new(export::folded(file()?)),
-        Format::Svg => Box::new(export::svg(file()?, input.file.display().to_string())),
+        Format::Folded => Box::new(export::folded(file()?, root.into())),
+        Format::Svg => {
+            Box::new(export::svg(file()?, root.into(), input.file.display().to_string()))
+        }
         Format::Parquet => Box::new(export::parquet(file()?)?),
         Format::Ctf => {
             let folder = destination.output.as_ref().filter(|path| *path != "-");

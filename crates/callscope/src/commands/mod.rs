@@ -15,6 +15,7 @@ pub mod record;
 pub mod replay;
 pub mod report;
 pub mod sets;
+mod sort_keys;
 pub mod stacks;
 mod table;
 pub mod top;

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use callscope_model::{Nanos, Summary};
+use callscope_model::{Nanos, ProbeCost, Summary};
 use callscope_probe::Spec;
 use callscope_report::duration_text;
 use callscope_report::profile::{Grouping, Profile, Row};
 use callscope_report::stacks::{Merger, Stacks};
 
-use super::table::{Format, TableArgs, check_keys};
+use super::table::{Format, RootChoice, TableArgs, check_keys};
 use crate::output::Destination;
 use crate::reading::{Input, Reading, warn_of_loss};
 
@@ -50,6 +50,10 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["by", "hist", "sort", "top", "callers", "callees", "diff"])]
     tree: bool,
 
+    /// What the stacks of --tree begin with
+    #[arg(long, value_name = "FRAME", default_value = "auto", requires = "tree")]
+    root: RootChoice,
+
     #[command(flatten)]
     destination: Destination,
 
@@ -76,13 +80,10 @@ impl Args {
         let (rows, summary) = self.profile(&self.input.file)?;
         let earlier = self.diff.as_ref().map(|path| self.profile(path)).transpose()?;
         let (mut writer, style) = self.destination.open_paged(&self.input.file, !self.no_pager)?;
+        let notes = notes_on(&rows, summary.probe_cost);
         writer.write_all(&self.table.render(rows, earlier.map(|(rows, _)| rows), style))?;
-        if self.table.format == Format::Text && summary.probe_cost != Nanos(0) {
-            let cost = duration_text(summary.probe_cost.0);
-            writeln!(
-                writer,
-                "\nProbes add about {cost} to each user call, and these times include that."
-            )?;
+        if self.table.format == Format::Text && !notes.is_empty() {
+            write!(writer, "\n{notes}")?;
         }
         Ok(())
     }
@@ -97,7 +98,7 @@ impl Args {
             Format::Json => stacks.write_json(&mut writer),
             _ => stacks.write_text(&mut writer, style),
         };
-        let summary = reading.read(Merger::new(print), !style.watched)?;
+        let summary = reading.read(Merger::new(self.root.into(), print), !style.watched)?;
         warn_of_loss(&self.input.file, &summary, "its figures are incomplete");
         Ok(())
     }
@@ -108,8 +109,10 @@ impl Args {
             Profile::new(self.grouping(&mut reading)?).by(&self.table.by, MAX_ROW_BYTES);
         let summary = reading.read(&mut profile, true)?;
         check_keys(&profile)?;
+        let rows = profile.rows();
+        self.table.check_sort(rows.iter().all(|row| row.has_scheduling))?;
         warn_of_loss(path, &summary, "its figures are incomplete");
-        Ok((profile.rows(), summary))
+        Ok((rows, summary))
     }
 
     fn grouping(&self, reading: &mut Reading) -> Result<Grouping> {
@@ -119,4 +122,24 @@ impl Args {
             (None, None) => Grouping::Functions,
         })
     }
+}
+
+/// The lines that go under a table.
+fn notes_on(rows: &[Row], cost: ProbeCost) -> String {
+    let mut notes = String::new();
+    if cost.call != Nanos(0) {
+        let call = duration_text(cost.call.0);
+        notes +=
+            &format!("Probes add about {call} to each user call, and these times include that.\n");
+        if cost.reading != Nanos(0) {
+            let reading = duration_text(cost.reading.0);
+            notes += &format!(
+                "A probe that reads memory, as for a string, adds about {reading} more.\n"
+            );
+        }
+    }
+    if rows.iter().any(|row| row.is_partial) {
+        notes += "A partial row lacks the calls that came after --budget took out its probes.\n";
+    }
+    notes
 }

@@ -3,9 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use callscope_report::Style;
 use callscope_report::profile::{Column, Key, Profile, Row, Table};
+use callscope_report::stacks::Root;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct TableArgs {
     /// Make a row for each value of these: an argument, a capture, $retval, comm, pid or tid
     #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
@@ -13,12 +14,12 @@ pub struct TableArgs {
 
     /// Add a histogram of each row's durations, in powers of two
     #[arg(long)]
-    hist: bool,
+    pub hist: bool,
 
     /// The column to sort by, largest first
     #[arg(short, long, value_name = "COLUMN", default_value = "total")]
     #[arg(value_parser = PossibleValuesParser::new(Column::NAMES).try_map(|name| name.parse::<Column>()))]
-    sort: Column,
+    pub sort: Column,
 
     /// Print only the first N rows
     #[arg(short = 'n', long, value_name = "N")]
@@ -27,6 +28,10 @@ pub struct TableArgs {
     /// A table, a JSON object a line, or comma-separated values
     #[arg(long, default_value = "text")]
     pub format: Format,
+
+    /// The table has no times.
+    #[arg(skip)]
+    pub counts_only: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -35,6 +40,26 @@ pub enum Format {
     Text,
     Json,
     Csv,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum RootChoice {
+    /// The process if there are several programs, and otherwise the function
+    Auto,
+    /// The name of the process
+    Process,
+    /// The outermost function
+    Function,
+}
+
+impl From<RootChoice> for Root {
+    fn from(choice: RootChoice) -> Root {
+        match choice {
+            RootChoice::Auto => Root::Auto,
+            RootChoice::Process => Root::Process,
+            RootChoice::Function => Root::Function,
+        }
+    }
 }
 
 impl TableArgs {
@@ -47,6 +72,16 @@ impl TableArgs {
         Ok(())
     }
 
+    /// Fails if the trace lacks the column to sort by.
+    pub fn check_sort(&self, has_scheduling: bool) -> Result<()> {
+        let name = self.sort.name();
+        ensure!(
+            has_scheduling || !self.sort.needs_scheduling(),
+            "--sort {name} needs a trace that was made with --sched"
+        );
+        Ok(())
+    }
+
     /// The bytes to print. `earlier` are the rows to compare with.
     pub fn render(&self, rows: Vec<Row>, earlier: Option<Vec<Row>>, style: Style) -> Vec<u8> {
         let table = match earlier {
@@ -54,6 +89,9 @@ impl TableArgs {
             None => Table::new(rows),
         };
         let mut table = table.showing(&self.by, self.hist);
+        if self.counts_only {
+            table = table.with_counts_only();
+        }
         table.rank(self.sort, self.top.unwrap_or(usize::MAX));
         match self.format {
             Format::Text => table.text(style),

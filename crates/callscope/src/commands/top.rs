@@ -2,14 +2,18 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use callscope_model::{Consumer, Item, Summary};
-use callscope_report::profile::{Grouping, Profile};
+use callscope_model::{Aggregation, Consumer, Function, FunctionId, Item, Summary};
+use callscope_report::profile::{Column, Grouping, Key, Profile};
 use callscope_report::{Style, count_text, summary_text};
+use callscope_sys::signals;
 use callscope_tree::Builder;
+use rustc_hash::FxHashMap;
 
+use super::sort_keys::{self, Keyboard};
 use super::table::{Format, TableArgs, check_keys};
 use crate::output::{Destination, Writer};
 use crate::session::{self, Options, Output};
@@ -19,6 +23,8 @@ use crate::{say, units};
 const MAX_ROW_BYTES: usize = 32 << 20;
 /// How often a terminal is drawn again, unless the user says.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the keyboard is looked at.
+const KEY_PERIOD: Duration = Duration::from_millis(50);
 /// Goes to the top left of a terminal, and erases all that is below.
 const CLEAR: &str = "\x1b[H\x1b[J";
 
@@ -31,6 +37,7 @@ const CLEAR: &str = "\x1b[H\x1b[J";
 #[command(after_help = "\
 Examples:
   callscope top -p 4242 --sort self
+  callscope top --count --no-libcalls -- ./app
   callscope top handle --by command --hist -- ./server
   callscope top -a kernel:vfs_read --by comm --duration 10s")]
 pub struct Args {
@@ -40,6 +47,10 @@ pub struct Args {
     #[command(flatten)]
     table: TableArgs,
 
+    /// Only count calls, which reads no clock and costs the target far less
+    #[arg(long, conflicts_with_all = ["hist", "sched"])]
+    count: bool,
+
     /// How often to print, such as 5s [default: 1s at a terminal, else once, at the end]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
@@ -48,8 +59,26 @@ pub struct Args {
     destination: Destination,
 }
 
-pub fn run(Args { options, table, interval, destination }: Args) -> Result<ExitCode> {
+pub fn run(
+    Args { mut options, mut table, count, interval, destination }: Args,
+) -> Result<ExitCode> {
     table.check()?;
+    table.check_sort(options.sched)?;
+    if count {
+        table.counts_only = true;
+        if table.sort == Column::Total {
+            table.sort = Column::Calls;
+        }
+        ensure!(!table.sort.is_time(), "--count reads no clock, so it cannot sort by a time");
+    }
+    if table.by.iter().all(Key::is_about_thread) {
+        options.allow(Aggregation {
+            by_comm: table.by.contains(&Key::Comm),
+            by_pid: table.by.contains(&Key::Pid),
+            by_tid: table.by.contains(&Key::Tid),
+            timed: !count,
+        });
+    }
     ensure!(options.last.is_none(), "top keeps no events, so --last does not apply");
     ensure!(interval.is_none_or(|it| !it.is_zero()), "--interval must be more than zero");
     let filter = options.deferred().filter()?;
@@ -58,44 +87,99 @@ pub fn run(Args { options, table, interval, destination }: Args) -> Result<ExitC
         let is_in_place = style.watched && table.format == Format::Text;
         let interval = interval.or(is_in_place.then_some(DEFAULT_INTERVAL));
         let profile = Profile::new(Grouping::Functions).by(&table.by, MAX_ROW_BYTES);
-        let screen = Screen { table: &table, writer, style, is_in_place, has_printed: false };
-        let builder = Builder::new(profile, filter);
-        Ok(Top { builder, screen, interval, started: None, printed: Instant::now(), lost: 0 })
+        let has_command = !options.command.is_empty();
+        let has_column =
+            |it: &Column| !(count && it.is_time()) && (options.sched || !it.needs_scheduling());
+        Ok(Top {
+            builder: Builder::new(profile, filter),
+            functions: FxHashMap::default(),
+            screen: Screen { table, writer, style, is_in_place, has_printed: false },
+            keyboard: if is_in_place { Keyboard::open(has_command, has_column) } else { None },
+            can_quit: !has_command,
+            interval,
+            started: None,
+            printed: Instant::now(),
+            polled: Instant::now(),
+            lost: 0,
+            added_calls: 0,
+        })
     };
     session::run(&options, open, |summary| say(summary_text(&summary)))
 }
 
 /// Adds calls up as they come, and prints the figures so far from time to time.
-struct Top<'a> {
+struct Top {
     builder: Builder<Profile>,
-    screen: Screen<'a>,
+    functions: FxHashMap<FunctionId, Arc<Function>>,
+    screen: Screen,
+    keyboard: Option<Keyboard>,
+    /// A command is the user's foreground job, which ends only when it chooses to.
+    can_quit: bool,
     interval: Option<Duration>,
     started: Option<Instant>,
     printed: Instant,
+    /// When the keyboard was last looked at.
+    polled: Instant,
     lost: u64,
+    /// The calls that the engines have added up themselves.
+    added_calls: u64,
 }
 
-impl Top<'_> {
+impl Top {
+    /// Acts on a key, if one is waiting. Returns whether the table has changed.
+    fn take_key(&mut self) -> bool {
+        let Some(keyboard) = &mut self.keyboard else { return false };
+        if self.polled.elapsed() < KEY_PERIOD {
+            return false;
+        }
+        self.polled = Instant::now();
+        match keyboard.take(self.screen.table.sort) {
+            Some(sort_keys::Key::SortBy(column)) => {
+                self.screen.table.sort = column;
+                return true;
+            }
+            Some(sort_keys::Key::Quit) if self.can_quit => {
+                signals::send(std::process::id(), libc::SIGINT)
+            }
+            _ => {}
+        }
+        false
+    }
+
     fn print_if_due(&mut self) -> io::Result<()> {
         let (Some(interval), Some(started)) = (self.interval, self.started) else { return Ok(()) };
-        if self.printed.elapsed() < interval {
+        if !self.take_key() && self.printed.elapsed() < interval {
             return Ok(());
         }
-        let heading = format!(
+        let mut heading = format!(
             "After {:.1} s, {} lost",
             started.elapsed().as_secs_f64(),
             count_text(self.lost, "event")
         );
+        if self.keyboard.is_some() {
+            heading +=
+                &format!(". Sorted by {}: < and > change that", self.screen.table.sort.name());
+            if self.can_quit {
+                heading += ", q quits";
+            }
+        }
         self.screen.print(self.builder.sink(), Some(&heading))?;
         self.printed = Instant::now();
         Ok(())
     }
 }
 
-impl Consumer for Top<'_> {
+impl Consumer for Top {
     fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
-        if let Item::Lost { count, .. } = item {
-            self.lost += count;
+        match &item {
+            Item::Lost { count, .. } => self.lost += count,
+            Item::Function(id, function) => drop(self.functions.insert(*id, function.clone())),
+            Item::Skipped(refusal) => self.builder.sink().note(refusal),
+            Item::Totals(totals) if let Some(function) = self.functions.get(&totals.function) => {
+                self.added_calls += totals.calls;
+                self.builder.sink().add_totals(function, totals);
+            }
+            _ => {}
         }
         self.builder.accept(item)?;
         // A busy trace is never flushed.
@@ -107,7 +191,7 @@ impl Consumer for Top<'_> {
     }
 }
 
-impl Output for Top<'_> {
+impl Output for Top {
     fn consumer(&mut self) -> &mut dyn Consumer {
         self
     }
@@ -122,13 +206,13 @@ impl Output for Top<'_> {
         let (profile, summary) = self.builder.finish_with_sink()?;
         check_keys(&profile)?;
         self.screen.print(&profile, None)?;
-        Ok(summary)
+        Ok(Summary { calls: summary.calls + self.added_calls, ..summary })
     }
 }
 
 /// Where the tables go.
-struct Screen<'a> {
-    table: &'a TableArgs,
+struct Screen {
+    table: TableArgs,
     writer: Writer,
     style: Style,
     /// Each table takes the place of the last.
@@ -136,7 +220,7 @@ struct Screen<'a> {
     has_printed: bool,
 }
 
-impl Screen<'_> {
+impl Screen {
     /// The last table has no heading, and is never cut to the height of a terminal.
     fn print(&mut self, profile: &Profile, heading: Option<&str>) -> io::Result<()> {
         let mut out = Vec::new();

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use anyhow::Result;
 use callscope_model::{Consumer, Item, Nanos, Summary};
+use callscope_probe::Spec;
 use callscope_recording::{Reader, Writer};
 use callscope_report::{Format, summary_text};
 use callscope_sys::clock;
@@ -12,8 +14,8 @@ use callscope_tree::{Builder, Filter, Sink};
 
 use super::catch_up::CatchUp;
 use crate::output::OutputArgs;
-use crate::say;
 use crate::session::{self, Options, Output};
+use crate::{rules, say};
 
 /// Print calls as they happen
 #[derive(clap::Args)]
@@ -36,11 +38,15 @@ pub struct Args {
     #[arg(long)]
     errors: bool,
 
+    /// Do not show these functions, or what runs inside them
+    #[arg(long, value_name = "PROBE")]
+    hide: Vec<Spec>,
+
     #[command(flatten)]
     output: OutputArgs,
 }
 
-pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
+pub fn run(Args { options, errors, hide, output }: Args) -> Result<ExitCode> {
     let is_json = output.format == Format::Json;
     if is_json && !options.command.is_empty() && output.destination.is_shared_pipe() {
         say(
@@ -52,7 +58,9 @@ pub fn run(Args { options, errors, output }: Args) -> Result<ExitCode> {
             say(summary_text(&summary));
         }
     };
-    let filter = Filter { errors, ..options.deferred().filter()? };
+    let hidden = hide.iter().map(|spec| rules::rule(spec).map(Rc::new)).collect::<Result<_>>()?;
+    let hidden = rules::tested_on_entry(hidden, "--hide")?;
+    let filter = Filter { errors, hidden, ..options.deferred().filter()? };
     match options.last {
         None => session::run(
             &options,

@@ -1,29 +1,34 @@
 //! `callscope view`: browses a recording in the terminal.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use callscope_recording::Reader;
+use callscope_view::Selected;
 
-use crate::reading::DEFAULT_RECORDING;
+use crate::reading::Input;
 
 /// Browse a recording's call tree in the terminal
 #[derive(clap::Args)]
 #[command(after_help = "Press ? for the keys, and q to quit.")]
 pub struct Args {
-    /// The recording
-    #[arg(default_value = DEFAULT_RECORDING)]
-    file: PathBuf,
+    #[command(flatten)]
+    input: Input,
 }
 
-pub fn run(Args { file }: Args) -> anyhow::Result<ExitCode> {
-    let reader = Reader::open(&file)?;
+pub fn run(Args { input }: Args) -> anyhow::Result<ExitCode> {
+    let reading = input.open(&input.file)?;
     ensure!(
         io::stdout().is_terminal(),
         "view needs a terminal; `callscope replay` prints the tree"
     );
-    callscope_view::run(reader, &file.display().to_string())?;
+    let title = input.file.display().to_string();
+    match reading.into_whole() {
+        Ok(reader) => callscope_view::run(reader, &title)?,
+        Err(filtered) => {
+            let selected = Selected::collect(|sink| filtered.read(sink, true).map(drop))?;
+            callscope_view::run_selected(selected, &title)?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }

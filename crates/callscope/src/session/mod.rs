@@ -2,12 +2,14 @@
 
 mod attach;
 mod bpf;
+mod budget;
 mod dormant;
 mod opening;
 mod options;
 mod program;
 mod python;
 mod running;
+mod scheduling;
 mod sets;
 mod syscalls;
 mod target;
@@ -20,6 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use callscope_model::{Consumer, Exit, Ids, Summary};
 use callscope_patch::Engine;
+use callscope_sched::Spans;
 use callscope_sys::launch::{self, Waiting};
 use callscope_sys::{procfs, signals};
 
@@ -32,6 +35,7 @@ use options::EngineChoice;
 pub use options::Options;
 pub use program::{CannotRun, search_path};
 use running::Running;
+use scheduling::Scheduled;
 use target::Decision;
 use user::UserSide;
 use watcher::{Progress, Standby, Watch};
@@ -65,8 +69,9 @@ pub fn run<O: Output>(
     let watcher = Standby::new().map_err(|error| crate::workers::explain("a thread", error))?;
     let control = options.name.as_deref().map(control::listen).transpose()?;
     let mut output = Opening::new(open()?, options);
-    let Started { user, kernel, ids, child, attached } =
+    let Started { user, kernel, ids, child, attached, spans } =
         start(options, &decision, output.consumer())?;
+    let mut output = Scheduled { output, spans };
 
     let lifeline = user.as_ref().map(|user| user.engine.lifeline()).transpose()?;
     let dumps = options.last.is_some();
@@ -84,7 +89,13 @@ pub fn run<O: Output>(
     let left = running.leave();
     let finished = traced.and_then(|()| {
         running.finish(child.and_then(|child| exit_so_far(child, &progress)), output.consumer())?;
-        output.close().map(summarise)
+        let summary = output.close()?;
+        let has_lost = summary.lost > 0;
+        summarise(summary);
+        if has_lost {
+            say(options.advice_on_loss());
+        }
+        Ok(())
     });
 
     let mut has_failed = false;
@@ -108,6 +119,7 @@ struct Started {
     child: Option<u32>,
     /// The processes that were running already.
     attached: Vec<u32>,
+    spans: Option<Spans>,
 }
 
 /// Starts the engines. A command is forked before they take hold of it, and calls exec after.
@@ -137,6 +149,12 @@ fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Resu
     }
     let child = command.as_ref().map(|(child, _)| child.pid());
 
+    let mut switches = None;
+    if options.sched {
+        let pids: Vec<u32> = decision.pids.iter().copied().chain(child).collect();
+        switches = Some(scheduling::follow(&pids)?);
+    }
+
     let mut ids = Ids::default();
     let kernel = start_bpf(options, decision, scope, &mut ids, out)?;
     let mut attached = decision.pids.clone();
@@ -147,11 +165,16 @@ fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Resu
         }
         user.engine.begin();
     }
+    let mut spans = None;
+    if let Some(mut switches) = switches {
+        scheduling::follow_more(&mut switches, &attached)?;
+        spans = Some(Spans::new(switches, &mut ids, out)?);
+    }
     if let Some((child, program)) = command {
         log::info!("running {} as process {}", program.path.display(), child.pid());
         child.exec().map_err(|error| CannotRun::new(&program.path, &error))?;
     }
-    Ok(Started { user, kernel, ids, child, attached })
+    Ok(Started { user, kernel, ids, child, attached, spans })
 }
 
 fn start_bpf(

@@ -24,6 +24,7 @@ pub struct Opening<O> {
     command: Vec<String>,
     selection: Selection,
     deferred: Deferred,
+    has_scheduling: bool,
     /// `None` once the stream has started.
     held: Option<Vec<Held>>,
 }
@@ -37,6 +38,7 @@ impl<O: Output> Opening<O> {
             command,
             selection: options.selection(),
             deferred: options.deferred(),
+            has_scheduling: options.sched,
             held: Some(Vec::new()),
         }
     }
@@ -56,6 +58,7 @@ impl<O: Output> Opening<O> {
             selection: self.selection,
             deferred_triggers: self.deferred.triggers.clone(),
             deferred_probes: self.deferred.probes.clone(),
+            has_scheduling: self.has_scheduling,
         })))?;
         held.into_iter().try_for_each(|held| match held {
             Held::Item(item) => out.accept(item),

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use callscope_elf::DebugSearch;
-use callscope_model::{Nanos, Selection};
+use callscope_model::{Aggregation, Nanos, Selection};
 use callscope_patch::Config;
 use callscope_probe::{Provider, Request, Spec};
+use callscope_sys::procfs;
 
 use super::bpf::TaskFilter;
 use super::sets::Sets;
@@ -69,6 +70,18 @@ pub struct Options {
     /// Also show the calls that were inlined into the probed functions, as hits. Needs debug info
     #[arg(long)]
     inlined: bool,
+
+    /// Record when threads are off the CPU, and as root what wakes them
+    #[arg(long)]
+    pub sched: bool,
+
+    /// Take out the probes that cost most, until the program is slowed by about this much, such as 10%
+    #[arg(long, value_name = "PERCENT", value_parser = units::percentage)]
+    pub budget: Option<f64>,
+
+    /// Set if the engines may add calls up, and write no records.
+    #[arg(skip)]
+    pub aggregation: Option<Aggregation>,
 
     /// Record only while a thread is inside this function
     #[arg(short, long, value_name = "PROBE")]
@@ -179,6 +192,56 @@ impl Options {
         Deferred::new(&self.trigger, &self.specs)
     }
 
+    /// Lets the engines add calls up, unless some option needs each call as an event.
+    pub fn allow(&mut self, aggregation: Aggregation) {
+        self.aggregation = (!self.examines_each_call()).then_some(aggregation);
+    }
+
+    /// Whether stubs are to keep counters.
+    fn counts(&self) -> bool {
+        // A condition may be about the result, and these providers' calls are known by their frames.
+        let is_countable = |spec: &Spec| match spec.provider {
+            Provider::User => !spec.reads_values(),
+            provider => matches!(provider, Provider::Kernel | Provider::Tracepoint),
+        };
+        self.aggregation.is_some_and(|aggregation| !aggregation.timed)
+            && self.probes.is_none()
+            && self.specs.iter().all(is_countable)
+    }
+
+    /// Whether a flight recorder needs nothing of the records that it gives up, and the target has
+    /// room for large rings.
+    fn may_leave_records_in_rings(&self) -> bool {
+        const LARGEST: u64 = 128 << 20;
+        let mut pids = self.pid.iter().copied().chain([std::process::id()]);
+        self.last.is_some_and(|bytes| bytes <= LARGEST)
+            && self.buffer.is_none()
+            && self.specs.iter().all(is_user)
+            && self.probes.is_none()
+            && !self.examines_each_call()
+            && pids.all(|pid| procfs::address_space_limit(pid).is_none())
+    }
+
+    /// Whether some option needs each call as an event.
+    fn examines_each_call(&self) -> bool {
+        self.selection() != Selection::default()
+            || !self.deferred().probes.is_empty()
+            || self.sched
+            || self.budget.is_some()
+    }
+
+    /// What to try when events have been lost.
+    pub fn advice_on_loss(&self) -> String {
+        let mut options = vec!["fewer probes, with -t or -e"];
+        if self.budget.is_none() && !self.all {
+            options.push("--budget 10%");
+        }
+        if self.config(false).drops {
+            options.extend(["a larger --buffer", "--on-full wait"]);
+        }
+        format!("to lose fewer events, try {}", options.join("; "))
+    }
+
     pub fn search(&self) -> Result<DebugSearch> {
         for dir in &self.debug_dir {
             ensure!(dir.is_dir(), "--debug-dir {}: no such folder", dir.display());
@@ -188,9 +251,14 @@ impl Options {
 
     pub fn config(&self, patches_syscalls: bool) -> Config {
         let drops = self.on_full.map_or(self.command.is_empty(), |action| action == OnFull::Drop);
-        let ring_bytes = self.buffer.unwrap_or(if drops { 8 << 20 } else { 2 << 20 });
+        let keeps = self.last.filter(|_| self.may_leave_records_in_rings()).filter(|_| false);
+        let ring_bytes = match keeps {
+            // A quarter more is skimmed at a time, and the thread must have room meanwhile.
+            Some(bytes) => (bytes + bytes / 2).next_power_of_two().max(8 << 20),
+            None => self.buffer.unwrap_or(if drops { 8 << 20 } else { 2 << 20 }),
+        };
         let gated = self.trigger.iter().any(|spec| is_user(spec) || patches_syscalls);
-        Config { ring_bytes, gated, drops }
+        Config { ring_bytes, gated, drops, counts: self.counts(), keeps }
     }
 }
 

@@ -14,6 +14,7 @@ use callscope_sys::{clock, procfs};
 use rustix::event::{PollFd, Timespec};
 
 use super::bpf::BpfSide;
+use super::budget::Budget;
 use super::sets::Sets;
 use super::user::{UserSide, describe};
 use super::watcher::Progress;
@@ -41,6 +42,7 @@ pub struct Running<'a> {
     kernel: Option<BpfSide>,
     ids: Ids,
     inbox: Inbox,
+    budget: Option<Budget>,
     control: Option<Receiver<Switch>>,
     /// A switch that is not yet in force everywhere.
     switching: Option<Switch>,
@@ -89,6 +91,7 @@ impl<'a> Running<'a> {
             kernel,
             ids,
             inbox: Inbox::default(),
+            budget: options.budget.map(Budget::new),
             control,
             switching: None,
             attached_to,
@@ -110,6 +113,9 @@ impl<'a> Running<'a> {
         while !self.is_over(progress) {
             // Taken first, so that the dump holds every call that came before the request.
             let dumps = self.has_started && progress.dump.swap(false, Relaxed);
+            if dumps && let Some(user) = &mut self.user {
+                user.engine.read_all();
+            }
             let pass_ns = clock::now_ns();
             let (fullest, was_active) = self.pump(output.consumer())?;
             if !self.has_started && self.are_probes_in_force() {
@@ -126,6 +132,7 @@ impl<'a> Running<'a> {
                 progress.stopping.store(true, Relaxed);
             }
             self.switch_sets(output.consumer())?;
+            self.keep_to_budget(fullest, output.consumer())?;
             if progress.status.get().is_some() && fullest == 0 {
                 stragglers.mention();
             }
@@ -148,13 +155,12 @@ impl<'a> Running<'a> {
 
     /// Waits until the keeper has left the target. The stream can be finished even if this fails.
     pub fn leave(&mut self) -> Result<()> {
-        let Some(user) = self.user.take() else { return Ok(()) };
+        let Some(mut user) = self.user.take() else { return Ok(()) };
         self.finish.probed = self.python.probed(user.engine.probed());
         self.unmatched = [user.unmatched(), self.python.unmatched()].concat();
-        match callscope_patch::call_cost() {
-            Ok(cost) => self.finish.probe_cost = cost,
-            Err(error) => log::info!("cannot measure what a probe costs: {error}"),
-        }
+        let cost = user.engine.probe_cost();
+        self.finish.probe_cost = cost.call;
+        self.finish.reading_cost = cost.reading;
         Ok(user.close()?)
     }
 
@@ -186,6 +192,14 @@ impl<'a> Running<'a> {
     /// One pass over both engines. Returns the most bytes that a ring had, and whether anything
     /// happened at all.
     fn pump(&mut self, out: &mut dyn Consumer) -> Result<(u64, bool)> {
+        let mut metered;
+        let out: &mut dyn Consumer = match &mut self.budget {
+            Some(budget) => {
+                metered = budget.before(out);
+                &mut metered
+            }
+            None => out,
+        };
         if let Some(user) = &mut self.user {
             user.engine.mark(out)?;
         }
@@ -224,6 +238,34 @@ impl<'a> Running<'a> {
             }
             ([pid], None) => say(format_args!("attached to process {pid}")),
             (pids, _) => say(format_args!("attached to {} processes", pids.len())),
+        }
+        Ok(())
+    }
+
+    /// Takes out the probes that cost too much. `fullest` is the most bytes that a ring has just had.
+    fn keep_to_budget(&mut self, fullest: u64, out: &mut dyn Consumer) -> Result<()> {
+        let (Some(budget), Some(user)) = (&mut self.budget, &mut self.user) else { return Ok(()) };
+        if user.engine.runs_go() {
+            say(
+                "warning: a running Go program's code cannot be changed safely, so --budget is off",
+            );
+            self.budget = None;
+            return Ok(());
+        }
+        if !self.has_started || budget.is_withdrawing {
+            budget.is_withdrawing &= !user.engine.is_settled();
+            budget.restart();
+            return Ok(());
+        }
+        let had_full_buffer = fullest > user.engine.ring_bytes() / 10 * 9;
+        for refusal in budget.review(user.engine.probe_cost(), had_full_buffer) {
+            log::info!("{}: {}", refusal.function, refusal.message);
+            out.accept(Item::Skipped(Arc::new(refusal)))?;
+            budget.is_withdrawing = true;
+        }
+        if budget.is_withdrawing {
+            user.withdraw(&budget.withdrawn);
+            user.serve(&mut self.ids, &mut budget.before(out))?;
         }
         Ok(())
     }

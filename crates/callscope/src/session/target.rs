@@ -65,6 +65,10 @@ impl Decision {
                  -p or with --children; use -a with --comm, --uid or --cgroup"
             );
         }
+        ensure!(
+            options.budget.is_none() || user_engine == Some(EngineChoice::Patch),
+            "--budget takes out only the patch engine's probes, and this trace has none"
+        );
         let mut program = None;
         if let Some(name) = options.command.first() {
             program = Some(Program::find(name, user_engine == Some(EngineChoice::Patch))?);

@@ -13,6 +13,7 @@ use callscope_probe::{Request, Resolution, Resolver};
 use callscope_report::escape;
 use callscope_sys::procfs::Status;
 
+use super::budget::Withdrawn;
 use super::python;
 use super::syscalls::Syscalls;
 use super::target::Decision;
@@ -37,6 +38,7 @@ pub struct UserSide {
     targets: HashMap<(*const Elf, bool), Arc<[Target]>>,
     /// The probes have been checked against a whole program.
     is_checked: bool,
+    withdrawn: Withdrawn,
 }
 
 impl UserSide {
@@ -52,6 +54,7 @@ impl UserSide {
             resolver: resolver_for(request),
             targets: HashMap::new(),
             is_checked: false,
+            withdrawn: Withdrawn::default(),
         })
     }
 
@@ -169,6 +172,17 @@ impl UserSide {
         Ok(())
     }
 
+    /// Begins to take out the probes of these functions, in every process and for good.
+    pub fn withdraw(&mut self, withdrawn: &Withdrawn) {
+        for targets in self.targets.values_mut() {
+            if targets.iter().any(|target| withdrawn.includes(target)) {
+                *targets = targets.iter().filter(|it| !withdrawn.includes(it)).cloned().collect();
+            }
+        }
+        self.withdrawn = withdrawn.clone();
+        self.engine.rescan();
+    }
+
     /// The probes in force that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<Refusal> {
         [self.resolver.unmatched(), self.python.unmatched()].concat()
@@ -203,6 +217,7 @@ impl UserSide {
                     self.has_mentioned_python = true;
                     python::mention(&object.elf);
                 }
+                targets.retain(|target| !self.withdrawn.includes(target));
                 entry.insert(targets.into());
                 refusals.into_iter().try_for_each(|refusal| self.engine.refuse(refusal, out))?;
             }

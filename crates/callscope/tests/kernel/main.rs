@@ -16,6 +16,7 @@ mod runner;
 mod tasks;
 mod triggers;
 mod uprobes;
+mod wakers;
 
 use callscope_testkit::{Scratch, Trace};
 use serde_json::Value;

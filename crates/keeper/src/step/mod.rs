@@ -164,6 +164,9 @@ pub fn send_back(
         && ring.block.open.load(Relaxed) != 0
     {
         let sites = &arena.plan.sites[at.points.clone()];
+        if tools.config.counts {
+            uncount(space, tools, tid, sites);
+        }
         let header = record::header(SiteId(REPEAT_SITE), HEADER_WORDS + sites.len(), 0);
         let mut marker = vec![header, clock::ticks().0, registers.sp().0];
         marker.extend(sites.iter().map(|site| u64::from(*site)));
@@ -173,6 +176,15 @@ pub fn send_back(
     }
     registers.set_pc(at.original);
     Ok(Tracee(tid).set_registers(&registers)?)
+}
+
+/// Takes back what a stopped thread has just counted at these sites.
+fn uncount(space: &Space, tools: &Tools, tid: u32, sites: &[u32]) {
+    let Some(slot) = slot_of(space, tid) else { return };
+    let Some(pool) = tools.pools.get(slot.pool) else { return };
+    for counter in sites.iter().filter_map(|site| pool.counters(slot.index).get(*site as usize)) {
+        counter.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Ends the wait of a thread that has made a demand, if it has.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use callscope_contract::ring::FIRST_MARKER;
 use callscope_model::record::{self, HEADER_WORDS, MAX_WORDS};
-use callscope_model::{Nanos, Read, Site, Ticks};
+use callscope_model::{Nanos, Read, Role, Site, Ticks};
 use callscope_sys::clock::TickClock;
 use callscope_sys::shared::prefetch;
 
@@ -17,6 +17,7 @@ pub struct SiteFacts {
     pub is_conditional: bool,
     /// Its records hold a stack that is still to be unwound.
     pub has_stack: bool,
+    pub is_return: bool,
 }
 
 impl SiteFacts {
@@ -29,6 +30,7 @@ impl SiteFacts {
             min_words: shortest as u16,
             lengths: (longest + 1).saturating_sub(shortest) as u16,
             is_conditional: plan.condition.is_some(),
+            is_return: site.role == Role::Return,
             has_stack: plan.reads.contains(&Read::Stack),
         }
     }

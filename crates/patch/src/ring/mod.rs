@@ -2,6 +2,7 @@
 //! then checked against its site.
 
 mod batch;
+mod skim;
 #[cfg(test)]
 mod tests;
 
@@ -56,17 +57,32 @@ pub struct RingReader {
     last_time: Nanos,
     /// The site and stack pointer of the last record.
     last: (SiteId, u64),
+    /// What it reads is not given back to the writer as it goes.
+    pub only_looks: bool,
 }
 
 impl RingReader {
     pub fn new(thread: Thread) -> RingReader {
         let last = (SiteId(0), 0);
-        RingReader { thread, position: 0, mark: 0, lost: 0, last_time: Nanos(0), last }
+        RingReader {
+            thread,
+            position: 0,
+            mark: 0,
+            lost: 0,
+            last_time: Nanos(0),
+            last,
+            only_looks: false,
+        }
     }
 
     /// Notes how far the ring has been written.
     pub fn mark(&mut self, ring: Ring<'_>) {
         self.mark = ring.committed();
+    }
+
+    /// That of the next record.
+    pub fn position(&self) -> u64 {
+        self.position
     }
 
     /// The bytes up to the mark.
@@ -245,8 +261,9 @@ impl RingReader {
         pass.out.accept(Item::Lost { thread: self.thread, time: self.last_time, count })
     }
 
-    fn give_back(&self, ring: Ring<'_>) {
-        if ring.consume(self.position) {
+    /// Lets the writer have the room of all that has been read.
+    pub fn give_back(&self, ring: Ring<'_>) {
+        if !self.only_looks && ring.consume(self.position) {
             shared::wake(&ring.block.consumed);
         }
     }

@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
 
-const GEOMETRY: Geometry = Geometry { ring_bytes: 1 << 17 };
+const GEOMETRY: Geometry = Geometry { ring_bytes: 1 << 17, counters: 0 };
 const THREAD: Thread = Thread { pid: 1, tid: 2 };
 const WORD: u32 = 1;
 const TEXT: u32 = 2;

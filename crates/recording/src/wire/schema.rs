@@ -25,8 +25,8 @@ use super::{Decoder, Encoder, Malformed, Result, Wire, enums, structs, version_1
 
 structs! {
     Thread { pid, tid }
-    Start { time, unix_time, host, command, selection; 1 => architecture, 2 => deferred_triggers, 3 => deferred_probes }
-    Finish { time, probed, probe_cost; 1 => exit, 2 => is_dump }
+    Start { time, unix_time, host, command, selection; 1 => architecture, 2 => deferred_triggers, 3 => deferred_probes, 6 => has_scheduling }
+    Finish { time, probed, probe_cost; 1 => exit, 2 => is_dump, 6 => reading_cost }
     Selection { triggered, depth, min_time }
     Object { id, symbols; 1 => path, 2 => build_id }
     Symbol { address, size, name }
@@ -61,6 +61,7 @@ enums! {
         7 => Hit { file, line, inlined },
         8 => Loader,
         11 => Guard(guard),
+        20 => OffCpu,
     }
     Guard {
         0 => Sandbox,

@@ -3,9 +3,9 @@
 use std::io;
 
 use callscope_model::{
-    Crash, Exit, Function, Nanos, Provider, StackFrame, Summary, Thread, Value, dynamic,
+    Crash, Exit, Function, Nanos, Provider, StackFrame, Summary, Thread, Value, Waker, dynamic,
 };
-use callscope_tree::{End, Event, EventKind, Happening, Loss, Outcome, Sink};
+use callscope_tree::{End, Event, EventKind, Happening, Loss, OffCpu, Outcome, Sink};
 
 use super::{Output, PerFunction, PerThread};
 use crate::json::{json_object, json_string, json_value};
@@ -114,6 +114,18 @@ impl Sink for JsonPrinter {
         self.output.write_if_full()
     }
 
+    fn off_cpu(&mut self, OffCpu { span, thread, comm, depth, .. }: OffCpu<'_>) -> io::Result<()> {
+        self.begin("offcpu", span.start, (thread, comm, None));
+        let out = &mut self.output.bytes;
+        out.display(format_args!(",\"depth\":{depth},\"duration_ns\":{}", span.duration().0));
+        push_string_field(out, "state", span.state.word());
+        if let Some(waker) = &span.waker {
+            push_waker(out, waker);
+        }
+        out.text("}\n");
+        self.output.write_if_full()
+    }
+
     fn flush(&mut self) -> io::Result<()> {
         self.output.write_all()
     }
@@ -193,6 +205,16 @@ fn push_crash(out: &mut Vec<u8>, Crash { thread, comm, signal, address, stack }:
         out.push(b'}');
     });
     out.text("]}");
+}
+
+fn push_waker(out: &mut Vec<u8>, waker: &Waker) {
+    let (Thread { pid, tid }, comm) = waker.identity();
+    out.display(format_args!(",\"waker\":{{\"pid\":{pid},\"tid\":{tid}"));
+    push_string_field(out, "comm", comm);
+    if !matches!(waker, Waker::Thread(..)) {
+        push_string_field(out, "interrupt", comm);
+    }
+    out.push(b'}');
 }
 
 fn push_function(out: &mut Vec<u8>, function: &Function) {

@@ -7,15 +7,17 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use callscope_model::{Function, Nanos, Space, Summary, Thread, Value};
-use callscope_tree::{CallId, End, Event, EventKind, Happening, Loss, Outcome, Sink};
+use callscope_tree::{CallId, End, Event, EventKind, Happening, Loss, OffCpu, Outcome, Sink};
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};
 use super::{CHUNK, Output, PerFunction, PerThread, Who, push_indent};
+use crate::brief::brief_value;
 use crate::escape::{escape, push_name};
 use crate::life::{milestone_text, unwound_text};
+use crate::scheduling::span_text;
 use crate::style::{Colour, Style};
-use crate::text::{push_named, text_result, text_value};
+use crate::text::{text_result, text_value};
 use crate::units::{Append, count_text, duration_field, duration_text, right_align};
 
 const HEADER: &str = "      TIME  DURATION  THREAD";
@@ -193,14 +195,14 @@ impl TreePrinter {
             time: event.time.since(end.duration),
             duration: Some(end.duration),
         };
-        self.fold(call, callees, text_start, event);
+        self.fold(call, callees, text_start, event.depth);
     }
 
     fn hit(&mut self, event: &Event<'_>, file: Option<&str>, number: Option<u32>, inlined: bool) {
         self.open_block();
         let line = self.begin_event(event, "@ ");
         let out = &mut self.output.bytes;
-        push_arguments(out, event.args);
+        push_arguments(out, &self.style, event.args);
         self.style.paint(out, Colour::Faint, |out| {
             out.text(if inlined { " inlined" } else { "" });
             if let (Some(file), Some(number)) = (file, number) {
@@ -212,13 +214,13 @@ impl TreePrinter {
         self.end_line(&line, 0);
         let identity = u64::from(event.function_id.0) | !u64::from(number.unwrap_or(0)) << 32;
         let hit = Finished { identity, time: event.time, duration: None };
-        self.fold(hit, 0, Some(line.start), event);
+        self.fold(hit, 0, Some(line.start), event.depth);
     }
 
     #[inline]
-    fn fold(&mut self, call: Finished, callees: u64, start: Option<usize>, event: &Event<'_>) {
+    fn fold(&mut self, call: Finished, callees: u64, start: Option<usize>, depth: u32) {
         if !self.style.unfolded {
-            let edit = self.folder.add(call, callees, (start, self.output.position()), event.depth);
+            let edit = self.folder.add(call, callees, (start, self.output.position()), depth);
             self.edit(edit);
         }
     }
@@ -245,17 +247,33 @@ impl TreePrinter {
         let duration_at = push_time(&mut line, &self.style, folded.time);
         line.extend_from_slice(&self.thread.text);
         push_indent(&mut line, folded.depth, 2);
-        let text = match folded.durations {
-            Some((total, longest)) => {
-                line[duration_at..][..8].copy_from_slice(&duration_field(total.0));
-                let calls = count_text(folded.count, "more such call");
-                format!("... {calls}, the longest {}", duration_text(longest.0))
+        let mut text = match (folded.round_length, folded.durations) {
+            (1, Some(_)) => format!("... {}", count_text(folded.count, "more such call")),
+            (1, None) => format!("... {}", count_text(folded.count, "more such hit")),
+            (length, _) => {
+                format!("... {} of the last {length}", count_text(folded.count, "more round"))
             }
-            None => format!("... {}", count_text(folded.count, "more such hit")),
         };
+        if let Some((total, longest)) = folded.durations {
+            line[duration_at..][..8].copy_from_slice(&duration_field(total.0));
+            text += &format!(", the longest {}", duration_text(longest.0));
+        }
         self.style.paint(&mut line, Colour::Notice, |out| out.text(&text));
         self.style.end_line(&mut line, 0);
         line
+    }
+
+    /// Comes before each line of a lane.
+    #[inline(always)]
+    fn move_to(&mut self, lane: u64, thread: Thread, time: Nanos) {
+        let lane = Some((lane, thread));
+        let paused = time.since(self.last).0 >= PAUSE.as_nanos() as u64;
+        self.last = time;
+        self.silence = Silence::None;
+        if self.lane != lane || paused || self.folder.holds_too_much(self.output.position()) {
+            self.settle();
+            self.lane = lane;
+        }
     }
 
     /// Makes all the text so far final.
@@ -272,19 +290,12 @@ impl TreePrinter {
 
 impl Sink for TreePrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        let lane = Some((event.lane, event.thread));
-        let paused = event.time.since(self.last).0 >= PAUSE.as_nanos() as u64;
-        self.last = event.time;
-        self.silence = Silence::None;
-        if self.lane != lane || paused || self.folder.holds_too_much(self.output.position()) {
-            self.settle();
-            self.lane = lane;
-        }
+        self.move_to(event.lane, event.thread, event.time);
         match &event.kind {
             EventKind::Call(_) => {
                 self.open_block();
                 self.unfinished = Some(self.begin_event(event, ""));
-                push_arguments(&mut self.output.bytes, event.args);
+                push_arguments(&mut self.output.bytes, &self.style, event.args);
             }
             EventKind::End(end) => self.end_call(event, end),
             EventKind::Hit { file, line, inlined } => {
@@ -312,6 +323,25 @@ impl Sink for TreePrinter {
         self.style.paint(&mut self.output.bytes, Colour::Notice, |out| out.text(&text));
         self.end_line(&line, 0);
         self.output.write_if_full()
+    }
+
+    fn off_cpu(
+        &mut self,
+        OffCpu { span, thread, comm, lane, depth, .. }: OffCpu<'_>,
+    ) -> io::Result<()> {
+        self.move_to(lane, thread, span.end);
+        self.open_block();
+        let line = self.begin(span.start, (thread, comm, None), depth);
+        let out = &mut self.output.bytes;
+        let duration_at = line.duration_at - self.output.written;
+        out[duration_at..][..8].copy_from_slice(&duration_field(span.duration().0));
+        self.style.paint(out, Colour::Notice, |out| out.text(&span_text(span)));
+        self.end_line(&line, 0);
+        // No function has such an id.
+        let identity = u64::from(u32::MAX) - span.state as u64;
+        let finished = Finished { identity, time: span.start, duration: Some(span.duration()) };
+        self.fold(finished, 0, Some(line.start), depth);
+        if self.output.bytes.len() < CHUNK { Ok(()) } else { self.write_final_text() }
     }
 
     fn split(&mut self, _lane: u64, _calls: &[CallId], _new_lane: u64) -> io::Result<()> {
@@ -361,10 +391,19 @@ fn push_time(out: &mut Vec<u8>, style: &Style, time: Nanos) -> usize {
 }
 
 #[inline]
-fn push_arguments(out: &mut Vec<u8>, args: &[(&str, Value)]) {
+fn push_arguments(out: &mut Vec<u8>, style: &Style, args: &[(&str, Value)]) {
     out.push(b'(');
-    push_named(out, args);
+    out.joined(args, ", ", |out, (name, value)| {
+        push_name(out, name);
+        out.push(b'=');
+        push_value(out, style, value);
+    });
     out.push(b')');
+}
+
+#[inline]
+fn push_value(out: &mut Vec<u8>, style: &Style, value: &Value) {
+    if style.unfolded { text_value(out, value) } else { brief_value(out, value) }
 }
 
 /// Appends how a call ended, and gives a number for each kind of ending that must stand out.
@@ -375,7 +414,7 @@ fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>, end: &End) -
         Outcome::Returned(Some(value)) => {
             out.text(" = ");
             match end.errno {
-                None => text_value(out, value),
+                None => push_value(out, style, value),
                 errno => style.paint(out, Colour::Error, |out| text_result(out, value, errno)),
             }
             u64::from(end.failed)
@@ -387,7 +426,7 @@ fn push_ending(out: &mut Vec<u8>, style: &Style, event: &Event<'_>, end: &End) -
     };
     if !event.args.is_empty() {
         out.push(b' ');
-        push_arguments(out, event.args);
+        push_arguments(out, style, event.args);
     }
     kind
 }

@@ -2,8 +2,8 @@
 
 use callscope_model::Value;
 
+use super::Table;
 use super::table::Line;
-use super::{Column, Table};
 use crate::escape::escape;
 use crate::json::{json_value, whole_characters};
 use crate::units::Append;
@@ -15,9 +15,17 @@ impl Table {
         let mut heading = vec!["function".to_owned(), "object".to_owned()];
         heading.extend(self.keys.iter().map(|key| quoted(key)));
         let prefixes = if self.compares { &["", "before_"][..] } else { &[""] };
+        let columns = self.numeric();
+        let has_partial =
+            self.lines.iter().any(|line| line.row.is_partial || line.before.is_partial);
         for prefix in prefixes {
-            heading.extend(Column::numeric().iter().map(|it| format!("{prefix}{}", it.field())));
-            heading.push(format!("{prefix}probe_ns"));
+            heading.extend(columns.iter().map(|it| format!("{prefix}{}", it.field())));
+            if self.has_times {
+                heading.push(format!("{prefix}probe_ns"));
+            }
+            if has_partial {
+                heading.push(format!("{prefix}partial"));
+            }
         }
         push_line(&mut out, &heading);
         for Line { row, before } in &self.lines {
@@ -26,8 +34,13 @@ impl Table {
                 (0..self.keys.len()).map(|at| row.by.get(at).map(cell).unwrap_or_default()),
             );
             for figures in [row, before].into_iter().take(prefixes.len()) {
-                cells.extend(Column::numeric().iter().map(|it| it.of(figures).to_string()));
-                cells.push(figures.probes.0.to_string());
+                cells.extend(columns.iter().map(|it| it.of(figures).to_string()));
+                if self.has_times {
+                    cells.push(figures.probes.0.to_string());
+                }
+                if has_partial {
+                    cells.push(figures.is_partial.to_string());
+                }
             }
             push_line(&mut out, &cells);
         }

@@ -1,6 +1,6 @@
 //! The rows of a profile that has keys: one for each function and set of values.
 
-use callscope_model::Value;
+use callscope_model::{CallTotals, Value};
 use callscope_tree::{CallId, End, Event, PerCall};
 use rustc_hash::FxHashMap;
 
@@ -69,6 +69,11 @@ impl Groups {
 
     pub fn hit(&mut self, name: u32, event: &Event<'_>) {
         self.tally(name, self.keys.iter().map(|key| key.value_in(event)).collect()).hits += 1;
+    }
+
+    pub fn add_totals(&mut self, name: u32, totals: &CallTotals) {
+        let values = self.keys.iter().map(|key| key.value_for(totals.thread, &totals.comm));
+        self.tally(name, values.collect()).add_totals(totals, true);
     }
 
     /// The groups of the functions that have every key.

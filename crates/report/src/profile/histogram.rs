@@ -26,17 +26,17 @@ pub(super) struct Histogram {
 
 impl Histogram {
     #[inline(always)]
-    pub fn add(&mut self, value: u64) {
+    pub fn add(&mut self, value: u64, times: u64) {
         let shift = value.max(1).ilog2().saturating_sub(PRECISION);
         let bucket = ((shift as usize) << PRECISION) + (value >> shift) as usize;
         match self.counts.get_mut(bucket.wrapping_sub(self.first)) {
-            Some(count) => *count += 1,
-            None => self.grow_to(bucket),
+            Some(count) => *count += times,
+            None => self.grow_to(bucket, times),
         }
     }
 
     #[cold]
-    fn grow_to(&mut self, bucket: usize) {
+    fn grow_to(&mut self, bucket: usize, times: u64) {
         if self.counts.is_empty() {
             self.first = bucket;
         }
@@ -45,7 +45,7 @@ impl Histogram {
             self.first = bucket;
         }
         self.counts.resize(self.counts.len().max(bucket - self.first + 1), 0);
-        self.counts[bucket - self.first] = 1;
+        self.counts[bucket - self.first] = times;
     }
 
     /// The counts between each power of two and the next, from the least value to the greatest.
@@ -91,7 +91,7 @@ mod tests {
     fn buckets_are_powers_of_two_with_no_gaps() {
         let mut histogram = Histogram::default();
         for value in [0, 1, 2, 3, 63, 64, 127, 128] {
-            histogram.add(value);
+            histogram.add(value, 1);
         }
         let buckets = histogram.buckets();
         let counts = buckets.iter().map(|bucket| (bucket.from.0, bucket.count));
@@ -106,7 +106,7 @@ mod tests {
         let mut values: Vec<u64> = (0..10_000u64).map(|i| (i * 7919 % 10_007).pow(3)).collect();
         values.push(u64::MAX);
         let mut histogram = Histogram::default();
-        values.iter().rev().for_each(|value| histogram.add(*value));
+        values.iter().rev().for_each(|value| histogram.add(*value, 1));
         values.sort_unstable();
         for percent in [1, 50, 90, 99, 100] {
             let exact = values[(values.len() * percent).div_ceil(100) - 1];

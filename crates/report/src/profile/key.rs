@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use callscope_model::Value;
+use callscope_model::{Thread, Value};
 use callscope_tree::{Event, EventKind};
 
 /// Something about a call that gives it a row of its own.
@@ -51,7 +51,7 @@ impl fmt::Display for Key {
 
 impl Key {
     /// Whether it is known without decoding any value.
-    pub(super) fn is_about_thread(&self) -> bool {
+    pub fn is_about_thread(&self) -> bool {
         matches!(self, Key::Comm | Key::Pid | Key::Tid)
     }
 
@@ -69,9 +69,17 @@ impl Key {
                 EventKind::End(end) => end.result().cloned(),
                 _ => None,
             },
-            Key::Comm => Some(Value::Text { bytes: event.comm.into(), cut: false }),
-            Key::Pid => Some(Value::Unsigned(event.thread.pid.into())),
-            Key::Tid => Some(Value::Unsigned(event.thread.tid.into())),
+            Key::Comm | Key::Pid | Key::Tid => self.value_for(event.thread, event.comm),
+        }
+    }
+
+    /// Its value, if it is about the thread.
+    pub(super) fn value_for(&self, thread: Thread, comm: &str) -> Option<Value> {
+        match self {
+            Key::Comm => Some(Value::Text { bytes: comm.into(), cut: false }),
+            Key::Pid => Some(Value::Unsigned(thread.pid.into())),
+            Key::Tid => Some(Value::Unsigned(thread.tid.into())),
+            Key::Named(_) | Key::Result => None,
         }
     }
 }

@@ -11,9 +11,9 @@ mod text;
 use std::io;
 use std::sync::Arc;
 
-use callscope_model::{Function, Nanos, Summary};
+use callscope_model::{CallTotals, Function, ProbeCost, Reason, Refusal, Start, Summary};
 use callscope_tree::{CallId, End, Event, EventKind, PerCall, Sink};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::groups::Groups;
 pub use self::histogram::Bucket;
@@ -67,7 +67,10 @@ pub struct Profile {
     /// The open calls of a tally in lanes other than its latest.
     open_elsewhere: FxHashMap<(u32, u64), u32>,
     open: PerCall<OpenCall>,
-    probe_cost: Nanos,
+    probe_cost: ProbeCost,
+    has_scheduling: bool,
+    /// The functions whose probes were taken out.
+    partial: FxHashSet<Name>,
 }
 
 impl Profile {
@@ -82,7 +85,9 @@ impl Profile {
             groups: None,
             open_elsewhere: FxHashMap::default(),
             open: PerCall::default(),
-            probe_cost: Nanos(0),
+            probe_cost: ProbeCost::default(),
+            has_scheduling: false,
+            partial: FxHashSet::default(),
         }
     }
 
@@ -99,8 +104,12 @@ impl Profile {
     /// The figures so far.
     pub fn rows(&self) -> Vec<Row> {
         let row = |name: u32, by: &[_], tally: &Tally| {
-            let (function, object) = &self.names[name as usize];
-            tally.row(function, object, by, self.probe_cost)
+            let name @ (function, object) = &self.names[name as usize];
+            Row {
+                has_scheduling: self.has_scheduling,
+                is_partial: self.is_partial(name),
+                ..tally.row(function, object, by, self.probe_cost)
+            }
         };
         match &self.groups {
             Some(groups) => groups.iter().map(|it| row(it.name, &it.by, &it.tally)).collect(),
@@ -110,6 +119,34 @@ impl Profile {
                 used.map(|(name, tally)| row(name, &[], tally)).collect()
             }
         }
+    }
+
+    /// Adds calls that an engine has added up. They have no callers, so only
+    /// [`Grouping::Functions`] makes sense of them.
+    pub fn add_totals(&mut self, function: &Function, totals: &CallTotals) {
+        let id = totals.function.0 as usize;
+        let known = self.functions.get(id).copied().flatten();
+        let name = known.unwrap_or_else(|| self.learn(id, function)).name;
+        match &mut self.groups {
+            Some(groups) => groups.add_totals(name, totals),
+            None => self.tallies[name as usize].add_totals(totals, false),
+        }
+    }
+
+    /// Marks a function's rows as partial, if the refusal says that its probes were taken out.
+    pub fn note(&mut self, refusal: &Refusal) {
+        if refusal.reason == Reason::OverBudget {
+            self.partial.insert((refusal.function.as_str().into(), refusal.object.as_str().into()));
+        }
+    }
+
+    /// A row of callers or of callees lacks calls too, if a function that was asked about does.
+    fn is_partial(&self, name: &Name) -> bool {
+        let mut chosen = self.functions.iter().flatten().filter(|known| known.chosen);
+        let is_partial = |name| self.partial.contains(name);
+        is_partial(name)
+            || !matches!(self.grouping, Grouping::Functions)
+                && chosen.any(|known| is_partial(&self.names[known.name as usize]))
     }
 
     /// The keys that no call has had, although there were calls.
@@ -211,6 +248,11 @@ impl Sink for Profile {
         self.groups.as_ref().is_some_and(Groups::wants_values)
     }
 
+    fn start(&mut self, start: &Start) -> io::Result<()> {
+        self.has_scheduling = start.has_scheduling;
+        Ok(())
+    }
+
     #[inline(always)]
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         match &event.kind {
@@ -236,6 +278,7 @@ impl Sink for Profile {
 
     fn finish(&mut self, summary: &Summary) -> io::Result<()> {
         self.probe_cost = summary.probe_cost;
+        summary.skipped.iter().for_each(|refusal| self.note(refusal));
         Ok(())
     }
 }

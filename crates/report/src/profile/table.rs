@@ -23,23 +23,51 @@ pub enum Column {
     Mean,
     Min,
     Hits,
+    /// What is left of `total` after the next two.
+    Cpu,
+    Blocked,
+    Preempted,
     Function,
 }
 
 impl Column {
-    const ALL: [Column; 11] = {
-        use Column::{Calls, Function, Hits, Max, Mean, Min, Own, P50, P90, P99, Total};
-        [Calls, Total, Own, P50, P90, P99, Max, Mean, Min, Hits, Function]
+    const ALL: [Column; 14] = {
+        use Column::{
+            Blocked, Calls, Cpu, Function, Hits, Max, Mean, Min, Own, P50, P90, P99, Preempted,
+            Total,
+        };
+        [Calls, Total, Own, P50, P90, P99, Max, Mean, Min, Hits, Cpu, Blocked, Preempted, Function]
     };
     /// What the user calls them, in the order of the variants.
-    pub const NAMES: [&str; 11] =
-        ["calls", "total", "self", "p50", "p90", "p99", "max", "mean", "min", "hits", "name"];
+    pub const NAMES: [&str; 14] = [
+        "calls",
+        "total",
+        "self",
+        "p50",
+        "p90",
+        "p99",
+        "max",
+        "mean",
+        "min",
+        "hits",
+        "cpu",
+        "blocked",
+        "preempted",
+        "name",
+    ];
 
-    pub(super) fn numeric() -> &'static [Column] {
-        &Column::ALL[..Column::Function as usize]
+    /// Whether only a trace with the times off the CPU has it.
+    pub fn needs_scheduling(self) -> bool {
+        matches!(self, Column::Cpu | Column::Blocked | Column::Preempted)
     }
 
-    pub(super) fn name(self) -> &'static str {
+    /// Whether it is a time.
+    pub fn is_time(self) -> bool {
+        !self.is_count() && self != Column::Function
+    }
+
+    /// What the user calls it.
+    pub fn name(self) -> &'static str {
         Column::NAMES[self as usize]
     }
 
@@ -64,6 +92,9 @@ impl Column {
             Column::Mean => row.mean.0,
             Column::Min => row.min.0,
             Column::Hits => row.hits,
+            Column::Cpu => row.total.since(row.blocked + row.preempted).0,
+            Column::Blocked => row.blocked.0,
+            Column::Preempted => row.preempted.0,
             Column::Function => 0,
         }
     }
@@ -91,13 +122,14 @@ pub struct Table {
     /// The names of the keys.
     pub(super) keys: Vec<String>,
     pub(super) has_histograms: bool,
+    pub(super) has_times: bool,
 }
 
 impl Table {
     /// Shows one recording's rows.
     pub fn new(rows: Vec<Row>) -> Table {
         let lines = rows.into_iter().map(|row| Line { row, before: Row::default() }).collect();
-        Table { lines, compares: false, keys: Vec::new(), has_histograms: false }
+        Table { lines, compares: false, keys: Vec::new(), has_histograms: false, has_times: true }
     }
 
     /// Pairs rows by function and object, and then by function alone, as two builds of a program
@@ -131,6 +163,25 @@ impl Table {
         Table { keys: keys.iter().map(Key::to_string).collect(), has_histograms, ..self }
     }
 
+    /// Leaves out every time.
+    #[must_use]
+    pub fn with_counts_only(self) -> Table {
+        Table { has_times: false, ..self }
+    }
+
+    /// Whether its rows have figures for this column.
+    pub(super) fn has(&self, column: Column) -> bool {
+        if column.needs_scheduling() && !self.lines.iter().any(|line| line.row.has_scheduling) {
+            return false;
+        }
+        column.is_count() || column.is_time() && self.has_times
+    }
+
+    /// The columns of JSON and CSV.
+    pub(super) fn numeric(&self) -> Vec<Column> {
+        Column::ALL.into_iter().filter(|column| self.has(*column)).collect()
+    }
+
     /// Keeps the `limit` rows with the largest values in a column, or the largest changes.
     pub fn rank(&mut self, column: Column, limit: usize) {
         self.lines.sort_by_cached_key(|Line { row, before }| {
@@ -149,6 +200,7 @@ impl Table {
     /// An object a line.
     pub fn json(&self) -> Vec<u8> {
         let mut out = Vec::new();
+        let columns = self.numeric();
         for Line { row, before } in &self.lines {
             out.text("{\"function\":");
             json_string(&mut out, &row.function);
@@ -159,10 +211,10 @@ impl Table {
                 json_object(&mut out, self.keys.iter().map(String::as_str).zip(&row.by));
             }
             out.push(b',');
-            self.push_json_figures(&mut out, row);
+            self.push_json_figures(&mut out, &columns, row);
             if self.compares {
                 out.text(",\"before\":{");
-                self.push_json_figures(&mut out, before);
+                self.push_json_figures(&mut out, &columns, before);
                 out.push(b'}');
             }
             out.text("}\n");
@@ -170,11 +222,16 @@ impl Table {
         out
     }
 
-    fn push_json_figures(&self, out: &mut Vec<u8>, row: &Row) {
-        for column in Column::numeric() {
-            out.display(format_args!("\"{}\":{},", column.field(), column.of(row)));
+    fn push_json_figures(&self, out: &mut Vec<u8>, columns: &[Column], row: &Row) {
+        out.joined(columns, ",", |out, column| {
+            out.display(format_args!("\"{}\":{}", column.field(), column.of(row)));
+        });
+        if self.has_times {
+            out.display(format_args!(",\"probe_ns\":{}", row.probes.0));
         }
-        out.display(format_args!("\"probe_ns\":{}", row.probes.0));
+        if row.is_partial {
+            out.text(",\"partial\":true");
+        }
         if self.has_histograms {
             out.text(",\"buckets\":[");
             out.joined(&row.buckets, ",", |out, bucket| {

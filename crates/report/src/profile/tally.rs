@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use callscope_model::{Nanos, Value};
-use callscope_tree::End;
+use callscope_model::{CallTotals, Nanos, ProbeCost, Value};
+use callscope_tree::{End, Spent};
 
 use super::histogram::{Bucket, Histogram};
 
@@ -40,6 +40,14 @@ pub struct Row {
     pub probes: Nanos,
     /// The durations, in powers of two.
     pub buckets: Vec<Bucket>,
+    /// The trace has the times off the CPU, so the next two mean something.
+    pub has_scheduling: bool,
+    /// How much of `total` its thread was blocked.
+    pub blocked: Nanos,
+    /// How much of `total` its thread was preempted.
+    pub preempted: Nanos,
+    /// Its probes were taken out during the trace, so its later calls are missing.
+    pub is_partial: bool,
 }
 
 /// What is added to for every call. The rest of a row is kept apart, so that this stays small.
@@ -53,8 +61,8 @@ pub(super) struct Tally {
     sum: Nanos,
     /// `None` until a call has ended.
     extremes: Option<(Nanos, Nanos)>,
-    /// How many probes ran within `total`.
-    probes: u64,
+    /// Within `total`.
+    spent: Spent,
     durations: Histogram,
     /// The lane that last made one of these calls, and how many it has open.
     pub lane: u64,
@@ -67,18 +75,35 @@ impl Tally {
     pub fn add(&mut self, end: &End, is_outermost: bool) {
         if is_outermost {
             self.total += end.duration;
-            self.probes += end.probes;
+            self.spent += end.spent;
         }
         self.own += end.own;
         self.sum += end.duration;
-        let (min, max) = self.extremes.unwrap_or((end.duration, end.duration));
-        self.extremes = Some((min.min(end.duration), max.max(end.duration)));
-        self.durations.add(end.duration.0);
+        self.widen(end.duration, end.duration);
+        self.durations.add(end.duration.0, 1);
     }
 
-    /// `cost` is that of the two probes of one call.
-    pub fn row(&self, function: &str, object: &Arc<str>, by: &[Value], cost: Nanos) -> Row {
+    /// `counts_recursion` says that a call inside another of its function adds to the total.
+    pub fn add_totals(&mut self, totals: &CallTotals, counts_recursion: bool) {
+        self.calls += totals.calls;
+        self.hits += totals.hits;
+        let Some(durations) = totals.durations.filter(|it| it.count > 0) else { return };
+        self.total += if counts_recursion { durations.total } else { durations.outermost };
+        self.own += durations.own;
+        self.sum += durations.total;
+        self.widen(durations.min, durations.max);
+        self.durations.add(durations.min.0, durations.count);
+    }
+
+    #[inline(always)]
+    fn widen(&mut self, shortest: Nanos, longest: Nanos) {
+        let (min, max) = self.extremes.unwrap_or((shortest, longest));
+        self.extremes = Some((min.min(shortest), max.max(longest)));
+    }
+
+    pub fn row(&self, function: &str, object: &Arc<str>, by: &[Value], cost: ProbeCost) -> Row {
         let (min, max) = self.extremes.unwrap_or_default();
+        let max = max.max(min);
         let percentile = |percent| Nanos(self.durations.percentile(percent)).clamp(min, max);
         let buckets = self.durations.buckets();
         let ended: u64 = buckets.iter().map(|bucket| bucket.count).sum();
@@ -96,8 +121,11 @@ impl Tally {
             p90: percentile(90),
             p99: percentile(99),
             max,
-            probes: Nanos(self.probes.saturating_mul(cost.0) / 2).min(self.total),
+            probes: cost.of(self.spent.probes, self.spent.reading_probes).min(self.total),
             buckets,
+            blocked: self.spent.blocked,
+            preempted: self.spent.preempted,
+            ..Row::default()
         }
     }
 }

@@ -33,10 +33,13 @@ impl Table {
             out.text("FUNCTION");
         });
         style.end_line(&mut out, 0);
-        for (index, Line { row, .. }) in self.lines.iter().enumerate() {
+        for (index, Line { row, before }) in self.lines.iter().enumerate() {
             let start = out.len();
             push_cells(&mut out, index + 1);
             self.push_label(&mut out, row, style);
+            if row.is_partial || before.is_partial {
+                style.paint(&mut out, Colour::Notice, |out| out.text("  (partial)"));
+            }
             style.end_line(&mut out, start);
             if self.has_histograms {
                 push_histogram(&mut out, &row.buckets, style);
@@ -82,10 +85,11 @@ impl Table {
     }
 
     fn plain_columns(&self) -> Vec<Vec<String>> {
-        use Column::{Max, Mean, Min, Own, P50, P99, Total};
-        let shown = self.counts().into_iter().chain([Total, Own, Mean, Min, P50, P99, Max]);
+        use Column::{Blocked, Cpu, Max, Mean, Min, Own, P50, P99, Preempted, Total};
+        let times = [Total, Own, Cpu, Blocked, Preempted, Mean, Min, P50, P99, Max];
+        let shown = self.counts().into_iter().chain(times).filter(|column| self.has(*column));
         let mut columns: Vec<_> = shown.map(|column| self.values(column)).collect();
-        if self.lines.iter().any(|line| line.row.probes.0 != 0) {
+        if self.has_times && self.lines.iter().any(|line| line.row.probes.0 != 0) {
             columns.push(self.cells("probes", |Line { row, .. }| {
                 format!("{:.0}%", 100.0 * row.probes.0 as f64 / row.total.0.max(1) as f64)
             }));

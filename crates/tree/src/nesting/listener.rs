@@ -72,6 +72,11 @@ pub(crate) trait Listener {
         Ok(())
     }
 
+    /// The thread that runs these lanes has been off the CPU.
+    fn off_cpu(&mut self, _slots: &[Slot], _payload: Payload<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Ends the lane's innermost frame.
     fn leave(
         &mut self,

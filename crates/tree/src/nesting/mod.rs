@@ -14,12 +14,13 @@ mod stack;
 mod switching;
 mod threads;
 mod usual;
+mod withdrawal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Item, Nanos, Record, Role, SiteId, Space, Thread};
+use callscope_model::{Item, Nanos, Reason, Record, Role, SiteId, Space, Thread};
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::listener::{Ending, Listener, Owner, Slot};
@@ -156,6 +157,9 @@ impl<L: Listener> Nesting<L> {
             }
             Item::Inherited { thread, stack_pointer } => self.inherit(thread, stack_pointer),
             Item::Lost { thread, time, count } => self.lose(thread, time, count)?,
+            Item::Skipped(refusal) if refusal.reason == Reason::OverBudget => {
+                self.withdraw(&refusal, known);
+            }
             Item::Open { thread, words } => self.reopen(thread, words, known)?,
             Item::Ended { thread, time, cause } => self.end_thread(thread, time, cause)?,
             _ => {}
@@ -178,9 +182,13 @@ impl<L: Listener> Nesting<L> {
     pub fn apply(&mut self, thread: &mut ThreadState, payload: Payload<'_>) -> io::Result<()> {
         let site = payload.site();
         let record = payload.record;
+        self.end_withdrawn_frames(thread)?;
         thread.now = thread.now.max(record.time());
         let seen = Seen { payload, sp: record.stack_pointer(), time: thread.now };
         if site.space == Space::Kernel {
+            if site.role == Role::OffCpu {
+                return self.listener.off_cpu(&self.slots_that_wait_for(thread), payload);
+            }
             return self.apply_in_kernel(thread, record.context(), seen);
         }
         if thread.is_repeat(site, seen.sp) {

@@ -8,7 +8,7 @@ use std::io;
 use callscope_model::{Runtime, SiteId};
 
 use super::threads::{MAX_REPEATS, ThreadState};
-use super::{Listener, Nesting, RUNTIME_LANE, Seen};
+use super::{Listener, Nesting, RUNTIME_LANE, Seen, Slot};
 use crate::RuntimeLane;
 
 /// A runtime's lane, and the process that it is in.
@@ -60,6 +60,14 @@ impl<L: Listener> Nesting<L> {
             let parent = self.runtime_lanes.get(&(thread.owner.thread.pid, lane));
             self.listener.set_parent(root, parent.copied());
         }
+    }
+
+    /// The stacks whose calls make no progress while the thread is off the CPU.
+    pub(super) fn slots_that_wait_for(&self, thread: &ThreadState) -> Vec<Slot> {
+        // The goroutine that it last ran may be running on another thread.
+        let lane = thread.runtime_lane.filter(|lane| lane.runtime != Runtime::Go);
+        let lane = lane.and_then(|lane| self.runtime_lanes.get(&(thread.owner.thread.pid, lane)));
+        thread.chain.iter().chain(lane).copied().collect()
     }
 
     pub(super) fn expect_runtime_repeat(&mut self, key: LaneKey, site: SiteId) {

@@ -24,6 +24,8 @@ pub(super) struct Frame {
     pub looping: bool,
     /// Records were lost since it began, so a return at its address may be a later call's.
     pub unsure: bool,
+    /// Its probes have been taken out, so it ends as soon as it is the innermost.
+    pub withdrawn: bool,
 }
 
 impl Frame {

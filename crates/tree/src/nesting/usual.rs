@@ -57,6 +57,7 @@ impl<S: Sink> Nesting<Selector<S>> {
             match &payload.known.usual {
                 Usual::Entry(function)
                     if (1..=NEAR).contains(&top.sp.wrapping_sub(sp))
+                        && !top.withdrawn
                         && self.open_frames < MAX_FRAMES
                         && lane.shows_calls() =>
                 {
@@ -74,7 +75,7 @@ impl<S: Sink> Nesting<Selector<S>> {
                 Usual::Return
                     if top.sp == sp
                         && outer.sp != sp
-                        && !(top.tailed | top.unsure)
+                        && !(top.tailed | top.unsure | top.withdrawn)
                         && lane.has_shown_innermost() =>
                 {
                     stack.frames.pop();

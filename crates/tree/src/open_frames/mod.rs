@@ -52,6 +52,14 @@ impl OpenFrames {
                 self.definitions.add_function(id, function, &Filter::default());
             }
             Item::Site(site) => self.definitions.add_site(&site),
+            Item::Skimmed { thread, returned, words } => {
+                if returned != 0 {
+                    let end = returned.saturating_add(1);
+                    self.nesting
+                        .with_thread(thread, |it, state| it.end_frames_below(state, end))?;
+                }
+                self.nesting.accept(Item::Records { thread, words }, &self.definitions)?;
+            }
             other => self.nesting.accept(other, &self.definitions)?,
         }
         Ok(())

@@ -7,7 +7,7 @@ mod thread;
 
 use std::io;
 
-use callscope_model::{Consumer, Item, Nanos, Selection, Thread};
+use callscope_model::{Consumer, Item, Nanos, Reason, Selection, Thread};
 use rustc_hash::FxHashMap;
 
 use self::thread::{HeldRecords, Rules};
@@ -132,6 +132,10 @@ impl<C: Consumer> Consumer for Pruner<C> {
                 self.release_thread(thread)?.forget_depth();
             }
             Item::Lost { .. } => {
+                self.release()?;
+                self.threads.values_mut().for_each(HeldRecords::forget_depth);
+            }
+            Item::Skipped(ref refusal) if refusal.reason == Reason::OverBudget => {
                 self.release()?;
                 self.threads.values_mut().for_each(HeldRecords::forget_depth);
             }

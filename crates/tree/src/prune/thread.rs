@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use crate::definitions::{Definitions, KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
 use crate::nesting::{Ending, FAR, NEAR, Owner};
-use crate::{Cause, Event, Sink};
+use crate::{Cause, Event, Sink, Spent};
 
 /// Across a larger gap than this a call may be a coroutine's, whose depth is not known here.
 const LARGEST_COUNTED_FRAME: u64 = 4 << 10;
@@ -171,6 +171,9 @@ impl HeldRecords {
         let Payload { record, .. } = payload;
         let site = payload.site();
         let sp = record.stack_pointer();
+        if site.role == Role::OffCpu {
+            return self.keeps_span(record, rules);
+        }
         if let Some(index) = self.repeats.iter().position(|repeat| *repeat == (site.id, sp)) {
             self.repeats.remove(index);
             self.pin(record);
@@ -208,6 +211,21 @@ impl HeldRecords {
                     self.pin(record);
                 }
             }
+        }
+        true
+    }
+
+    /// A span off the CPU counts for every call around it, so it stays even if the innermost is
+    /// hidden. It goes with a trigger that fails, and outside all triggers it counts for nothing.
+    fn keeps_span(&mut self, record: Record<'_>, rules: &Rules) -> bool {
+        let is_triggered =
+            self.has_unseen_trigger || self.open.last().is_some_and(|it| it.is_triggered);
+        if rules.selection.triggered && !is_triggered {
+            return false;
+        }
+        match self.open.iter().find(|call| call.may_fail) {
+            Some(trigger) => self.pinned = self.pinned.max(trigger.position),
+            None => self.pin(record),
         }
         true
     }
@@ -371,7 +389,8 @@ impl HeldRecords {
             Some(_) => Ending::Returned,
         };
         let function = &call.function;
-        let kind = StepKind::End { ending, duration: self.now.since(call.start), probes: 0 };
+        let kind =
+            StepKind::End { ending, duration: self.now.since(call.start), spent: Spent::default() };
         let steps = [
             Step {
                 kind: StepKind::Call,

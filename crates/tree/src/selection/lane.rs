@@ -12,7 +12,7 @@ use super::triggers::{Inside, Kinds};
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Position, Step, StepKind};
 use crate::nesting::{Ending, Owner, Slot};
-use crate::{CallId, End, EventKind, Outcome, RuntimeLane, Sink};
+use crate::{CallId, End, EventKind, Outcome, RuntimeLane, Sink, Spent};
 
 pub(super) enum Fate {
     Hidden,
@@ -28,8 +28,8 @@ pub(super) struct OpenCall {
     /// `None` for a trigger that a forked child was already inside.
     pub function: Option<Rc<KnownFunction>>,
     pub start: Nanos,
-    /// What [`Lane::probes`] was just after it began.
-    pub probes_before: u64,
+    /// What [`Lane::spent`] was when it began.
+    pub spent_before: Spent,
     pub triggers: Inside,
     pub fate: Fate,
 }
@@ -57,8 +57,8 @@ pub(super) struct Lane {
     pub shown: u32,
     /// Those of them within the limit, and then spare entries, which keep their indexes.
     pub emitted: Vec<Emitted>,
-    /// How many user probes have run on it.
-    pub probes: u64,
+    /// The totals since it was opened.
+    pub spent: Spent,
     pub open: Vec<OpenCall>,
     pub queue: VecDeque<Waiting>,
     /// Those that came while the queue was not empty.
@@ -81,7 +81,7 @@ impl Lane {
             outer: None,
             shown: 0,
             emitted: Vec::new(),
-            probes: 0,
+            spent: Spent::default(),
             open: Vec::new(),
             queue: VecDeque::new(),
             milestones: VecDeque::new(),
@@ -108,14 +108,22 @@ impl Lane {
     pub fn push(
         &mut self,
         function: &Rc<KnownFunction>,
+        entry: Payload<'_>,
         start: Nanos,
         triggers: Inside,
         fate: Fate,
     ) {
-        self.probes += probes_of(function);
-        let probes_before = self.probes;
+        self.spent.probes += probes_of(function);
+        let spent_before = self.spent;
+        self.count_reads(entry);
         let function = Some(function.clone());
-        self.open.push(OpenCall { function, start, probes_before, triggers, fate });
+        self.open.push(OpenCall { function, start, spent_before, triggers, fate });
+    }
+
+    /// A probe reads memory after it has read the clock, so that cost falls after its record.
+    #[inline(always)]
+    pub fn count_reads(&mut self, payload: Payload<'_>) {
+        self.spent.reading_probes += u64::from(payload.known.reads_memory);
     }
 
     /// Takes the innermost open call, and says how it ended.
@@ -124,12 +132,16 @@ impl Lane {
         &mut self,
         time: Nanos,
         ending: Ending,
+        exit: Option<Payload<'_>>,
     ) -> Option<(Rc<KnownFunction>, StepKind, Fate)> {
-        let OpenCall { function, start, probes_before, fate, .. } = self.open.pop()?;
+        let OpenCall { function, start, spent_before, fate, .. } = self.open.pop()?;
         let function = function?;
-        self.probes += probes_of(&function);
-        let probes = self.probes - probes_before;
-        Some((function, StepKind::End { ending, duration: time.since(start), probes }, fate))
+        self.spent.probes += probes_of(&function);
+        let spent = self.spent.since(spent_before);
+        if let Some(exit) = exit {
+            self.count_reads(exit);
+        }
+        Some((function, StepKind::End { ending, duration: time.since(start), spent }, fate))
     }
 
     /// `owner` is the thread that made a step which has been held, as lanes move between threads.
@@ -151,7 +163,7 @@ impl Lane {
         }
         let kind = match step.kind {
             StepKind::Call => EventKind::Call(self.begin_call(level, emitter)),
-            StepKind::End { ending, duration, probes } => {
+            StepKind::End { ending, duration, spent } => {
                 let Emitted { id, callees } = self.emitted[level];
                 if let Some(caller) = self.emitted.get_mut(level.wrapping_sub(1)) {
                     caller.callees += duration;
@@ -165,17 +177,29 @@ impl Lane {
                     call: id,
                     duration,
                     own,
-                    probes,
+                    spent,
                     outcome,
                     failed: false,
                     errno: None,
                 })
             }
             StepKind::Hit => hit_at(step.payload),
+            StepKind::OffCpu => {
+                return emitter.emit_off_cpu(step, self.position(owner, depth, parent));
+            }
         };
+        emitter.emit(kind, step, self.position(owner, depth, parent))
+    }
+
+    #[inline(always)]
+    fn position<'a>(
+        &'a self,
+        owner: Option<&'a Owner>,
+        depth: u32,
+        parent: Option<CallId>,
+    ) -> Position<'a> {
         let owner = owner.unwrap_or(&self.owner);
-        let position = Position { owner, lane: self.id, runtime_lane: self.runtime, depth, parent };
-        emitter.emit(kind, step, position)
+        Position { owner, lane: self.id, runtime_lane: self.runtime, depth, parent }
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 
 mod lane;
 mod milestones;
+mod off_cpu;
 mod queue;
 mod steady;
 mod triggers;
@@ -23,7 +24,7 @@ use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
 use crate::filter::Filter;
 use crate::nesting::{Ending, Listener, Owner, Slot};
-use crate::{CallId, Loss, RuntimeLane, Sink};
+use crate::{CallId, Loss, RuntimeLane, Sink, Spent};
 
 const NEVER: Nanos = Nanos(u64::MAX);
 
@@ -107,10 +108,14 @@ impl<S: Sink> Selector<S> {
                 || stake.decides.includes(Kinds::FILTER)
                 || is_call && known.shown.needs_result();
             wanted = (may_pass || holds(&known.shown)) && !holds(&known.excluded);
+            if holds(&known.hidden) {
+                own = own | Kinds::HIDING;
+            }
         }
         let mut inside = lane.own_triggers();
         inside.surely = inside.surely | own;
         stake.lacks = self.required_triggers & !(inside.surely | lane.inherited);
+        wanted &= !(inside.surely | lane.inherited).includes(Kinds::HIDING);
         let perhaps = inside.perhaps | stake.decides;
         if !(wanted && perhaps.includes(stake.lacks) && lane.owner.shown && step.time <= self.until)
         {
@@ -216,7 +221,7 @@ impl<S: Sink> Listener for Selector<S> {
                 Fate::Shown
             }
         };
-        self.lanes[slot].push(function, time, triggers, fate);
+        self.lanes[slot].push(function, payload, time, triggers, fate);
         Ok(())
     }
 
@@ -224,7 +229,7 @@ impl<S: Sink> Listener for Selector<S> {
         self.lanes[slot].open.push(OpenCall {
             function: None,
             start: Nanos(0),
-            probes_before: 0,
+            spent_before: Spent::default(),
             triggers: Inside { surely: Kinds::TRACE, perhaps: Kinds::NONE },
             fate: Fate::Hidden,
         });
@@ -237,7 +242,8 @@ impl<S: Sink> Listener for Selector<S> {
         function: &Rc<KnownFunction>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
-        self.lanes[slot].probes += probes_of(function);
+        self.lanes[slot].spent.probes += probes_of(function);
+        self.lanes[slot].count_reads(payload);
         let step = Step { kind: StepKind::Hit, time, function, payload: Some(payload) };
         let (_, Some(stake)) = self.judge(slot, step, payload.site().trigger) else {
             return Ok(());
@@ -261,7 +267,7 @@ impl<S: Sink> Listener for Selector<S> {
         ending: Ending,
         payload: Option<Payload<'_>>,
     ) -> io::Result<()> {
-        let Some((function, kind, fate)) = self.lanes[slot].pop(time, ending) else {
+        let Some((function, kind, fate)) = self.lanes[slot].pop(time, ending, payload) else {
             return Ok(());
         };
         let end = Step { kind, time, function: &function, payload };
@@ -271,6 +277,10 @@ impl<S: Sink> Listener for Selector<S> {
             Fate::Undecided(position) => self.decide_queued(slot, position, end),
             Fate::Postponed(held) => self.decide_postponed(slot, &held, end),
         }
+    }
+
+    fn off_cpu(&mut self, slots: &[Slot], payload: Payload<'_>) -> io::Result<()> {
+        self.add_span(slots, payload)
     }
 
     fn split(&mut self, from: Slot, kept: usize, to: Slot, id: u64) -> io::Result<()> {
@@ -284,7 +294,7 @@ impl<S: Sink> Listener for Selector<S> {
         new.emitted = old.emitted.split_off(old.emitted.len().min(old.shown as usize));
         new.base = old.base.saturating_add(old.shown);
         new.outer = old.innermost();
-        new.probes = old.probes;
+        new.spent = old.spent;
         let moved = new.shown.min(self.depth_limit.saturating_sub(new.base)) as usize;
         if moved == 0 {
             return Ok(());

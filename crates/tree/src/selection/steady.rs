@@ -40,7 +40,8 @@ impl<S: Sink> Steady<'_, S> {
     /// Whether a plain function's call would be shown, at a depth that is already known.
     #[inline(always)]
     pub fn shows_calls(&self) -> bool {
-        self.lane.shown != 0 && self.lane.own_triggers().surely.includes(self.required_triggers)
+        let inside = self.lane.own_triggers().surely & (self.required_triggers | Kinds::HIDING);
+        self.lane.shown != 0 && inside == self.required_triggers
     }
 
     #[inline(always)]
@@ -58,7 +59,7 @@ impl<S: Sink> Steady<'_, S> {
     ) -> io::Result<()> {
         let mut triggers = self.lane.own_triggers();
         triggers.surely = triggers.surely | Kinds::of(payload.site().trigger, false);
-        self.lane.push(function, time, triggers, Fate::Shown);
+        self.lane.push(function, payload, time, triggers, Fate::Shown);
         let step = Step { kind: StepKind::Call, time, function, payload: Some(payload) };
         self.lane.emit(step, None, self.depth_limit, self.emitter)
     }
@@ -66,7 +67,7 @@ impl<S: Sink> Steady<'_, S> {
     /// As the listener's `leave` at the call's own exit, given [`Steady::has_shown_innermost`].
     #[inline(always)]
     pub fn leave(&mut self, time: Nanos, payload: Payload<'_>) -> io::Result<()> {
-        let Some((function, kind, _)) = self.lane.pop(time, Ending::Returned) else {
+        let Some((function, kind, _)) = self.lane.pop(time, Ending::Returned, Some(payload)) else {
             return Ok(());
         };
         let step = Step { kind, time, function: &function, payload: Some(payload) };

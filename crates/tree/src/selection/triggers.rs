@@ -15,6 +15,8 @@ impl Kinds {
     pub const TRACE: Kinds = Kinds(1);
     /// Those of the filter.
     pub const FILTER: Kinds = Kinds(2);
+    /// The opposite of a trigger: nothing inside such a call is shown.
+    pub const HIDING: Kinds = Kinds(4);
 
     #[inline]
     pub fn of(trace: bool, filter: bool) -> Kinds {

@@ -12,7 +12,7 @@ use memmap2::{Mmap, MmapMut};
 
 use super::Stubs;
 
-const GEOMETRY: Geometry = Geometry { ring_bytes: 1 << 18 };
+const GEOMETRY: Geometry = Geometry { ring_bytes: 1 << 18, counters: 0 };
 const RET: u8 = 0xc3;
 
 /// A function made of probes, and a ring for the thread that made it.
@@ -32,7 +32,8 @@ impl Bench {
     ) -> io::Result<Bench> {
         let pool = MmapMut::map_anon(GEOMETRY.offset_of(2) as usize)?;
         let header = Address(pool.as_ptr() as u64);
-        let setting = Setting { bias, header, ring_bytes: GEOMETRY.ring_bytes };
+        let setting =
+            Setting { bias, header, ring_bytes: GEOMETRY.ring_bytes, notes_chunks: false };
         let stubs = Stubs::generate(points, setting).map_err(io::Error::other)?;
         let mut bytes = [&stubs.code, before].concat();
         for point in 0..points.len() {

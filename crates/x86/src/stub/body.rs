@@ -81,7 +81,7 @@ impl<'a> Body<'a> {
             if keeps_everything { &[RAX, FLAGS, RDX, RDI] } else { &[RAX, RDX, RDI] };
         let computes = plan.condition.is_some()
             || !plan.reads.iter().all(is_plain)
-            || recipe.hook.is_some_and(|hook| hook != Hook::Unmap);
+            || recipe.hook.is_some_and(|hook| !matches!(hook, Hook::Unmap | Hook::Count));
         Body { w, runtime, recipe, temporaries: 0, pushed, keeps_everything, computes }
     }
 
@@ -134,7 +134,7 @@ impl<'a> Body<'a> {
         if self.computes {
             self.w.place(&mut busy)?;
             self.w.comment("rare: another stub has the block");
-            if self.recipe.hook.is_none() {
+            if matches!(self.recipe.hook, None | Some(Hook::Count)) {
                 self.w.code.lock().inc(field!(lost))?;
             }
             self.w.code.jmp(done)?;

@@ -1,16 +1,17 @@
 //! What a hook does in place of writing a record.
 
 use callscope_arch::x86_64::ARGUMENTS;
-use callscope_contract::{Demand, Header, Hook};
+use callscope_contract::{Demand, Geometry, Header, Hook};
 use iced_x86::code_asm::*;
 
 use super::body::Body;
-use super::writer::Emit;
+use super::writer::{Emit, own_at};
 use crate::linux::CLONE_UNTRACED;
 
 impl Body<'_> {
     pub fn run_hook(&mut self, hook: Hook) -> Emit {
         match hook {
+            Hook::Count => self.count(),
             Hook::Ask(demand) => self.ask(demand),
             Hook::Sandbox => {
                 self.ask(Demand::Memory)?;
@@ -27,6 +28,20 @@ impl Body<'_> {
                 self.w.code.and(saved.expect("a hook saves every argument"), !CLONE_UNTRACED)
             }
         }
+    }
+
+    fn count(&mut self) -> Emit {
+        let [mut has_counter, mut done] = self.w.labels();
+        self.w.comment("count, if the thread has a counter for this site");
+        self.w.code.mov(edi, self.site_id())?;
+        self.w.code.cmp(rdi, field!(counters))?;
+        self.w.code.jb(has_counter)?;
+        self.w.code.lock().inc(field!(lost))?;
+        self.w.code.jmp(done)?;
+        self.w.place(&mut has_counter)?;
+        let counters = Geometry::counters_at(self.w.setting.ring_bytes);
+        self.w.code.inc(qword_ptr(own_at(rdi * 8, counters)))?;
+        self.w.place(&mut done)
     }
 
     fn ask(&mut self, demand: Demand) -> Emit {

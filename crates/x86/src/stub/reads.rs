@@ -1,7 +1,7 @@
 //! Writes a record: its header, then each read, then the store that commits it.
 
 use callscope_arch::x86_64;
-use callscope_contract::Block;
+use callscope_contract::{Block, Geometry, chunks};
 use callscope_model::record::{self, HEADER_WORDS, STACK_LIMIT, Status};
 use callscope_model::{Expr, Read};
 use iced_x86::code_asm::*;
@@ -11,6 +11,11 @@ use super::pointers::{ENDED_AT_NUL, FAULTED, REACHED_LIMIT, STOP_AT_NUL};
 use super::writer::{Emit, own, own_at};
 
 const PREFETCH_AHEAD: u64 = 512;
+/// Of the records that read memory, a thread times this many of its first, and then one in this many.
+const TIMED_AT_FIRST: i32 = 256;
+const TIMED_ONE_IN: u32 = 64;
+/// A record that took more ticks than this was interrupted, and says nothing of what reads cost.
+const LONGEST_READ: u32 = 1 << 17;
 const YMM: [AsmRegisterYmm; 16] = [
     ymm0, ymm1, ymm2, ymm3, ymm4, ymm5, ymm6, ymm7, ymm8, ymm9, ymm10, ymm11, ymm12, ymm13, ymm14,
     ymm15,
@@ -68,6 +73,12 @@ impl Body<'_> {
         }
 
         if varies {
+            self.time_reads(r9)?;
+        } else if loads {
+            self.time_reads(rdi)?;
+        }
+
+        if varies {
             self.w.comment("the record's length, which has varied");
             self.w.code.sub(edi, r9d)?;
             self.w.code.add(edi, offset as u32)?;
@@ -79,7 +90,48 @@ impl Body<'_> {
             self.w.code.mov(dword_ptr(ring(4)), offset as u32 / 8)?;
             self.w.code.mov(edi, offset as u32)?;
         }
-        self.w.commit_rdi_bytes()
+        if self.w.setting.notes_chunks { self.commit_and_note() } else { self.w.commit_rdi_bytes() }
+    }
+
+    fn commit_and_note(&mut self) -> Emit {
+        let ring_bytes = self.w.setting.ring_bytes;
+        let note = |word: u64| qword_ptr(own_at(rdx, Geometry::counters_at(ring_bytes) + 8 * word));
+        self.w.comment("rdx becomes the offset of the chunk's notes");
+        self.w.code.mov(rdx, field!(cursor))?;
+        self.w.code.and(edx, (ring_bytes - chunks::BYTES) as u32)?;
+        self.w.code.shr(edx, (chunks::BYTES / (8 * chunks::WORDS)).ilog2())?;
+        self.w.comment("note its highest stack pointer");
+        self.w.code.lea(rax, self.stack_top())?;
+        self.w.code.cmp(rax, note(0))?;
+        self.w.code.cmovb(rax, note(0))?;
+        self.w.code.mov(note(0), rax)?;
+        self.w.commit_rdi_bytes()?;
+        self.w.comment("note where its records end");
+        self.w.code.mov(note(1), rdi)
+    }
+
+    /// What reading memory costs depends on the program's caches and pages, so it is measured.
+    /// `start` has the record's offset in the ring.
+    fn time_reads(&mut self, start: AsmRegister64) -> Emit {
+        let [mut timed, mut done] = self.w.labels();
+        let time = Block::BYTES + 8;
+        self.w.comment("time the reads of some records: ecx is how many this one stands for");
+        self.w.code.mov(ecx, 1)?;
+        self.w.code.cmp(field!(reads_timed), TIMED_AT_FIRST)?;
+        self.w.code.jb(timed)?;
+        self.w.code.test(byte_ptr(own_at(start, time + 1)), TIMED_ONE_IN - 1)?;
+        self.w.code.jnz(done)?;
+        self.w.code.mov(ecx, TIMED_ONE_IN)?;
+        self.w.place(&mut timed)?;
+        self.w.code.lfence()?;
+        self.w.code.rdtsc()?;
+        self.w.code.sub(eax, dword_ptr(own_at(start, time)))?;
+        self.w.code.cmp(eax, LONGEST_READ)?;
+        self.w.code.jae(done)?;
+        self.w.code.imul_2(rax, rcx)?;
+        self.w.code.add(field!(read_ticks), rax)?;
+        self.w.code.add(field!(reads_timed), rcx)?;
+        self.w.place(&mut done)
     }
 
     fn write_read(&mut self, read: &Read, at: u64) -> Emit {

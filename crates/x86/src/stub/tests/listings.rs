@@ -12,6 +12,7 @@ use crate::stub::runtime::Runtime;
 use crate::stub::writer::Writer;
 
 const SETTING: Setting = Setting {
+    notes_chunks: false,
     bias: Bias(0x5555_0000_0000),
     header: Address(0x7777_0000_0000),
     ring_bytes: 1 << 21,
@@ -95,7 +96,11 @@ fn check(name: &str, listing: &str) {
 }
 
 fn check_body(name: &str, recipe: Recipe<'_>) {
-    let mut writer = Writer::new(SETTING).unwrap();
+    check_body_in(SETTING, name, recipe);
+}
+
+fn check_body_in(setting: Setting, name: &str, recipe: Recipe<'_>) {
+    let mut writer = Writer::new(setting).unwrap();
     let runtime = Runtime::emit(&mut writer).unwrap();
     let from = writer.code.instructions().len();
     body::emit(&mut writer, &runtime, recipe).unwrap();
@@ -121,6 +126,7 @@ fn the_shared_routines() {
 fn entries_exits_and_lines() {
     let entry = plan([Read::Word(Expr::Argument(0)), Read::Word(Expr::ReturnAddress)]);
     check_body("entry", at_boundary(&entry));
+    check_body_in(Setting { notes_chunks: true, ..SETTING }, "flight_entry", at_boundary(&entry));
     let result = plan([Read::Word(Expr::Result(0)), Read::Vector { register: 0, size: 8 }]);
     check_body("line", Recipe { gate: Gate::Obeys, ..Recipe::recording(&result) });
     let hidden = Recipe { gate: Gate::ClosesInnermost, ..at_boundary(&result) };
@@ -147,6 +153,7 @@ fn reads_through_pointers() {
 fn hooks() {
     let nothing = Plan::default();
     for (name, hook) in [
+        ("count", Hook::Count),
         ("hook_loader", Hook::Ask(Demand::Patches)),
         ("hook_sandbox", Hook::Sandbox),
         ("hook_unmap", Hook::UnmapRange),

@@ -1,0 +1,267 @@
+//! `--budget`: measures what the probes cost, and picks those to take out.
+//!
+//! The records of a stretch of time, times what one costs, are compared with the rest of that time.
+//! A function that is over budget leaves the stream at once, and the target a little later.
+
+use std::cmp::Reverse;
+use std::io;
+use std::sync::Arc;
+
+use callscope_model::{
+    Consumer, Function, Item, Nanos, Place, ProbeCost, Reason, Record, Refusal, Role, Site, Space,
+    Target, Thread,
+};
+use callscope_report::count_text;
+use callscope_sys::clock;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// How long a stretch lasts, unless its probes use up the budget for half of that sooner.
+const STRETCH_NS: f64 = 100e6;
+/// Each change stops the target for a while, so it takes out enough to leave this part of the budget.
+const AIM: f64 = 0.25;
+/// The most by which the probes are taken to slow a thread. It stands in for a measurement when a
+/// buffer has been full, since the thread's wait would pass for the program's own time.
+const WORST_SLOWDOWN: f64 = 10.0;
+
+/// A function's name and its object's. Its compiled copies and its lines go together.
+type Name = (Box<str>, Arc<str>);
+
+fn name_of(function: &Function) -> Name {
+    (function.name.clone(), function.object.clone())
+}
+
+/// The functions that have been taken out.
+#[derive(Clone, Default)]
+pub struct Withdrawn(FxHashMap<Box<str>, Vec<Arc<str>>>);
+
+impl Withdrawn {
+    pub fn includes(&self, target: &Target) -> bool {
+        let Some(objects) = self.0.get(&target.function.name) else { return false };
+        // A library call does not know yet which object it goes to.
+        let is_import = matches!(target.place, Place::Import { .. });
+        !target.trigger && (is_import || objects.contains(&target.function.object))
+    }
+
+    fn has(&self, function: &Function) -> bool {
+        self.0.get(&function.name).is_some_and(|objects| objects.contains(&function.object))
+    }
+}
+
+#[derive(Clone, Default)]
+struct Meter {
+    /// `None` for a site that is the kernel's, or is not known.
+    site: Option<Arc<Site>>,
+    /// In this stretch.
+    records: u64,
+    /// Its records are left out of the stream.
+    is_muted: bool,
+}
+
+pub struct Budget {
+    /// Of the program's own time.
+    share: f64,
+    cpus: usize,
+    functions: FxHashMap<u32, Arc<Function>>,
+    /// By site id.
+    meters: Vec<Meter>,
+    /// The triggers, and the functions of runtimes, whose probes cannot be taken out.
+    spared: FxHashSet<Name>,
+    pub withdrawn: Withdrawn,
+    /// Some of those are still in the target, so what is measured says nothing of what is to come.
+    pub is_withdrawing: bool,
+    stretch: Stretch,
+    kept: Vec<u64>,
+}
+
+struct Stretch {
+    start: Nanos,
+    records: u64,
+    threads: FxHashSet<Thread>,
+    had_full_buffer: bool,
+}
+
+impl Stretch {
+    fn new() -> Stretch {
+        let threads = FxHashSet::default();
+        Stretch { start: clock::now(), records: 0, threads, had_full_buffer: false }
+    }
+}
+
+impl Budget {
+    pub fn new(share: f64) -> Budget {
+        Budget {
+            share,
+            cpus: std::thread::available_parallelism().map_or(1, usize::from),
+            functions: FxHashMap::default(),
+            meters: Vec::new(),
+            spared: FxHashSet::default(),
+            withdrawn: Withdrawn::default(),
+            is_withdrawing: false,
+            stretch: Stretch::new(),
+            kept: Vec::new(),
+        }
+    }
+
+    /// What the engines are to write to, in place of `out`.
+    pub fn before<'a>(&'a mut self, out: &'a mut dyn Consumer) -> Metered<'a> {
+        Metered { budget: self, out }
+    }
+
+    /// Forgets what has been measured.
+    pub fn restart(&mut self) {
+        if self.stretch.records > 0 {
+            self.meters.iter_mut().for_each(|meter| meter.records = 0);
+        }
+        self.stretch = Stretch::new();
+    }
+
+    /// Call after each pass over the buffers. Gives a refusal for each function that is to go now.
+    pub fn review(&mut self, cost: ProbeCost, had_full_buffer: bool) -> Vec<Refusal> {
+        self.stretch.had_full_buffer |= had_full_buffer;
+        let lanes = self.stretch.threads.len().clamp(1, self.cpus) as f64;
+        let elapsed = clock::now().since(self.stretch.start).0 as f64;
+        let at_least = cost.of(self.stretch.records, 0).0 as f64;
+        if elapsed < STRETCH_NS && at_least < self.share * lanes * STRETCH_NS / 2.0 {
+            return Vec::new();
+        }
+        let (spent, candidates) = self.costs(cost);
+        let mut own = (elapsed * lanes - spent).max(spent / WORST_SLOWDOWN);
+        let mut refusals = Vec::new();
+        if spent > self.share * own {
+            if self.stretch.had_full_buffer {
+                own = spent / WORST_SLOWDOWN;
+            }
+            // What cannot be taken out is no reason to take out all the rest.
+            let mut left: f64 = candidates.iter().map(|(_, usage)| usage.cost.0 as f64).sum();
+            for (name, usage) in candidates {
+                if left <= AIM * self.share * own {
+                    break;
+                }
+                left -= usage.cost.0 as f64;
+                refusals.push(self.withdraw(name, usage.calls, elapsed));
+            }
+        }
+        if !refusals.is_empty() {
+            for index in 0..self.meters.len() {
+                self.mute_if_withdrawn(index);
+            }
+        }
+        self.restart();
+        refusals
+    }
+
+    /// What all the probes have cost, and the functions that can go, dearest first. A function that
+    /// is called so often is a short one, whose time says least.
+    fn costs(&self, cost: ProbeCost) -> (f64, Vec<(Name, Usage)>) {
+        let mut spent = Nanos(0);
+        let mut by_name: FxHashMap<Name, Usage> = FxHashMap::default();
+        for meter in self.meters.iter().filter(|meter| meter.records > 0) {
+            let Some(site) = &meter.site else { continue };
+            let reading = if site.capture.plan.reads_memory() { meter.records } else { 0 };
+            let own = cost.of(meter.records, reading);
+            spent += own;
+            if let Some(function) = self.function_of(site).filter(|it| !self.withdrawn.has(it)) {
+                let usage = by_name.entry(name_of(function)).or_default();
+                usage.cost += own;
+                if !matches!(site.role, Role::Return | Role::Tail | Role::Loop) {
+                    usage.calls += meter.records;
+                }
+            }
+        }
+        by_name.retain(|name, _| !self.spared.contains(name));
+        let mut candidates = Vec::from_iter(by_name);
+        candidates.sort_by_key(|(_, usage)| Reverse(usage.cost));
+        (spent.0 as f64, candidates)
+    }
+
+    fn withdraw(&mut self, (function, object): Name, calls: u64, elapsed: f64) -> Refusal {
+        let rate = count_text((calls as f64 * 1e9 / elapsed.max(1.0)) as u64, "time");
+        let refusal = Refusal {
+            function: function.to_string(),
+            object: object.to_string(),
+            reason: Reason::OverBudget,
+            message: format!("it ran {rate} a second, so its probes were taken out"),
+            remedy: "raise --budget, or trace it inside a trigger".to_owned(),
+        };
+        self.withdrawn.0.entry(function).or_default().push(object);
+        refusal
+    }
+
+    fn function_of(&self, site: &Site) -> Option<&Arc<Function>> {
+        self.functions.get(&site.function?.0)
+    }
+
+    fn add_site(&mut self, site: &Arc<Site>) {
+        if (site.trigger || site.layout.runtime.is_some())
+            && let Some(function) = self.function_of(site)
+        {
+            self.spared.insert(name_of(function));
+        }
+        let index = site.id.0 as usize;
+        self.meters.resize(self.meters.len().max(index + 1), Meter::default());
+        self.meters[index].site = Some(site.clone());
+        self.mute_if_withdrawn(index);
+    }
+
+    /// Returns stay, since they also end the calls that have tail-called the function.
+    fn mute_if_withdrawn(&mut self, index: usize) {
+        let site = self.meters[index].site.as_ref();
+        let site = site.filter(|site| site.role != Role::Return && !site.trigger);
+        let function = site.and_then(|site| self.function_of(site));
+        self.meters[index].is_muted = function.is_some_and(|it| self.withdrawn.has(it));
+    }
+
+    /// Counts some records. Returns whether any is to be left out.
+    fn measure(&mut self, thread: Thread, words: &[u64]) -> bool {
+        let mut has_muted = false;
+        for record in Record::all(words) {
+            if let Some(meter) = self.meters.get_mut(record.site().0 as usize) {
+                meter.records += 1;
+                has_muted |= meter.is_muted;
+                self.stretch.records += 1;
+            }
+        }
+        self.stretch.threads.insert(thread);
+        has_muted
+    }
+}
+
+#[derive(Default)]
+struct Usage {
+    cost: Nanos,
+    calls: u64,
+}
+
+/// Measures a stream on its way to the output.
+pub struct Metered<'a> {
+    budget: &'a mut Budget,
+    out: &'a mut dyn Consumer,
+}
+
+impl Consumer for Metered<'_> {
+    fn accept(&mut self, item: Item<'_>) -> io::Result<()> {
+        let budget = &mut *self.budget;
+        match item {
+            Item::Function(id, ref function) => {
+                drop(budget.functions.insert(id.0, function.clone()))
+            }
+            Item::Site(ref site) if site.space == Space::User => budget.add_site(site),
+            Item::Records { thread, words } if budget.measure(thread, words) => {
+                budget.kept.clear();
+                for record in Record::all(words) {
+                    let meter = budget.meters.get(record.site().0 as usize);
+                    if !meter.is_some_and(|meter| meter.is_muted) {
+                        budget.kept.extend_from_slice(record.words());
+                    }
+                }
+                return self.out.accept(Item::Records { thread, words: &budget.kept });
+            }
+            _ => {}
+        }
+        self.out.accept(item)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
