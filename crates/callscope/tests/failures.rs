@@ -169,3 +169,140 @@ func main() { open(80); open(-2) }"#,
         .sh("CGO_ENABLED=0 go build ports.go && callscope record main.open main.check -- ./ports");
     assert_eq!(chains(&scratch, ""), ["main.open main.check"]);
 }
+
+#[test]
+fn negative_answers_are_not_failures_but_err_and_panics_are() {
+    let scratch = Scratch::empty();
+    let c = "int compare(int a, int b) { return a - b; }
+        int mix(int a) { return a * -123456789; }
+        int parse(void) { return -22; }
+        int main(void) { compare(1, 2); mix(1); parse(); return 0; }";
+    let rust = "fn offset() -> i32 { -1 }
+        fn parse(text: &str) -> Result<u32, u8> { text.parse().map_err(|_| 7) }
+        fn check(is_good: bool) -> Result<(), String> { if is_good { Ok(()) } else { Err(\"no\".into()) } }
+        fn explode() { panic!() }
+        fn main() {
+            let _ = (offset(), parse(\"1\"), parse(\"x\"), check(true), check(false));
+            let _ = std::panic::catch_unwind(explode);
+        }";
+    let go = "package main
+        //go:noinline
+        func index() int { return -1 }
+        func main() { println(index()) }";
+    for (file, source, build, probe, expected) in [
+        ("app.c", c, "gcc -g app.c -o app", "*", &["parse"][..]),
+        (
+            "app.rs",
+            rust,
+            "rustc -g app.rs",
+            "app::*",
+            &["app::parse", "app::check", "app::explode"],
+        ),
+        ("app.go", go, "CGO_ENABLED=0 go build -o app app.go", "main.*", &[]),
+    ] {
+        scratch.write(file, source);
+        scratch.sh(build);
+        let trace = scratch.trace(&["--errors", probe, "--", "./app"]);
+        let calls = trace.events.iter().filter(|event| event["event"] == "call");
+        assert_eq!(Vec::from_iter(calls.map(|call| &call["function"])), expected);
+        assert!(trace.summary()["probed"].as_u64() > Some(1), "{file}");
+    }
+}
+
+#[test]
+fn why_goes_by_the_exit_status_where_no_result_is_known() {
+    let scratch = Scratch::empty();
+    let program = "#include <fcntl.h>
+        #include <stdlib.h>
+        void load(int is_needed) { if (open(\"missing\", O_RDONLY) < 0) exit(is_needed); }
+        int main(int argc, char **argv) { load(argc > 1); }";
+    scratch.write("app.c", program);
+    scratch.sh("gcc app.c -o app && callscope record -- ./app");
+    assert_eq!(chains(&scratch, ""), [""; 0]);
+    scratch.sh("! callscope record --engine patch -t main syscall:openat -- ./app needed");
+    assert_eq!(chains(&scratch, ""), ["main openat"]);
+    scratch.sh("! callscope record -- ./app needed");
+    assert_eq!(chains(&scratch, ""), ["main load open"]);
+
+    // A stripped program's `main` has no result.
+    scratch.sh("! callscope record -- cat missing");
+    assert!(scratch.sh("callscope why").ends_with("flags=O_RDONLY) = -1 ENOENT\n"));
+}
+
+#[test]
+fn diff_tells_one_errno_from_another() {
+    let scratch = Scratch::empty();
+    scratch
+        .sh("! callscope record -o good -- cat a/b; touch a; ! callscope record -o bad -- cat a/b");
+    let first = &diff(&scratch, "good bad").1[0];
+    assert_eq!([&first["name"], &first["good"], &first["bad"]], ["errno", "ENOENT", "ENOTDIR"]);
+}
+
+/// What `diff` prints on a terminal of 24 lines.
+fn first_screen(scratch: &Scratch, arguments: &str) -> String {
+    scratch.sh(&format!("callscope diff {arguments} | head -24"))
+}
+
+#[test]
+fn two_equal_runs_of_sqlite_do_not_differ() {
+    let scratch = Scratch::empty();
+    let queries = callscope_testkit::sqlite("gcc");
+    for run in ["one", "other"] {
+        scratch.sh(&format!("callscope record -o {run} -- {} 20", queries.display()));
+    }
+    let summary: Value =
+        scratch.sh("callscope replay one --format json | tail -1").parse().unwrap();
+    assert!(summary["calls"].as_u64() > Some(10_000), "{summary}");
+    assert_eq!(diff(&scratch, "one other"), (0, Vec::new()));
+}
+
+#[test]
+fn the_first_screen_shows_gits_check_of_ownership() {
+    let scratch = Scratch::empty();
+    // Only root can become another user. For anyone else, git is merely told that it has.
+    let script = r#"set -e; umask 022; chmod 777 .; cp "$(command -v callscope)" .
+        /usr/bin/git init -q repository; cd repository
+        record() { env -i HOME=/nonexistent "${@:2}" ../callscope record -o "../$1" -- /usr/bin/git status; }
+        if [[ $UID == 0 ]]; then
+            record good
+            ! record bad setpriv --reuid=65534 --regid=65534 --clear-groups
+        else
+            echo 'int geteuid(void) { return 65534; }' | gcc -shared -xc - -o ../nobody.so
+            record good
+            ! record bad LD_PRELOAD="$PWD/../nobody.so"
+        fi"#;
+    assert!(scratch.shell(script).stderr.contains("dubious ownership"));
+    let screen = first_screen(&scratch, "good bad");
+    for shown in ["geteuid()", "= 65534", "lstat64(pathname="] {
+        assert!(screen.contains(shown), "{screen}");
+    }
+}
+
+#[test]
+fn the_first_screen_leads_to_curls_check_of_the_certificate() {
+    let scratch = Scratch::empty();
+    scratch.sh("for name in right wrong; do
+            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name \\
+                -addext subjectAltName=IP:127.0.0.1 -keyout $name.key -out $name.pem || exit
+        done");
+    let options = "s_server -accept 127.0.0.1:0 -cert right.pem -key right.key -www";
+    let server = Background::start(scratch.command("openssl").args(options.split(' ')));
+    let address = || {
+        let output = server.stdout();
+        Some(output.split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned())
+    };
+    wait_until("the server", || address().is_some());
+    for (run, authority, status) in
+        [("good", "right", 0), ("good2", "right", 0), ("bad", "wrong", 60)]
+    {
+        let script = format!(
+            "cp {authority}.pem ca.pem; callscope record -o {run} 'libssl*!SSL_*' 'libcrypto*!X509_*' \
+             -- /usr/bin/curl -q -s --noproxy '*' --cacert ca.pem https://{}/",
+            address().unwrap()
+        );
+        assert_eq!(scratch.shell(&script).status, status);
+    }
+    // How often `SSL_connect` has to be called is chance, and is no part of what is asked.
+    let screen = first_screen(&scratch, "good bad --noise good2");
+    assert!(screen.contains("X509_verify_cert"), "{screen}");
+}

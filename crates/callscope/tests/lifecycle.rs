@@ -96,16 +96,18 @@ fn a_recording_holds_each_milestone_at_its_place() {
     );
     assert_eq!(life_of(command).last(), Some(&json!(["exit", 3])));
 
+    assert!(scratch.sh("callscope replay").contains(r#"** exec ["sh", "-c", "exit 7"]"#));
     // A condition on the result holds calls back, and the signal with them.
     for filter in ["", "'* if $duration >= 0ns'"] {
-        let tree = scratch.sh(&format!("callscope replay trace.callscope {filter} | cut -c23-"));
+        let tree = scratch.sh(&format!(
+            "callscope replay trace.callscope {filter} | grep 'app/{command} ' | cut -c23-"
+        ));
         let rows: Vec<&str> =
             tree.lines().filter_map(|line| Some(line.split_once("  ")?.1)).collect();
         let at = rows.iter().position(|row| row.ends_with("signals() {")).expect(&tree);
         let indent = rows[at].len() - "signals() {".len();
         assert_eq!(&rows[at + 1][indent..], "  ** received SIGUSR1", "{tree}");
         assert!(rows[at + 2].contains("handler("), "{tree}");
-        assert!(tree.contains(r#"** exec ["sh", "-c", "exit 7"]"#), "{tree}");
         assert!(tree.contains("jumps() <unwound> by longjmp"), "{tree}");
     }
 }

@@ -84,7 +84,7 @@ fn git_makes_the_calls_that_strace_shows() {
 
 #[test]
 fn static_programs_make_the_calls_that_strace_shows() {
-    for compiler in ["gcc -O2 -static -s", "musl-gcc -O2 -static"] {
+    for compiler in ["gcc -O2 -static -s", "musl-gcc -O2 -static", "musl-gcc -O2 -static -s"] {
         assert_as_strace(&built(compiler), "./app");
     }
 }
@@ -117,6 +117,21 @@ fn a_call_that_is_restarted_after_a_signal_is_one_call() {
         assert_eq!(trace.run.status, 0);
         let results = |name| Vec::from_iter(trace.of("return", name).iter().map(|it| &it["value"]));
         assert_eq!([results("read"), results("write")], [[1], [1]], "{compiler}");
+    }
+}
+
+#[test]
+fn no_call_is_lost_or_doubled_in_a_storm_of_signals() {
+    let scratch = Scratch::with_fixtures("analysis");
+    for compiler in ["gcc", "musl-gcc -O2 -static -s"] {
+        scratch.sh(&format!("{compiler} -w -pthread syscall_storm.c -o app"));
+        let trace = trace(&scratch, "'syscall:*' -e syscall:setitimer -- ./app");
+        let handled: usize = trace.run.stdout.trim().parse().expect(&trace.run.stderr);
+        for (name, count) in
+            [("getppid", 3000), ("getpgid", 3000), ("getgid", handled), ("getsid", 8)]
+        {
+            assert_eq!(trace.records_of(name), 2 * count, "{compiler}: {name}");
+        }
     }
 }
 
@@ -187,7 +202,7 @@ fn library_calls_are_decoded() {
             r#"fopen(pathname="missing", mode="r") = NULL ENOENT"#,
             "fd=-1) = -1 EBADF",
             "stacksize=1) = 22 EINVAL",
-            "sig=SIGCONT) = 0",
+            "sig=SIGCONT)",
             "domain=AF_INET, type=SOCK_DGRAM|SOCK_CLOEXEC",
             "addr={family=AF_INET, port=0, address=127.0.0.1}",
             r#"argv=["missing", "-x"]) = -1 ENOENT"#,

@@ -4,12 +4,15 @@
 //! fails is put down to one of its callees that failed, or else is an origin. A call that succeeds
 //! has handled whatever failed inside it.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use callscope_model::{Function, FunctionId, Nanos, Space, Summary, Thread, Value};
-use callscope_tree::{End, Event, EventKind, Outcome, PerCall, Sink};
+use callscope_model::{
+    Exit, Function, FunctionId, Milestone, Nanos, Space, Summary, Thread, Value,
+};
+use callscope_tree::{End, Event, EventKind, Happening, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
 
 use crate::escape::push_name;
@@ -23,6 +26,9 @@ use callscope_names::errno_name;
 
 /// How many failed callees a call remembers. They are the latest.
 const MAX_SUSPECTS: usize = 8;
+
+/// How many failures wait for the exits of their processes.
+const MAX_DOUBTFUL: usize = 1 << 10;
 
 /// Picks functions.
 pub type FunctionTest = Box<dyn Fn(&Function) -> bool>;
@@ -52,6 +58,15 @@ struct Chain {
     errno: Option<i32>,
 }
 
+/// A failure that reached an outermost call which has no result to say whether it mattered.
+struct Doubtful {
+    pid: u32,
+    /// As it would be printed.
+    text: Vec<u8>,
+    /// That call never returned, as when the program gives up by calling `exit`.
+    is_unwound: bool,
+}
+
 struct OpenCall {
     args: Vec<(Box<str>, Value)>,
     start: Nanos,
@@ -71,6 +86,8 @@ pub struct Why {
     chosen: Vec<FunctionTest>,
     functions: FxHashMap<FunctionId, (Rc<Function>, bool)>,
     open: PerCall<OpenCall>,
+    /// They wait to see how their processes exit. Oldest first.
+    doubtful: VecDeque<Doubtful>,
     /// How many calls have failed.
     pub failed_calls: u64,
     /// How many chains have been printed.
@@ -88,6 +105,7 @@ impl Why {
             chosen,
             functions,
             open: PerCall::default(),
+            doubtful: VecDeque::new(),
             failed_calls: 0,
             printed: 0,
         }
@@ -125,9 +143,15 @@ impl Why {
 
         let has_caller = event.parent.is_some_and(|parent| self.open.get_mut(parent).is_some());
         let is_wanted = if self.chosen.is_empty() { !has_caller } else { is_chosen };
-        // A program that gives up often calls `exit`, and so none of its open calls returns.
-        if is_wanted && (end.failed || matches!(end.outcome, Outcome::Unwound(_))) {
-            self.print(&chain, event, call.start)?;
+        let is_unwound = matches!(end.outcome, Outcome::Unwound(_));
+        if is_wanted && (end.failed || is_chosen && is_unwound) {
+            self.print(&self.text_of(&chain, event, call.start))?;
+        } else if is_wanted && !is_chosen {
+            let text = self.text_of(&chain, event, call.start);
+            self.doubtful.push_back(Doubtful { pid: event.thread.pid, text, is_unwound });
+            if self.doubtful.len() > MAX_DOUBTFUL {
+                self.settle_oldest()?;
+            }
         }
         if let Some(caller) = event.parent.and_then(|parent| self.open.get_mut(parent)) {
             if caller.suspects.len() == MAX_SUSPECTS {
@@ -146,19 +170,29 @@ impl Why {
         }
     }
 
-    fn print(&mut self, chain: &Chain, event: &Event<'_>, start: Nanos) -> io::Result<()> {
+    /// Decides a doubtful failure without the exit of its process.
+    fn settle_oldest(&mut self) -> io::Result<()> {
+        match self.doubtful.pop_front() {
+            Some(failure) if failure.is_unwound => self.print(&failure.text),
+            _ => Ok(()),
+        }
+    }
+
+    fn text_of(&self, chain: &Chain, event: &Event<'_>, start: Nanos) -> Vec<u8> {
         let mut out = Vec::new();
         match self.style {
-            Some(style) => {
-                if self.printed > 0 {
-                    out.push(b'\n');
-                }
-                push_text(&mut out, style, chain, event, start);
-            }
+            Some(style) => push_text(&mut out, style, chain, event, start),
             None => push_json(&mut out, chain, event, start),
         }
+        out
+    }
+
+    fn print(&mut self, text: &[u8]) -> io::Result<()> {
+        if self.style.is_some() && self.printed > 0 {
+            self.writer.write_all(b"\n")?;
+        }
         self.printed += 1;
-        self.writer.write_all(&out)
+        self.writer.write_all(text)
     }
 }
 
@@ -290,7 +324,21 @@ impl Sink for Why {
         Ok(())
     }
 
+    fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
+        let Milestone::Exit { exit, .. } = happening.milestone else { return Ok(()) };
+        let (own, others): (VecDeque<_>, _) =
+            self.doubtful.drain(..).partition(|failure| failure.pid == happening.thread.pid);
+        self.doubtful = others;
+        if *exit != Exit::Code(0) {
+            own.iter().try_for_each(|failure| self.print(&failure.text))?;
+        }
+        Ok(())
+    }
+
     fn finish(&mut self, _: &Summary) -> io::Result<()> {
+        while !self.doubtful.is_empty() {
+            self.settle_oldest()?;
+        }
         self.writer.flush()
     }
 }

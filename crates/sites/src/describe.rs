@@ -63,7 +63,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
 
     let description = Description {
         extent: elf.extent(),
-        functions: functions.collect(),
+        functions: functions.chain(crate::unlisted::functions(elf, &code)).collect(),
         entries: entries.filter(is_code).collect(),
         restartable: restartable_sequences(elf, &pointers),
         sealed: crate::sealed::sealed_ranges(elf),

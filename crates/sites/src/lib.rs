@@ -24,6 +24,7 @@ mod reach;
 mod registry;
 mod sealed;
 mod syscalls;
+mod unlisted;
 
 use std::sync::Arc;
 

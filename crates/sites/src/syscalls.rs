@@ -8,6 +8,7 @@ use callscope_arch::Registers;
 use callscope_contract::Case;
 use callscope_model::{
     Architecture, BinaryOp, Expr, FileAddress, Place, Plan, Reason, Refusal, Role, Target,
+    TaskValue,
 };
 use callscope_x86::SystemCall;
 
@@ -36,7 +37,11 @@ pub fn syscall_target(mut target: Target, architecture: Architecture) -> Result<
         let message = "its code cannot be patched, since unwinders know it by its bytes";
         return Err(refusal(Reason::UnsafeToProbe, message));
     }
-    let is_the_kernels = |part: &Expr| matches!(part, Expr::Address(_) | Expr::Task(_));
+    let is_the_kernels = |part: &Expr| match part {
+        Expr::Task(TaskValue::Pid | TaskValue::Tid | TaskValue::Cpu) => false,
+        Expr::Task(_) | Expr::Address(_) => true,
+        _ => false,
+    };
     let mut all = target.capture.plan.expressions().chain(target.function.exit.plan.expressions());
     if all.any(|expr| expr.contains(&is_the_kernels)) {
         let message = "its probe reads the kernel's variables, which the patch engine cannot";

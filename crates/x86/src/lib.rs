@@ -37,7 +37,7 @@ pub use outline::{Destination, Exit, Loop, Outline};
 pub use plan::{Planner, Probe, Tactic, Want};
 pub use processor::X86_64;
 pub use references::Candidate;
-pub use scan::{Access, Use, uses_in};
+pub use scan::{Access, Use, called_or_taken, instruction_starts, uses_in};
 pub use system_calls::SystemCall;
 
 /// Why an instruction cannot be probed.

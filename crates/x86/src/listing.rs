@@ -15,7 +15,7 @@ use crate::module::{Module, Part, within};
 pub(crate) struct Listing {
     pub instructions: Vec<Instruction>,
     pub tables: Tables,
-    /// Where the bytes that were taken for data would jump, if they are code after all.
+    /// Where the bytes that were taken for data would jump or point, if they are code after all.
     pub doubtful_targets: Vec<FileAddress>,
     /// It is a function whose code cannot be told from its data.
     pub undecodable: bool,
@@ -82,7 +82,7 @@ impl Listing {
         };
         let doubtful = self.instructions.iter().filter(|it| !starts.contains(&it.address));
         self.doubtful_targets =
-            doubtful.filter(|it| it.is_direct_transfer()).map(|it| it.target).collect();
+            doubtful.map(|it| it.target).filter(|target| *target != FileAddress::ZERO).collect();
         self.instructions = sweep(module, range, |address| starts.contains(&address));
         self.undecodable = self.instructions.iter().any(Instruction::is_computed_jump);
     }

@@ -1,7 +1,7 @@
 //! Questions about a run of code that need no knowledge of the module around it.
 
 use callscope_model::FileAddress;
-use iced_x86::{Decoder, DecoderOptions};
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 
 use crate::instruction::{Instruction, Kind, wide_constant};
 
@@ -59,6 +59,32 @@ fn instructions(code: &[u8], start: FileAddress) -> impl Iterator<Item = iced_x8
 
 fn is_outside(code: &[u8], start: FileAddress, address: FileAddress) -> bool {
     address != FileAddress::ZERO && address - start >= code.len() as u64
+}
+
+/// Where each instruction of `code` starts. Empty unless all of it decodes.
+pub fn instruction_starts(code: &[u8], start: FileAddress) -> Vec<FileAddress> {
+    let mut starts = Vec::new();
+    let mut end = start;
+    for instruction in instructions(code, start) {
+        starts.push(end);
+        end = FileAddress(instruction.next_ip());
+    }
+    if end - start == code.len() as u64 { starts } else { Vec::new() }
+}
+
+/// The addresses that `code` calls, or takes relative to `rip`.
+pub fn called_or_taken(code: &[u8], start: FileAddress) -> impl Iterator<Item = FileAddress> {
+    instructions(code, start).filter_map(|instruction| {
+        // Hand-written code calls the next instruction to learn where it is.
+        if instruction.is_call_near() && instruction.near_branch64() != instruction.next_ip() {
+            Some(FileAddress(instruction.near_branch64()))
+        } else if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand()
+        {
+            Some(FileAddress(instruction.ip_rel_memory_address()))
+        } else {
+            None
+        }
+    })
 }
 
 /// What `code`, loaded at `start`, names outside itself.

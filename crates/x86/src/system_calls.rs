@@ -9,6 +9,7 @@ use crate::instruction::Kind;
 use crate::module::Module;
 
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const MOV_EAX: u8 = 0xb8;
 /// How many instructions are searched for the one that sets a call's number.
 const MOST_SEARCHED: usize = 512;
 
@@ -42,7 +43,13 @@ impl Module {
 
     fn system_call_at(&self, address: FileAddress) -> Option<SystemCall> {
         // Most of these bytes are inside other instructions, which is much quicker to find out.
-        self.instruction_holding(address).filter(|it| it.address == address && it.length == 2)?;
+        let holder = self.instruction_holding(address)?;
+        if holder.kind == Kind::Data {
+            return self.system_call_among_data(address);
+        }
+        if holder.address != address {
+            return None;
+        }
         let (body, index) = self.locate(address)?;
         let instructions = &body.listing.instructions;
         let next = instructions[index].end();
@@ -55,6 +62,17 @@ impl Module {
                 || body.arrival(index + 1) != Arrival::Fall,
             is_doubtful: body.listing.undecodable || is_garbled_gap,
         })
+    }
+
+    /// Bytes that are not known to be code count if a `mov eax` with a likely number comes first.
+    fn system_call_among_data(&self, address: FileAddress) -> Option<SystemCall> {
+        let &[MOV_EAX, low, high @ ..4, 0, 0] = self.bytes(&(address.saturating_sub(5)..address))
+        else {
+            return None;
+        };
+        let number = Some(u16::from_le_bytes([low, high]).into());
+        let next = address + SYSCALL.len() as u64;
+        Some(SystemCall { address, next, number, shares_next: true, is_doubtful: true })
     }
 
     /// The instructions from which control is known to come to the `syscall` at `address`. Empty if

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use callscope_model::{Nanos, Start, Thread};
+use callscope_model::{Nanos, Start, Thread, Value};
+use callscope_names::errno_name;
 use callscope_tree::{CallId, Event, EventKind, Outcome, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -227,7 +228,17 @@ impl Sink for Recorder {
         };
         self.run.functions[function as usize].1 += u64::from(!kind.ends_call());
         self.run.length = self.run.length.max(event.time);
-        self.add(track, Content { kind, function, time: event.time, result, args: event.args })
+        let content = Content { kind, function, time: event.time, result, args: event.args };
+        // A library call may fail in both runs, and for different reasons.
+        if let EventKind::End(end) = &event.kind
+            && let Some(name) = end.errno.and_then(errno_name)
+            && !matches!(result, Some(Value::Errno(_)))
+        {
+            let mut args = event.args.to_vec();
+            args.push(("errno", Value::Name(name.to_owned())));
+            return self.add(track, Content { args: &args, ..content });
+        }
+        self.add(track, content)
     }
 
     fn split(&mut self, lane: u64, calls: &[CallId], _new_lane: u64) -> io::Result<()> {
