@@ -206,7 +206,7 @@ fn library_calls_are_decoded() {
             "domain=AF_INET, type=SOCK_DGRAM|SOCK_CLOEXEC",
             "addr={family=AF_INET, port=0, address=127.0.0.1}",
             r#"argv=["missing", "-x"]) = -1 ENOENT"#,
-            r#"args=[-1, "one", 2.5, 120 'x', 3, "abc", 0xff, 1099511627776, "last"])"#,
+            r#"...=[-1, "one", 2.5, 120 'x', 3, "abc", 0xff, 1099511627776, "last"])"#,
             r#"format="100%% plain")"#,
         ] {
             assert!(tree.contains(shown), "{options}: no {shown} in\n{tree}");
@@ -214,6 +214,9 @@ fn library_calls_are_decoded() {
         let run = scratch.shell("callscope replay --format json");
         let trace = Trace::new(&run.stdout.clone(), run);
         assert_eq!(trace.of("call", "open")[0]["args"]["flags"], 0o1102);
+        let printf = trace.events.iter().find(|event| event.get("varargs").is_some()).unwrap();
+        assert_eq!(printf["varargs"][1], "one");
+        assert_eq!(printf["args"].get("..."), None);
         let fopen = trace.of("return", "fopen")[0];
         assert_eq!(json!([fopen["value"], fopen["errno"]]), json!([null, "ENOENT"]));
         assert_eq!(trace.of("return", "open")[0].get("errno"), None);

@@ -36,7 +36,7 @@ fn an_unprivileged_user_sees_every_argument_and_result() {
         "    } fib = 1",
         "    fib(n=1) = 1",
         "  } fib = 2",
-        r#"  printf(format="%ld\n") = 2"#,
+        r#"  printf(format="%ld\n", ...=[2]) = 2"#,
         "} main = 0",
     ];
     assert_eq!(calls[1..], expected);

@@ -13,6 +13,9 @@ use crate::life::{event_name, push_exit_field, push_milestone_field};
 use crate::units::Append;
 use callscope_names::errno_name;
 
+/// The name of the list of `printf`'s arguments, which has a field of its own.
+const VARIADIC: &str = "...";
+
 pub(super) struct JsonPrinter {
     output: Output,
     functions: PerFunction,
@@ -91,7 +94,12 @@ impl Sink for JsonPrinter {
         }
         let args = if push_interpreter_field(out, event) { &[] } else { event.args };
         out.text(",\"args\":");
-        json_object(out, args.iter().map(|(name, value)| (*name, value)));
+        let named = args.iter().filter(|(name, _)| *name != VARIADIC);
+        json_object(out, named.map(|(name, value)| (*name, value)));
+        if let Some((_, values)) = args.iter().find(|(name, _)| *name == VARIADIC) {
+            out.text(",\"varargs\":");
+            json_value(out, values);
+        }
         out.text("}\n");
         self.output.write_if_full()
     }

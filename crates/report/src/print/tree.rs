@@ -6,8 +6,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use callscope_model::{Function, Nanos, Space, Summary, Thread, Value};
+use callscope_model::{Exit, Function, Milestone, Nanos, Space, Summary, Thread, Value};
 use callscope_tree::{CallId, End, Event, EventKind, Happening, Loss, OffCpu, Outcome, Sink};
+use rustc_hash::FxHashSet;
 use unicode_width::UnicodeWidthStr;
 
 use super::fold::{Edit, Finished, Folded, Folder};
@@ -67,6 +68,8 @@ pub(super) struct TreePrinter {
     thread_width: usize,
     /// Whose lines the last ones were.
     lane: Option<(u64, Thread)>,
+    /// The processes that have had events since they began or called exec.
+    processes: FxHashSet<u32>,
     unfinished: Option<Unfinished>,
     folder: Folder,
     /// The time of the last event.
@@ -84,6 +87,7 @@ impl TreePrinter {
             margin: Margin::default(),
             thread_width: 0,
             lane: None,
+            processes: FxHashSet::default(),
             unfinished: None,
             folder: Folder::default(),
             last: Nanos(0),
@@ -290,6 +294,9 @@ impl TreePrinter {
 
 impl Sink for TreePrinter {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        if self.lane != Some((event.lane, event.thread)) {
+            self.processes.insert(event.thread.pid);
+        }
         self.move_to(event.lane, event.thread, event.time);
         match &event.kind {
             EventKind::Call(_) => {
@@ -317,6 +324,14 @@ impl Sink for TreePrinter {
 
     fn milestone(&mut self, happening: Happening<'_>) -> io::Result<()> {
         let Happening { milestone, thread, comm, time, depth, .. } = happening;
+        if let Milestone::Exec { .. } | Milestone::Exit { .. } = milestone {
+            let has_shown_calls = self.processes.remove(&thread.pid);
+            // The success of a program that has made no traced call is of no interest.
+            if !has_shown_calls && matches!(milestone, Milestone::Exit { exit: Exit::Code(0), .. })
+            {
+                return Ok(());
+            }
+        }
         let Some(text) = milestone_text(milestone) else { return Ok(()) };
         self.settle();
         let line = self.begin(time, (thread, comm, None), depth);

@@ -16,7 +16,8 @@ const STACK_WORDS: usize = 4;
 /// No string is at an address below this.
 const LOWEST_STRING: u64 = 0x1000;
 
-/// The arguments after `named` others, of which the last is the format.
+/// The arguments after `named` others, of which the last is the format. No C parameter can have
+/// their name, by which JSON sets them apart.
 pub(super) fn printf(plan: &mut Plan, named: usize, options: &Options) -> Option<Field> {
     let registers = options.registers();
     let integers = registers.arguments.len().checked_sub(named)?;
@@ -42,7 +43,7 @@ pub(super) fn printf(plan: &mut Plan, named: usize, options: &Options) -> Option
         plan.add(Read::Text { address, limit: options.string_limit });
     }
     let shape = Shape::Optional(Arc::new(Shape::Formatted { integers: integers as u8, floats }));
-    Some(Field { name: "args".into(), shape, source: Source::Pieces(pieces) })
+    Some(Field { name: "...".into(), shape, source: Source::Pieces(pieces) })
 }
 
 /// The argument if the format says that it is a string, and otherwise zero.
