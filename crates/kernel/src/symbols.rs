@@ -88,7 +88,9 @@ impl Symbols {
 
     /// Sorts the code, and lets each function that has no size run up to the next.
     fn finish(&mut self) {
-        self.code.sort_by_key(|code| code.range.start);
+        // These are the loader's names for functions that have names of their own.
+        let is_alias = |code: &Code| matches!(&*code.name, "init_module" | "cleanup_module");
+        self.code.sort_by_key(|code| (code.range.start, is_alias(code)));
         let mut next = None;
         for aliases in self.code.chunk_by_mut(|a, b| a.range.start == b.range.start).rev() {
             let start = aliases[0].range.start;

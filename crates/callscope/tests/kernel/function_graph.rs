@@ -69,7 +69,7 @@ fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
 on_current_kernels! {
     fn the_tree_under_a_write_differs_only_as_the_summary_admits(guest) {
         let scratch = with_program("appender");
-        scratch.write("work", "echo $$ >/sys/kernel/tracing/set_ftrace_pid; exec ./appender /mnt/ext4/graph 3");
+        scratch.write("work", "echo $$ >>/sys/kernel/tracing/set_ftrace_pid; exec ./appender /mnt/ext4/graph 3");
         let filter = format!("{} irq_e*_rcu *softirq*", WATCHED.join(" "));
         let probes = WATCHED.map(|name| format!("'kernel:{name}'")).join(" ");
         let trace = guest.trace(&scratch, &format!("set() {{ echo \"$2\" >/sys/kernel/tracing/$1; }}
