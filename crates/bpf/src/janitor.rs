@@ -40,7 +40,8 @@ impl Janitor {
         command.arg0("callscope").arg(JANITOR_ARGUMENT).arg(group.number.to_string());
         command.process_group(0).current_dir("/");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        log::info!("started the janitor, process {}", command.spawn()?.id());
+        let pid = command.spawn()?.id();
+        log::info!("started the janitor, process {pid}");
         Ok(Janitor { channel: Channel::new(ours.into()), group, has_links: false })
     }
 
