@@ -19,7 +19,7 @@ impl<'a> Search<'a, '_> {
             Spot::Bare(_) => return Ok(None),
         };
         let Ok(debug) = image.debug() else { return Ok(None) };
-        let code = debug.image_address(point.address).and_then(|at| image.symbols.at(at).first());
+        let code = image.symbols.at(point.address.0.wrapping_add(debug.bias)).first();
         let Some(code) = code.filter(|code| !image.is_freed(code)) else { return Ok(None) };
         let found = Found { image, code };
         let mut objection = self.host_objection(found)?;
