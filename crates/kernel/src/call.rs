@@ -5,7 +5,6 @@ use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
 use callscope_values as values;
 
-use crate::notation;
 use crate::scope::{KernelScope, OPTIONS};
 use callscope_values::forms::fields::{BUFFER_LIMIT, whole};
 
@@ -24,7 +23,7 @@ pub fn captures(scope: &KernelScope<'_>) -> (Capture, Capture) {
         let field = parameters.peek().and_then(|next| buffer(plan, types, parameter, next));
         let mut field =
             field.unwrap_or_else(|| values::field(plan, types, name, *ty, location, &OPTIONS));
-        notation::apply(scope.kernel, types, *ty, &mut field);
+        scope.apply_notation(*ty, &mut field);
         entry.args.push(field);
     }
     if let Some(Variable { ty, location, .. }) = scope.result() {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use callscope_code::Effects;
-use callscope_model::{Architecture, BinaryOp, Expr, Location, Storage, TypeSource};
+use callscope_model::{Architecture, BinaryOp, Expr, Field, Location, Storage, TypeId, TypeSource};
 use callscope_probe::VarKind;
 use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
 
-use crate::Kernel;
+use crate::{Kernel, notation};
 use crate::image::Image;
 
 pub const OPTIONS: Options = Options {
@@ -117,6 +117,12 @@ impl Scope for KernelScope<'_> {
         match &self.known {
             Known::Dwarf(scope) => scope.pending(),
             Known::Plain(_) => None,
+        }
+    }
+
+    fn apply_notation(&self, ty: TypeId, field: &mut Field) {
+        if let Some(types) = self.types() {
+            notation::apply(self.kernel, types, ty, field);
         }
     }
 

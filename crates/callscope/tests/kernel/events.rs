@@ -47,7 +47,7 @@ on_current_kernels! {
             exec \"$OLDPWD/appender\" /mnt/ext4/fields 1");
         let output = guest.sh(&scratch, "callscope record tp:ext4_sync_file_enter \
                 'tp:kmalloc if gfp_flags == GFP_KERNEL' \
-                'tp:sched_switch if prev_state == D' 'kernel:ext4_create' \
+                'tp:sched_switch if prev_state == D' 'kernel:ext4_create folder=dir->i_mode' \
                 'syscall:openat if flags & O_CREAT && $retval != -EEXIST' -- bash work
             callscope replay; echo ===; callscope replay --format json; echo ===
             cd /sys/kernel/tracing; echo > set_event; echo > set_event_pid; grep appender- trace");
@@ -61,7 +61,7 @@ on_current_kernels! {
             let mut lines = tree.lines().filter(|line| line.contains(&format!("{name}="))).peekable();
             assert!(lines.peek().is_some() && lines.all(|line| line.contains(&format!("{field},"))), "{tree}");
         }
-        assert!(tree.contains("mode=0100600") && tree.contains("filename=\"/mnt/ext4/fields\""), "{tree}");
+        assert!(tree.contains("mode=0100600") && tree.contains("folder=040755") && tree.contains("filename=\"/mnt/ext4/fields\""), "{tree}");
         assert!(!tree.contains("O_RDONLY"), "{tree}");
         let events = crate::json_lines(json);
         for field in ["dev", "gfp_flags", "prev_state", "mode"] {

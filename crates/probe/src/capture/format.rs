@@ -58,7 +58,11 @@ impl Evaluator<'_> {
         let Operand { ty, location } = operand;
         let mut options = self.scope.options();
         match ty {
-            Ty::Declared(id) => return field(plan, self.types, name, *id, location, &options),
+            Ty::Declared(id) => {
+                let mut field = field(plan, self.types, name, *id, location, &options);
+                self.scope.apply_notation(*id, &mut field);
+                return field;
+            }
             Ty::Shown(Shape::Str { .. }) => {
                 options =
                     Options { string_limit: options.string_limit.max(BUFFER_LIMIT), ..options };

@@ -63,6 +63,9 @@ pub trait Scope {
         None
     }
 
+    /// Changes how a value of this type is shown, where the type's name says how it is meant.
+    fn apply_notation(&self, _ty: TypeId, _field: &mut Field) {}
+
     /// What the engine can read here.
     fn options(&self) -> Options;
 

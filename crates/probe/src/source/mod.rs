@@ -46,7 +46,9 @@ pub fn mark_inlined(target: &mut Target, scope: &dyn Scope) {
     let Some(types) = scope.types() else { return };
     let Capture { plan, args, .. } = &mut target.capture;
     let parameters = scope.variables().iter().filter(|v| v.kind == VarKind::Parameter);
-    args.extend(
-        parameters.map(|v| field(plan, types, &v.name, v.ty, &v.location, &scope.options())),
-    );
+    for v in parameters {
+        let mut shown = field(plan, types, &v.name, v.ty, &v.location, &scope.options());
+        scope.apply_notation(v.ty, &mut shown);
+        args.push(shown);
+    }
 }
