@@ -9,8 +9,8 @@ use callscope_probe::capture::{Scope, Variable};
 use callscope_probe::source::DwarfScope;
 use callscope_values::Options;
 
-use crate::{Kernel, notation};
 use crate::image::Image;
+use crate::{Kernel, notation};
 
 pub const OPTIONS: Options = Options {
     architecture: Architecture::HOST,
