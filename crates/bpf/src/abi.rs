@@ -28,6 +28,21 @@ shared! {
     /// How many registers a plain site can record.
     const MAX_PLAIN_READS: usize = 6;
 
+    /// How many groups of calls the kernel can add up. Calls of any further group go through the ring.
+    const MAX_GROUPS: usize = 1 << 16;
+    /// In place of the bucket of a duration: the group counts entries, or hits.
+    const BUCKET_CALLS: u32 = u32::MAX;
+    const BUCKET_HITS: u32 = u32::MAX - 1;
+    /// Each power of two is divided into 2 to this power buckets, as in `report`'s histograms.
+    const BUCKET_PRECISION: u32 = 5;
+
+    /// The bits of [`Config::tally`].
+    const TALLY_ON: u64 = 1;
+    const TALLY_TIMED: u64 = 2;
+    const TALLY_BY_COMM: u64 = 4;
+    const TALLY_BY_PID: u64 = 8;
+    const TALLY_BY_TID: u64 = 16;
+
     /// How many modules a trace can await, and how many sections of each it can refer to.
     const MAX_MODULES: usize = 64;
     const MAX_SECTIONS: usize = callscope_model::ModuleBuild::MAX_SECTIONS;
@@ -164,6 +179,8 @@ shared! {
         Exiting,
         /// The thread will say no more.
         Gone,
+        /// The body is a [`Group`] that the table had no room for, and [`Figures`] to add to it.
+        Tally,
     }
 
     /// Which tasks are traced, besides those that traced tasks start.
@@ -192,6 +209,8 @@ shared! {
     struct Config {
         /// The id of the cgroup to which tasks must belong, or 0.
         cgroup: u64,
+        /// How calls are added up, if they are not recorded.
+        tally: u64,
         /// The user id that tasks must have, or [`ANY_UID`].
         uid: u32,
         /// Of the automaton that tasks' names must pass: the states that any byte keeps.
@@ -241,6 +260,30 @@ shared! {
         /// A [`Kind`].
         kind: u8,
         flags: u8,
+    }
+
+    /// Calls that are added up together. What does not tell them apart is zero.
+    struct Group {
+        /// The halves of the thread's name.
+        name_start: u64,
+        name_end: u64,
+        pid: u32,
+        tid: u32,
+        function: u32,
+        /// The bucket of their durations, [`BUCKET_CALLS`] or [`BUCKET_HITS`].
+        bucket: u32,
+    }
+
+    /// The sums of a group, in nanoseconds. The count is written last and read first.
+    struct Figures {
+        count: u64,
+        total: u64,
+        /// Leaves out the calls that ran inside another of the function.
+        outermost: u64,
+        /// Leaves out the time in probed callees.
+        own: u64,
+        min: u64,
+        max: u64,
     }
 
     /// What has become of an awaited module.

@@ -25,6 +25,7 @@ use crate::reader::{Meaning, Reader, Rules};
 use crate::ring::Ring;
 use crate::support::Functions;
 use crate::tables::{self, Tables};
+use crate::tallies::Tallies;
 use crate::trial::Trial;
 use crate::withhold::{MissingRegister, withhold};
 use crate::{Error, Needs, Options, ProbeKind, Support, Uprobe, UserObject};
@@ -35,6 +36,8 @@ pub struct Engine {
     kernel_probes: ProbeSet,
     uprobes: ProbeSet,
     modules: Modules,
+    /// Set if calls are added up in the kernel.
+    tallies: Option<Tallies>,
     tables: Tables,
     loaded: Loaded,
     ring: Ring,
@@ -98,6 +101,7 @@ impl Engine {
             kernel_probes: ProbeSet::default(),
             uprobes: ProbeSet::default(),
             modules: Modules::default(),
+            tallies: options.aggregation.map(|_| Tallies::new()),
             tables: Tables::default(),
             loaded,
             ring,
@@ -271,6 +275,9 @@ impl Engine {
         let is_busy = self.messages.len() >= RING_WORDS / 32;
         self.reader.read(&self.messages, inbox, consumer)?;
         self.messages.clear();
+        if let Some(tallies) = self.tallies.as_mut().filter(|tallies| tallies.is_due()) {
+            tallies.read(&self.loaded, consumer)?;
+        }
         self.kernel_probes.detach_idle(&self.loaded, || self.reader.awaited_returns())?;
         self.uprobes.detach_idle(&self.loaded, FxHashSet::default)?;
         Ok(is_busy)
@@ -319,6 +326,9 @@ impl Engine {
         self.ring.take(&mut self.messages);
         let time = Nanos(callscope_sys::clock::now_ns());
         self.reader.read(&self.messages, inbox, consumer)?;
+        if let Some(tallies) = &mut self.tallies {
+            tallies.read(&self.loaded, consumer)?;
+        }
         self.reader.finish(time, lost, inbox, consumer)?;
         for refusal in omissions.refusals().into_iter().chain(self.modules.refusals(&self.loaded)?)
         {

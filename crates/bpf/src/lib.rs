@@ -66,6 +66,7 @@ mod skips;
 mod support;
 mod sys;
 mod tables;
+mod tallies;
 mod tracefs;
 mod trial;
 mod withhold;

@@ -197,6 +197,10 @@ impl Loaded {
                 map.set_max_entries(self.config.runs)?;
             } else if map.name() == "kprobe_runs" && !self.sees_interrupts() {
                 map.set_max_entries(1)?;
+            } else if (map.name() == "tallies" || map.name() == "open_calls")
+                && self.config.tally == 0
+            {
+                map.set_max_entries(1)?;
             } else if map.name() == ".rodata.config" {
                 map.set_initial_value(self.config.as_bytes())?;
             }

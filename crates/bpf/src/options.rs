@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, fs};
 
-use callscope_model::{FileAddress, ModuleBuild, ObjectId, Target};
+use callscope_model::{Aggregation, FileAddress, ModuleBuild, ObjectId, Target};
 
 use crate::abi::{ANY_UID, Adopt, Config, Interrupts};
 use crate::kernel_sites::spot_of;
-use crate::{Error, Filter, Landmarks, Placed};
+use crate::{Error, Filter, Landmarks, Placed, tallies};
 
 /// Whose events are recorded. Ids are those of the caller's pid namespace.
 #[derive(Clone, Debug)]
@@ -37,6 +37,9 @@ pub struct Options {
     pub patched: bool,
     /// Keep records in memory while the consumer is slow, rather than drop them.
     pub absorb_bursts: bool,
+    /// Add calls up in the kernel, and pass on totals in place of records. The trace must have no
+    /// triggers, no uprobes and no condition that waits for a return.
+    pub aggregation: Option<Aggregation>,
 }
 
 impl Options {
@@ -49,6 +52,7 @@ impl Options {
             interrupts: false,
             patched: false,
             absorb_bursts: false,
+            aggregation: None,
         }
     }
 
@@ -79,6 +83,7 @@ impl Options {
         let name = filter.and_then(|filter| filter.name.as_ref());
         Ok(Config {
             cgroup: filter.and_then(|filter| filter.cgroup).unwrap_or(0),
+            tally: tallies::setting(self.aggregation),
             uid: filter.and_then(|filter| filter.uid).unwrap_or(ANY_UID),
             name_loops: name.map_or(0, |name| name.loops),
             name_end: name.map_or(0, |name| name.end),

@@ -133,7 +133,7 @@ INLINE int on_kprobe(struct pt_regs *registers, bool may_be_breakpoint)
 	struct hit hit = new_hit(thread, SOURCE_KERNEL, stack_pointer, cookie | cookie >> 32);
 	hit.context = context_of(thread, hit.stack_pointer, may_be_breakpoint);
 	if (admit(thread, &hit) && fire(task, thread, &hit, registers) && hit.context == CONTEXT_TASK)
-		thread->entered = true;
+		thread->entered = !config.tally;
 	return 0;
 }
 
@@ -357,6 +357,8 @@ int task_freed(struct task_event *event)
 		return 0;
 	if (thread->introduced)
 		notify(MESSAGE_GONE, thread->tid, 0, 0);
+	if (config.tally)
+		forget_open_calls(task);
 	remove_thread(task);
 	return 0;
 }

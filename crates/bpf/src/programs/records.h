@@ -1,7 +1,7 @@
 /* One site's record: whether the gates let it through, how it is written, and how it moves them. */
 #pragma once
 
-#include "threads.h"
+#include "tallies.h"
 
 MAP(sites, BPF_MAP_TYPE_ARRAY, u32, struct slot, MAX_SITES, 0);
 
@@ -237,10 +237,41 @@ INLINE void end_record(struct thread *thread, struct hit *hit, const struct slot
 		move_gate(thread, hit, site, false);
 }
 
+/* Adds a site's firing to the sums, in place of writing its record. */
+INLINE void tally(struct thread *thread, struct hit *hit, const struct slot *site)
+{
+	bool is_timed = config.tally & TALLY_TIMED;
+	int lost = 0;
+	if (site->kind == KIND_OTHER) {
+		lost = count_start(site->function, BUCKET_HITS);
+	} else if (site->kind == KIND_ENTRY) {
+		lost = count_start(site->function, BUCKET_CALLS);
+		if (is_timed)
+			lost += time_entry(hit->context, hit->stack_pointer, site->function);
+		hit->wants_return = is_timed;
+	} else if (is_timed) {
+		lost = time_return(hit->context, hit->stack_pointer, site->function);
+	}
+	if (lost)
+		lose(thread, lost);
+	if (thread->lost)
+		send_updates(thread);
+}
+
+/* The trial needs its records. */
+INLINE bool is_tallied(const struct thread *thread)
+{
+	return config.tally && !thread->on_trial;
+}
+
 /* Writes the record of a plain site. */
 INLINE void record_plain(struct task_struct *task, struct thread *thread, struct hit *hit,
 			 const struct slot *site, const struct pt_regs *from)
 {
+	if (is_tallied(thread)) {
+		tally(thread, hit, site);
+		return;
+	}
 	u64 count = site->plain_count;
 	u64 reads = site->plain_reads;
 	u64 *message = begin_record(task, thread, hit, site, RECORD_HEADER_WORDS + count);

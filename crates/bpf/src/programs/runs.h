@@ -124,14 +124,17 @@ GLOBAL int end_site(struct thread *thread, struct run *run, int outcome)
 	struct hit *hit = &run->hit;
 	struct machine *machine = &run->machine;
 	u64 kind = hit->amending ? MESSAGE_AMENDMENT : MESSAGE_RECORD;
+	bool is_counted = is_tallied(thread) && outcome == OUTCOME_FINISHED;
 	if (machine->met_absent_page && hit->source == SOURCE_SYSCALL && site->kind == KIND_ENTRY &&
-	    !hit->amending) {
+	    !hit->amending && !is_counted) {
 		run->retry = hit->site;
 		kind = MESSAGE_PROVISIONAL;
 	}
 
 	u64 length = machine->length, *message = NULL;
-	if (outcome == OUTCOME_FINISHED)
+	if (is_counted)
+		tally(thread, hit, site);
+	else if (outcome == OUTCOME_FINISHED)
 		message = begin_record(current_task(), thread, hit, site, length);
 	if (message) {
 		u64 words = length - RECORD_HEADER_WORDS;

@@ -178,6 +178,9 @@ impl Reader {
         if kind == Message::Named {
             return self.name(Thread { pid: detail as u32, tid }, body.as_bytes(), out);
         }
+        if kind == Message::Tally {
+            return out.item(Item::Totals(&crate::tallies::from_message(body)?));
+        }
         let Some(state) = self.threads.get_mut(&tid) else { return Ok(()) };
         match kind {
             Message::Record | Message::Provisional | Message::Amendment => {
@@ -206,7 +209,7 @@ impl Reader {
                 }
             }
             Message::Exiting => state.exited = Some(Nanos(detail)),
-            Message::Gone | Message::Named => {
+            Message::Gone | Message::Named | Message::Tally => {
                 // If it is not exiting, this is another thread, which took over the id by exec.
                 if let Some(time) = state.exited {
                     state.end(time, Cause::Unknown, out)?;

@@ -47,4 +47,6 @@ pub struct Setup<'a> {
     pub interrupts: bool,
     /// `--on-full wait` is in force.
     pub wait_when_full: bool,
+    /// Totals will do in place of records.
+    pub aggregation: Option<callscope_model::Aggregation>,
 }

@@ -197,6 +197,7 @@ fn start_bpf(
         tasks: &options.tasks,
         interrupts: options.interrupts,
         wait_when_full: !options.config(false).drops,
+        aggregation: options.aggregation,
     };
     Ok(Some(BpfSide::start(&setup, ids, out)?))
 }

@@ -57,6 +57,14 @@ impl BpfSide {
             found.resolve(&request, ids, consumer).map_err(explain)?;
             uprobes = Some(found);
         }
+        // A condition that waits for a return is applied to the records, and so is nesting with
+        // user calls. Probes that come later could have such a condition.
+        let can_add_up = !setup.patched
+            && !setup.uprobes
+            && !request.has_sets
+            && request.triggers.is_empty()
+            && kernel.unmatched().is_empty()
+            && targets.iter().all(|target| target.function.exit.keep_if.is_none());
         let options = Options {
             scope: match setup.scope {
                 Scope::Command { pid, .. } => callscope_bpf::Scope::Command(pid),
@@ -68,6 +76,7 @@ impl BpfSide {
             interrupts: setup.interrupts,
             patched: setup.patched,
             absorb_bursts: setup.wait_when_full,
+            aggregation: setup.aggregation.filter(|_| can_add_up),
         };
         let engine = Engine::start(support, &options, &needs, ids, consumer)?;
         let mut side = BpfSide { engine, kernel, uprobes, request, refreshed: Instant::now() };
