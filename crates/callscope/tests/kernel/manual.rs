@@ -3,13 +3,25 @@
 use callscope_testkit::{Guest, Scratch, commands_in, transcripts_in};
 
 #[test]
-fn the_recipes_run() {
+fn the_narrow_recipes_run() {
+    run_recipes(false);
+}
+
+/// Thousands of probes take an emulated kernel minutes.
+#[test]
+#[ignore = "long"]
+fn the_wide_recipes_run() {
+    run_recipes(true);
+}
+
+fn run_recipes(wide: bool) {
     let scratch = Scratch::empty();
     scratch.sh("gcc -g -pthread $ROOT/examples/shop.c -o shop");
     let recipes = ["recipes.md", "probes.md", "uprobes.md"].map(commands_in).concat();
     let recipes: Vec<_> = recipes.iter().filter_map(|line| line.strip_prefix("sudo ")).collect();
     assert!(recipes.len() > 5);
-    for recipe in recipes {
+    let is_wide = |recipe: &str| recipe.contains("kernel:*") || recipe.contains("vfs_write -- ");
+    for recipe in recipes.into_iter().filter(|recipe| is_wide(recipe) == wide) {
         let recipe = recipe.replace(" --duration 10s", "").replace(" -a", " -a --duration 100ms");
         let run = Guest::Linux6_12WithDebugInfo.shell(&scratch, &format!("{recipe} >/dev/null"));
         let has_probed = run.stderr.contains(" probed, ") && !run.stderr.contains(" 0 functions");
