@@ -31,6 +31,7 @@ MAP(open_calls, BPF_MAP_TYPE_HASH, struct lane, struct open_calls, MAX_GROUPS, B
 
 /* Too large for the stack, and never written. */
 static struct open_calls no_open_calls;
+static struct figures no_figures;
 
 /* One call or hit. */
 struct sample {
@@ -49,40 +50,39 @@ GLOBAL u32 bucket_of_duration(u64 duration)
 	return (shift << BUCKET_PRECISION) + (duration >> shift);
 }
 
-/* The caller has filled in all but the ids. Returns false if there was no room. */
-GLOBAL int add_sample(struct sample *sample)
+/*
+ * The caller has filled in all but the ids. Returns false if there was no room. A frame of its own
+ * would pass the limit on a program's stack.
+ */
+INLINE bool add_sample(struct sample *sample)
 {
-	if (!sample)
-		return false;
-	/* On the stack, since Linux 6.1 takes no map key from a global function's argument. */
-	struct group group = sample->group;
+	struct group *group = &sample->group;
 	if (!(config.tally & TALLY_BY_COMM))
-		group.name_start = group.name_end = 0;
-	group.pid = config.tally & TALLY_BY_PID ? visible_id(true) : 0;
-	group.tid = config.tally & TALLY_BY_TID ? visible_id(false) : 0;
+		group->name_start = group->name_end = 0;
+	group->pid = config.tally & TALLY_BY_PID ? visible_id(true) : 0;
+	group->tid = config.tally & TALLY_BY_TID ? visible_id(false) : 0;
 
 	const struct figures *more = &sample->figures;
-	struct figures *sums = bpf_map_lookup_elem(&tallies, &group);
+	struct figures *sums = bpf_map_lookup_elem(&tallies, group);
 	if (!sums) {
-		struct figures first = { .min = more->min };
-		bpf_map_update_elem(&tallies, &group, &first, BPF_NOEXIST);
-		sums = bpf_map_lookup_elem(&tallies, &group);
+		bpf_map_update_elem(&tallies, group, &no_figures, BPF_NOEXIST);
+		sums = bpf_map_lookup_elem(&tallies, group);
 	}
 	if (!sums) {
 		const u64 words = sizeof(*sample) / 8;
 		u64 *message = reserve(words, ROOM_FOR_NEW);
 		if (!message)
 			return false;
-		*(struct sample *)&message[MESSAGE_WORDS] = (struct sample){ group, *more };
+		*(struct sample *)&message[MESSAGE_WORDS] = *sample;
 		commit(message, MESSAGE_TALLY, words, 0, 0);
 		return true;
 	}
-	if (group.bucket < BUCKET_HITS) {
+	if (group->bucket < BUCKET_HITS) {
 		__sync_fetch_and_add(&sums->total, more->total);
 		__sync_fetch_and_add(&sums->outermost, more->outermost);
 		__sync_fetch_and_add(&sums->own, more->own);
 		/* If two CPUs race here, what stays is a real duration from the same narrow bucket. */
-		if (more->min < sums->min)
+		if (!sums->min || more->min < sums->min)
 			sums->min = more->min;
 		if (more->max > sums->max)
 			sums->max = more->max;

@@ -37,7 +37,7 @@ on_current_kernels! {
         let run = guest.shell(&Scratch::empty(), &format!("{AWAIT}; cp $(command -v dd) reader
             callscope top -a 'kernel:vfs_read if count == 3' kernel:read_zero --by comm --hist \
                 --format json 2> log & tracer=$!
-            await grep -q 'every process' log; kill -STOP $tracer
+            await test -s log; kill -STOP $tracer
             ./reader if=/dev/zero of=/dev/null bs=3 count={READS} status=none
             kill -CONT $tracer; kill -INT $tracer; wait $tracer; cat log >&2"));
         assert!(run.stderr.contains(" 0 events lost"), "{}", run.stderr);
