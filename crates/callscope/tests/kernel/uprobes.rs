@@ -9,14 +9,14 @@ use crate::{AWAIT, path_to, with_program};
 fn check_cases(guest: Guest, names: &[&str]) {
     let scratch = Scratch::empty();
     let tests = root().join("tests");
-    scratch.sh(&format!("cp {}/run-cases .", tests.display()));
+    scratch.sh(&format!("cp {0}/run-cases {0}/cases/t.h .", tests.display()));
     for name in names {
         scratch.sh(&format!("cp -R {}/cases/{name} .", tests.display()));
         let path = format!("{name}/case.toml");
         let mut case: toml::Table = scratch.read(&path).parse().unwrap();
         let mut builds = case["builds"].as_array().unwrap().iter().filter_map(|it| it.as_str());
         let build = builds.find(|build| !build.contains("-O0")).unwrap();
-        scratch.sh(&format!("cd {name} && {build}"));
+        scratch.sh(&format!("cd {name} && cp ../t.h . && {build}"));
         case["builds"] = vec!["chmod +x prog"].into();
         scratch.write(&path, case.to_string());
     }
