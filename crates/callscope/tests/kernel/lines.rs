@@ -100,7 +100,7 @@ fn what_was_inlined_into_the_probed_functions_is_shown_with_its_arguments() {
     let script =
         "callscope trace --format stap --inlined -t main 'kernel:ext4!*htree*' -- ls /mnt/ext4";
     let output = GUEST.sh(&Scratch::empty(), script);
-    for shown in ["->ext4_htree_fill_tree ", "kzalloc_noprof size=", "brelse bh=0xff"] {
+    for shown in ["->ext4_htree_fill_tree ", "--kzalloc_noprof:", " flags=0xcc0", "--brelse:"] {
         assert!(output.contains(shown), "{shown}: {output}");
     }
 
