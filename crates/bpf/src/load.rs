@@ -250,7 +250,10 @@ impl Loaded {
     /// How often a task passed a raw tracepoint while another was preempted inside its program on
     /// the same CPU. Recent kernels allow that, and then skip the program.
     pub fn missed_by_preemption(&self) -> io::Result<u64> {
-        self.missed_runs(|program| program.description().1.is_some())
+        // That one records no event, and what it would have noticed shows at the next probe.
+        self.missed_runs(|program| {
+            program != Program::LeftKernel && program.description().1.is_some()
+        })
     }
 
     fn missed_runs(&self, is_counted: impl Fn(Program) -> bool) -> io::Result<u64> {
