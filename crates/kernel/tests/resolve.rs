@@ -110,8 +110,10 @@ fn a_split_off_body_is_not_a_second_call_when_its_own_head_calls_it() {
     let resolution = Fake::new().resolve(&["kernel:walk"], &[], &[]);
     let [head, part] = &resolution.targets[..] else { panic!("{:?}", names(&resolution)) };
     let fires_from = |caller: u64| {
-        let memory = vec![(0, caller.to_le_bytes().to_vec())];
-        let machine = callscope_model::interpret::Machine { memory, ..Default::default() };
+        let machine = callscope_model::interpret::Machine {
+            return_address: Some(caller),
+            ..Default::default()
+        };
         [head, part].map(|target| machine.run(&target.capture.plan).is_some())
     };
     assert_eq!(fires_from(address(1) + 9), [true, true]);

@@ -32,7 +32,10 @@ fn inlined_calls_are_hits_with_their_arguments_unless_excluded() {
         let hits = trace.of("hit", "store");
         assert!(hits.iter().zip(1..).all(|(hit, number)| hit["args"]["number"] == number));
     }
-    assert_eq!(trace(&scratch, "--inlined work -x store").outline(), [">work", "<work"].repeat(2));
+    assert_eq!(
+        trace(&scratch, "--inlined work --exclude store").outline(),
+        [">work", "<work"].repeat(2)
+    );
 }
 
 #[test]

@@ -88,6 +88,6 @@ fn too_many() -> Error {
              many to probe at once"
         ),
         "with --inlined, probe fewer functions, as in 'kernel:ext4!*htree*', or leave some inlined \
-         ones out, as in -x 'kernel:*atomic*'",
+         ones out, as in --exclude 'kernel:*atomic*'",
     )
 }
