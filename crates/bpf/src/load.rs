@@ -1,7 +1,7 @@
 //! Loads the programs that a trace needs, and no others, since each takes time to verify.
 
 use std::cell::RefCell;
-use std::ffi::CStr;
+use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -195,17 +195,22 @@ impl Loaded {
                 map.reuse_fd(existing.as_fd())?;
             } else if map.name() == "runs" {
                 map.set_max_entries(self.config.runs)?;
-            } else if map.name() == "kprobe_runs" && !self.sees_interrupts() {
-                map.set_max_entries(1)?;
-            } else if (map.name() == "tallies" || map.name() == "open_calls")
-                && self.config.tally == 0
-            {
+            } else if self.is_unused(map.name()) {
                 map.set_max_entries(1)?;
             } else if map.name() == ".rodata.config" {
                 map.set_initial_value(self.config.as_bytes())?;
             }
         }
         Ok(object)
+    }
+
+    /// Whether this trace has no use for one of the large maps.
+    fn is_unused(&self, map: &OsStr) -> bool {
+        match map.to_str() {
+            Some("kprobe_runs") => !self.sees_interrupts(),
+            Some("tallies" | "open_calls") => self.config.tally == 0,
+            _ => false,
+        }
     }
 
     /// Panics unless it has been required.
