@@ -85,39 +85,6 @@ on_current_kernels! {
         assert!(all.events.iter().all(|event| event["comm"] != "callscope"));
     }
 
-    /// Many of the timer's interrupts land in the probe of the syscall, whose condition never holds.
-    fn what_interrupts_do_during_another_probe_is_shown_or_counted(guest) {
-        const EXPIRIES: u64 = 300;
-        let scratch = with_program("interrupted");
-        let busy_probes = [
-            "kernel:__x64_sys_getpgid if $comm == \"nobody\"",
-            "tracepoint:raw_syscalls:sys_enter if id == 9999",
-        ];
-        for (probe, function, records) in [
-            ("kernel:posix_timer_fn", "posix_timer_fn", 2),
-            ("'tracepoint:signal:signal_generate if sig == 12'", "signal:signal_generate", 1),
-        ] {
-            for busy in busy_probes {
-                let trace = guest.trace(&scratch, &format!("{AWAIT}; rm -f log
-                    taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} '{busy}' \
-                        2> log & tracer=$!
-                    await grep -qs 'every process' log
-                    expiry=/sys/kernel/tracing/events/timer/hrtimer_expire_entry
-                    echo > /sys/kernel/tracing/trace; echo 1 > $expiry/enable
-                    taskset -c 1 ./interrupted {EXPIRIES}
-                    echo 0 > $expiry/enable; kill -INT $tracer; wait $tracer
-                    grep -c posix_timer_fn /sys/kernel/tracing/trace"));
-                // A recent kernel skips the timer's function if the time is up before it is set.
-                let by_interrupt: u64 = trace.run.stdout.trim().parse().unwrap();
-                let events = if function == "posix_timer_fn" { by_interrupt } else { EXPIRIES };
-                let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
-                let lost = trace.summary()["lost"].as_u64().unwrap();
-                let is_exact = lost > 0 && shown + lost == records * events;
-                assert!(is_exact, "{probe} during {busy}: {shown} + {lost} of {events}");
-            }
-        }
-    }
-
     /// The command stops callscope, and then makes more calls than the ring can hold. Each is a
     /// trigger, with one call beneath it.
     fn what_a_full_ring_drops_is_counted_exactly(guest) {
@@ -172,6 +139,39 @@ fn what_the_kernel_lacks_is_named_with_its_remedy() {
 }
 
 on_current_kernels_at_length! {
+    /// Many of the timer's interrupts land in the probe of the syscall, whose condition never holds.
+    fn what_interrupts_do_during_another_probe_is_shown_or_counted(guest) {
+        const EXPIRIES: u64 = 300;
+        let scratch = with_program("interrupted");
+        let busy_probes = [
+            "kernel:__x64_sys_getpgid if $comm == \"nobody\"",
+            "tracepoint:raw_syscalls:sys_enter if id == 9999",
+        ];
+        for (probe, function, records) in [
+            ("kernel:posix_timer_fn", "posix_timer_fn", 2),
+            ("'tracepoint:signal:signal_generate if sig == 12'", "signal:signal_generate", 1),
+        ] {
+            for busy in busy_probes {
+                let trace = guest.trace(&scratch, &format!("{AWAIT}; rm -f log
+                    taskset -c 0 callscope trace --format json -o \"$events\" -a {probe} '{busy}' \
+                        2> log & tracer=$!
+                    await grep -qs 'every process' log
+                    expiry=/sys/kernel/tracing/events/timer/hrtimer_expire_entry
+                    echo > /sys/kernel/tracing/trace; echo 1 > $expiry/enable
+                    taskset -c 1 ./interrupted {EXPIRIES}
+                    echo 0 > $expiry/enable; kill -INT $tracer; wait $tracer
+                    grep -c posix_timer_fn /sys/kernel/tracing/trace"));
+                // A recent kernel skips the timer's function if the time is up before it is set.
+                let by_interrupt: u64 = trace.run.stdout.trim().parse().unwrap();
+                let events = if function == "posix_timer_fn" { by_interrupt } else { EXPIRIES };
+                let shown = trace.events.iter().filter(|it| it["function"] == function).count() as u64;
+                let lost = trace.summary()["lost"].as_u64().unwrap();
+                let is_exact = lost > 0 && shown + lost == records * events;
+                assert!(is_exact, "{probe} during {busy}: {shown} + {lost} of {events}");
+            }
+        }
+    }
+
     fn the_whole_kernel_is_traced_and_stays_healthy(guest) {
         if !guest.has_multi_links() {
             let run = guest.shell(&Scratch::empty(), "callscope trace 'kernel:*' -- echo ran");

@@ -31,6 +31,7 @@ fn a_comment_is_refused_with_the_nearest_lines() {
 }
 
 #[test]
+#[ignore = "long"]
 fn every_line_on_offer_attaches_at_once_inside_its_own_function() {
     let scratch = Scratch::empty();
     let offered = |function: &str| {
