@@ -170,9 +170,8 @@ fn python_3_14() {
     check_conda_forge("3.14");
 }
 
-#[test]
-fn the_jit_is_refused() {
-    let Some(interpreter) = callscope_testkit::python("3.14") else { return };
+fn check_that_the_jit_is_refused(version: &str) {
+    let Some(interpreter) = callscope_testkit::python(version) else { return };
     let scratch = Scratch::empty();
     scratch
         .write("hot.py", "def f(n): return n\nt = 0\nfor n in range(20000): t += f(n)\nprint(t)\n");
@@ -184,6 +183,32 @@ fn the_jit_is_refused() {
     let late = scratch.shell(&format!("callscope record python:f -- env PYTHON_JIT=1 {command}"));
     assert_eq!(late.stdout, "199990000\n");
     assert!(late.stderr.contains("has its JIT on"), "{late:?}");
+}
+
+#[test]
+#[ignore = "long"]
+fn the_jit_of_3_13_is_refused() {
+    check_that_the_jit_is_refused("3.13");
+}
+
+#[test]
+fn the_jit_of_3_14_is_refused() {
+    check_that_the_jit_is_refused("3.14");
+}
+
+#[test]
+fn an_embedded_interpreter_is_traced() {
+    let scratch = Scratch::with_fixtures("python");
+    scratch.sh("gcc -no-pie -fno-pic embeds.c -l:libpython3.11.so.1.0 -o python");
+    check_values(&scratch);
+}
+
+#[test]
+fn a_stripped_interpreter_is_traced() {
+    let scratch = Scratch::with_fixtures("python");
+    // These two would lead to the debug info, if that is installed.
+    scratch.sh(&format!("objcopy -R .note.gnu.build-id -R .gnu_debuglink {DEBIAN} python"));
+    check_flow(&scratch);
 }
 
 #[test]
@@ -252,8 +277,8 @@ fn names_conditions_and_excludes_select_calls() {
         called(r#"'python:same if $retval ~ "pl*"'"#, "values.py"),
         [r#"same {"value":"plain"}"#]
     );
-    let own = called("'python:*' --exclude 'python:[sq<]*'", "mixed.py");
-    assert!(own.len() == 4 && own[0] == "main {}", "{own:?}");
+    let own = called("'python:*' --exclude 'python:[sq]*'", "mixed.py");
+    assert!(own.len() == 5 && own[..2] == ["<module> {}", "main {}"], "{own:?}");
     let library = called("'python:sqlite3!register_*'", "mixed.py");
     assert_eq!(library, ["register_adapters_and_converters {}"]);
 }
@@ -321,4 +346,71 @@ fn recordings_are_replayed_and_analysed() {
     let first = &json("diff good bad")[0];
     assert!(first["function"] == "double" && first["good"] == 2 && first["bad"] == 3, "{first}");
     assert!(scratch.sh("callscope export good --to folded").contains("<module>;serve;double"));
+}
+
+#[test]
+fn a_flight_recording_has_names_and_the_calls_that_were_open() {
+    let scratch = debian();
+    scratch.sh(&format!(
+        "seq 30000 | callscope record --last 64K 'python:*' -- {DEBIAN} -S server.py"
+    ));
+    let run = scratch.callscope(&["replay", "--format", "json"]);
+    let story = story(&Trace::new(&run.stdout.clone(), run));
+    assert!(story.len() < 60_000, "the first calls are given up");
+    assert_eq!(story[..2], ["><module>", " >serve"]);
+    assert_eq!(story[story.len() - 3..], ["  <double 60000", " <serve null", "<<module> null"]);
+}
+
+#[test]
+fn a_set_of_python_probes_is_switched_on_and_off() {
+    let scratch = debian();
+    scratch.write("sets.toml", "[sets.calls]\nprobes = ['python:double']\n");
+    let name = format!("python-{}", std::process::id());
+    let command = format!(
+        "exec callscope trace --format json -o events --probes sets.toml --name {name} \
+         -- {DEBIAN} server.py"
+    );
+    let mut server = Background::start(scratch.command("bash").args(["-c", &command]));
+    for (number, switch) in (1..).zip(["disable", "enable", "disable"]) {
+        writeln!(server.stdin(), "{number}").unwrap();
+        wait_until("the answer", || server.stdout().lines().count() == number);
+        scratch.sh(&format!("callscope {switch} calls --name {name}"));
+    }
+    let run = server.wait();
+    let story = story(&Trace::new(&scratch.read("events"), run));
+    assert_eq!(story, [">double", "<double 2", ">double", "<double 6"]);
+}
+
+#[test]
+#[ignore = "long"]
+fn cpythons_own_tests_give_their_usual_results() {
+    let scratch = debian();
+    let modules = [
+        "generators",
+        "coroutines",
+        "asyncgen",
+        "exceptions",
+        "contextlib",
+        "sys_setprofile",
+        "sys_settrace",
+        "scope",
+        "dict",
+        "thread",
+    ];
+    for module in modules {
+        let verdicts = |tracer: &str| {
+            // A shell ignores SIGINT in a background job, and one of the tests needs it.
+            let command = format!(
+                "env --default-signal=INT {tracer} {DEBIAN} -B -m unittest -v test.test_{module} 2>&1"
+            );
+            let verdict = r"grep -aE '^(FAIL|ERROR): |^Ran [0-9]+ |^OK|^FAILED| events lost'";
+            scratch.shell(&format!("{command} | {verdict} | sed 's/ in [0-9.]*s$//'")).stdout
+        };
+        let untraced = verdicts("");
+        let traced = verdicts("callscope record 'python:*!*' --");
+        assert!(untraced.contains("\nOK"), "{module}: {untraced}");
+        let summary =
+            traced.strip_prefix(&untraced).unwrap_or_else(|| panic!("{module}: {traced}"));
+        assert!(summary.contains(" 0 events lost, 0 skipped"), "{module}: {summary}");
+    }
 }

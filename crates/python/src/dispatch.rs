@@ -4,9 +4,10 @@
 //! therefore keep each variable in the same place at the start of all of them. That place is read
 //! off the code of two handlers whose work is known, which needs neither symbols nor debug info.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use callscope_code::{Code, Control, Store};
+use callscope_code::{Code, Control, Instruction, Store};
 use callscope_model::{BinaryOp, Expr, FileAddress, UnaryOp};
 use callscope_sites::pointer_at;
 
@@ -17,6 +18,8 @@ const OPCODES: u64 = 256;
 /// The handlers that are followed are a few dozen instructions long, and branch two or three times.
 const LONGEST_PATH: usize = 64;
 const MOST_PATHS: usize = 32;
+/// In usual builds a handler reaches less than a thousand instructions.
+const MOST_REACHED: usize = 20_000;
 
 /// The address of each opcode's handler.
 pub(crate) struct Table(Vec<FileAddress>);
@@ -48,8 +51,30 @@ impl Table {
         handlers
     }
 
-    pub fn is_handler(&self, address: FileAddress) -> bool {
-        self.0.contains(&address)
+    /// The instructions that a handler can run before the next begins, in order of address.
+    pub fn reached_from(&self, code: Code<'_>, opcode: u8) -> Vec<Instruction> {
+        let start = self.handler(opcode);
+        let mut reached = BTreeMap::new();
+        let mut waiting = vec![start];
+        while let Some(from) = waiting.pop() {
+            for instruction in code.instructions_from(from) {
+                let address = instruction.address;
+                let is_other_handler = address != start && self.0.contains(&address);
+                if is_other_handler
+                    || reached.len() == MOST_REACHED
+                    || reached.insert(address, instruction).is_some()
+                {
+                    break;
+                }
+                if let Control::Branch(to) | Control::Jump(to) = instruction.control {
+                    waiting.push(to);
+                }
+                if !instruction.control.falls_through() {
+                    break;
+                }
+            }
+        }
+        reached.into_values().collect()
     }
 }
 
@@ -77,10 +102,15 @@ impl State {
             [&local.base, &local.index, &local.to].into_iter().all(is_variable)
                 && constants.iter().any(agrees)
         };
-        let locals = pushes(release.opcodes.load_fast, release.frame.locals);
-        let local = locals.into_iter().find(is_confirmed)?;
+        // GCC works from the frame's address. Clang keeps that of its locals.
+        let (local, offset) = [release.frame.locals, 0].into_iter().find_map(|offset| {
+            Some((
+                pushes(release.opcodes.load_fast, offset).into_iter().find(is_confirmed)?,
+                offset,
+            ))
+        })?;
         Some(State {
-            frame: local.base,
+            frame: local.base.offset(offset - release.frame.locals),
             stack_pointer: local.to,
             oparg: Expr::Unary(UnaryOp::ZeroExtend(4), local.index.into()),
         })

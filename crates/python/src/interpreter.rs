@@ -7,6 +7,7 @@ use callscope_model::{Expr, FileAddress};
 use callscope_sites::{code_of, pointer_at};
 
 use crate::dispatch::{State, Table};
+use crate::jit::{self, Sign};
 use crate::release::{RELEASES, Release, offset};
 use crate::unwinding::{self, Unwinding};
 
@@ -24,8 +25,8 @@ pub(crate) struct Interpreter {
     /// The function that frees a code object.
     pub free_code: FileAddress,
     pub objects: Objects,
-    /// It was built with the JIT, which may be on or off.
-    pub has_jit: bool,
+    /// Empty unless it was built with the JIT, which may be on or off.
+    pub jit_signs: Vec<Sign>,
 }
 
 /// The addresses of the built-in objects by which values are told apart.
@@ -68,7 +69,8 @@ impl Interpreter {
         }
         log::info!("{} is CPython 3.{}: {state:?}, {unwindings:?}", elf.name(), release.minor);
 
-        let constants = elf.section(".rodata").map_or(&[][..], |section| section.data);
+        let jit_signs = jit::signs(code, &table, release)
+            .ok_or("was compiled in a way that hides whether its JIT is on")?;
         Ok(Interpreter {
             release,
             evaluate: evaluate.start,
@@ -77,7 +79,7 @@ impl Interpreter {
             unwindings,
             free_code,
             objects: Objects::of(elf)?,
-            has_jit: memchr::memmem::find(constants, b"PYTHON_JIT\0").is_some(),
+            jit_signs,
         })
     }
 }

@@ -15,6 +15,7 @@
 
 mod dispatch;
 mod interpreter;
+mod jit;
 mod plans;
 mod raw;
 mod release;

@@ -23,7 +23,7 @@ pub(crate) enum Event {
     Leave,
     /// An exception leaves it.
     Unwind,
-    /// The thread runs code that the JIT has compiled, which passes no handler.
+    /// The JIT is on, and the thread may go on in compiled code, which passes no handler.
     Compiled,
 }
 

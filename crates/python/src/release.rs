@@ -33,8 +33,10 @@ pub(crate) struct Opcodes {
     pub load_fast: u8,
     pub load_const: u8,
     pub reraise: u8,
-    /// `ENTER_EXECUTOR`, by which the JIT's code is entered.
-    pub enter_executor: Option<u8>,
+    /// Those that run only with the JIT on: `ENTER_EXECUTOR` and `JUMP_BACKWARD_JIT`.
+    pub jit: &'static [u8],
+    /// `JUMP_BACKWARD`, if it calls the optimiser itself, and goes straight into what that compiles.
+    pub optimising_jump: Option<u8>,
 }
 
 #[derive(Debug)]
@@ -115,7 +117,8 @@ pub(crate) const RELEASES: [Release; 4] = [
             load_fast: 124,
             load_const: 100,
             reraise: 119,
-            enter_executor: None,
+            jit: &[],
+            optimising_jump: None,
         },
         thread: ThreadState {
             to_frame: &[56, 8],
@@ -149,7 +152,8 @@ pub(crate) const RELEASES: [Release; 4] = [
             load_fast: 124,
             load_const: 100,
             reraise: 119,
-            enter_executor: None,
+            jit: &[],
+            optimising_jump: None,
         },
         thread: ThreadState {
             to_frame: &[56, 0],
@@ -173,7 +177,8 @@ pub(crate) const RELEASES: [Release; 4] = [
             load_fast: 85,
             load_const: 83,
             reraise: 102,
-            enter_executor: Some(70),
+            jit: &[70],
+            optimising_jump: Some(77),
         },
         thread: ThreadState {
             to_frame: &[72],
@@ -197,7 +202,8 @@ pub(crate) const RELEASES: [Release; 4] = [
             load_fast: 84,
             load_const: 82,
             reraise: 105,
-            enter_executor: Some(255),
+            jit: &[255, 175],
+            optimising_jump: None,
         },
         thread: ThreadState {
             to_frame: &[72],

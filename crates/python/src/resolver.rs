@@ -79,7 +79,9 @@ fn no_interpreter(wish: &Wish) -> Refusal {
 
 fn interpreter_of(elf: &Elf, is_jit_asked_for: bool) -> Result<Interpreter, Refusal> {
     match Interpreter::of(elf) {
-        Ok(interpreter) if interpreter.has_jit && is_jit_asked_for => Err(jit_is_on(elf.name())),
+        Ok(interpreter) if is_jit_asked_for && !interpreter.jit_signs.is_empty() => {
+            Err(jit_is_on(elf.name()))
+        }
         Ok(interpreter) => Ok(interpreter),
         Err(why) => {
             let remedy = "use a usual build of CPython 3.11 to 3.14, or probe its C functions";

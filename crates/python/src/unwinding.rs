@@ -5,7 +5,7 @@
 //! other handler, and that adds one to that count. The same instruction shows where the thread's
 //! state is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use callscope_code::{Code, Control, Instruction, Store};
 use callscope_model::{Expr, FileAddress};
@@ -13,9 +13,6 @@ use callscope_model::{Expr, FileAddress};
 use crate::dispatch::{Table, is_variable};
 use crate::release::Release;
 use crate::sum::Sum;
-
-/// Usual builds have less than a thousand instructions to search.
-const MOST_INSTRUCTIONS: usize = 20_000;
 
 /// An instruction before which the thread's current frame is the one that is left.
 #[derive(Debug)]
@@ -26,35 +23,14 @@ pub(crate) struct Unwinding {
 }
 
 pub(crate) fn find(code: Code<'_>, table: &Table, release: &Release) -> Vec<Unwinding> {
-    let blocks = blocks_from(code, table, table.handler(release.opcodes.reraise));
+    let blocks = blocks(&table.reached_from(code, release.opcodes.reraise));
     blocks.iter().filter_map(|block| in_block(code, block, release)).collect()
 }
 
-/// The runs of instructions without a branch that can be reached from `start`, short of any handler.
-fn blocks_from(code: Code<'_>, table: &Table, start: FileAddress) -> Vec<Vec<Instruction>> {
-    let mut reached = BTreeMap::new();
-    let mut block_starts = BTreeSet::from([start]);
-    let mut waiting = vec![start];
-    while let Some(from) = waiting.pop() {
-        for instruction in code.instructions_from(from) {
-            let address = instruction.address;
-            let is_other_handler = address != start && table.is_handler(address);
-            if is_other_handler
-                || reached.len() == MOST_INSTRUCTIONS
-                || reached.insert(address, instruction).is_some()
-            {
-                break;
-            }
-            if let Control::Branch(to) | Control::Jump(to) = instruction.control {
-                block_starts.insert(to);
-                waiting.push(to);
-            }
-            if !instruction.control.falls_through() {
-                break;
-            }
-        }
-    }
-    let instructions: Vec<Instruction> = reached.into_values().collect();
+/// Cuts instructions, which are in order of address, into runs that have no branch.
+fn blocks(instructions: &[Instruction]) -> Vec<Vec<Instruction>> {
+    let block_starts: BTreeSet<FileAddress> =
+        instructions.iter().filter_map(|instruction| instruction.control.target()).collect();
     let goes_on = |before: &Instruction, next: &Instruction| {
         before.control == Control::Next
             && before.end() == next.address

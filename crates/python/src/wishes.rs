@@ -100,9 +100,9 @@ impl Wishes {
     }
 
     pub fn judge(&self, function: &Function) -> Verdict {
+        let is_library = is_standard_library(function);
         // This runs before every program, and has a `main` that nobody means.
-        let is_start_up = &*function.object == "site";
-        let is_library = is_start_up || function.file.as_deref().is_some_and(is_standard_library);
+        let is_start_up = is_library && &*function.object == "site";
         let is_excluded = self.excludes.iter().any(|exclude| exclude.place.matches(function));
         let mut verdict = Verdict { is_library, ..Verdict::default() };
         for wish in &self.all {
@@ -136,7 +136,12 @@ impl Wishes {
 
 /// The library is frozen into the interpreter, or lies in a folder such as `lib/python3.13`.
 /// Installed packages have a folder of their own inside that.
-fn is_standard_library(file: &str) -> bool {
+fn is_standard_library(function: &Function) -> bool {
+    let file = function.file.as_deref().unwrap_or_default();
+    // These two make code from text, in nearly every program.
+    if file == "<string>" {
+        return matches!(&*function.object, "site" | "collections");
+    }
     let folders: Vec<&str> = file.split('/').collect();
     let is_library = |[parent, folder]: &[&str; 2]| {
         matches!(*parent, "lib" | "lib64") && folder.starts_with("python3")

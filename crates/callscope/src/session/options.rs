@@ -217,6 +217,8 @@ impl Options {
         self.last.is_some_and(|bytes| bytes <= LARGEST)
             && self.buffer.is_none()
             && self.specs.iter().all(is_user)
+            // Only the first call of a Python function has its name.
+            && self.specs.iter().all(|spec| spec.provider != Provider::Python)
             && self.probes.is_none()
             && !self.examines_each_call()
             && pids.all(|pid| procfs::address_space_limit(pid).is_none())

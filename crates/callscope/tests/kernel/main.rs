@@ -12,6 +12,7 @@ mod manual;
 mod modules;
 mod omissions;
 mod plans;
+mod python;
 mod runner;
 mod tasks;
 mod triggers;

@@ -72,10 +72,10 @@ pub(crate) fn targets(
         planner.add(unwinding.address, Event::Unwind, &frame, Some(is_raising), steps);
     }
 
-    if let Some(opcode) = release.opcodes.enter_executor.filter(|_| interpreter.has_jit) {
+    for sign in &interpreter.jit_signs {
         let role = Role::Hit { file: None, line: None, inlined: false };
-        let plan = plan(Event::Compiled, frame, None, Vec::new());
-        planner.push(table.handler(opcode), role, false, plan);
+        let plan = plan(Event::Compiled, &Expr::Const(0), sign.condition.clone(), Vec::new());
+        planner.push(sign.address, role, false, plan);
     }
     // Another code object may get the same address, and must then be described again.
     planner.push(interpreter.free_code, Role::Guard(Guard::Unmap), false, Plan::default());

@@ -45,10 +45,13 @@ impl Description {
         let line = words.word()? as u32;
         let name = words.name()?.unwrap_or_else(unknown);
         let file = words.name()?.unwrap_or_else(unknown);
-        let is_module = words.name()?.is_some_and(|key| key == "__name__");
-        // Code that was run with globals of its own has only its file.
-        let file_name = || file.rsplit('/').next().unwrap_or_default().trim_end_matches(".py");
-        let module = words.name()?.filter(|_| is_module).unwrap_or_else(|| file_name().to_owned());
+        let module = match (words.name()?.as_deref(), words.name()?) {
+            (Some("__name__"), Some(module)) => module,
+            // `namedtuple` makes each constructor with globals that start so.
+            (Some("_tuple_new"), _) => "collections".to_owned(),
+            // Other code that was run with globals of its own has only its file.
+            _ => file.rsplit('/').next().unwrap_or_default().trim_end_matches(".py").to_owned(),
+        };
         let (kinds, _) = words.copied()?;
         let count = words.word()?;
         let mut parameters = Vec::new();

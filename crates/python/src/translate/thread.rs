@@ -42,7 +42,7 @@ pub(super) struct ThreadState {
     pub frames: Vec<Frame>,
     /// How many of those were open when records were lost, and so may have ended.
     pub doubtful: usize,
-    /// It has run the JIT's code, so nothing more is known of its frames.
+    /// It may have run the JIT's code, so nothing more is known of its frames.
     pub is_given_up: bool,
 }
 
@@ -255,7 +255,7 @@ impl Batch<'_> {
         let key = u64::from(u32::MAX) - self.state.frames.len() as u64;
         let start = pending.len();
         // The lane is this run of the interpreter's loop, and is known by its stack pointer.
-        pending.extend([0, time.0, stack_pointer, stack_pointer, key]);
+        pending.extend_from_slice(&[0, time.0, stack_pointer, stack_pointer, key]);
         pending.append(values);
         if !heap.is_empty() {
             heap.move_to(pending);
