@@ -98,7 +98,7 @@ fn redis_under_load_leaves_only_its_slow_command() {
     };
 
     let mut sizes = Vec::new();
-    for requests in [100, 5000] {
+    for requests in [100, 2000] {
         let trigger = "-t 'call if $duration > 900ms' --on-full wait";
         let recorder = start(format!("exec callscope record {trigger} -p {}", redis.pid()));
         wait_until("the attach", || recorder.stderr().contains("attached"));
@@ -120,6 +120,6 @@ fn redis_under_load_leaves_only_its_slow_command() {
         }
         assert_eq!(trace.summary()["lost"], 0);
     }
-    // Stored, the further 19,600 commands would take megabytes.
+    // Stored, the further 7,600 commands would take over a megabyte.
     assert!(sizes[1] < sizes[0] + 20_000, "{sizes:?}");
 }

@@ -240,7 +240,10 @@ impl HeldRecords {
         self.drop_dead_calls(record, is_kernel);
         let is_here = |top: &OpenCall| top.sp == sp && top.is_kernel == is_kernel;
         let shares_place = self.open.last().is_some_and(is_here);
-        let is_tail_call = self.open.last().is_some_and(|top| top.has_jumped && !is_kernel);
+        // A library call goes on at its callee's entry, at the same place.
+        let leads_here =
+            |top: &OpenCall| top.has_jumped || top.is_library && site.role != Role::LibraryCall;
+        let is_tail_call = !is_kernel && self.open.last().is_some_and(leads_here);
         if self.forgotten.remove(&sp) || shares_place && !is_tail_call {
             // The other call may end here, or with this one.
             self.pin(record);
