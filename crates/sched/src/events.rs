@@ -36,7 +36,8 @@ pub(crate) struct Event {
 
 /// The events that follow the threads of a trace.
 pub struct Events {
-    waking: Option<Waking>,
+    /// With a ring for each CPU. These are apart, so that a busy system costs no switches.
+    waking: Option<(Waking, Vec<Ring>)>,
     cpus: Vec<u32>,
     rings: BTreeMap<u32, Ring>,
     followed: FxHashSet<u32>,
@@ -49,9 +50,17 @@ pub struct Events {
 impl Events {
     /// Follows nothing yet. Wakers are named only with `waking`.
     pub fn new(waking: Option<Waking>) -> io::Result<Events> {
+        let cpus = online_cpus()?;
+        let mut wakings = None;
+        if let Some(waking) = waking {
+            let open = |cpu: &u32| {
+                Ring::new(perf::open(Source::Tracepoint(waking.id), None, *cpu)?, RING_PAGES)
+            };
+            wakings = Some((waking, cpus.iter().map(open).collect::<io::Result<_>>()?));
+        }
         Ok(Events {
-            waking,
-            cpus: online_cpus()?,
+            waking: wakings,
+            cpus,
             rings: BTreeMap::new(),
             followed: FxHashSet::default(),
             early: Vec::new(),
@@ -86,14 +95,11 @@ impl Events {
     }
 
     fn follow(&mut self, tid: Option<u32>) -> io::Result<()> {
-        let waking = self.waking.map(|waking| Source::Tracepoint(waking.id));
-        for source in [Source::ContextSwitches].into_iter().chain(waking) {
-            for cpu in &self.cpus {
-                let event = perf::open(source, tid, *cpu)?;
-                match self.rings.get_mut(cpu) {
-                    Some(ring) => ring.add(event)?,
-                    None => drop(self.rings.insert(*cpu, Ring::new(event, RING_PAGES)?)),
-                }
+        for cpu in &self.cpus {
+            let event = perf::open(Source::ContextSwitches, tid, *cpu)?;
+            match self.rings.get_mut(cpu) {
+                Some(ring) => ring.add(event)?,
+                None => drop(self.rings.insert(*cpu, Ring::new(event, RING_PAGES)?)),
             }
         }
         Ok(())
@@ -110,25 +116,27 @@ impl Events {
                     let change = switch_of(*header);
                     events.push(Event { time: Nanos(*time), tid: thread_of(*ids).tid, change });
                 }
-                (SAMPLE, [_, ids, time, raw @ ..]) if let Some(waking) = self.waking => {
-                    // The fields have their length in front.
-                    let fields: Vec<u8> =
-                        raw.iter().flat_map(|it| it.to_le_bytes()).skip(4).collect();
-                    if let Some((tid, waker)) = waking.read(thread_of(*ids), &fields) {
-                        events.push(Event {
-                            time: Nanos(*time),
-                            tid,
-                            change: Change::Woken(waker),
-                        });
-                    }
-                }
                 _ => {}
             });
+        }
+        // A waking that is lost only leaves a span without its waker.
+        if let Some((waking, rings)) = &mut self.waking {
+            for ring in rings {
+                ring.read(|record| events.extend(waking_in(record, *waking)));
+            }
         }
         events.sort_by_key(|event| event.time);
         self.early = events.split_off(events.partition_point(|event| event.time <= now));
         events
     }
+}
+
+fn waking_in(record: &[u64], waking: Waking) -> Option<Event> {
+    let (SAMPLE, [_, ids, time, raw @ ..]) = (record[0] as u32, record) else { return None };
+    // The fields have their length in front.
+    let fields: Vec<u8> = raw.iter().flat_map(|word| word.to_le_bytes()).skip(4).collect();
+    let (tid, waker) = waking.read(thread_of(*ids), &fields)?;
+    Some(Event { time: Nanos(*time), tid, change: Change::Woken(waker) })
 }
 
 fn thread_of(ids: u64) -> Thread {

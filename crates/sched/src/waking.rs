@@ -1,7 +1,7 @@
 //! The `sched_waking` tracepoint.
 //!
-//! The kernel gives its samples to the events of the thread that is woken, as well as to those of
-//! the one that runs. So it takes no event for the whole system to see who wakes a target.
+//! It fires in whatever does the waking, so it is read for the whole system. Events on the target's
+//! threads alone got no samples of its wakers on Linux 6.12.
 
 use std::os::unix::fs::MetadataExt;
 

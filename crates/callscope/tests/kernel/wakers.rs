@@ -24,6 +24,7 @@ fn an_fsync_names_jbd2_and_a_sleep_its_interrupt() {
             _ => {}
         }
     }
+    assert!(!trace.run.stderr.contains("no wakers"), "{:?}", trace.run);
     let is_journal = |comm: Option<&str>| comm.is_some_and(|comm| comm.starts_with("jbd2/"));
     assert!(
         woken.iter().any(|(call, by)| *call == "fsync" && is_journal(by["comm"].as_str())),
