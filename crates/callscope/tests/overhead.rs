@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use callscope_testkit::{Scratch, Trace, sqlite};
+use callscope_testkit::{Background, Scratch, Trace, sqlite, wait_until};
 use serde_json::Value;
 
 fn rows(scratch: &Scratch, command: &str) -> Vec<Value> {
@@ -45,7 +45,7 @@ fn top_counts_the_calls_of_the_whole_benchmark_as_report_does() {
 #[test]
 fn top_counts_threads_children_lines_and_library_calls() {
     let scratch = Scratch::empty();
-    scratch.sh("gcc -g -O2 -fno-inline -pthread $ROOT/examples/shop.c -o shop");
+    scratch.sh("gcc -g -O0 -pthread $ROOT/examples/shop.c -o shop");
     let twice = "sh -c './shop 100; ./shop 10'";
     for arguments in [
         "-- ./shop 100",
@@ -73,7 +73,7 @@ fn a_budget_takes_out_hot_functions_and_keeps_the_tree_nested() {
     let table = rows(&scratch, "callscope report --format json -o rows");
     let row = |name: &str| table.iter().find(|row| row["function"] == name).unwrap();
     for name in ["descend", "tiny"] {
-        assert!(row(name)["partial"] == true && row(name)["calls"].as_u64() < Some(8_000_000));
+        assert!(row(name)["partial"] == true && row(name)["calls"].as_u64() < Some(4_000_000));
     }
     assert!(row("request").get("partial").is_none() && row("request")["calls"] == 50);
     assert!(scratch.sh("callscope report").contains("tiny  hot  (partial)"));
@@ -114,4 +114,29 @@ fn a_loss_is_followed_by_the_options_that_help() {
         until [ -e ended ]; do sleep 0.1; done; cat >/dev/null) 'fib!fib' -- sh -c './fib 25; touch ended'";
     let run = scratch.shell(script);
     assert!(run.stderr.contains("--budget 10%; a larger --buffer; --on-full wait"), "{run:?}");
+}
+
+#[test]
+fn a_budget_holds_for_a_running_process_whose_events_are_dropped() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "spin.c",
+        "#include <stdio.h>
+        #include <sys/prctl.h>
+        void tiny(void) {}
+        int main(void) {
+            prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+            puts(\"ready\"), fflush(stdout);
+            for (;;) tiny();
+        }",
+    );
+    scratch.sh("gcc -g spin.c -o spin");
+    let spin = Background::start(&mut scratch.command("./spin"));
+    wait_until("the program", || spin.stdout() == "ready\n");
+    let command = format!("exec callscope -v record --budget 10% --last 1M -p {}", spin.pid());
+    let recorder = Background::start(scratch.command("bash").args(["-c", &command]));
+    wait_until("the probes to go", || recorder.stderr().contains("tiny: it ran"));
+    recorder.signal("INT");
+    let run = recorder.wait();
+    assert!(run.status == 0 && run.stderr.contains("over-budget (1)"), "{run:?}");
 }

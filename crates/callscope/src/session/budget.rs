@@ -1,6 +1,7 @@
 //! `--budget`: measures what the probes cost, and picks those to take out.
 //!
-//! The records of a stretch of time, times what one costs, are compared with the rest of that time.
+//! The records of a stretch of time, times what one costs, are compared with the rest of the time
+//! for which their threads ran.
 //! A function that is over budget leaves the stream at once, and the target a little later.
 
 use std::cmp::Reverse;
@@ -15,8 +16,12 @@ use callscope_report::count_text;
 use callscope_sys::clock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// How long a stretch lasts, unless its probes use up the budget for half of that sooner.
-const STRETCH_NS: f64 = 100e6;
+/// A stretch is judged once its probes have cost the budget for this long a run.
+const EVIDENCE_NS: f64 = 50e6;
+/// Probes that have not cost that much in this time are of no account.
+const LONGEST_STRETCH_NS: f64 = 1e9;
+/// The kernel's count of a running thread's time can be this far behind.
+const TICK_NS: f64 = 4e6;
 /// Each change stops the target for a while, so it takes out enough to leave this part of the budget.
 const AIM: f64 = 0.25;
 /// The most by which the probes are taken to slow a thread. It stands in for a measurement when a
@@ -73,18 +78,38 @@ pub struct Budget {
     kept: Vec<u64>,
 }
 
+#[derive(Default)]
 struct Stretch {
     start: Nanos,
     records: u64,
+    lost: u64,
     threads: FxHashSet<Thread>,
+    /// The CPU time at its start, of the threads of the stretch before.
+    cpu_before: FxHashMap<Thread, Nanos>,
     had_full_buffer: bool,
+    /// The time that the output has taken over the records.
+    output_time: Nanos,
 }
 
 impl Stretch {
     fn new() -> Stretch {
-        let threads = FxHashSet::default();
-        Stretch { start: clock::now(), records: 0, threads, had_full_buffer: false }
+        Stretch { start: clock::now(), ..Stretch::default() }
     }
+
+    /// For how long its threads have been on a CPU. Where that is not known, it is all the time.
+    fn running_time(&self, elapsed: f64) -> f64 {
+        let of_thread = |thread: &Thread| {
+            let before = *self.cpu_before.get(thread)?;
+            Some((cpu_time(*thread)?.since(before).0 as f64 + TICK_NS).min(elapsed))
+        };
+        self.threads.iter().map(|thread| of_thread(thread).unwrap_or(elapsed)).sum()
+    }
+}
+
+fn cpu_time(Thread { pid, tid }: Thread) -> Option<Nanos> {
+    let figures = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/schedstat")).ok()?;
+    // A kernel that keeps no such figures gives zeros.
+    figures.split(' ').next()?.parse().ok().filter(|time| *time > 0).map(Nanos)
 }
 
 impl Budget {
@@ -112,23 +137,35 @@ impl Budget {
         if self.stretch.records > 0 {
             self.meters.iter_mut().for_each(|meter| meter.records = 0);
         }
-        self.stretch = Stretch::new();
+        let ended = std::mem::replace(&mut self.stretch, Stretch::new());
+        for thread in ended.threads {
+            self.stretch.cpu_before.extend(cpu_time(thread).map(|time| (thread, time)));
+        }
     }
 
     /// Call after each pass over the buffers. Gives a refusal for each function that is to go now.
     pub fn review(&mut self, cost: ProbeCost, had_full_buffer: bool) -> Vec<Refusal> {
         self.stretch.had_full_buffer |= had_full_buffer;
-        let lanes = self.stretch.threads.len().clamp(1, self.cpus) as f64;
+        let Stretch { records, lost, had_full_buffer, output_time, .. } = self.stretch;
         let elapsed = clock::now().since(self.stretch.start).0 as f64;
-        let at_least = cost.of(self.stretch.records, 0).0 as f64;
-        if elapsed < STRETCH_NS && at_least < self.share * lanes * STRETCH_NS / 2.0 {
+        // However cheap the probes are, the target goes no faster than their records are taken.
+        let is_held_up = had_full_buffer && output_time.0 as f64 > elapsed / 2.0;
+        let has_evidence = cost.of(records, 0).0 as f64 > self.share * EVIDENCE_NS;
+        if !has_evidence && elapsed < LONGEST_STRETCH_NS && !(is_held_up && elapsed > EVIDENCE_NS) {
             return Vec::new();
         }
         let (spent, candidates) = self.costs(cost);
-        let mut own = (elapsed * lanes - spent).max(spent / WORST_SLOWDOWN);
+        if spent < self.share * EVIDENCE_NS && !is_held_up {
+            self.restart();
+            return Vec::new();
+        }
+        // The records that were dropped are taken to be like the rest.
+        let seen = records as f64 / (records + lost).max(1) as f64;
+        let running = self.stretch.running_time(elapsed).min(elapsed * self.cpus as f64) * seen;
+        let mut own = (running - spent).max(spent / WORST_SLOWDOWN);
         let mut refusals = Vec::new();
-        if spent > self.share * own {
-            if self.stretch.had_full_buffer {
+        if spent > self.share * own || is_held_up {
+            if had_full_buffer {
                 own = spent / WORST_SLOWDOWN;
             }
             // What cannot be taken out is no reason to take out all the rest.
@@ -211,8 +248,9 @@ impl Budget {
         self.meters[index].is_muted = function.is_some_and(|it| self.withdrawn.has(it));
     }
 
-    /// Counts some records. Returns whether any is to be left out.
-    fn measure(&mut self, thread: Thread, words: &[u64]) -> bool {
+    /// Counts some records, and passes on those that are not muted.
+    fn pass_on(&mut self, thread: Thread, words: &[u64], out: &mut dyn Consumer) -> io::Result<()> {
+        let start = clock::now();
         let mut has_muted = false;
         for record in Record::all(words) {
             if let Some(meter) = self.meters.get_mut(record.site().0 as usize) {
@@ -222,7 +260,17 @@ impl Budget {
             }
         }
         self.stretch.threads.insert(thread);
-        has_muted
+        self.kept.clear();
+        if has_muted {
+            for record in Record::all(words) {
+                if !self.meters.get(record.site().0 as usize).is_some_and(|meter| meter.is_muted) {
+                    self.kept.extend_from_slice(record.words());
+                }
+            }
+        }
+        out.accept(Item::Records { thread, words: if has_muted { &self.kept } else { words } })?;
+        self.stretch.output_time += clock::now().since(start);
+        Ok(())
     }
 }
 
@@ -246,16 +294,8 @@ impl Consumer for Metered<'_> {
                 drop(budget.functions.insert(id.0, function.clone()))
             }
             Item::Site(ref site) if site.space == Space::User => budget.add_site(site),
-            Item::Records { thread, words } if budget.measure(thread, words) => {
-                budget.kept.clear();
-                for record in Record::all(words) {
-                    let meter = budget.meters.get(record.site().0 as usize);
-                    if !meter.is_some_and(|meter| meter.is_muted) {
-                        budget.kept.extend_from_slice(record.words());
-                    }
-                }
-                return self.out.accept(Item::Records { thread, words: &budget.kept });
-            }
+            Item::Lost { count, .. } => budget.stretch.lost += count,
+            Item::Records { thread, words } => return budget.pass_on(thread, words, self.out),
             _ => {}
         }
         self.out.accept(item)

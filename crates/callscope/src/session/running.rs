@@ -265,7 +265,7 @@ impl<'a> Running<'a> {
         }
         if budget.is_withdrawing {
             user.withdraw(&budget.withdrawn);
-            user.serve(&mut self.ids, &mut budget.before(out))?;
+            user.serve(&mut self.ids, &mut self.python.before(None, &mut budget.before(out)))?;
         }
         Ok(())
     }
