@@ -1,6 +1,6 @@
 //! Recordings of real programs, through crashes, kills, full disks and damage.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
 use callscope_recording::Reader;
@@ -44,7 +44,8 @@ fn the_flight_recorder_ends_with_the_fatal_call_after_100_million() {
     let run = scratch.shell("callscope record --no-libcalls --last 16M -- ./crash 100000000");
     assert_eq!(run.status, 128 + 11, "{run:?}");
     let size = scratch.join("trace.callscope").metadata().unwrap().len();
-    assert!((15 << 20..17 << 20).contains(&size), "{size}");
+    // The thread's buffer keeps 16 MiB of records, which take less room once they are coded.
+    assert!((128 << 10..17 << 20).contains(&size), "{size}");
 
     let trace = replay(&scratch, "--exclude tick");
     assert_eq!(trace.outline(), [">main", " >run", "  >fatal", "  !fatal", " !run", "!main"]);
@@ -52,6 +53,49 @@ fn the_flight_recorder_ends_with_the_fatal_call_after_100_million() {
     let last_words = json!({"where": null, "why": "last words", "after": 100_000_000});
     assert_eq!(trace.of("call", "fatal")[0]["args"], last_words);
     assert_eq!(trace.summary()["lost"], 0);
+}
+
+#[test]
+fn with_a_buffer_size_the_flight_recorder_codes_all_and_keeps_more() {
+    let scratch = built("crash");
+    scratch.shell("callscope record --no-libcalls --last 2M --buffer 2M -- ./crash 2000000");
+    let size = scratch.join("trace.callscope").metadata().unwrap().len();
+    assert!((1800 << 10..2200 << 10).contains(&size), "{size}");
+}
+
+/// A whole recording of the same run says which calls are open at each of its records.
+#[test]
+fn a_flight_recording_is_the_end_of_the_whole_one_in_every_thread() {
+    for (threads, calls) in [(1, 30_000), (6, 9_000)] {
+        let scratch = built("wander");
+        let by_thread = |options: &str| {
+            scratch.sh(&format!(
+                "callscope record --no-libcalls {options} -- ./wander {threads} {calls}"
+            ));
+            let trace = replay(&scratch, "-t wander");
+            assert_eq!(trace.summary()["lost"], 0);
+            // Each call of `step` is named by the ids of those around it, and its own.
+            let mut stacks: HashMap<u64, Vec<u64>> = HashMap::new();
+            let mut ended: HashMap<u64, Vec<Vec<u64>>> = HashMap::new();
+            for event in trace.events.iter().filter(|event| event.get("function").is_some()) {
+                let stack = stacks.entry(event["tid"].as_u64().unwrap()).or_default();
+                if event["event"] == "call" {
+                    stack.push(event["args"]["id"].as_u64().unwrap());
+                } else {
+                    assert_eq!(event["value"], *stack.last().unwrap(), "{event}");
+                    ended.entry(stack[0]).or_default().push(stack.clone());
+                    stack.pop();
+                }
+            }
+            ended
+        };
+        let whole = by_thread("");
+        let last = by_thread("--last 256K");
+        assert!(!last.is_empty());
+        for (thread, calls) in last {
+            assert!(whole[&thread].ends_with(&calls), "{threads} threads");
+        }
+    }
 }
 
 #[test]

@@ -253,7 +253,7 @@ impl Options {
 
     pub fn config(&self, patches_syscalls: bool) -> Config {
         let drops = self.on_full.map_or(self.command.is_empty(), |action| action == OnFull::Drop);
-        let keeps = self.last.filter(|_| self.may_leave_records_in_rings()).filter(|_| false);
+        let keeps = self.last.filter(|_| self.may_leave_records_in_rings());
         let ring_bytes = match keeps {
             // A quarter more is skimmed at a time, and the thread must have room meanwhile.
             Some(bytes) => (bytes + bytes / 2).next_power_of_two().max(8 << 20),

@@ -4,12 +4,12 @@
     push rdi
     ; is GS still ours?
     cmp dword ptr gs:[0], 0x6c6c6163             ; magic
-    jne .10
+    jne .12
     ; claim the block, and save more registers there
     mov eax, 1
     xchg gs:[0x38], rax                          ; claimed
     test rax, rax
-    jne .9
+    jne .11
     mov gs:[0x910], rcx                          ; saved
     mov gs:[0x920], rsi                          ; saved
     mov gs:[0x930], rbp                          ; saved
@@ -23,10 +23,10 @@
     mov rax, gs:[0x920]                          ; saved
     lea rdx, [rax]
     call readable
-    jne .6
+    jne .8
     lea rdx, [rax+3]
     call readable
-    jne .6
+    jne .8
     mov eax, [rax]
     mov gs:[0x1b00], rax                         ; temporaries
     mov rax, [rsp]
@@ -37,11 +37,11 @@
     call copy
     cmp eax, eax
     cmp eax, 0
-    jbe .6
+    jbe .8
     cmp byte ptr gs:[0x2300], 0x61               ; scratch
     jne .0
     cmp eax, 1
-    jbe .6
+    jbe .8
     cmp byte ptr gs:[0x2301], 0                  ; scratch
     jne .0
 .0:
@@ -51,11 +51,11 @@
     mov rax, gs:[0x1b00]                         ; temporaries
     and rax, rcx
     test rax, rax
-    je .6
+    je .8
     ; is there room?
     mov rdi, gs:[0x10]                           ; cursor
     cmp rdi, gs:[0x20]                           ; limit
-    jae .8
+    jae .10
 .1:
     ; rdi becomes the record's offset in the ring
     and edi, 0x1ffff8
@@ -106,6 +106,23 @@
     mov rax, 0x300000000
     mov gs:[rdi+0x10020], rax                    ; ring
 .4:
+    ; time the reads of some records: ecx is how many this one stands for
+    mov ecx, 1
+    cmp qword ptr gs:[0xf550], 0x100             ; readable
+    jb .5
+    test byte ptr gs:[r9+0x10009], 0x3f          ; ring
+    jne .6
+    mov ecx, 0x40
+.5:
+    lfence
+    rdtsc
+    sub eax, gs:[r9+0x10008]                     ; ring
+    cmp eax, 0x20000
+    jae .6
+    imul rax, rcx
+    add gs:[0xf558], rax                         ; readable
+    add gs:[0xf550], rcx                         ; readable
+.6:
     ; the record's length, which has varied
     sub edi, r9d
     add edi, 0x28
@@ -116,8 +133,8 @@
     add rdi, gs:[0x10]                           ; cursor
     mov gs:[0x10], rdi                           ; cursor
     mov gs:[0x80], rdi                           ; committed
-.5:
-.6:
+.7:
+.8:
     ; restore those registers, and release the block
     mov rcx, gs:[0x910]                          ; saved
     mov rsi, gs:[0x920]                          ; saved
@@ -127,24 +144,24 @@
     mov r10, gs:[0x950]                          ; saved
     mov r11, gs:[0x958]                          ; saved
     mov qword ptr gs:[0x38], 0                   ; claimed
-.7:
+.9:
     ; back to the thunk, dropping what the probe pushed
     pop rdi
     pop rdx
     pop rax
     ret 8
-.8:
+.10:
     ; rare: the limit has been reached
     call make_room
     mov rdi, gs:[0x10]                           ; cursor
     je .1
-    jmp .5
-.9:
+    jmp .7
+.11:
     ; rare: another stub has the block
     lock inc qword ptr gs:[0x40]                 ; lost
-    jmp .7
-.10:
+    jmp .9
+.12:
     ; rare: the program has taken GS
     mov rax, 0x777700000000
     lock inc qword ptr [rax+0x88]
-    jmp .7
+    jmp .9

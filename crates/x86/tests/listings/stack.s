@@ -4,12 +4,12 @@
     push rdi
     ; is GS still ours?
     cmp dword ptr gs:[0], 0x6c6c6163             ; magic
-    jne .5
+    jne .7
     ; claim the block, and save more registers there
     mov eax, 1
     xchg gs:[0x38], rax                          ; claimed
     test rax, rax
-    jne .4
+    jne .6
     mov gs:[0x910], rcx                          ; saved
     mov gs:[0x920], rsi                          ; saved
     mov gs:[0x930], rbp                          ; saved
@@ -20,7 +20,7 @@
     ; is there room?
     mov rdi, gs:[0x10]                           ; cursor
     cmp rdi, gs:[0x20]                           ; limit
-    jae .3
+    jae .5
 .0:
     ; rdi becomes the record's offset in the ring
     and edi, 0x1ffff8
@@ -66,6 +66,23 @@
     add eax, 7
     and eax, 0xfffffff8
     add edi, eax
+    ; time the reads of some records: ecx is how many this one stands for
+    mov ecx, 1
+    cmp qword ptr gs:[0xf550], 0x100             ; readable
+    jb .1
+    test byte ptr gs:[r9+0x10009], 0x3f          ; ring
+    jne .2
+    mov ecx, 0x40
+.1:
+    lfence
+    rdtsc
+    sub eax, gs:[r9+0x10008]                     ; ring
+    cmp eax, 0x20000
+    jae .2
+    imul rax, rcx
+    add gs:[0xf558], rax                         ; readable
+    add gs:[0xf550], rcx                         ; readable
+.2:
     ; the record's length, which has varied
     sub edi, r9d
     add edi, 0x48
@@ -76,7 +93,7 @@
     add rdi, gs:[0x10]                           ; cursor
     mov gs:[0x10], rdi                           ; cursor
     mov gs:[0x80], rdi                           ; committed
-.1:
+.3:
     ; restore those registers, and release the block
     mov rcx, gs:[0x910]                          ; saved
     mov rsi, gs:[0x920]                          ; saved
@@ -86,24 +103,24 @@
     mov r10, gs:[0x950]                          ; saved
     mov r11, gs:[0x958]                          ; saved
     mov qword ptr gs:[0x38], 0                   ; claimed
-.2:
+.4:
     ; back to the thunk, dropping what the probe pushed
     pop rdi
     pop rdx
     pop rax
     ret 8
-.3:
+.5:
     ; rare: the limit has been reached
     call make_room
     mov rdi, gs:[0x10]                           ; cursor
     je .0
-    jmp .1
-.4:
+    jmp .3
+.6:
     ; rare: another stub has the block
     lock inc qword ptr gs:[0x40]                 ; lost
-    jmp .2
-.5:
+    jmp .4
+.7:
     ; rare: the program has taken GS
     mov rax, 0x777700000000
     lock inc qword ptr [rax+0x88]
-    jmp .2
+    jmp .4
