@@ -29,7 +29,7 @@ pub mod ring;
 
 pub use block::{Block, Demand, KeptArguments, ReadablePages};
 pub use inbox::Inbox;
-pub use patch::{Displaced, Patch};
+pub use patch::{Displaced, Patch, PatchBytes};
 pub use pool::{Geometry, Header};
 pub use recipe::{Awaiting, Case, Gate, Hook, Recipe, Setting};
 pub use ring::Ring;

@@ -1,9 +1,49 @@
 //! Changes to a program's code, as the planner hands them to the keeper.
 
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 
 use callscope_model::Address;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
+
+/// A few bytes of code. A large program has so many patches that they must not need the heap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PatchBytes(SmallVec<[u8; 16]>);
+
+impl PatchBytes {
+    /// The bytes, followed by zeros up to this length.
+    pub fn padded(bytes: &[u8], length: usize) -> PatchBytes {
+        let mut padded = SmallVec::from_slice(bytes);
+        padded.resize(length, 0);
+        PatchBytes(padded)
+    }
+}
+
+impl Deref for PatchBytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for PatchBytes {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
+impl Serialize for PatchBytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for PatchBytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<PatchBytes, D::Error> {
+        Ok(PatchBytes(SmallVec::from_slice(<&[u8]>::deserialize(deserializer)?)))
+    }
+}
 
 /// Bytes to replace. No thread may be stopped within them.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,11 +51,9 @@ pub struct Patch {
     /// Where they start.
     pub address: Address,
     /// What the file has there.
-    #[serde(with = "serde_bytes")]
-    pub original: Vec<u8>,
+    pub original: PatchBytes,
     /// What goes there. It has the same length.
-    #[serde(with = "serde_bytes")]
-    pub replacement: Vec<u8>,
+    pub replacement: PatchBytes,
     /// Patches with the same number work only together.
     pub window: usize,
 }

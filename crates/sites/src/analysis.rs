@@ -41,6 +41,13 @@ impl Analysis {
         self.module.get_or_init(|| describe::module(&self.elf))
     }
 
+    /// Decodes every function, and finds the references between them.
+    pub fn prepare_all(&self) {
+        let module = self.module();
+        self.elf.functions().par_iter().for_each(|it| module.prepare_function(it.range.start));
+        module.prepare();
+    }
+
     /// Analyses the functions of many targets at once.
     pub fn prepare(&self, targets: &[Target]) {
         let calls = Vec::from_iter(calls(targets));

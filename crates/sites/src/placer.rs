@@ -81,7 +81,7 @@ impl Placer {
         let analysis = self.files[&file].analysis.clone();
         rayon::spawn(move || {
             if is_all_probed {
-                analysis.module().prepare_functions();
+                analysis.prepare_all();
             } else if guards::is_always_guarded(&analysis) {
                 analysis.module().prepare();
             }

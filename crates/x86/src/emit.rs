@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
-use callscope_contract::{Displaced, Patch};
+use callscope_contract::{Displaced, Patch, PatchBytes};
 use callscope_model::{Address, Bias, FileAddress};
+use serde::{Deserialize, Serialize};
 
 use crate::plan::{JUMP, SHORT_JUMP};
 use crate::relocate::Copy;
@@ -30,23 +31,28 @@ const THUNK_OVERHEAD: usize = 32;
 const COPY_BOUND: usize = 22;
 
 /// Where jumps go in one module, and what they displace.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PatchPlan {
     /// Sorted by the address of their windows.
     pub(crate) thunks: Vec<Thunk>,
+    /// The instructions of all the thunks, in order.
+    pub(crate) moved: Vec<Moved>,
     pub(crate) edits: Vec<Edit>,
+    /// The instructions of all the edits, each after its address.
+    pub(crate) links: Vec<(FileAddress, Link)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Thunk {
     pub approach: Approach,
-    pub moved: Vec<Moved>,
+    /// Indexes into [`PatchPlan::moved`].
+    pub moved: Range<usize>,
     /// Where control goes if it runs off the end.
     pub then: Option<Goto>,
 }
 
 /// How control gets to a thunk, and so what must be undone first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Approach {
     Jump,
     Call,
@@ -58,7 +64,7 @@ pub(crate) enum Approach {
     Thunks,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Moved {
     pub address: FileAddress,
     pub next: FileAddress,
@@ -68,7 +74,7 @@ pub(crate) struct Moved {
     pub action: Action,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Action {
     Copy(Copy),
     Jump(Goto),
@@ -83,7 +89,7 @@ pub(crate) enum Action {
     CallByPush(Copy),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Goto {
     Module(FileAddress),
     /// The probes of the instruction that was at this address.
@@ -92,16 +98,17 @@ pub(crate) enum Goto {
 }
 
 /// Bytes of the module that change together.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Edit {
     pub bytes: Range<FileAddress>,
-    pub original: Vec<u8>,
-    pub links: Vec<(FileAddress, Link)>,
+    pub original: PatchBytes,
+    /// Indexes into [`PatchPlan::links`].
+    pub links: Range<usize>,
     pub group: usize,
 }
 
 /// An instruction that is written into the module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Link {
     Jump {
         prefix: Option<u8>,
@@ -128,7 +135,7 @@ pub(crate) enum Link {
 }
 
 /// The way from a short jump to a thunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Route {
     /// A second short jump, if the slot is out of the first one's reach.
     pub relay: Option<FileAddress>,
@@ -162,7 +169,7 @@ pub struct Emitted {
 impl PatchPlan {
     /// The most bytes that the thunks take, without their probes.
     pub fn code_size_bound(&self) -> usize {
-        self.thunks.iter().map(|thunk| THUNK_OVERHEAD + thunk.moved.len() * COPY_BOUND).sum()
+        self.thunks.len() * THUNK_OVERHEAD + self.moved.len() * COPY_BOUND
     }
 
     /// Lays the thunks out at `base`, for the module loaded with `bias`. `probe` appends code that
@@ -177,11 +184,16 @@ impl PatchPlan {
         probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>),
     ) -> Emitted {
         let mut writer = Writer { bias, base, ..Writer::default() };
-        let starts: Vec<u64> = self.thunks.iter().map(|thunk| writer.thunk(thunk, probe)).collect();
+        writer.displaced.reserve_exact(self.moved.len());
+        let mut starts = Vec::with_capacity(self.thunks.len());
+        for thunk in &self.thunks {
+            starts.push(writer.thunk(thunk, &self.moved[thunk.moved.clone()], probe));
+        }
         writer.resolve_gotos();
         let Writer { code, displaced, .. } = writer;
-        let patches = self.edits.iter().map(|edit| edit.patch(bias, &starts)).collect();
-        let links = self.edits.iter().flat_map(|edit| &edit.links);
+        let patch = |edit: &Edit| edit.patch(&self.links[edit.links.clone()], bias, &starts);
+        let patches = self.edits.iter().map(patch).collect();
+        let links = self.links.iter();
         let hops = links.filter(|(_, link)| matches!(link, Link::Slot { .. } | Link::Relay { .. }));
         let hops = hops.map(|(address, _)| bias.to_process(*address).0);
         Emitted { code, patches, displaced, hops: hops.collect() }
@@ -189,31 +201,39 @@ impl PatchPlan {
 }
 
 impl Edit {
-    fn patch(&self, bias: Bias, thunks: &[u64]) -> Patch {
+    fn patch(&self, links: &[(FileAddress, Link)], bias: Bias, thunks: &[u64]) -> Patch {
         let mut replacement = self.original.clone();
-        for &(address, link) in &self.links {
-            let far = |mut bytes: Vec<u8>, opcode: u8, thunk: usize| {
-                let end = bias.to_process(address).0 + bytes.len() as u64 + JUMP;
-                bytes.push(opcode);
-                bytes.extend(distance(end, thunks[thunk]));
-                bytes
+        for &(address, link) in links {
+            let room = &mut replacement[(address - self.bytes.start) as usize..];
+            // Each writes an instruction, after so many prefixes.
+            let far = |room: &mut [u8], prefixes: usize, opcode: u8, thunk: usize| {
+                let end = bias.to_process(address).0 + prefixes as u64 + JUMP;
+                room[prefixes] = opcode;
+                room[prefixes + 1..][..4].copy_from_slice(&distance(end, thunks[thunk]));
             };
-            let near = |prefix: Option<u8>, to: FileAddress| {
-                let end = address + u64::from(prefix.is_some()) + SHORT_JUMP;
-                prefix.into_iter().chain([JMP_SHORT, (to - end) as u8]).collect()
+            let near = |room: &mut [u8], prefixes: usize, to: FileAddress| {
+                let end = address + prefixes as u64 + SHORT_JUMP;
+                room[prefixes] = JMP_SHORT;
+                room[prefixes + 1] = (to - end) as u8;
             };
-            let bytes = match link {
-                Link::Jump { prefix, thunk } => far(Vec::from_iter(prefix), JMP, thunk),
-                Link::Slot { thunk } => far(Vec::new(), JMP, thunk),
+            let mut prefixes = 0;
+            if let Link::Jump { prefix: Some(prefix), .. }
+            | Link::Short { prefix: Some(prefix), .. } = link
+            {
+                room[0] = prefix;
+                prefixes = 1;
+            }
+            match link {
+                Link::Jump { thunk, .. } | Link::Slot { thunk } => far(room, prefixes, JMP, thunk),
                 Link::Call { thunk } => {
-                    far(vec![IDLE_PREFIX; self.original.len() - JUMP as usize], CALL, thunk)
+                    prefixes = self.original.len() - JUMP as usize;
+                    room[..prefixes].fill(IDLE_PREFIX);
+                    far(room, prefixes, CALL, thunk);
                 }
-                Link::Relay { slot, .. } => near(None, slot),
-                Link::Short { prefix, route } => near(prefix, route.relay.unwrap_or(route.slot)),
-                Link::Pun { .. } => vec![JMP_SHORT],
-            };
-            let offset = (address - self.bytes.start) as usize;
-            replacement[offset..offset + bytes.len()].copy_from_slice(&bytes);
+                Link::Relay { slot, .. } => near(room, prefixes, slot),
+                Link::Short { route, .. } => near(room, prefixes, route.relay.unwrap_or(route.slot)),
+                Link::Pun { .. } => room[0] = JMP_SHORT,
+            }
         }
         let address = bias.to_process(self.bytes.start);
         let original = self.original.clone();
@@ -243,14 +263,14 @@ impl Writer {
     }
 
     /// Returns where the thunk starts.
-    fn thunk(&mut self, thunk: &Thunk, probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>)) -> u64 {
+    fn thunk(&mut self, thunk: &Thunk, moved: &[Moved], probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>)) -> u64 {
         let start = self.here();
         match thunk.approach {
             Approach::Call => self.code.extend(DROP_RETURN_ADDRESS),
             Approach::AfterPush { pop } => self.code.push(pop),
             Approach::Jump | Approach::Thunks => {}
         }
-        for (index, moved) in thunk.moved.iter().enumerate() {
+        for (index, moved) in moved.iter().enumerate() {
             let probes = self.here();
             let mut past_entry = probes;
             for (done, point) in moved.probes.clone().enumerate() {

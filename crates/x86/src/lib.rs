@@ -9,6 +9,7 @@
 #![deny(missing_docs)]
 
 mod body;
+mod crossings;
 mod depth;
 mod emit;
 mod flags;
@@ -19,6 +20,7 @@ mod listing;
 mod module;
 mod operand;
 mod outline;
+mod part_index;
 mod plan;
 mod processor;
 mod references;

@@ -8,11 +8,10 @@ use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::body::{Arrivals, Body};
-use crate::emit::CALL;
 use crate::instruction::{Instruction, Kind};
 use crate::listing::Listing;
-use crate::references::{self, Candidate, SHORT_REACH};
-use crate::scan::Use;
+use crate::part_index::PartIndex;
+use crate::references::Candidate;
 
 /// The contents of a module, by file address.
 pub trait Memory: Send + Sync {
@@ -83,6 +82,11 @@ impl Part {
             arrivals: OnceLock::new(),
         }
     }
+
+    /// Its instructions, if they have been decoded.
+    pub fn listing_so_far(&self) -> Option<&Listing> {
+        self.listing.get().map(Box::as_ref)
+    }
 }
 
 /// The code of one executable or library. Addresses are file addresses.
@@ -91,8 +95,7 @@ pub struct Module {
     description: Description,
     /// Sorted. Together they cover the code.
     parts: Vec<Part>,
-    /// Where each part ends: a search reads far less memory here.
-    ends: Vec<FileAddress>,
+    index: PartIndex,
     /// References from one part to another, sorted by target.
     crossings: OnceLock<Vec<Candidate>>,
 }
@@ -121,8 +124,9 @@ impl Module {
         let mut functions = std::mem::take(&mut description.functions);
         functions.sort_by_key(|function| function.range.start);
         let parts = cut(&description.code, &functions);
-        let ends = parts.iter().map(|part| part.range.end).collect();
-        let mut module = Module { memory, description, parts, ends, crossings: OnceLock::new() };
+        let start = parts.first().map_or(FileAddress::ZERO, |part| part.range.start);
+        let index = PartIndex::new(start, parts.iter().map(|part| part.range.end).collect());
+        let mut module = Module { memory, description, parts, index, crossings: OnceLock::new() };
         module.link_cold_parts(&functions);
         module
     }
@@ -150,40 +154,29 @@ impl Module {
         self.crossings();
     }
 
-    /// Analyses every function now, and not when it is first asked about.
-    pub fn prepare_functions(&self) {
-        for part in self.parts.iter().filter(|part| part.is_function) {
-            self.body(part);
+    /// Decodes the function at this address now, and not when it is first asked about.
+    pub fn prepare_function(&self, address: FileAddress) {
+        if let Some(part) = self.part_at(address) {
+            self.listing(part);
         }
+    }
+
+    pub(crate) fn crossings(&self) -> &[Candidate] {
+        self.crossings.get_or_init(|| self.find_crossings())
+    }
+
+    pub(crate) fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    pub(crate) fn code(&self) -> &[Range<FileAddress>] {
+        &self.description.code
     }
 
     /// `address`, or the next instruction if an `endbr64`, which stays in place, is there.
     pub fn past_endbr(&self, address: FileAddress) -> FileAddress {
         const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
         address + if self.bytes_from(address).starts_with(&ENDBR64) { 4 } else { 0 }
-    }
-
-    /// The functions and PLT stubs whose address the module's code or data holds.
-    pub fn address_taken_functions(&self) -> Vec<FileAddress> {
-        let is_mention = |candidate: &Candidate| {
-            // Cheaper than decoding every caller, and a false candidate only adds a function.
-            let bytes = self.bytes_from(candidate.from);
-            let is_branch = matches!(bytes, [0x80..=0x8f | 0xe8 | 0xe9, ..]);
-            let constant = bytes.first_chunk().copied();
-            !is_branch || constant.map(u32::from_le_bytes).map(u64::from) == Some(candidate.to.0)
-        };
-        let by_target = self.crossings().chunk_by(|a, b| a.to == b.to);
-        let mentioned = by_target.filter(|all| all.iter().any(is_mention)).map(|all| all[0].to);
-        let mut taken: Vec<FileAddress> =
-            mentioned.chain(self.pointers().iter().copied()).collect();
-        taken.sort_unstable();
-        taken.dedup();
-        let is_stub = |address: FileAddress| {
-            self.part_at(address).is_some_and(|part| !part.is_function)
-                && self.decode(self.past_endbr(address)).is_jmp_near_indirect()
-        };
-        taken.retain(|address| self.is_function_start(*address) || is_stub(*address));
-        taken
     }
 
     pub(crate) fn is_function_start(&self, address: FileAddress) -> bool {
@@ -258,15 +251,6 @@ impl Module {
         is_listed(call.target) || call.kind == Kind::Call && through_stub()
     }
 
-    /// The return addresses of the direct calls that other parts make to an address. A few may be
-    /// those of bytes that only look like a call.
-    pub(crate) fn returns_from(&self, function: FileAddress) -> impl Iterator<Item = FileAddress> {
-        let crossings = self.crossings();
-        let first = crossings.partition_point(|candidate| candidate.to < function);
-        let own = crossings[first..].iter().take_while(move |it| it.to == function);
-        own.filter(|it| self.bytes_from(it.from).first() == Some(&CALL)).map(|it| it.from + 5)
-    }
-
     pub(crate) fn bytes_from(&self, address: FileAddress) -> &[u8] {
         self.memory.bytes_from(address)
     }
@@ -286,7 +270,7 @@ impl Module {
     }
 
     fn index_of(&self, address: FileAddress) -> Option<usize> {
-        let index = self.ends.partition_point(|end| *end <= address);
+        let index = self.index.first_ending_after(address);
         self.parts.get(index)?.range.contains(&address).then_some(index)
     }
 
@@ -295,7 +279,7 @@ impl Module {
     }
 
     pub(crate) fn parts_in(&self, range: &Range<FileAddress>) -> impl Iterator<Item = &Part> {
-        let first = self.ends.partition_point(|end| *end <= range.start);
+        let first = self.index.first_ending_after(range.start);
         self.parts[first..].iter().take_while(|part| part.range.start < range.end)
     }
 
@@ -322,72 +306,6 @@ impl Module {
     pub(crate) fn instruction_holding(&self, address: FileAddress) -> Option<&Instruction> {
         let listing = self.listing(self.part_at(address)?);
         Some(&listing.instructions[listing.index_holding(address)?])
-    }
-
-    /// The instructions of other parts that refer to `targets`, which lie in `part`. Where bytes
-    /// could not be decoded but look like a reference, a data byte with that target stands in.
-    pub(crate) fn references_into(
-        &self,
-        part: &Part,
-        targets: &Range<FileAddress>,
-    ) -> Vec<Instruction> {
-        let crossings = self.crossings();
-        let first = crossings.partition_point(|candidate| candidate.to < targets.start);
-        let far = crossings[first..].iter().copied().take_while(|it| it.to < targets.end);
-        let before = targets.start.saturating_sub(SHORT_REACH)..part.range.start;
-        let after = part.range.end..targets.end + SHORT_REACH;
-        let near = self.description.code.iter().flat_map(|code| {
-            [&before, &after].into_iter().flat_map(|side| {
-                let side = side.start.max(code.start)..side.end.min(code.end);
-                references::short(self.bytes(&side), side.start, targets)
-            })
-        });
-        let confirm = |candidate: Candidate| {
-            let source = self.instruction_holding(candidate.from)?;
-            let is_garbled = self.listing(self.part_at(candidate.from)?).undecodable;
-            if is_garbled || source.kind == Kind::Data {
-                return Some(Instruction {
-                    target: candidate.to,
-                    ..Instruction::data(source.address)
-                });
-            }
-            targets.contains(&source.target).then_some(*source)
-        };
-        far.chain(near).filter_map(confirm).collect()
-    }
-
-    /// What may name one of `slots`, which is sorted, relative to `rip`. Sorted by slot.
-    pub fn mentions_of(&self, slots: &[FileAddress]) -> Vec<Candidate> {
-        let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
-        let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
-        let mut found = Vec::new();
-        for code in &self.description.code {
-            references::relative(self.bytes(code), code.start, is_slot, &mut found);
-        }
-        found.sort_unstable();
-        found
-    }
-
-    /// The instruction that a candidate is part of, if it really names that address.
-    pub fn confirm(&self, candidate: &Candidate) -> Option<Use> {
-        self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to).map(Use::of)
-    }
-
-    fn crossings(&self) -> &[Candidate] {
-        self.crossings.get_or_init(|| {
-            let mut found = Vec::new();
-            let start = self.parts.first().map_or(FileAddress::ZERO, |part| part.range.start);
-            let span = start..self.parts.last().map_or(FileAddress::ZERO, |part| part.range.end);
-            for Part { range, .. } in &self.parts {
-                let crosses = |to| span.contains(&to) && !range.contains(&to);
-                references::relative(self.bytes(range), range.start, crosses, &mut found);
-                if self.is_position_dependent() {
-                    references::absolute(self.bytes(range), range.start, crosses, &mut found);
-                }
-            }
-            found.sort_unstable_by_key(|candidate| candidate.to);
-            found
-        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use callscope_model::FileAddress;
 use iced_x86::{ConditionCode, OpKind, Register};
+use serde::{Deserialize, Serialize};
 
 use crate::emit::{Action, Goto};
 use crate::instruction::{Instruction, tests_counter};
@@ -13,7 +14,7 @@ const PUSH_EXTENSION: u8 = 6 << 3;
 const EXTENSION_MASK: u8 = 7 << 3;
 
 /// An instruction that is the same anywhere, but for a displacement from `rip`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Copy {
     bytes: [u8; 15],
     length: u8,

@@ -83,10 +83,27 @@ fn is_alias(object: &Object, one: &Symbol, other: &Symbol) -> bool {
     if object.dwarf().is_some() && object.subprogram(one.address).is_some() {
         return one.name.strip_suffix(".localalias") == Some(&other.name);
     }
-    // Such as `puts` and `_IO_puts`, or the variants of a constructor.
+    if are_variants(&one.name, &other.name) {
+        return true;
+    }
+    // Such as `puts` and `_IO_puts`.
     let one = source_name(&one.name);
     let other = source_name(&other.name);
     one.contains(&other) || other.contains(&one)
+}
+
+/// Whether two C++ symbols are variants of one constructor or destructor, such as `C1` and `C2`.
+/// Most aliases are, and it takes long to demangle them.
+fn are_variants(one: &str, other: &str) -> bool {
+    let common = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let is_variant = |name: &str| {
+        let around = name.as_bytes().get(common.wrapping_sub(1)..);
+        matches!(around, Some([b'C' | b'D', b'1' | b'2', b'E', ..]))
+    };
+    one.starts_with("_ZN")
+        && is_variant(one)
+        && is_variant(other)
+        && one[common + 1..] == other[common + 1..]
 }
 
 fn is_passed_alike(dwarf: &Dwarf, code: &Subprogram, own: &Definition) -> bool {

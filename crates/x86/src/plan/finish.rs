@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_contract::PatchBytes;
 use callscope_model::FileAddress;
 use rustc_hash::FxHashMap;
 
@@ -22,13 +23,29 @@ pub struct Probe {
     pub is_entry: bool,
 }
 
+/// A walk through the probes, in order of address.
+struct Probes<'a> {
+    rest: &'a [Probe],
+    passed: usize,
+}
+
+impl Probes<'_> {
+    fn advance_to(&mut self, address: FileAddress) {
+        let before = self.rest.iter().take_while(|probe| probe.address < address).count();
+        self.rest = &self.rest[before..];
+        self.passed += before;
+    }
+}
+
 impl Planner<'_> {
     /// `probes` are sorted by address, and each is at a want that was met.
     pub fn finish(&self, probes: &[Probe]) -> PatchPlan {
         let mut thunks = Vec::with_capacity(self.windows.len());
         let mut links = Vec::with_capacity(self.windows.len());
+        let mut moved = Vec::new();
+        let mut probes = Probes { rest: probes, passed: 0 };
         for (&start, window) in &self.windows {
-            let thunk = self.thunk(start, window, probes);
+            let thunk = self.thunk(start, window, &mut probes, &mut moved);
             let by_call = thunk.approach == Approach::Call;
             let shares_door = thunks
                 .last()
@@ -51,10 +68,14 @@ impl Planner<'_> {
                 links.push((slot..slot + JUMP, Link::Slot { thunk }));
             }
         }
-        PatchPlan { thunks, edits: self.edits(links) }
+        links.sort_by_key(|(bytes, _)| bytes.start);
+        let edits = self.edits(&links);
+        let links = links.into_iter().map(|(bytes, link)| (bytes.start, link)).collect();
+        PatchPlan { thunks, moved, edits, links }
     }
 
-    fn thunk(&self, start: FileAddress, window: &Window, probes: &[Probe]) -> Thunk {
+    /// Adds the window's instructions to `moved`.
+    fn thunk(&self, start: FileAddress, window: &Window, probes: &mut Probes, moved: &mut Vec<Moved>) -> Thunk {
         let instructions = self.instructions_of(start..window.end);
         if window.door == Door::SystemCall {
             let action = Action::Jump(Goto::Module(start));
@@ -69,9 +90,11 @@ impl Planner<'_> {
             _ => Approach::Jump,
         };
         let runs_off = instructions.last().is_some_and(|it| !it.is_terminator() && !it.is_call());
+        let first = moved.len();
+        moved.extend(instructions.iter().map(|it| self.moved(it, probes)));
         Thunk {
             approach,
-            moved: instructions.iter().map(|it| self.moved(it, probes)).collect(),
+            moved: first..moved.len(),
             then: runs_off.then(|| self.goto(window.end)),
         }
     }
@@ -104,10 +127,11 @@ impl Planner<'_> {
                 || before.iter().all(|it| it.kind == Kind::Plain && it.growth == 0))
     }
 
-    fn moved(&self, instruction: &Instruction, probes: &[Probe]) -> Moved {
+    fn moved(&self, instruction: &Instruction, probes: &mut Probes) -> Moved {
         let address = instruction.address;
-        let first = probes.partition_point(|probe| probe.address < address);
-        let here = || probes[first..].iter().take_while(|probe| probe.address == address);
+        probes.advance_to(address);
+        let first = probes.passed;
+        let here = || probes.rest.iter().take_while(|probe| probe.address == address);
         let entry_probes = here().take_while(|probe| probe.is_entry).count();
         let goto = || {
             let entry = self.module.past_endbr(instruction.target);
@@ -138,29 +162,31 @@ impl Planner<'_> {
     }
 
     /// Joins overlapping links into edits, and orders them so that each works once it is made.
-    fn edits(&self, mut links: Vec<(Range<FileAddress>, Link)>) -> Vec<Edit> {
-        links.sort_by_key(|(bytes, _)| bytes.start);
+    /// `links` are sorted by address.
+    fn edits(&self, links: &[(Range<FileAddress>, Link)]) -> Vec<Edit> {
         let mut edits: Vec<Edit> = Vec::with_capacity(links.len());
-        for (bytes, link) in links {
+        for (index, (bytes, _)) in links.iter().enumerate() {
             match edits.last_mut().filter(|edit| bytes.start < edit.bytes.end) {
                 Some(edit) => {
                     edit.bytes.end = edit.bytes.end.max(bytes.end);
-                    edit.links.push((bytes.start, link));
+                    edit.links.end = index + 1;
                 }
-                None => {
-                    let links = vec![(bytes.start, link)];
-                    let group = edits.len();
-                    edits.push(Edit { bytes, original: Vec::new(), links, group });
-                }
+                None => edits.push(Edit {
+                    bytes: bytes.clone(),
+                    original: PatchBytes::default(),
+                    links: index..index + 1,
+                    group: edits.len(),
+                }),
             }
         }
         for edit in &mut edits {
-            edit.original = self.module.bytes(&edit.bytes).to_vec();
-            edit.original.resize((edit.bytes.end - edit.bytes.start) as usize, 0);
+            let length = (edit.bytes.end - edit.bytes.start) as usize;
+            edit.original = PatchBytes::padded(self.module.bytes(&edit.bytes), length);
         }
-        group(&mut edits);
+        let first_link = |edit: &Edit| links[edit.links.start].1;
+        group(&mut edits, first_link);
         // A pun needs the edit after it, which may be another pun.
-        edits.sort_by_key(|edit| match edit.links[0].1 {
+        edits.sort_by_cached_key(|edit| match first_link(edit) {
             Link::Short { .. } => (1, 0),
             Link::Pun { .. } => (2, FileAddress::MAX - edit.bytes.start),
             _ => (0, 0),
@@ -170,7 +196,7 @@ impl Planner<'_> {
 }
 
 /// Gives edits that depend on each other the same group. They are sorted by address.
-fn group(edits: &mut [Edit]) {
+fn group(edits: &mut [Edit], first_link: impl Fn(&Edit) -> Link) {
     let mut leaders: FxHashMap<usize, usize> = FxHashMap::default();
     let leader = |leaders: &FxHashMap<usize, usize>, index: usize| {
         std::iter::successors(Some(index), |index| leaders.get(index).copied())
@@ -182,7 +208,7 @@ fn group(edits: &mut [Edit]) {
         edits.get(index).is_some_and(|edit| edit.bytes.contains(&address)).then_some(index)
     };
     for (index, edit) in edits.iter().enumerate() {
-        let (route, offset) = match edit.links[0].1 {
+        let (route, offset) = match first_link(edit) {
             Link::Short { route, .. } => (route, None),
             Link::Pun { route } => (route, Some(edit.bytes.end)),
             _ => continue,
