@@ -1,5 +1,6 @@
 //! The `callscope` command.
 
+mod cache;
 mod cli;
 mod commands;
 mod control;

@@ -16,7 +16,10 @@ fn the_examples_run() {
     assert!(commands.len() > 40);
     // Those that trace the kernel are run in a guest, by the kernel's tests.
     for command in commands.into_iter().filter(|command| !command.starts_with("sudo ")) {
-        assert!(!command.contains(" -p "), "{command} would trace a process that is not the test's");
+        assert!(
+            !command.contains(" -p "),
+            "{command} would trace a process that is not the test's"
+        );
         let command =
             command.replace("callscope doctor", &format!("{UNPRIVILEGED} callscope doctor"));
         let run = scratch.shell(&command);

@@ -1,6 +1,7 @@
 //! What a stub is to do, in terms that fit every processor.
 
 use callscope_model::{Address, Bias, FileAddress, Plan};
+use serde::{Deserialize, Serialize};
 
 use crate::Demand;
 
@@ -60,7 +61,7 @@ impl<'a> Recipe<'a> {
 }
 
 /// Says that a site acts for only one of the calls that a system call instruction makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Case {
     /// The instruction.
     pub instruction: FileAddress,

@@ -34,6 +34,23 @@ pub struct Elf {
     pub(crate) cache: Cache,
 }
 
+/// Tells one version of a file from any other. No program can put back its time of change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    device: u64,
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    /// That of a file as it is now.
+    pub fn of(file: &Metadata) -> Stamp {
+        let changed = (file.ctime(), file.ctime_nsec());
+        Stamp { device: file.dev(), inode: file.ino(), size: file.len(), changed }
+    }
+}
+
 /// The tables that are built on demand.
 #[derive(Default)]
 pub(crate) struct Cache {
@@ -125,6 +142,11 @@ impl Elf {
         let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
         let mut files = self.search.views(&self.path).into_iter().flat_map(|path| path.metadata());
         files.any(|now| identity(&now) == identity(opened) && version(&now) != version(opened))
+    }
+
+    /// The file as it was when it was opened. `None` for an image that has no file.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.opened.as_ref().map(Stamp::of)
     }
 
     /// The file name, without its folder.

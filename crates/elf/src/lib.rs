@@ -28,8 +28,9 @@ mod versions;
 
 pub use bytes::{Bytes, Name, Storage};
 pub use debug_file::DebugSearch;
+pub use debuginfod::has_debug_servers;
 pub use error::{Error, Problem};
-pub use file::{Elf, Section};
+pub use file::{Elf, Section, Stamp};
 pub use functions::Code;
 pub use go::GoTable;
 pub use headers::{SectionHeader, Segment};

@@ -1,9 +1,11 @@
 //! Named values, and which reads of a plan hold their bytes.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Plan, Shape};
 
 /// Where one run of a value's bytes comes from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Piece {
     /// Some bytes of a read.
     Read {
@@ -34,7 +36,7 @@ impl Piece {
 }
 
 /// Where a value's bytes come from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Source {
     /// The value's bytes, lowest first.
     Pieces(Vec<Piece>),
@@ -45,7 +47,7 @@ pub enum Source {
 }
 
 /// A value that is shown.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Field {
     /// The name that it is shown under. Empty for a result.
     pub name: Box<str>,
@@ -56,7 +58,7 @@ pub struct Field {
 }
 
 /// A plan, and how to read what it writes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Capture {
     /// What the site reads.
     pub plan: Plan,

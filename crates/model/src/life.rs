@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 /// The signals that have names of their own, from 1.
 #[rustfmt::skip]
 const SIGNAL_NAMES: [&str; 31] = [
@@ -66,7 +68,7 @@ pub enum Milestone {
 }
 
 /// Why a call ended without returning.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Cause {
     /// An exception or a panic left it.
     Exception,

@@ -4,16 +4,18 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{FileAddress, Walk};
 
 /// A register, by the number that DWARF gives it on the traced code's processor. The `arch` crate
 /// has their names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Reg(pub u16);
 
 /// Arithmetic wraps. A shift uses the low six bits of its count. Comparisons give 0 or 1.
 /// Division by zero faults.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[rustfmt::skip]
 #[expect(missing_docs, reason = "the names say it, and `interpret::binary` defines them")]
 pub enum BinaryOp {
@@ -23,7 +25,7 @@ pub enum BinaryOp {
 }
 
 /// An operator with one operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum UnaryOp {
     /// Keeps the low 1, 2 or 4 bytes.
     ZeroExtend(u8),
@@ -37,14 +39,14 @@ pub enum UnaryOp {
 }
 
 /// A comparison with constant text. It reads no further than the first byte that differs.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TextTest {
     /// The bytes that must be there. A test for a whole C string includes its NUL.
     pub prefix: Vec<u8>,
 }
 
 /// What the kernel knows about the task that reaches a site. Ids are those that callscope sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum TaskValue {
     /// The id of its process.
     Pid,
@@ -61,7 +63,7 @@ pub enum TaskValue {
 }
 
 /// A 64-bit computation at a site. It either gives a value or faults.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Expr {
     /// A constant.
     Const(u64),
@@ -215,7 +217,7 @@ impl Expr {
 }
 
 /// One thing that a site copies into its record. [`crate::record`] gives each one's layout.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Read {
     /// The value of an expression.
     Word(Expr),
@@ -253,7 +255,7 @@ pub enum Read {
 }
 
 /// What a site does each time it is reached.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Plan {
     /// No record is written if this gives zero or faults.
     pub condition: Option<Expr>,

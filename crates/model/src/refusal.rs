@@ -3,7 +3,7 @@
 macro_rules! reasons {
     ($($(#[$doc:meta])* $variant:ident = $word:literal,)*) => {
         /// A reason's word is part of the output, and never changes.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Reason { $($(#[$doc])* $variant,)* }
 
         impl Reason {
@@ -63,8 +63,10 @@ reasons! {
     OverBudget = "over-budget",
 }
 
+use serde::{Deserialize, Serialize};
+
 /// Something that was asked for and is not probed, or not in full.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Refusal {
     /// The function's name, or the probe's text.
     pub function: String,

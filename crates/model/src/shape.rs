@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// Names for integers, by the integer's bits after extension to 64.
 pub type Names = Arc<[(u64, Box<str>)]>;
 
 /// How a float is encoded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FloatFormat {
     /// IEEE 754's 16 bits.
     Half,
@@ -39,7 +41,7 @@ impl FloatFormat {
 }
 
 /// A part of a larger value.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Member {
     /// What it is shown as.
     pub name: Arc<str>,
@@ -52,7 +54,7 @@ pub struct Member {
 }
 
 /// One case of a [`Shape::Variant`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Arm {
     /// `None` for the case that takes every other tag.
     pub tag: Option<u128>,
@@ -63,7 +65,7 @@ pub struct Arm {
 }
 
 /// Sizes and offsets are in bytes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Shape {
     /// An integer.
     Int {

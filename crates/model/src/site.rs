@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Capture, Cause};
 
 macro_rules! ids {
@@ -17,7 +19,7 @@ ids!(ObjectId, FunctionId, SiteId);
 pub const MAX_ID: u32 = 1 << 24;
 
 /// Where code runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Space {
     /// In a process.
     User,
@@ -26,7 +28,7 @@ pub enum Space {
 }
 
 /// The kind of thing that a probe names: the word before its first colon.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Provider {
     /// The code of a program or a library.
     #[default]
@@ -85,7 +87,7 @@ pub struct Object {
 }
 
 /// One compiled copy of a source function, a syscall or a tracepoint.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Function {
     /// Demangled and qualified, without parameter types, hash or clone suffix.
     pub name: Box<str>,
@@ -105,7 +107,7 @@ pub struct Function {
 }
 
 /// What a record says about the call tree.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
     /// A call begins.
     Entry,
@@ -141,7 +143,7 @@ pub enum Role {
 }
 
 /// What a process is about to do at a [`Role::Guard`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Guard {
     /// Install a seccomp filter.
     Sandbox,
@@ -160,7 +162,7 @@ pub enum Guard {
 }
 
 /// A language's runtime whose frames are not known by their thread and their stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Runtime {
     /// Its lanes are goroutines.
     Go,
@@ -181,7 +183,7 @@ impl Runtime {
 ///
 /// Unless the runtime is an interpreter, a lane belongs to the process, and may run on one thread
 /// after another. Native code that a lane calls nests under its innermost frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RuntimeFrame {
     /// Whose lanes these are.
     pub runtime: Runtime,
@@ -193,7 +195,7 @@ pub struct RuntimeFrame {
 }
 
 /// Indexes of the `Word` reads that the tree builder itself uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     /// At an entry: where the call will return to.
     pub return_address: Option<usize>,

@@ -6,12 +6,14 @@
 //! Only the patch engine runs a walk. A plan that has one loads only memory that the interpreter
 //! keeps valid, so its [`Expr::Load`]s are not checked first.
 
+use serde::{Deserialize, Serialize};
+
 use crate::record;
 use crate::{Expr, Read};
 
 /// A [`Read::Walk`]. It is laid out as [`Read::Bytes`] is: the address is the frame's, and the bytes
 /// are what the steps wrote. If an expression faults, the walk ends there.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Walk {
     /// For whoever made the walk, to know its records by.
     pub label: u32,
@@ -23,7 +25,7 @@ pub struct Walk {
 }
 
 /// One part of a [`Walk`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
     /// Sets an [`Expr::Local`].
     Let(u8, Expr),

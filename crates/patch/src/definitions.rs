@@ -10,7 +10,7 @@ use callscope_elf::Elf;
 use callscope_model::{
     Consumer, FunctionId, Ids, Item, ObjectId, Provider, Record, Refusal, Role, Site, SiteId,
 };
-use callscope_sites::{Loaded, Mode, ObjectSites, Placer};
+use callscope_sites::{Mode, ObjectSites, Placement, Placer};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::counts::{Counts, not_counted};
@@ -58,14 +58,14 @@ impl Definitions {
         }
     }
 
-    /// Places the targets of one process, and passes on the definitions that are new.
-    pub fn place(
+    /// Passes on the definitions that are new with the placement of a process's objects.
+    pub fn define(
         &mut self,
-        process: &[Loaded],
+        placement: Placement,
+        process: &[MappedObject],
         ids: &mut Ids,
         out: &mut dyn Consumer,
     ) -> io::Result<Vec<Arc<ObjectSites>>> {
-        let placement = self.placer.place(process, ids);
         if let Some(counts) = &mut self.counts {
             placement.sites.iter().for_each(|site| counts.define(site));
             let in_callees = placement.sites.iter().filter(|site| site.role == Role::LibraryEntry);
@@ -97,7 +97,7 @@ impl Definitions {
             out.accept(Item::Site(site))?;
         }
         self.refuse_all(placement.refusals, out)?;
-        for Loaded { elf, .. } in process {
+        for MappedObject { elf, .. } in process {
             if self.names_code
                 && let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf))
             {

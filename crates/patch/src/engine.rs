@@ -121,6 +121,11 @@ impl Engine {
         })
     }
 
+    /// Its settings.
+    pub fn config(&self) -> Config {
+        self.config
+    }
+
     /// The process that must be allowed to trace a launched command.
     pub fn keeper_pid(&self) -> u32 {
         self.keeper.pid()

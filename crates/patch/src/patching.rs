@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::Setting;
 use callscope_keeper::protocol::{Applied, Config, Edit, Request, SpaceId};
-use callscope_model::{Bias, Consumer, FileAddress, Ids, Reason, Refusal, Target};
-use callscope_sites::{Loaded, ObjectSites};
+use callscope_model::{Bias, Consumer, FileAddress, Ids, Reason, Refusal};
+use callscope_sites::{ObjectSites, Placement, Placer};
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::{self, Mapping};
 
@@ -37,11 +37,6 @@ impl Engine {
     ) -> Option<(&'a MappedObject, FileAddress)> {
         let memory = Memory::open(procfs::live_thread(pid).unwrap_or(pid));
         objects.find_map(|object| Some((object, object.first_difference(&memory)?)))
-    }
-
-    /// Begins to analyse an object's code, while its probes are being resolved.
-    pub fn foresee(&mut self, object: &MappedObject, is_all_probed: bool) {
-        self.definitions.placer.foresee(&object.elf, is_all_probed);
     }
 
     /// Has every process scanned again, because the probes have changed.
@@ -78,20 +73,23 @@ impl Engine {
         Some(Scan::of(*id, space, &self.threads, &mut self.files))
     }
 
-    /// Puts in force these targets, which are given for each object of the scan.
+    /// What finds the sites for a process's targets.
+    pub fn placer(&mut self) -> &mut Placer {
+        &mut self.definitions.placer
+    }
+
+    /// Puts in force the placement of a scan's objects.
     pub fn patch(
         &mut self,
         scan: Scan,
-        targets: Vec<Arc<[Target]>>,
+        placement: Placement,
         ids: &mut Ids,
         out: &mut dyn Consumer,
     ) -> io::Result<()> {
         let Scan { objects, is_complete, space: id, mappings, demands, mut refusals, .. } = scan;
-        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-        let loaded = objects.iter().zip(targets);
-        let loaded = loaded.map(|(object, targets)| Loaded { elf: object.elf.clone(), targets });
         let had_symbols = self.definitions.names_code();
-        let sites = self.definitions.place(&loaded.collect::<Vec<_>>(), ids, out)?;
+        let sites = self.definitions.define(placement, &objects, ids, out)?;
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         for object in &objects {
             let is_new = !space.placed.iter().any(|placed| placed.object.is(object));
             if let Some(pid) = space.pid

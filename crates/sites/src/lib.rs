@@ -22,6 +22,7 @@ mod process;
 mod proposal;
 mod reach;
 mod registry;
+mod saved;
 mod sealed;
 mod syscalls;
 mod unlisted;
@@ -33,10 +34,12 @@ use callscope_contract::Case;
 use callscope_elf::Elf;
 use callscope_model::{Architecture, FileAddress, Function, FunctionId, Refusal, Site, Target};
 use callscope_x86::PatchPlan;
+use serde::{Deserialize, Serialize};
 
 pub use assess::{Assessment, Step, assess};
 pub use callees::{ifunc_implementations, pointer_at};
 pub use placer::Placer;
+pub use saved::SavedSites;
 pub use syscalls::syscall_target;
 
 /// The machine code of a file, as the processor that it was built for reads it.
@@ -70,12 +73,12 @@ pub enum Mode {
 }
 
 /// A site at an instruction of one object.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Point {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Point<S = Arc<Site>> {
     /// A file address.
     pub address: FileAddress,
     /// Other points of the object may share it.
-    pub site: Arc<Site>,
+    pub site: S,
     /// The flags and the red zone are dead here.
     pub at_boundary: bool,
     /// On a call instruction, but the plan and the record's stack pointer are as at the callee's
@@ -90,6 +93,13 @@ pub struct Point {
     pub semaphore: Option<FileAddress>,
 }
 
+impl<S> Point<S> {
+    fn with_site<T>(&self, site: T) -> Point<T> {
+        let Point { address, at_boundary, as_callee, only_if_awaited, case, semaphore, .. } = *self;
+        Point { address, site, at_boundary, as_callee, only_if_awaited, case, semaphore }
+    }
+}
+
 /// Everything placed in one object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObjectSites {
@@ -97,6 +107,10 @@ pub struct ObjectSites {
     pub points: Vec<Point>,
     /// Its slots index `points`. Empty in [`Mode::Uprobe`].
     pub plan: PatchPlan,
+    /// The functions that the sites belong to.
+    functions: Vec<(FunctionId, Arc<Function>)>,
+    /// What could not be placed, or only in part.
+    refusals: Vec<Refusal>,
 }
 
 /// The sites of one process, and the definitions and refusals that were not reported before.

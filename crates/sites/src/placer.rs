@@ -16,8 +16,8 @@ use crate::guards::{self, Needs};
 use crate::imports::{self, Duty};
 use crate::process::Process;
 use crate::proposal::Proposal;
-use crate::registry::Registry;
-use crate::{Loaded, Mode, ObjectSites, Placement, hooks, syscalls};
+use crate::registry::{Captures, Registry};
+use crate::{Loaded, Mode, ObjectSites, Placement, SavedSites, hooks, syscalls};
 
 /// How many placements of one file are kept. Processes that share a library differ in what they
 /// need of it.
@@ -36,8 +36,8 @@ struct Demand {
 
 struct File {
     analysis: Arc<Analysis>,
-    /// Newest first.
-    placed: VecDeque<(Demand, Arc<ObjectSites>)>,
+    /// Newest first. Those that an earlier trace saved have no demand.
+    placed: VecDeque<(Option<Demand>, Arc<ObjectSites>)>,
 }
 
 /// One for each trace. It keeps its analysis of each file, for all the processes that load it.
@@ -104,10 +104,27 @@ impl Placer {
         let mut built = self.build(&new, ids).into_iter();
         let mut objects = Vec::new();
         for ((file, demand), known) in files.into_iter().zip(demands).zip(known) {
-            objects.extend(
-                known.or_else(|| Some(self.files.get_mut(&file)?.remember(demand, built.next()?))),
-            );
+            objects.extend(known.or_else(|| {
+                Some(self.files.get_mut(&file)?.remember(Some(demand), built.next()?))
+            }));
         }
+        self.placement_of(objects)
+    }
+
+    /// Takes up the sites that an earlier trace found for this very file.
+    pub fn restore(
+        &mut self,
+        elf: &Arc<Elf>,
+        saved: SavedSites<'_>,
+        ids: &mut Ids,
+    ) -> Arc<ObjectSites> {
+        let file = self.file_of(elf);
+        let sites = saved.register(file, &mut self.registry, ids);
+        self.files.get_mut(&file).expect("it was just looked up").remember(None, sites)
+    }
+
+    /// The placement of a process whose objects have been placed or restored before.
+    pub fn placement_of(&mut self, objects: Vec<Arc<ObjectSites>>) -> Placement {
         Placement { objects, ..self.registry.take_news() }
     }
 
@@ -168,7 +185,7 @@ impl Placer {
         let analysis = |file: usize| &*self.files[&file].analysis;
         let claims: Vec<_> = objects
             .par_iter()
-            .map(|(file, demand)| claims(analysis(*file), mode, demand))
+            .map(|(file, demand)| claims(analysis(*file), mode, demand, registry.captures()))
             .collect();
         let proposals: Vec<_> = (objects.par_iter().zip(&claims))
             .map(|((file, _), (claims, refusals))| {
@@ -183,18 +200,19 @@ impl Placer {
             Vec::from_iter(each.map(|((file, _), it)| it.register(*file, registry, ids)))
         };
         let plan = || proposals.par_iter().map(Proposal::plan).collect::<Vec<_>>();
-        let (points, plans) = rayon::join(register, plan);
-        points.into_iter().zip(plans).map(|(points, plan)| ObjectSites { points, plan }).collect()
+        let (objects, plans) = rayon::join(register, plan);
+        objects.into_iter().zip(plans).map(|(sites, plan)| ObjectSites { plan, ..sites }).collect()
     }
 }
 
 impl File {
     fn recall(&self, demand: &Demand) -> Option<Arc<ObjectSites>> {
-        self.placed.iter().find(|(known, _)| known == demand).map(|(_, sites)| sites.clone())
+        let found = self.placed.iter().find(|(known, _)| known.as_ref() == Some(demand));
+        found.map(|(_, sites)| sites.clone())
     }
 
     /// Gives an earlier placement if that is equal, so that the object is not patched again.
-    fn remember(&mut self, demand: Demand, sites: ObjectSites) -> Arc<ObjectSites> {
+    fn remember(&mut self, demand: Option<Demand>, sites: ObjectSites) -> Arc<ObjectSites> {
         let same = self.placed.iter().map(|(_, known)| known).find(|known| ***known == sites);
         let sites = same.cloned().unwrap_or_else(|| Arc::new(sites));
         self.placed.push_front((demand, sites.clone()));
@@ -207,10 +225,22 @@ fn claims<'a>(
     analysis: &'a Analysis,
     mode: Mode,
     demand: &'a Demand,
+    captures: &Captures,
 ) -> (Vec<Claim<'a>>, Vec<Refusal>) {
     let claimant = Claimant::new(analysis, mode, &demand.targets, &demand.awaited);
-    let mut claims: Vec<Claim> =
-        demand.targets.par_iter().filter_map(|it| claimant.claim(it)).collect();
+    let share = |claim: &mut Claim| {
+        for draft in claim.drafts.iter_mut().flatten() {
+            draft.capture = captures.share(&draft.capture);
+        }
+    };
+    // These are the many, so their captures are shared as soon as they are made.
+    let claim_of = |target| {
+        let mut claim = claimant.claim(target)?;
+        share(&mut claim);
+        Some(claim)
+    };
+    let mut claims: Vec<Claim> = demand.targets.par_iter().filter_map(claim_of).collect();
+    let of_targets = claims.len();
     claims.extend(demand.duties.iter().map(|duty| duty.claim(analysis)));
     claims.push(claimant.hidden_exits());
     if demand.only_counts {
@@ -227,5 +257,6 @@ fn claims<'a>(
     }
     let (of_syscalls, refusals) = syscalls::claims(analysis, &demand.targets);
     claims.extend(of_syscalls);
+    claims[of_targets..].iter_mut().for_each(share);
     (claims, refusals)
 }

@@ -1,5 +1,7 @@
 //! The points that one object is to have, decided before any has an id.
 
+use std::sync::Arc;
+
 use callscope_model::{FileAddress, Function, Ids, Refusal, Role};
 use callscope_x86::{PatchPlan, Probe};
 use rayon::prelude::*;
@@ -7,8 +9,8 @@ use rayon::prelude::*;
 use crate::analysis::Analysis;
 use crate::claim::{Claim, Draft};
 use crate::reach::Reach;
-use crate::registry::Registry;
-use crate::{Mode, Point};
+use crate::registry::{Registry, SiteParts};
+use crate::{Mode, ObjectSites, Point};
 
 #[derive(Clone, Copy)]
 struct Proposed<'a> {
@@ -85,20 +87,28 @@ impl<'a> Proposal<'a> {
         self.reach.plan(&Vec::from_iter(self.points.iter().map(probe)))
     }
 
-    /// Gives the points their sites, and reports the refusals.
-    pub fn register(&self, file: usize, registry: &mut Registry, ids: &mut Ids) -> Vec<Point> {
+    /// Gives the points their sites, and reports the refusals. The plan is left empty.
+    pub fn register(&self, file: usize, registry: &mut Registry, ids: &mut Ids) -> ObjectSites {
         self.refusals.iter().for_each(|refusal| registry.refuse(refusal.clone()));
-        let functions: Vec<_> =
-            self.functions.iter().map(|it| registry.function(it, ids)).collect();
+        let register = |function: &&Function| registry.function(Arc::new((*function).clone()), ids);
+        let functions: Vec<_> = self.functions.iter().map(register).collect();
+        let mut site_of = |it: &Proposed| {
+            let Draft { ref role, trigger, ref capture, layout, .. } = *it.draft;
+            let function = it.function.map(|index| functions[index].0);
+            let parts = SiteParts { role: role.clone(), function, trigger, capture, layout };
+            registry.site(file, parts, ids)
+        };
         let point = |it: &Proposed| Point {
             address: it.address,
-            site: registry.site(file, it.function.map(|index| functions[index]), it.draft, ids),
+            site: site_of(it),
             at_boundary: it.draft.at_boundary,
             as_callee: it.draft.as_callee,
             only_if_awaited: it.is_hidden_exit(),
             case: it.draft.case,
             semaphore: it.draft.semaphore,
         };
-        self.points.iter().map(point).collect()
+        let points = self.points.iter().map(point).collect();
+        let refusals = self.refusals.clone();
+        ObjectSites { points, plan: PatchPlan::default(), functions, refusals }
     }
 }

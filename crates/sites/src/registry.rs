@@ -1,20 +1,47 @@
 //! Gives ids to functions and sites, and makes sure that nothing is reported twice.
 
-use std::sync::Arc;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use callscope_model::{Capture, Function, FunctionId, Ids, Layout, Refusal, Role, Site, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Placement;
-use crate::claim::Draft;
 
-/// All that makes a site, with the file that its addresses are relative to.
-type SiteKey = (usize, Role, Option<FunctionId>, bool, Arc<Capture>, Layout);
+/// Keeps one of each capture. A large program has few different ones, and very many sites.
+#[derive(Default)]
+pub(crate) struct Captures(Mutex<FxHashSet<Arc<Capture>>>);
+
+impl Captures {
+    /// The one that is equal to this. Two that it has returned are equal only if they are the same.
+    pub fn share(&self, capture: &Arc<Capture>) -> Arc<Capture> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = all.get(capture) {
+            return known.clone();
+        }
+        all.insert(capture.clone());
+        capture.clone()
+    }
+}
+
+/// All that makes a site.
+pub(crate) struct SiteParts<'a> {
+    pub role: Role,
+    pub function: Option<FunctionId>,
+    pub trigger: bool,
+    /// From [`Captures::share`].
+    pub capture: &'a Arc<Capture>,
+    pub layout: Layout,
+}
+
+/// The file that a site's addresses are relative to, and its parts, with the capture's address.
+type SiteKey = (usize, Role, Option<FunctionId>, bool, usize, Layout);
 /// Object, name, file and line: what the copies of one source function have in common.
 type SourceKey = (Arc<str>, Box<str>, Option<Arc<str>>, Option<u32>);
 
 #[derive(Default)]
 pub(crate) struct Registry {
+    captures: Captures,
     functions: FxHashMap<Arc<Function>, FunctionId>,
     sources: FxHashSet<SourceKey>,
     sites: FxHashMap<SiteKey, Arc<Site>>,
@@ -24,31 +51,33 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub fn function(&mut self, function: &Function, ids: &mut Ids) -> FunctionId {
-        if let Some(id) = self.functions.get(function) {
-            return *id;
-        }
-        let Function { object, name, file, line, .. } = function;
-        self.sources.insert((object.clone(), name.clone(), file.clone(), *line));
-        let id = ids.function();
-        let function = Arc::new(function.clone());
-        self.functions.insert(function.clone(), id);
-        self.news.functions.push((id, function));
-        id
+    pub fn captures(&self) -> &Captures {
+        &self.captures
     }
 
-    pub fn site(
+    pub fn function(
         &mut self,
-        file: usize,
-        function: Option<FunctionId>,
-        draft: &Draft,
+        function: Arc<Function>,
         ids: &mut Ids,
-    ) -> Arc<Site> {
-        let Draft { ref role, trigger, ref capture, layout, .. } = *draft;
-        let key = (file, role.clone(), function, trigger, capture.clone(), layout);
+    ) -> (FunctionId, Arc<Function>) {
+        match self.functions.entry(function) {
+            Entry::Occupied(known) => (*known.get(), known.key().clone()),
+            Entry::Vacant(new) => {
+                let function = new.key().clone();
+                let Function { object, name, file, line, .. } = &*function;
+                self.sources.insert((object.clone(), name.clone(), file.clone(), *line));
+                let id = *new.insert(ids.function());
+                self.news.functions.push((id, function.clone()));
+                (id, function)
+            }
+        }
+    }
+
+    pub fn site(&mut self, file: usize, parts: SiteParts<'_>, ids: &mut Ids) -> Arc<Site> {
+        let SiteParts { role, function, trigger, capture, layout } = parts;
+        let key = (file, role.clone(), function, trigger, Arc::as_ptr(capture).addr(), layout);
         let site = self.sites.entry(key).or_insert_with(|| {
             let id = ids.site();
-            let role = role.clone();
             let capture = capture.clone();
             let site = Site { id, role, space: Space::User, function, trigger, capture, layout };
             let site = Arc::new(site);

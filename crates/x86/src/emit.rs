@@ -231,7 +231,9 @@ impl Edit {
                     far(room, prefixes, CALL, thunk);
                 }
                 Link::Relay { slot, .. } => near(room, prefixes, slot),
-                Link::Short { route, .. } => near(room, prefixes, route.relay.unwrap_or(route.slot)),
+                Link::Short { route, .. } => {
+                    near(room, prefixes, route.relay.unwrap_or(route.slot))
+                }
                 Link::Pun { .. } => room[0] = JMP_SHORT,
             }
         }
@@ -263,7 +265,12 @@ impl Writer {
     }
 
     /// Returns where the thunk starts.
-    fn thunk(&mut self, thunk: &Thunk, moved: &[Moved], probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>)) -> u64 {
+    fn thunk(
+        &mut self,
+        thunk: &Thunk,
+        moved: &[Moved],
+        probe: &mut dyn FnMut(ProbeSlot, &mut Vec<u8>),
+    ) -> u64 {
         let start = self.here();
         match thunk.approach {
             Approach::Call => self.code.extend(DROP_RETURN_ADDRESS),

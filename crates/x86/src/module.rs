@@ -169,10 +169,6 @@ impl Module {
         &self.parts
     }
 
-    pub(crate) fn code(&self) -> &[Range<FileAddress>] {
-        &self.description.code
-    }
-
     /// `address`, or the next instruction if an `endbr64`, which stays in place, is there.
     pub fn past_endbr(&self, address: FileAddress) -> FileAddress {
         const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];

@@ -1,5 +1,6 @@
 //! One run of `trace` or `record`, from finding the target to the exit status.
 
+mod analysis;
 mod attach;
 mod bpf;
 mod budget;
@@ -7,6 +8,7 @@ mod dormant;
 mod opening;
 mod options;
 mod program;
+mod progress;
 mod python;
 mod running;
 mod scheduling;

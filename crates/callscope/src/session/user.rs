@@ -1,21 +1,20 @@
 //! The patch engine's side of a session: it joins the engine to the resolver.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use callscope_elf::Elf;
-use callscope_model::{Consumer, Ids, Item, Reason, Refusal, Target};
-use callscope_patch::{Engine, MappedObject, Notice};
-use callscope_probe::{Request, Resolution, Resolver};
+use callscope_model::{Consumer, Ids, Item, Reason, Refusal};
+use callscope_patch::{Engine, MappedObject, Notice, Scan};
+use callscope_probe::Request;
 use callscope_report::escape;
+use callscope_sites::{Loaded, Placement};
 use callscope_sys::procfs::Status;
 
+use super::analysis::Analysis;
 use super::budget::Withdrawn;
-use super::python;
-use super::syscalls::Syscalls;
+use super::progress::AnalysisBar;
 use super::target::Decision;
 use crate::say;
 
@@ -28,41 +27,24 @@ const LOADS_CODE: [&str; 17] = [
 
 pub struct UserSide {
     pub engine: Engine,
-    resolver: Resolver,
-    /// `None` if any `syscall:` probes are the BPF engine's.
-    syscalls: Option<Syscalls>,
-    python: callscope_python::Resolver,
-    is_jit_asked_for: bool,
-    has_mentioned_python: bool,
-    /// By the file's address, which the engine keeps alive, and by whether it is the program.
-    targets: HashMap<(*const Elf, bool), Arc<[Target]>>,
+    analysis: Analysis,
     /// The probes have been checked against a whole program.
     is_checked: bool,
-    withdrawn: Withdrawn,
 }
 
 impl UserSide {
     pub fn new(engine: Engine, request: Request, decision: &Decision) -> Result<UserSide> {
-        let is_jit_asked_for = python::is_jit_asked_for(&decision.pids);
-        Ok(UserSide {
-            engine,
-            syscalls: decision.patches_syscalls.then(|| Syscalls::resolve(&request)).transpose()?,
-            python: callscope_python::Resolver::new(&request, is_jit_asked_for),
-            is_jit_asked_for,
-            // A set that is switched off may have such probes.
-            has_mentioned_python: request.has_sets,
-            resolver: resolver_for(request),
-            targets: HashMap::new(),
-            is_checked: false,
-            withdrawn: Withdrawn::default(),
-        })
+        let analysis = Analysis::new(request, decision, &format!("{:?}", engine.config()))?;
+        Ok(UserSide { engine, analysis, is_checked: false })
     }
 
     /// Waits until the keeper has left the target.
-    pub fn close(self) -> io::Result<()> {
-        // With these gone, the engine holds the targets alone, and frees them in the background.
-        drop(self.targets);
-        self.engine.close()
+    pub fn close(mut self) -> io::Result<()> {
+        let closed = self.engine.close();
+        self.analysis.close_cache();
+        // Freeing all that it holds would delay the end of the trace.
+        std::mem::forget(self.analysis);
+        closed
     }
 
     pub fn is_checked(&self) -> bool {
@@ -85,7 +67,7 @@ impl UserSide {
                 Ok(objects) if is_free => objects,
                 _ => continue,
             };
-            let targets = self.resolve(&objects, out)?;
+            let targets = self.analysis.resolve(&objects, &mut self.engine, out)?;
             let probed = objects.iter().zip(targets).filter(|(_, targets)| !targets.is_empty());
             if let Some((object, at)) = Engine::find_modified(*pid, probed.map(|(it, _)| it)) {
                 let path = object.elf.path().display();
@@ -104,24 +86,45 @@ impl UserSide {
     pub fn serve(&mut self, ids: &mut Ids, out: &mut dyn Consumer) -> Result<bool> {
         let mut served = false;
         while let Some(scan) = self.engine.next_scan() {
-            self.foresee(&scan.coming);
-            let targets = self.resolve(&scan.objects, out)?;
-            if scan.is_complete && !self.is_checked && !scan.objects.is_empty() {
-                self.check(&scan.objects)?;
-            }
-            self.engine.patch(scan, targets, ids, out)?;
+            self.analysis.foresee(&scan.coming, &mut self.engine);
+            let placement = self.place(&scan, ids, out)?;
+            self.engine.patch(scan, placement, ids, out)?;
             served = true;
         }
         // Before that, the objects that were inspected for an attach belong to no process yet.
         if self.is_checked && self.engine.is_settled() {
             for elf in self.engine.sweep_files() {
-                self.targets.remove(&(Arc::as_ptr(&elf), false));
-                self.targets.remove(&(Arc::as_ptr(&elf), true));
-                self.resolver.forget(&elf);
+                self.analysis.forget(&elf);
             }
         }
         self.report_notices(out)?;
         Ok(served)
+    }
+
+    /// Where the probes go in a process: as the cache has it, or else as analysis finds.
+    fn place(&mut self, scan: &Scan, ids: &mut Ids, out: &mut dyn Consumer) -> Result<Placement> {
+        let objects = &scan.objects;
+        let key = if scan.is_complete { self.analysis.key(objects) } else { None };
+        if let Some(key) = &key
+            && let Some(outcome) = self.analysis.recall(key, objects, &mut self.engine, ids)
+        {
+            self.is_checked = true;
+            outcome.refusals.into_iter().try_for_each(|it| self.engine.refuse(it, out))?;
+            return Ok(self.engine.placer().placement_of(outcome.objects));
+        }
+        let bar = AnalysisBar::new(objects.iter().filter(|it| !self.analysis.has_resolved(it)));
+        let targets = self.analysis.resolve(objects, &mut self.engine, out)?;
+        if scan.is_complete && !self.is_checked && !objects.is_empty() {
+            bar.aside(|| self.check(objects))?;
+        }
+        bar.begin_planning();
+        let loaded = objects.iter().zip(targets);
+        let loaded = loaded.map(|(object, targets)| Loaded { elf: object.elf.clone(), targets });
+        let placement = self.engine.placer().place(&loaded.collect::<Vec<_>>(), ids);
+        if let Some(key) = key {
+            self.analysis.remember(key, objects, &placement);
+        }
+        Ok(placement)
     }
 
     fn report_notices(&mut self, out: &mut dyn Consumer) -> Result<()> {
@@ -162,79 +165,32 @@ impl UserSide {
 
     /// Begins to put other probes in force. They are once the engine is settled.
     pub fn switch(&mut self, request: Request) -> Result<()> {
-        if let Some(syscalls) = &mut self.syscalls {
-            *syscalls = Syscalls::resolve(&request)?;
-        }
-        self.python = callscope_python::Resolver::new(&request, self.is_jit_asked_for);
-        self.resolver = resolver_for(request);
-        self.targets.clear();
+        self.analysis.switch(request)?;
         self.engine.rescan();
         Ok(())
     }
 
     /// Begins to take out the probes of these functions, in every process and for good.
     pub fn withdraw(&mut self, withdrawn: &Withdrawn) {
-        for targets in self.targets.values_mut() {
-            if targets.iter().any(|target| withdrawn.includes(target)) {
-                *targets = targets.iter().filter(|it| !withdrawn.includes(it)).cloned().collect();
-            }
-        }
-        self.withdrawn = withdrawn.clone();
+        self.analysis.withdraw(withdrawn);
         self.engine.rescan();
     }
 
     /// The probes in force that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<Refusal> {
-        [self.resolver.unmatched(), self.python.unmatched()].concat()
-    }
-
-    fn foresee(&mut self, objects: &[MappedObject]) {
-        for object in objects {
-            self.engine.foresee(object, self.resolver.takes_all_of(&object.elf, object.is_program));
-        }
-    }
-
-    fn resolve(
-        &mut self,
-        objects: &[MappedObject],
-        out: &mut dyn Consumer,
-    ) -> Result<Vec<Arc<[Target]>>> {
-        let key = |object: &MappedObject| (Arc::as_ptr(&object.elf), object.is_program);
-        self.foresee(objects);
-        for object in objects {
-            if let Entry::Vacant(entry) = self.targets.entry(key(object)) {
-                let Resolution { mut targets, mut refusals } =
-                    self.resolver.resolve(&object.elf, object.is_program);
-                if let Some(syscalls) = &mut self.syscalls {
-                    targets.extend_from_slice(&syscalls.targets);
-                    refusals.append(&mut syscalls.refusals);
-                }
-                if self.python.has_probes() {
-                    let interpreted = self.python.resolve(&object.elf);
-                    targets.extend(interpreted.targets);
-                    refusals.extend(interpreted.refusals);
-                } else if !self.has_mentioned_python && object.elf.is_cpython() {
-                    self.has_mentioned_python = true;
-                    python::mention(&object.elf);
-                }
-                targets.retain(|target| !self.withdrawn.includes(target));
-                entry.insert(targets.into());
-                refusals.into_iter().try_for_each(|refusal| self.engine.refuse(refusal, out))?;
-            }
-        }
-        Ok(objects.iter().map(|object| self.targets[&key(object)].clone()).collect())
+        self.analysis.unmatched()
     }
 
     /// A probe that matches nothing is an error, unless the program could still bring in a match.
     fn check(&mut self, objects: &[MappedObject]) -> Result<()> {
-        if let Some(refusal) = self.python.refusal() {
+        if let Some(refusal) = self.analysis.python.refusal() {
             bail!("{}", describe(refusal));
         }
         let may_come = |refusal: &Refusal| {
             let is_awaited = |object: &&MappedObject| {
-                self.resolver.awaits_code_from(refusal, &object.elf, object.is_program)
+                self.analysis.resolver.awaits_code_from(refusal, &object.elf, object.is_program)
             };
-            self.resolver.may_yet_match(refusal)
+            self.analysis.resolver.may_yet_match(refusal)
                 && objects.iter().filter(is_awaited).any(can_load_code)
         };
         let (later, never): (Vec<_>, Vec<_>) = self.unmatched().into_iter().partition(may_come);
@@ -250,10 +206,6 @@ impl UserSide {
         self.is_checked = true;
         Ok(())
     }
-}
-
-fn resolver_for(request: Request) -> Resolver {
-    Resolver::new(Request { vector_registers: true, ..request })
 }
 
 fn can_load_code(MappedObject { elf, is_program, .. }: &MappedObject) -> bool {

@@ -52,9 +52,18 @@ fn warn(message: &str) {
     let _ = writeln!(io::stderr(), "callscope: {}", message.replace(char::is_control, "?"));
 }
 
+/// Whether debug info that is not on disk is asked for from servers.
+pub fn has_debug_servers() -> bool {
+    urls().is_some()
+}
+
+fn urls() -> Option<String> {
+    std::env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty())
+}
+
 impl Client {
     fn from_environment() -> Option<Client> {
-        let urls = std::env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty())?;
+        let urls = urls()?;
         let Some(cache) = Cache::from_environment() else {
             warn("debuginfod needs a cache: set HOME or DEBUGINFOD_CACHE_PATH");
             return None;

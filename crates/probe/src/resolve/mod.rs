@@ -108,6 +108,17 @@ impl Resolver {
         self.traces_python && elf.is_cpython()
     }
 
+    /// Whether [`Resolver::unmatched`] would give nothing. This is far cheaper.
+    pub fn has_placed_all(&self) -> bool {
+        self.progress.iter().all(|progress| matches!(progress, Progress::Placed))
+            && self.misused_excludes().next().is_none()
+    }
+
+    fn misused_excludes(&self) -> impl Iterator<Item = &Spec> {
+        let excludes = self.excludes.0.iter().map(|exclude| &exclude.spec);
+        excludes.filter(|spec| spec.position != Position::Call || spec.reads_values())
+    }
+
     /// Why each probe or trigger that has given no target so far has not.
     pub fn unmatched(&self) -> Vec<Refusal> {
         let intact = self.searched.iter().filter(|(elf, _)| !elf.has_changed());
@@ -128,10 +139,7 @@ impl Resolver {
                 refusals.push(refusal);
             }
         }
-        let excludes = self.excludes.0.iter().map(|exclude| &exclude.spec);
-        let misused =
-            excludes.filter(|spec| spec.position != Position::Call || spec.reads_values());
-        refusals.extend(misused.map(|spec| not_a_function(spec, "an exclude")));
+        refusals.extend(self.misused_excludes().map(|spec| not_a_function(spec, "an exclude")));
         refusals
     }
 

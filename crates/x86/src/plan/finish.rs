@@ -75,12 +75,19 @@ impl Planner<'_> {
     }
 
     /// Adds the window's instructions to `moved`.
-    fn thunk(&self, start: FileAddress, window: &Window, probes: &mut Probes, moved: &mut Vec<Moved>) -> Thunk {
+    fn thunk(
+        &self,
+        start: FileAddress,
+        window: &Window,
+        probes: &mut Probes,
+        moved: &mut Vec<Moved>,
+    ) -> Thunk {
         let instructions = self.instructions_of(start..window.end);
+        let first = moved.len();
         if window.door == Door::SystemCall {
             let action = Action::Jump(Goto::Module(start));
-            let moved = instructions.iter().map(|it| Moved { action, ..self.moved(it, probes) });
-            return Thunk { approach: Approach::Thunks, moved: moved.collect(), then: None };
+            moved.extend(instructions.iter().map(|it| Moved { action, ..self.moved(it, probes) }));
+            return Thunk { approach: Approach::Thunks, moved: first..moved.len(), then: None };
         }
         let pop = relocate::pop_that_undoes(self.module, start);
         let approach = match (window.door, pop) {
@@ -90,13 +97,8 @@ impl Planner<'_> {
             _ => Approach::Jump,
         };
         let runs_off = instructions.last().is_some_and(|it| !it.is_terminator() && !it.is_call());
-        let first = moved.len();
         moved.extend(instructions.iter().map(|it| self.moved(it, probes)));
-        Thunk {
-            approach,
-            moved: first..moved.len(),
-            then: runs_off.then(|| self.goto(window.end)),
-        }
+        Thunk { approach, moved: first..moved.len(), then: runs_off.then(|| self.goto(window.end)) }
     }
 
     /// Whether a window starts here that only other thunks lead to.

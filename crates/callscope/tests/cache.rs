@@ -1,0 +1,102 @@
+//! A second trace of a program needs no analysis, and shows what the first did.
+
+use callscope_testkit::Scratch;
+use serde_json::Value;
+
+const PROGRAM: &str = r#"
+#include <dlfcn.h>
+#include <stdlib.h>
+int twice(int n) { return 2 * n; }
+int main(int argc, char **argv) {
+    twice(atoi("21"));
+    if (argc > 1) ((int (*)(int))dlsym(dlopen(argv[1], RTLD_NOW), "plug"))(5);
+    twice(atoi("4"));
+}"#;
+
+fn program() -> Scratch {
+    let scratch = Scratch::empty();
+    scratch.write("app.c", PROGRAM);
+    scratch.write("plug.c", "int plug(int k) { return k + 1; }");
+    scratch.sh("gcc -g app.c -o app && gcc -g -shared plug.c -o plug.so");
+    scratch
+}
+
+/// A trace's returns and its summary, and whether the cache was used.
+fn trace(scratch: &Scratch, arguments: &str) -> (Vec<String>, bool) {
+    let command = "XDG_CACHE_HOME=$PWD/cache callscope -v trace --format json";
+    let run = scratch.shell(&format!("{command} {arguments}"));
+    let was_cached = run.stderr.contains("the cache has the sites");
+    let describe = |line: &str| {
+        let event: Value = line.parse().unwrap();
+        let name = event["function"].as_str().unwrap_or_default();
+        match event["event"].as_str().unwrap() {
+            "call" if ["twice", "plug"].contains(&name) => format!("{name}({})", event["args"]),
+            "return" if event["value"].is_number() => format!("{name} = {}", event["value"]),
+            "summary" => format!("{} probed, {} skipped", event["probed"], event["skipped"]),
+            kind => format!("{kind} {name}"),
+        }
+    };
+    (run.ok().lines().map(describe).collect(), was_cached)
+}
+
+#[test]
+fn the_second_trace_comes_from_the_cache_and_equals_the_first() {
+    let scratch = program();
+    for probes in ["", "twice", "'twice if n > 5'", "-t main", "-t atoi", "-e twice"] {
+        let arguments = format!("{probes} -- ./app ./plug.so");
+        let (first, was_cached) = trace(&scratch, &arguments);
+        assert!(!was_cached && first.len() > 2, "{probes}: {first:?}");
+        assert_eq!(trace(&scratch, &arguments), (first, true), "{probes}");
+    }
+    assert_eq!(scratch.sh("stat -c %a cache/callscope cache/callscope/* | sort -u"), "600\n700\n");
+}
+
+#[test]
+fn a_library_that_is_new_to_the_cache_is_analysed() {
+    for probes in ["", "-t atoi"] {
+        let scratch = program();
+        let arguments = format!("{probes} -- ./app ./plug.so");
+        let (expected, _) = trace(&scratch, &arguments);
+        scratch.sh("rm -r cache");
+        trace(&scratch, &format!("{probes} -- ./app"));
+        assert_eq!(trace(&scratch, &arguments), (expected, true), "{probes}");
+    }
+}
+
+#[test]
+fn a_program_or_debug_file_that_has_changed_is_analysed_again() {
+    let scratch = program();
+    let has = |arguments: &str, event: &str| {
+        let (events, was_cached) = trace(&scratch, arguments);
+        assert!(!was_cached && events.contains(&event.to_owned()), "{events:?}");
+    };
+    has("twice -- ./app", r#"twice({"n":21})"#);
+    // The inode, the size and the time of modification all stay as they were.
+    scratch
+        .sh("sed 's/int n) { return 2 . n/int m) { return 2 * m/' -i app.c && gcc -g app.c -o new
+        touch -r app new && cp -p new app");
+    has("twice -- ./app", r#"twice({"m":21})"#);
+
+    scratch.sh("objcopy --only-keep-debug app app.debug && strip -g app
+        objcopy --add-gnu-debuglink app.debug app && mv app.debug hidden");
+    has("twice -- ./app", "twice({})");
+    scratch.sh("mv hidden app.debug");
+    has("twice -- ./app", r#"twice({"m":21})"#);
+}
+
+#[test]
+fn a_cache_that_is_damaged_or_open_to_others_is_not_believed() {
+    let scratch = program();
+    let (expected, _) = trace(&scratch, "-- ./app");
+    for damage in [
+        "for file in *; do printf X | dd of=$file bs=1 seek=9 conv=notrunc status=none; done",
+        "truncate -s 3 *",
+        "rm $(ls -S | head -n 1)",
+        "chmod 770 .",
+        "chmod 700 . && chown nobody .",
+    ] {
+        assert!(damage.contains("chown") || trace(&scratch, "-- ./app").1, "before {damage}");
+        scratch.sh(&format!("cd cache/callscope && {damage}"));
+        assert_eq!(trace(&scratch, "-- ./app"), (expected.clone(), false), "{damage}");
+    }
+}
