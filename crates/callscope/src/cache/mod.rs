@@ -26,10 +26,17 @@ const MOST_OUTCOMES: usize = 256;
 
 /// What an outcome depends on.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Key {
+struct Key {
     /// The name of the index: a hash of the setting and the program.
     index: String,
     whole: String,
+}
+
+/// A process's objects, as the cache knows them.
+pub struct Lookup {
+    key: Key,
+    /// The key lists them in this order, since that of their addresses differs from run to run.
+    order: Vec<usize>,
 }
 
 /// What analysis gave for the objects of one process.
@@ -53,6 +60,7 @@ pub struct Cache {
     /// `None` if the folder cannot be used. Processes of one trace still share outcomes.
     store: Option<Store>,
     setting: String,
+    /// Their objects are in the order of their keys.
     outcomes: HashMap<Key, Outcome>,
     /// The outcomes that are not yet in the folder.
     unsaved: Vec<Key>,
@@ -76,31 +84,38 @@ impl Cache {
         }
     }
 
-    /// The key for a process's objects, of which the program is the first. `history` is whatever
-    /// earlier in the trace bears on them.
-    pub fn key(&self, objects: &[MappedObject], history: &str) -> Key {
-        let program = objects.first().map(|it| (it.elf.path(), it.elf.stamp()));
-        Key {
-            index: name_for(format!("{} {program:?}", self.setting).as_bytes()),
-            whole: format!("{} {history} {}", self.setting, describe(objects)),
-        }
+    /// The first of the objects is the program. `history` is whatever earlier in the trace bears
+    /// on them.
+    pub fn lookup(&self, objects: &[MappedObject], history: &str) -> Lookup {
+        let whole = format!("{} {history} {}", self.setting, describe(objects));
+        Lookup { key: Key { index: self.index_name(objects), whole }, order: order_of(objects) }
     }
 
     /// Whether there is an outcome for this program, with whichever libraries.
     pub fn knows_program(&self, objects: &[MappedObject]) -> bool {
-        let index = self.key(&objects[..objects.len().min(1)], "").index;
+        let index = self.index_name(objects);
         self.outcomes.keys().any(|key| key.index == index) || !self.read_index(&index).is_empty()
     }
 
     /// `restore` gives this trace's ids to the saved sites of the object with that index.
     pub fn recall(
         &mut self,
+        Lookup { key, order }: &Lookup,
+        mut restore: impl FnMut(usize, SavedSites<'static>) -> Arc<ObjectSites>,
+    ) -> Option<Outcome> {
+        let known = self.outcomes.get(key).cloned();
+        let Outcome { objects, refusals } =
+            known.or_else(|| self.read(key, |position, saved| restore(order[position], saved)))?;
+        let mut objects: Vec<_> = order.iter().zip(objects).collect();
+        objects.sort_unstable_by_key(|(index, _)| **index);
+        Some(Outcome { objects: objects.into_iter().map(|(_, sites)| sites).collect(), refusals })
+    }
+
+    fn read(
+        &mut self,
         key: &Key,
         mut restore: impl FnMut(usize, SavedSites<'static>) -> Arc<ObjectSites>,
     ) -> Option<Outcome> {
-        if let Some(outcome) = self.outcomes.get(key) {
-            return Some(outcome.clone());
-        }
         let entry = self.read_index(&key.index).into_iter().find(|it| it.key == key.whole)?;
         let store = self.store.as_ref()?;
         let mut unread: Vec<_> = entry.files.iter().enumerate().collect();
@@ -117,8 +132,9 @@ impl Cache {
     }
 
     /// Keeps an outcome for this trace, and for [`Cache::save`].
-    pub fn remember(&mut self, key: Key, outcome: &Outcome) {
-        if self.keep(&key, outcome) {
+    pub fn remember(&mut self, Lookup { key, order }: Lookup, outcome: Outcome) {
+        let objects = order.iter().map(|index| outcome.objects[*index].clone()).collect();
+        if self.keep(&key, &Outcome { objects, ..outcome }) {
             self.unsaved.push(key);
         }
     }
@@ -179,6 +195,11 @@ impl Cache {
         store.trim()
     }
 
+    fn index_name(&self, objects: &[MappedObject]) -> String {
+        let program = objects.first().map(|it| (it.elf.path(), it.elf.stamp()));
+        name_for(format!("{} {program:?}", self.setting).as_bytes())
+    }
+
     fn read_index(&self, name: &str) -> Vec<Entry> {
         let bytes = self.store.as_ref().and_then(|store| store.read(name));
         bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default()
@@ -191,7 +212,13 @@ pub fn describe(objects: &[MappedObject]) -> String {
         let debug_file = elf.local_debug_file().map(|file| file.stamp());
         format!("{:?}", (elf.path(), is_program, elf.build_id(), elf.stamp(), debug_file))
     };
-    objects.iter().map(one).collect()
+    order_of(objects).into_iter().map(|index| one(&objects[index])).collect()
+}
+
+fn order_of(objects: &[MappedObject]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..objects.len()).collect();
+    order.sort_by_key(|index| objects[*index].elf.path());
+    order
 }
 
 fn name_for(contents: &[u8]) -> String {

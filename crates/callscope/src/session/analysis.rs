@@ -15,7 +15,7 @@ use super::budget::Withdrawn;
 use super::python;
 use super::syscalls::Syscalls;
 use super::target::Decision;
-use crate::cache::{self, Cache, Key, Outcome};
+use crate::cache::{self, Cache, Lookup, Outcome};
 
 /// What the resolvers gave for one object.
 struct Resolved {
@@ -118,7 +118,7 @@ impl Analysis {
     }
 
     /// What names the outcome for these objects, if the cache is in use.
-    pub fn key(&self, objects: &[MappedObject]) -> Option<Key> {
+    pub fn lookup(&self, objects: &[MappedObject]) -> Option<Lookup> {
         let cache = self.cache.as_ref().filter(|_| !objects.is_empty())?;
         // A debug file that is to be downloaded must be in the key.
         for MappedObject { elf, is_program, .. } in objects {
@@ -126,7 +126,7 @@ impl Analysis {
                 elf.debug_file();
             }
         }
-        Some(cache.key(objects, &self.history))
+        Some(cache.lookup(objects, &self.history))
     }
 
     /// Whether the resolvers have seen this object.
@@ -190,14 +190,14 @@ impl Analysis {
     /// What an earlier process or trace found for these objects.
     pub fn recall(
         &mut self,
-        key: &Key,
+        lookup: &Lookup,
         objects: &[MappedObject],
         engine: &mut Engine,
         ids: &mut Ids,
     ) -> Option<Outcome> {
         let restore =
             |index: usize, saved| engine.placer().restore(&objects[index].elf, saved, ids);
-        let outcome = self.cache.as_mut()?.recall(key, restore)?;
+        let outcome = self.cache.as_mut()?.recall(lookup, restore)?;
         log::info!("the cache has the sites of {}", objects[0].elf.name());
         if !self.has_placed_all() {
             self.history += &cache::describe(objects);
@@ -208,7 +208,7 @@ impl Analysis {
     }
 
     /// Keeps the placement of objects that have just been resolved, unless it could change.
-    pub fn remember(&mut self, key: Key, objects: &[MappedObject], placement: &Placement) {
+    pub fn remember(&mut self, lookup: Lookup, objects: &[MappedObject], placement: &Placement) {
         let resolved = |object: &MappedObject| &self.resolved[&key_of(object)];
         let refusals: Vec<Refusal> =
             objects.iter().flat_map(|it| &resolved(it).refusals).cloned().collect();
@@ -225,7 +225,7 @@ impl Analysis {
             && refusals.iter().all(|refusal| refusal.reason != Reason::NoDebugInfo)
             && !objects.iter().any(|object| may_improve(object) || object.elf.has_changed());
         if is_final && let Some(cache) = &mut self.cache {
-            cache.remember(key, &Outcome { objects: placement.objects.clone(), refusals });
+            cache.remember(lookup, Outcome { objects: placement.objects.clone(), refusals });
         }
     }
 }

@@ -104,9 +104,9 @@ impl UserSide {
     /// Where the probes go in a process: as the cache has it, or else as analysis finds.
     fn place(&mut self, scan: &Scan, ids: &mut Ids, out: &mut dyn Consumer) -> Result<Placement> {
         let objects = &scan.objects;
-        let key = if scan.is_complete { self.analysis.key(objects) } else { None };
-        if let Some(key) = &key
-            && let Some(outcome) = self.analysis.recall(key, objects, &mut self.engine, ids)
+        let lookup = if scan.is_complete { self.analysis.lookup(objects) } else { None };
+        if let Some(lookup) = &lookup
+            && let Some(outcome) = self.analysis.recall(lookup, objects, &mut self.engine, ids)
         {
             self.is_checked = true;
             outcome.refusals.into_iter().try_for_each(|it| self.engine.refuse(it, out))?;
@@ -121,8 +121,8 @@ impl UserSide {
         let loaded = objects.iter().zip(targets);
         let loaded = loaded.map(|(object, targets)| Loaded { elf: object.elf.clone(), targets });
         let placement = self.engine.placer().place(&loaded.collect::<Vec<_>>(), ids);
-        if let Some(key) = key {
-            self.analysis.remember(key, objects, &placement);
+        if let Some(lookup) = lookup {
+            self.analysis.remember(lookup, objects, &placement);
         }
         Ok(placement)
     }
