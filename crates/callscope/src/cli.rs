@@ -4,9 +4,55 @@ use std::process::ExitCode;
 
 use crate::commands;
 
+const HELP: &str = "\
+{about}
+
+Which command answers your question?
+  What does it call, and with what?   callscope trace -- ./app
+  Why does it fail?                   callscope record -- ./app; callscope why
+  Why does it work there, not here?   callscope diff good.callscope bad.callscope
+  Why does it hang?                   callscope stacks -p PID
+  Where does the time go?             callscope top -p PID
+  Why is one request slow?            callscope trace -t 'handle if $duration > 10ms' -p PID
+  What can I probe?                   callscope list '*' -x ./app
+  Why can I not probe that?           callscope explain PROBE -x ./app; callscope doctor
+
+{usage-heading} {usage}
+
+{all-args}";
+
+/// The headings of the options of `trace`, `record` and `top`, each with its options' long names.
+#[rustfmt::skip]
+const HEADINGS: [(&str, &[&str]); 5] = [
+    ("Whom to trace", &["pid", "children", "no-aslr", "all", "comm", "uid", "cgroup", "duration"]),
+    ("What to trace", &[
+        "trigger", "exclude", "no-libcalls", "inlined", "interrupts", "sched", "debug-dir",
+        "probes", "only", "name",
+    ]),
+    ("What to keep", &["depth", "min-time", "errors", "hide", "last"]),
+    ("Cost", &["budget", "count", "engine", "on-full", "buffer"]),
+    ("Output", &[
+        "format", "no-fold", "lifecycle", "output", "color", "by", "hist", "sort", "top", "interval",
+    ]),
+];
+
+fn group_options(command: clap::Command) -> clap::Command {
+    if !["trace", "record", "top"].contains(&command.get_name()) {
+        return command;
+    }
+    command.mut_args(|option| {
+        let name = option.get_long().unwrap_or_default();
+        match HEADINGS.iter().find(|(_, names)| names.contains(&name)) {
+            Some((heading, _)) => option.help_heading(heading),
+            None => option,
+        }
+    })
+}
+
 /// Shows what a program ran, with which values, and how long it took
 #[derive(clap::Parser)]
 #[command(name = "callscope", version, max_term_width = 100)]
+#[command(help_template = HELP, mut_subcommands = group_options)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

@@ -1,6 +1,6 @@
 //! The examples in the manual, and `doctor`, to which it sends the reader.
 
-use callscope_testkit::{Scratch, commands_in, transcripts_in};
+use callscope_testkit::{Background, Scratch, commands_in, transcripts_in, wait_until};
 use serde_json::Value;
 
 /// With privilege `doctor` tries real probes, which the tests do only in guests.
@@ -41,6 +41,42 @@ fn the_queries_print_what_the_manual_shows() {
     assert_eq!(transcripts.len(), 4);
     for (command, shown) in transcripts {
         assert_eq!(scratch.shell(&command).stdout.replace(folder.trim(), "/src").trim_end(), shown);
+    }
+}
+
+#[test]
+fn the_guides_show_what_their_commands_do() {
+    let scratch = Scratch::empty();
+    scratch.sh("cp $ROOT/examples/* . && for c in *.c; do gcc -g -pthread $c -o ${c%.c}; done");
+    let start = |script| Background::start(scratch.command("bash").args(["-c", script]));
+    let deadlock = start("exec ./deadlock");
+    let redis = start("exec redis-server --port 0 --unixsocket s --enable-debug-command yes");
+    let _client = start(
+        "exec 2>/dev/null
+        while sleep 0.1; do redis-cli -s s set greeting hello; redis-cli -s s debug sleep 0.02; done",
+    );
+    let waiting = format!("grep -l ^202 /proc/{}/task/*/syscall | wc -l", deadlock.pid());
+    wait_until("the deadlock", || scratch.sh(&waiting) == "2\n");
+    wait_until("redis", || scratch.shell("redis-cli -s s ping").stdout == "PONG\n");
+
+    let transcripts = transcripts_in("guides.md");
+    assert!(transcripts.len() > 10);
+    for (command, shown) in transcripts {
+        let command = command
+            .replace("$(pidof deadlock)", &deadlock.pid().to_string())
+            .replace("$(pidof redis-server)", &redis.pid().to_string())
+            .replace("-- python3", "-- /usr/bin/python3");
+        let run = scratch.shell(&command);
+        let output = run.stdout + &run.stderr;
+        assert_ne!(run.status, 125, "{command}: {output}");
+        // Times, ids and addresses differ. The names of calls, errors and signals do not.
+        for word in shown.split_whitespace() {
+            let call = word.find('(').filter(|at| *at > 0).map(|at| &word[..=at]);
+            let is_name = ["ENO", "SIG", "Deadlock", "blocked"].iter().any(|it| word.starts_with(it));
+            if let Some(expected) = call.or(is_name.then_some(word)) {
+                assert!(output.contains(expected), "{command} shows no {expected}: {output}");
+            }
+        }
     }
 }
 
