@@ -216,6 +216,8 @@ fn duckdb_reads_every_call() {
             FROM calls c JOIN nested p ON c.parent_id = p.call_id)
         SELECT * EXCLUDE (start_time) FROM nested",
     );
+    let codecs = "SELECT DISTINCT compression FROM parquet_metadata('out')";
+    assert_eq!(read_with(&scratch, "query.py", codecs)[0]["compression"], "SNAPPY");
     let call = |row: &Value| Call {
         tid: number(&row["tid"]),
         comm: text(&row["comm"]),

@@ -72,7 +72,8 @@ fn the_guides_show_what_their_commands_do() {
         // Times, ids and addresses differ. The names of calls, errors and signals do not.
         for word in shown.split_whitespace() {
             let call = word.find('(').filter(|at| *at > 0).map(|at| &word[..=at]);
-            let is_name = ["ENO", "SIG", "Deadlock", "blocked"].iter().any(|it| word.starts_with(it));
+            let is_name =
+                ["ENO", "SIG", "Deadlock", "blocked"].iter().any(|it| word.starts_with(it));
             if let Some(expected) = call.or(is_name.then_some(word)) {
                 assert!(output.contains(expected), "{command} shows no {expected}: {output}");
             }

@@ -83,3 +83,15 @@ fn a_program_that_is_started_through_the_loader_is_traced_as_any_other() {
         assert_eq!(fields(&trace, "return", "atoi", "/value"), [42], "{probes:?}");
     }
 }
+
+#[test]
+fn a_tail_call_through_a_pointer_returns_in_the_large_code_model() {
+    let scratch = Scratch::empty();
+    let source = "__attribute__((noipa)) int triple(int n) { return 3 * n; }
+        __attribute__((noipa)) int apply(int (*f)(int), int n) { return f(n + 1); }
+        int main(void) { return apply(triple, 6) != 21; }";
+    scratch.write("large.c", source);
+    scratch.sh("gcc -g -O2 -mcmodel=large large.c -o program");
+    let trace = scratch.trace(&["apply", "--", "./program"]);
+    assert_eq!(fields(&trace, "return", "apply", "/value"), [21]);
+}

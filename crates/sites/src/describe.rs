@@ -70,6 +70,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         never_return: never_return(elf),
         pointers: pointers.into_iter().map(|(_, to)| to).collect(),
         text_relocations: relocated.filter(is_code).collect(),
+        offset_table: offset_table(elf),
         position_dependent,
         tracks_indirect_branches: is_marked_for_ibt(elf),
         spare: section_gaps(elf, &code).chain(page_ends(elf)).collect(),
@@ -102,6 +103,11 @@ fn restartable_sequences(
         }
     }
     ranges
+}
+
+fn offset_table(elf: &Elf) -> Option<FileAddress> {
+    let start_of = |name| elf.sections().iter().find(|it| &*it.name == name).map(|it| it.address);
+    start_of(".got.plt").or_else(|| start_of(".got"))
 }
 
 fn never_return(elf: &Elf) -> Vec<FileAddress> {

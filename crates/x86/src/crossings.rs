@@ -25,6 +25,10 @@ impl Module {
         let mentioned = by_target.filter(|all| all.iter().any(is_mention)).map(|all| all[0].to);
         let mut taken: Vec<FileAddress> =
             mentioned.chain(self.pointers().iter().copied()).collect();
+        if let Some(table) = self.offset_table() {
+            let offsets = self.code().iter().flat_map(|it| references::negative(self.bytes(it)));
+            taken.extend(offsets.map(|offset| table.offset(offset)));
+        }
         taken.sort_unstable();
         taken.dedup();
         let is_stub = |address: FileAddress| {

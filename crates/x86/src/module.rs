@@ -53,6 +53,8 @@ pub struct Description {
     pub sealed: Vec<Range<FileAddress>>,
     /// Functions that never return, and the slots through which such functions are called.
     pub never_return: Vec<FileAddress>,
+    /// The start of its global offset table, from which the large code model counts addresses.
+    pub offset_table: Option<FileAddress>,
     /// It is always loaded at its file addresses, so constants may be addresses.
     pub position_dependent: bool,
     /// It is marked for indirect branch tracking, so a processor may insist on its `endbr64`s.
@@ -186,6 +188,10 @@ impl Module {
 
     pub(crate) fn code(&self) -> &[Range<FileAddress>] {
         &self.description.code
+    }
+
+    pub(crate) fn offset_table(&self) -> Option<FileAddress> {
+        self.description.offset_table
     }
 
     pub(crate) fn is_position_dependent(&self) -> bool {

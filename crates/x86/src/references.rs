@@ -88,6 +88,18 @@ pub(crate) fn absolute(
     found.extend(candidates.filter(|candidate| is_wanted(candidate.to)));
 }
 
+/// The small negative constants that `code` may load with `movabs`. That is how the large code model
+/// names a function: by its distance from the global offset table, which comes after the code.
+pub(crate) fn negative(code: &[u8]) -> impl Iterator<Item = i64> {
+    let loads = memchr::memchr2_iter(0x48, 0x49, code);
+    loads.filter_map(|at| match *code[at + 1..].first_chunk::<9>()? {
+        [0xb8..=0xbf, a, b, c, d, 0xff, 0xff, 0xff, 0xff] => {
+            Some(i32::from_le_bytes([a, b, c, d]).into())
+        }
+        _ => None,
+    })
+}
+
 /// The short jumps of `code` that go into `range`.
 pub(crate) fn short(
     code: &[u8],

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::Compression;
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
 use parquet::errors::ParquetError;
@@ -52,8 +52,9 @@ impl Columns {
     /// Every column of `schema` is `int64` or `binary`.
     pub fn new(out: Output, schema: &str) -> io::Result<Columns> {
         let schema = parse_message_type(schema).map_err(io_error)?;
+        // Older Spark reads neither LZ4_RAW nor, in its quick reader, the delta encodings.
         let mut properties = WriterProperties::builder()
-            .set_compression(Compression::LZ4_RAW)
+            .set_compression(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
         // Ids and times differ little from row to row, and would only fill a dictionary.
@@ -61,9 +62,7 @@ impl Columns {
         for field in
             fields.iter().filter(|it| it.get_physical_type() == parquet::basic::Type::INT64)
         {
-            properties = properties
-                .set_column_dictionary_enabled(field.name().into(), false)
-                .set_column_encoding(field.name().into(), Encoding::DELTA_BINARY_PACKED);
+            properties = properties.set_column_dictionary_enabled(field.name().into(), false);
         }
         let columns = vec![Column::default(); fields.len()];
         let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build()));
