@@ -66,6 +66,9 @@ fn the_guides_show_what_their_commands_do() {
             .replace("$(pidof deadlock)", &deadlock.pid().to_string())
             .replace("$(pidof redis-server)", &redis.pid().to_string())
             .replace("-- python3", "-- /usr/bin/python3");
+        // With these capabilities, `--sched` would watch the whole machine's wakings.
+        let limited = "setpriv --bounding-set=-perfmon,-sys_admin --inh-caps=-all";
+        let command = command.replace("callscope ", &format!("{limited} callscope "));
         let run = scratch.shell(&command);
         let output = run.stdout + &run.stderr;
         assert_ne!(run.status, 125, "{command}: {output}");
