@@ -100,3 +100,11 @@ fn a_cache_that_is_damaged_or_open_to_others_is_not_believed() {
         assert_eq!(trace(&scratch, "-- ./app"), (expected.clone(), false), "{damage}");
     }
 }
+
+#[test]
+fn no_home_is_made_for_the_cache() {
+    let scratch = program();
+    let record = "env -u XDG_CACHE_HOME HOME=$PWD/home callscope record -- ./app";
+    scratch.sh(&format!("{record} && test ! -e home"));
+    scratch.sh(&format!("mkdir home && {record} && test -d home/.cache/callscope"));
+}

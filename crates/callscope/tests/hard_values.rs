@@ -201,7 +201,8 @@ fn libc_reads_as_its_manual_says_though_it_has_debug_info() {
         assert_eq!(arguments(&named, function), arguments(&as_library_calls, function));
     }
     assert_eq!(arguments(&named, "write")["buf"], "hello");
-    assert!(arguments(&named, "connect")["addr"].as_str().unwrap().starts_with("0x"));
+    let address = json!({"family": "AF_UNIX", "path": "no such socket"});
+    assert_eq!(arguments(&named, "connect")["addr"], address);
     let words = arguments(&trace(&scratch, &["execve words=argv[:2]"]), "execve");
     assert_eq!(words["words"], json!(["no such program", "word"]));
 }

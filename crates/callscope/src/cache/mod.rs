@@ -57,8 +57,10 @@ struct Entry {
 }
 
 pub struct Cache {
-    /// `None` if the folder cannot be used. Processes of one trace still share outcomes.
+    /// `None` if there is no folder to read. Processes of one trace still share outcomes.
     store: Option<Store>,
+    /// This build of callscope can be told from others.
+    can_save: bool,
     setting: String,
     /// Their objects are in the order of their keys.
     outcomes: HashMap<Key, Outcome>,
@@ -71,12 +73,11 @@ pub struct Cache {
 impl Cache {
     /// `setting` must describe all that decides a trace's sites, other than its objects.
     pub fn open(setting: &str) -> Cache {
-        let open =
-            || io::Result::Ok((Stamp::of(&std::fs::metadata("/proc/self/exe")?), Store::open()?));
-        let (build, store) =
-            open().inspect_err(|error| log::info!("no cache is used: {error}")).ok().unzip();
+        let build = std::fs::metadata("/proc/self/exe").ok().map(|file| Stamp::of(&file));
+        let store = Store::open().inspect_err(|error| log::info!("no cache is read: {error}"));
         Cache {
-            store,
+            store: store.ok(),
+            can_save: build.is_some(),
             setting: format!("{build:?} {setting}"),
             outcomes: HashMap::new(),
             unsaved: Vec::new(),
@@ -148,9 +149,9 @@ impl Cache {
 
     /// Writes the new outcomes to the folder. A failure costs only the next trace's time.
     pub fn save(&self) {
-        if let Some(store) = &self.store
+        if self.can_save
             && !self.unsaved.is_empty()
-            && let Err(error) = self.save_to(store)
+            && let Err(error) = Store::create().and_then(|store| self.save_to(&store))
         {
             log::info!("the cache was not written: {error}");
         }

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::process::{Resource, geteuid, getrlimit};
 
+const FOLDER: &str = "callscope";
 /// Beyond this, the files that have gone unused the longest are deleted.
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 2000;
@@ -19,27 +20,34 @@ pub struct Store {
 }
 
 impl Store {
-    /// The user's cache folder, which is made if need be.
+    /// The user's cache folder, if it is there.
     pub fn open() -> io::Result<Store> {
-        let variable =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
-        let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        Store::open_at(&home.ok_or(io::Error::other("$HOME is not set"))?.join("callscope"))
+        Store::open_at(&cache_home()?.join(FOLDER))
+    }
+
+    /// The user's cache folder, which is made if need be. A home folder never is.
+    pub fn create() -> io::Result<Store> {
+        let home = cache_home()?;
+        for folder in [&home, &home.join(FOLDER)] {
+            if folder.exists() {
+                continue;
+            }
+            // Under sudo, root must not make a folder in the user's home.
+            let owner = fs::metadata(folder.parent().unwrap_or(folder))?.uid();
+            if owner != geteuid().as_raw() && owner != 0 {
+                return Err(foreign(folder));
+            }
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        Store::open()
     }
 
     fn open_at(path: &Path) -> io::Result<Store> {
-        let own = geteuid().as_raw();
-        let foreign = || io::Error::other(format!("{} is not this user's alone", path.display()));
-        // Under sudo, root must not make a folder in the user's home.
-        let nearest = path.ancestors().find_map(|folder| fs::metadata(folder).ok());
-        if nearest.is_none_or(|folder| folder.uid() != own && folder.uid() != 0) {
-            return Err(foreign());
-        }
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let folder = File::open(path)?;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = File::from(rustix::fs::open(path, flags, Mode::empty())?);
         let found = folder.metadata()?;
-        if found.uid() != own || found.mode() & 0o077 != 0 {
-            return Err(foreign());
+        if found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
+            return Err(foreign(path));
         }
         Ok(Store { folder })
     }
@@ -111,6 +119,16 @@ impl Store {
     }
 }
 
+fn cache_home() -> io::Result<PathBuf> {
+    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    home.ok_or(io::Error::other("$HOME is not set"))
+}
+
+fn foreign(folder: &Path) -> io::Error {
+    io::Error::other(format!("{} is not this user's alone", folder.display()))
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -121,6 +139,7 @@ mod tests {
     fn the_files_that_were_used_last_are_kept() {
         let home = tempfile::tempdir().unwrap();
         let path = home.path().join("cache");
+        DirBuilder::new().mode(0o700).create(&path).unwrap();
         let store = Store::open_at(&path).unwrap();
         for (age, name) in [(30, "a"), (20, "b"), (10, "c")] {
             store.write(name, &[7; 96]).unwrap();
