@@ -68,7 +68,8 @@ fn the_guides_show_what_their_commands_do() {
             .replace("-- python3", "-- /usr/bin/python3");
         // With these capabilities, `--sched` would watch the whole machine's wakings.
         let limited = "setpriv --bounding-set=-perfmon,-sys_admin --inh-caps=-all";
-        let command = command.replace("callscope ", &format!("{limited} callscope "));
+        let command =
+            if command.contains("--sched") { format!("{limited} {command}") } else { command };
         let run = scratch.shell(&command);
         let output = run.stdout + &run.stderr;
         assert_ne!(run.status, 125, "{command}: {output}");

@@ -90,10 +90,11 @@ fn connect_shows_the_port_in_host_order() {
     let (entry, _) = captures("connect");
     let address = [2, 0, 0x1f, 0x90, 127, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0];
     let items = [127, 0, 0, 1].map(Value::Unsigned).into();
+    let data = Value::List { items, cut: false }.into();
     let expected = Value::Struct(vec![
         ("family".into(), name("AF_INET")),
         ("port".into(), Value::Unsigned(8080)),
-        ("address".into(), Value::List { items, cut: false }),
+        ("address".into(), Value::Described { data, shown: name("127.0.0.1").into() }),
     ]);
     assert_eq!(shown(&entry, &machine(&[3, AT, 16], &[(AT, &address)]))[1], expected);
     assert_eq!(shown(&entry, &machine(&[3, 0, 0], &[]))[1], Value::Null);
