@@ -194,7 +194,11 @@ fn lines_fire_once_a_run_under_link_time_optimisation() {
 #[test]
 fn libc_reads_as_its_manual_says_though_it_has_debug_info() {
     let scratch = built("gcc -g system.c -o prog");
-    let probes = ["write if nbytes == 5 && count == 5", "open if pathname ~ \"/dev/*\"", "connect"];
+    let probes = [
+        "write if nbytes == 5 && count == 5",
+        "open if pathname ~ \"/dev/*\"",
+        "connect if addr != 0",
+    ];
     let named = trace(&scratch, &probes);
     let as_library_calls = trace(&scratch, &[]);
     for function in ["write", "open"] {

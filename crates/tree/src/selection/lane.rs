@@ -113,11 +113,26 @@ impl Lane {
         triggers: Inside,
         fate: Fate,
     ) {
-        self.spent.probes += probes_of(function);
-        let spent_before = self.spent;
+        let spent_before = self.count_probe(function);
         self.count_reads(entry);
-        let function = Some(function.clone());
-        self.open.push(OpenCall { function, start, spent_before, triggers, fate });
+        // Made in its place. `push` would make it on the stack, and stall as it copied it from there.
+        self.open.extend(std::iter::once_with(|| OpenCall {
+            function: Some(function.clone()),
+            start,
+            spent_before,
+            triggers,
+            fate,
+        }));
+    }
+
+    /// Counts a probe of this function, and gives the totals with it.
+    #[inline(always)]
+    fn count_probe(&mut self, function: &KnownFunction) -> Spent {
+        // Field by field: a wide load of what narrow stores have just written stalls the processor.
+        let Spent { probes, reading_probes, blocked, preempted } = self.spent;
+        let probes = probes + probes_of(function);
+        self.spent.probes = probes;
+        Spent { probes, reading_probes, blocked, preempted }
     }
 
     /// A probe reads memory after it has read the clock, so that cost falls after its record.
@@ -134,10 +149,15 @@ impl Lane {
         ending: Ending,
         exit: Option<Payload<'_>>,
     ) -> Option<(Rc<KnownFunction>, StepKind, Fate)> {
-        let OpenCall { function, start, spent_before, fate, .. } = self.open.pop()?;
+        let call = self.open.last_mut()?;
+        let function = call.function.take();
+        let fate = std::mem::replace(&mut call.fate, Fate::Hidden);
+        let start = call.start;
+        let Spent { probes, reading_probes, blocked, preempted } = call.spent_before;
+        self.open.truncate(self.open.len() - 1);
         let function = function?;
-        self.spent.probes += probes_of(&function);
-        let spent = self.spent.since(spent_before);
+        let spent =
+            self.count_probe(&function).since(Spent { probes, reading_probes, blocked, preempted });
         if let Some(exit) = exit {
             self.count_reads(exit);
         }
