@@ -106,10 +106,15 @@ fn build(out: &Path) -> Result<(), String> {
 
     let libbpf_headers = env::var_os("DEP_BPF_INCLUDE").ok_or("libbpf-sys names no headers")?;
     let mut compile = Command::new(CLANG);
-    compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall", "-D__TARGET_ARCH_x86"]);
+    let processor = env::var("CARGO_CFG_TARGET_ARCH").map_err(|error| error.to_string())?;
+    let known_as = if processor == "aarch64" { "arm64" } else { "x86" };
+    compile.args(["-target", "bpf", "-mcpu=v3", "-O2", "-g", "-Wall"]);
+    compile.arg(format!("-D__TARGET_ARCH_{known_as}"));
     compile.arg("-I").arg(out).arg("-I").arg(libbpf_headers);
-    // Debian keeps the kernel's <asm/...> headers here, where a compiler for BPF does not look.
-    compile.args(["-idirafter", "/usr/include/x86_64-linux-gnu"]);
+    // Debian keeps the kernel's <asm/...> headers here, where a compiler for BPF does not look. The
+    // second folder is that of a cross compiler.
+    compile.arg(format!("-idirafter/usr/include/{processor}-linux-gnu"));
+    compile.arg(format!("-idirafter/usr/{processor}-linux-gnu/include"));
     compile.args(["-c", "src/programs/engine.bpf.c", "-o"]).arg(out.join("engine.bpf.o"));
     match compile.status() {
         Ok(status) if status.success() => Ok(()),

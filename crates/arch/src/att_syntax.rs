@@ -77,7 +77,7 @@ fn plus(left: Expr, right: Expr) -> Expr {
 }
 
 /// Numbers and at most one symbol, joined by `+` and `-`.
-fn sum(mut text: &str, symbol: &SymbolLookup<'_>) -> Option<Expr> {
+pub(crate) fn sum(mut text: &str, symbol: &SymbolLookup<'_>) -> Option<Expr> {
     let mut base = None;
     let mut total = 0_i64;
     while !text.is_empty() {

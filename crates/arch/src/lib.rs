@@ -7,12 +7,25 @@
 
 #![deny(missing_docs)]
 
+/// Declares constants for registers, from their names and their DWARF numbers.
+macro_rules! registers {
+    ($($name:ident = $number:literal,)*) => {$(
+        #[doc = concat!("DWARF register ", $number, ".")]
+        pub const $name: Reg = Reg($number);
+    )*};
+}
+
+pub mod arm64;
+mod arm_syntax;
 mod att_syntax;
+mod linux;
 pub mod x86_64;
 
 use std::ops::Range;
 
-use callscope_model::{Architecture, Expr, FileAddress, Read, Reg, Storage};
+use callscope_model::{Architecture, BinaryOp, Expr, FileAddress, FloatFormat, Read, Reg, Storage};
+
+pub use linux::Linux;
 
 /// How many bytes [`Registers::direct_callee`] needs.
 pub const LONGEST_DIRECT_CALL: usize = 5;
@@ -36,7 +49,10 @@ pub struct Registers {
     pub program_counter: Reg,
     /// The general registers that carry a C function's arguments, in order.
     pub arguments: &'static [Reg],
-    /// The general registers that carry a system call's arguments, in order. They outlast the call.
+    /// The registers that an entry can keep for its return, in the order of [`Expr::Entry`].
+    pub kept: &'static [Reg],
+    /// The general registers that carry a system call's arguments, in order. They outlast the call,
+    /// but for one that takes its result.
     pub syscall_arguments: &'static [Reg],
     /// Where a system call instruction leaves the address of the instruction after it, if anywhere.
     pub after_syscall: Option<Reg>,
@@ -52,6 +68,12 @@ pub struct Registers {
     pub caller_saved: &'static [Reg],
     /// How many bytes a call instruction pushes. The arguments on the stack lie just above them.
     pub pushed_by_call: i64,
+    /// Where a call leaves its return address, if it does not push it.
+    pub link: Option<Reg>,
+    /// The upper bits of a return address that may hold a signature.
+    pub signature_bits: u64,
+    /// What C's `long double` is.
+    pub long_double: FloatFormat,
     /// Given the bytes before a return address: the function that the call there names, if it is
     /// a direct one.
     pub direct_callee: fn(&[u8; LONGEST_DIRECT_CALL], FileAddress) -> Option<FileAddress>,
@@ -87,12 +109,13 @@ pub struct Named {
 }
 
 /// The tables of all the processors that callscope knows.
-pub const ALL: [&Registers; 1] = [&x86_64::REGISTERS];
+pub const ALL: [&Registers; 2] = [&x86_64::REGISTERS, &arm64::REGISTERS];
 
 impl Registers {
     /// The table of one processor.
-    pub fn of(architecture: Architecture) -> &'static Registers {
+    pub const fn of(architecture: Architecture) -> &'static Registers {
         match architecture {
+            Architecture::Arm64 => &arm64::REGISTERS,
             Architecture::X86_64 => &x86_64::REGISTERS,
         }
     }
@@ -132,6 +155,31 @@ impl Registers {
     pub fn argument_index(&self, register: Reg) -> Option<u8> {
         let index = self.arguments.iter().position(|argument| *argument == register)?;
         u8::try_from(index).ok()
+    }
+
+    /// What a register held on entry, as a return sees it. `None` if it is not kept.
+    pub fn on_entry(&self, register: Reg) -> Option<Expr> {
+        let index = self.kept.iter().position(|kept| *kept == register)?;
+        Some(Expr::Entry(index as u8))
+    }
+
+    /// A return address without its signature. Bit 55 tells the kernel's addresses from a program's.
+    pub fn unsigned(&self, address: Expr) -> Expr {
+        if self.signature_bits == 0 {
+            return address;
+        }
+        let with = |op, bits| Expr::binary(op, address.clone(), Expr::Const(bits));
+        Expr::select(
+            with(BinaryOp::And, 1 << 55),
+            with(BinaryOp::Or, self.signature_bits),
+            with(BinaryOp::And, !self.signature_bits),
+        )
+    }
+
+    /// How much higher than it is a landing's stack pointer must be seen. A call that pushes nothing
+    /// has its caller's stack pointer, and has ended all the same.
+    pub fn landing_offset(&self) -> i64 {
+        8 - self.pushed_by_call
     }
 
     /// What a register holds, as the place of a value. `None` if no plan can read it.

@@ -1,15 +1,8 @@
 //! The registers of x86-64, numbered as in the System V ABI's "DWARF Register Number Mapping".
 
-use callscope_model::{FileAddress, Reg};
+use callscope_model::{FileAddress, FloatFormat, Reg};
 
-use crate::{GoRegisters, Named, Registers};
-
-macro_rules! registers {
-    ($($name:ident = $number:literal,)*) => {$(
-        #[doc = concat!("DWARF register ", $number, ".")]
-        pub const $name: Reg = Reg($number);
-    )*};
-}
+use crate::{GoRegisters, Linux, Named, Registers};
 
 registers! {
     RAX = 0, RDX = 1, RCX = 2, RBX = 3, RSI = 4, RDI = 5, RBP = 6, RSP = 7,
@@ -37,6 +30,7 @@ pub const REGISTERS: Registers = Registers {
     frame_pointer: RBP,
     program_counter: RIP,
     arguments: &ARGUMENTS,
+    kept: &ARGUMENTS,
     syscall_arguments: &[RDI, RSI, RDX, R10, R8, R9],
     after_syscall: Some(RCX),
     vector_arguments: 8,
@@ -45,6 +39,9 @@ pub const REGISTERS: Registers = Registers {
     callee_saved: &[RBX, RBP, R12, R13, R14, R15],
     caller_saved: &[RDI, RSI, RDX, RCX, R8, R9, RAX, R10, R11, FLAGS],
     pushed_by_call: 8,
+    link: None,
+    signature_bits: 0,
+    long_double: FloatFormat::X87,
     direct_callee,
     go: GoRegisters {
         goroutine: R14,
@@ -53,6 +50,15 @@ pub const REGISTERS: Registers = Registers {
     },
     named,
     operand: crate::att_syntax::operand,
+};
+
+/// Linux on x86-64.
+pub const LINUX: Linux = Linux {
+    name: "x86_64",
+    handler_prefix: "__x64_sys_",
+    stat_mode_offset: 24,
+    constants: &[],
+    rseq_signature: 0x5305_3053,
 };
 
 /// The opcode of `call`, and a distance from the return address.

@@ -49,27 +49,29 @@ shared! {
     /// Room for a module's name, padded with NULs.
     const MODULE_NAME_BYTES: usize = 64;
 
-    /// How many integer arguments a function or a syscall has in registers.
+    /// How many integer arguments a syscall has, and a plain site can record.
     const MAX_ARGUMENTS: usize = 6;
+    /// How many registers an entry can keep for its return.
+    const MAX_KEPT: usize = 7;
     /// How many functions' cookies a session remembers.
     const CACHED_COOKIES: usize = 4096;
 
     /// The machine's registers. The processor's general ones come first, by their DWARF numbers.
-    const REGISTER_SLOTS: usize = 32;
-    const REG_FLAGS: u8 = 16;
-    const REG_PROGRAM_COUNTER: u8 = 17;
+    const REGISTER_SLOTS: usize = 64;
+    const REG_FLAGS: u8 = 32;
+    const REG_PROGRAM_COUNTER: u8 = 33;
     /// The first of the two words of the thread's name.
-    const REG_COMM: u8 = 18;
-    const REG_THREAD_POINTER: u8 = 20;
+    const REG_COMM: u8 = 34;
+    const REG_THREAD_POINTER: u8 = 36;
     /// The load bias of a uprobe's object.
-    const REG_BIAS: u8 = 21;
+    const REG_BIAS: u8 = 37;
     /// The address of a tracepoint's fields.
-    const REG_CONTEXT: u8 = 22;
+    const REG_CONTEXT: u8 = 38;
     /// The first of a syscall's arguments, which stay as they were until it returns.
-    const REG_SYSCALL_ARGUMENTS: u8 = 23;
+    const REG_SYSCALL_ARGUMENTS: u8 = 39;
     /// Always zero.
-    const REG_ZERO: u8 = 29;
-    const NO_OPERAND: u8 = 30;
+    const REG_ZERO: u8 = 45;
+    const NO_OPERAND: u8 = 46;
 
     /// The step follows a pointer of user code, which must not lead to kernel memory.
     const STEP_USER_ONLY: u8 = 1;

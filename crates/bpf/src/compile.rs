@@ -45,7 +45,7 @@ pub fn plain_reads(plan: &Plan) -> Option<Vec<u8>> {
         if register == REGISTERS.results[0] {
             return Some(MAX_ARGUMENTS as u8);
         }
-        REGISTERS.argument_index(register)
+        REGISTERS.argument_index(register).filter(|index| usize::from(*index) < MAX_ARGUMENTS)
     };
     plan.reads.iter().map(number).collect()
 }
@@ -125,7 +125,10 @@ impl Compiler {
                 let register = self.machine_register(expr).ok_or(Unfit::UnknownRegister)?;
                 self.register(register);
             }
-            Expr::ReturnAddress => self.expression(&Expr::StackPointer.load(8), pending)?,
+            Expr::ReturnAddress => {
+                let signed = REGISTERS.link.map_or(Expr::StackPointer.load(8), Expr::Reg);
+                self.expression(&REGISTERS.unsigned(signed), pending)?;
+            }
             Expr::Local(_) => return Err(Unfit::Walk),
             Expr::Vector(_) => return Err(Unfit::VectorRegister),
             Expr::Address(address) if self.setting == Setting::User => {

@@ -225,7 +225,9 @@ impl SpotState {
         for Placed { site, as_callee } in &probe.sites {
             let mut slot = Slot { address: probe.address.0, ..tables.slot(site, setting)? };
             if *as_callee {
-                slot.stack_offset = -crate::arch::REGISTERS.pushed_by_call as i32;
+                slot.stack_offset = -8;
+            } else if site.role == Role::Landing {
+                slot.stack_offset = crate::arch::REGISTERS.landing_offset() as i32;
             }
             if is_trial {
                 slot.flags |= SITE_TRIAL;

@@ -46,7 +46,10 @@ impl Effects {
         expr.contains(&|part| match part {
             Expr::Vector(_) => self.vectors,
             Expr::Load(..) | Expr::TextIs(..) => self.memory,
-            Expr::ReturnAddress => self.memory || is_changed(self.registers.stack_pointer),
+            Expr::ReturnAddress => match self.registers.link {
+                Some(link) => is_changed(link),
+                None => self.memory || is_changed(self.registers.stack_pointer),
+            },
             _ => self.registers.register_of(part).is_some_and(is_changed),
         })
     }

@@ -163,7 +163,10 @@ impl Graph {
         let next = mentioned.filter(|address| *address > table).min().unwrap_or(FileAddress::MAX);
         let bytes = code.bytes_from(table);
         let bytes = bytes.get(..(next - table) as usize).unwrap_or(bytes);
-        let targets = code.processor.jump_table(bytes, table, &self.steps[jump].instruction);
+        let start = self.address(jump.saturating_sub(TABLE_DISTANCE));
+        let before = code.elf.bytes_at(start, self.address(jump) - start).unwrap_or_default();
+        let targets =
+            code.processor.jump_table(bytes, table, before, &self.steps[jump].instruction);
         let mut cases: Vec<Node> = targets.map_while(|target| self.node(target)).collect();
         cases.sort_unstable();
         cases.dedup();

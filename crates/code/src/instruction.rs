@@ -169,6 +169,15 @@ impl CarrierSet {
         CarrierSet { general: self.general | other.general, vectors: self.vectors | other.vectors }
     }
 
+    /// The registers that are not in the other.
+    #[must_use]
+    pub fn without(self, other: CarrierSet) -> CarrierSet {
+        CarrierSet {
+            general: self.general & !other.general,
+            vectors: self.vectors & !other.vectors,
+        }
+    }
+
     fn only(carrier: Carrier) -> CarrierSet {
         let bit = |number: u32| 1u64.checked_shl(number).unwrap_or(0);
         match carrier {

@@ -13,7 +13,9 @@ mod effects;
 mod graph;
 mod instruction;
 mod loops;
+pub mod module;
 mod processor;
+pub mod prologue;
 mod usage;
 
 pub use callers::Callers;
@@ -21,5 +23,6 @@ pub use effects::Effects;
 pub use graph::{Arrival, Graph, Node, Step};
 pub use instruction::{Carrier, CarrierSet, Class, Control, Instruction, MemoryOperand, Uses};
 pub use loops::{Loop, Loops};
-pub use processor::{Caller, Code, Processor, Prologue, Store};
+pub use processor::{Caller, Code, Processor, Store};
+pub use prologue::Prologue;
 pub use usage::RegisterUse;

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use callscope_arch::Registers;
 use callscope_elf::Elf;
-use callscope_model::{Expr, FileAddress, Location};
+use callscope_model::{Expr, FileAddress, Reg};
 
 use crate::instruction::{Control, Instruction};
+use crate::module::Use;
+use crate::prologue::Prologue;
 
 /// What an architecture's crate provides for analysing a file. The file decides which is used, so
 /// any machine can analyse any architecture's files.
@@ -34,21 +36,45 @@ pub trait Processor: Sync {
         found: &mut dyn FnMut(FileAddress, Caller),
     );
 
-    /// The addresses that `bytes` hold if they are a jump table that `jump` uses. Nothing marks a
-    /// table's end, so this goes on as long as there are bytes.
+    /// What `bytes` name outside themselves.
+    fn uses(&self, bytes: &[u8], start: FileAddress) -> Vec<Use>;
+
+    /// The addresses that `bytes` call, or take relative to their own.
+    fn called_or_taken(&self, bytes: &[u8], start: FileAddress) -> Vec<FileAddress>;
+
+    /// The addresses that `bytes` hold if they are a jump table that `jump` uses. `before` is the
+    /// code that leads up to the jump. If that does not show the table's end, this goes on as long
+    /// as there are bytes.
     fn jump_table<'a>(
         &self,
         bytes: &'a [u8],
         table: FileAddress,
+        before: &[u8],
         jump: &Instruction,
     ) -> Box<dyn Iterator<Item = FileAddress> + 'a>;
 
     /// Follows the start of a function, whose debug info says that its body begins at `body`.
-    fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Box<dyn Prologue>;
+    fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Prologue;
 
     /// What these instructions store, if they run one after the other. Each is at the start of its
-    /// bytes. Stores to an address that cannot be told are left out.
-    fn stores(&self, path: &[(FileAddress, &[u8])]) -> Vec<Store>;
+    /// bytes. Stores to an address that cannot be told are left out, which by default is all.
+    fn stores(&self, _path: &[(FileAddress, &[u8])]) -> Vec<Store> {
+        Vec::new()
+    }
+
+    /// The instructions that change the thread pointer, each with the register that has its new
+    /// value. They matter only where stubs find their block through it.
+    fn thread_pointer_changes(
+        &self,
+        _bytes: &[u8],
+        _start: FileAddress,
+    ) -> Vec<(FileAddress, Reg)> {
+        Vec::new()
+    }
+
+    /// The code just before the jump with which LLVM's libunwind goes on in an outer frame. Only a
+    /// virtual call leads there, and a stripped library has no name for it.
+    fn libunwind_resume(&self) -> &'static [u8];
 
     /// The instruction after the check with which a Go function grows its stack. `None` if the
     /// function begins with no such check.
@@ -56,19 +82,6 @@ pub trait Processor: Sync {
 
     /// Whether the kernel's kprobes can step over, or emulate, the first instruction of `bytes`.
     fn kprobe_can_step(&self, bytes: &[u8]) -> bool;
-}
-
-/// What a function's instructions do with its parameters, up to its first branch or call.
-///
-/// Without optimisation, debug info gives a parameter only the stack slot that the prologue copies
-/// it to. Running the prologue on symbols shows which register each byte of that slot came from.
-pub trait Prologue {
-    /// The instructions of the function's body that were followed, in order.
-    fn body_addresses(&self) -> Vec<FileAddress>;
-
-    /// Where the `size` bytes that are at `location`, just before the instruction at `address`, were
-    /// on entry.
-    fn on_entry(&self, address: FileAddress, location: &Location, size: u32) -> Option<Location>;
 }
 
 /// A write to memory, in terms of the registers and the memory before some instructions ran.

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// One thread's block. A stub finds it through a register that the keeper sets for each thread.
+/// One thread's block. A stub finds it through a pointer that the keeper sets for each thread: GS on
+/// x86-64, and a word at the thread pointer on arm64.
 ///
 /// The fields are grouped by who writes them, so that the thread and the reader seldom want the
 /// same cache line. BPF programs read the first four.

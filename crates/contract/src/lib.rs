@@ -26,13 +26,15 @@ mod patch;
 mod pool;
 mod recipe;
 pub mod ring;
+mod stepping;
 
 pub use block::{Block, Demand, KeptArguments, ReadablePages};
 pub use inbox::Inbox;
-pub use patch::{Displaced, Patch, PatchBytes};
+pub use patch::{Displaced, Emitted, Patch, PatchBytes, ProbeSlot};
 pub use pool::{Geometry, Header};
-pub use recipe::{Awaiting, Case, Gate, Hook, Recipe, Setting};
+pub use recipe::{Awaiting, Case, Gate, Hook, Recipe, Setting, TooDeep};
 pub use ring::Ring;
+pub use stepping::{Owner, Step};
 
 /// The most bytes of the program's stack that a stub uses.
-pub const STACK_BYTES: u64 = 96;
+pub const STACK_BYTES: u64 = 144;

@@ -83,3 +83,28 @@ pub struct Displaced {
     /// The points that fire before it, as indexes among those that were planned.
     pub points: Range<usize>,
 }
+
+/// A place in a thunk for one point's probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProbeSlot {
+    /// The point's index among those that were planned.
+    pub point: usize,
+    /// Where the probe's code goes.
+    pub address: u64,
+    /// A system call here would discard registers that the program may be using.
+    pub forbids_system_calls: bool,
+}
+
+/// A plan, laid out for one process.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Emitted {
+    /// The thunks.
+    pub code: Vec<u8>,
+    /// They do not overlap. The program is sound after each, if they are applied in this order
+    /// and undone in reverse.
+    pub patches: Vec<Patch>,
+    /// In the order of their copies, which is also that of their originals.
+    pub displaced: Vec<Displaced>,
+    /// The jumps in the module that short jumps lead to.
+    pub hops: Vec<u64>,
+}

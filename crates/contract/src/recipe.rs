@@ -1,9 +1,9 @@
 //! What a stub is to do, in terms that fit every processor.
 
-use callscope_model::{Address, Bias, FileAddress, Plan};
+use callscope_model::{Address, Bias, Expr, FileAddress, Plan, Reg};
 use serde::{Deserialize, Serialize};
 
-use crate::Demand;
+use crate::{Block, Demand};
 
 /// What all the stubs of one object in one process depend on.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +31,11 @@ pub struct Recipe<'a> {
     pub awaiting: Awaiting,
     /// The flags, and all of the stack below the stack pointer, are known to be dead.
     pub at_boundary: bool,
-    /// The site is a call instruction, and the plan sees the stack as the callee will.
+    /// The record and the plan see the stack pointer one word lower, as after a call that pushes
+    /// its return address.
     pub as_callee: bool,
+    /// It is a landing, whose stack pointer must be seen above those of the calls that it ends.
+    pub lands: bool,
     /// Where the site is, if the plan reads the stack and so needs that.
     pub address: Option<FileAddress>,
     /// Set at a system call instruction that can make more than one call.
@@ -49,9 +52,25 @@ impl<'a> Recipe<'a> {
             awaiting: Awaiting::No,
             at_boundary: false,
             as_callee: false,
+            lands: false,
             address: None,
             case: None,
         }
+    }
+
+    /// Whether one switch serves the two, which follow one another. A second site for one number
+    /// needs a second switch.
+    pub fn shares_switch_with(&self, earlier: &Recipe<'_>) -> bool {
+        self.case.zip(earlier.case).is_some_and(|(own, earlier)| {
+            (own.instruction, own.is_return) == (earlier.instruction, earlier.is_return)
+                && own.number > earlier.number
+        })
+    }
+
+    /// Fails if an expression needs more temporaries than a block has.
+    pub fn check_depth(&self) -> Result<(), TooDeep> {
+        let fits = self.plan.expressions().all(|it| temporaries_for(it) < Block::TEMPORARIES);
+        if fits { Ok(()) } else { Err(TooDeep) }
     }
 
     /// Whether it does nothing outside a trigger.
@@ -59,6 +78,19 @@ impl<'a> Recipe<'a> {
         !matches!(self.gate, Gate::Ignores | Gate::Opens)
     }
 }
+
+/// How many values wait at once for a right operand.
+fn temporaries_for(expr: &Expr) -> usize {
+    match expr {
+        Expr::Binary(_, left, right) => temporaries_for(left).max(1 + temporaries_for(right)),
+        _ => expr.operands().map(temporaries_for).max().unwrap_or(0),
+    }
+}
+
+/// An expression needs more than [`Block::TEMPORARIES`].
+#[derive(Debug, thiserror::Error)]
+#[error("an expression is nested more than {} deep", Block::TEMPORARIES)]
+pub struct TooDeep;
 
 /// Says that a site acts for only one of the calls that a system call instruction makes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -117,4 +149,6 @@ pub enum Hook {
     /// Clears `CLONE_UNTRACED` in this argument. The flag does nothing in an untraced program, and
     /// in a traced one it would leave the child writing to its parent's ring.
     FollowChild(u8),
+    /// Makes the thread's block reachable from the thread pointer that is in this register.
+    CarryBlock(Reg),
 }

@@ -60,6 +60,11 @@ impl Cfi {
         self.frame(address)?.return_address.clone()
     }
 
+    /// What the stack pointer was before the call of that function.
+    pub fn frame_address(&self, address: FileAddress) -> Option<Expr> {
+        Some(self.frame(address)?.address.clone())
+    }
+
     pub(crate) fn registers(&self) -> &'static Registers {
         Registers::of(self.elf.architecture())
     }
@@ -82,7 +87,9 @@ impl Cfi {
     fn eh_frame(&self) -> Option<&Table<EhFrame<Bytes>>> {
         let read = || {
             let (address, data) = self.elf.eh_frame()?;
-            Some(Table::new(EhFrame::from(data), BaseAddresses::default().set_eh_frame(address.0)))
+            let mut section = EhFrame::from(data);
+            section.set_vendor(self.elf.unwind_vendor());
+            Some(Table::new(section, BaseAddresses::default().set_eh_frame(address.0)))
         };
         self.eh_frame.get_or_init(read).as_ref()
     }
@@ -91,7 +98,9 @@ impl Cfi {
         let read = || {
             let file = self.elf.local_debug_file().unwrap_or(&self.elf);
             let data = section(file, Some(".debug_frame")).ok()?;
-            Some(Table::new(DebugFrame::from(data), BaseAddresses::default()))
+            let mut section = DebugFrame::from(data);
+            section.set_vendor(self.elf.unwind_vendor());
+            Some(Table::new(section, BaseAddresses::default()))
         };
         self.debug_frame.get_or_init(read).as_ref()
     }
@@ -157,8 +166,9 @@ impl<S: UnwindSection<Bytes>> Table<S> {
         let saved = |register: &Reg| Some((*register, recover(Register(register.0))?));
         let mut saved: Vec<_> = registers.callee_saved.iter().filter_map(saved).collect();
         saved.push((registers.stack_pointer, frame_address.clone()));
+        let return_address = recover(entry.cie().return_address_register());
         Some(Frame {
-            return_address: recover(entry.cie().return_address_register()),
+            return_address: return_address.map(|address| registers.unsigned(address)),
             saved,
             address: frame_address,
             is_signal: entry.is_signal_trampoline(),

@@ -21,6 +21,10 @@ use crate::units::DieId;
 const MAX_ALIASES: usize = 32;
 
 impl TypeSource for Dwarf {
+    fn architecture(&self) -> callscope_model::Architecture {
+        self.elf.architecture()
+    }
+
     fn get(&self, id: TypeId) -> Arc<Type> {
         let declared = self.peek(id);
         let definition = match &*declared {

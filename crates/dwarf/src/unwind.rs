@@ -1,8 +1,9 @@
 //! Turns a copy of a thread's stack into return addresses.
 
+use callscope_arch::Registers;
 use callscope_model::interpret::Machine;
 use callscope_model::record::{self, HEADER_WORDS, Reading, Status};
-use callscope_model::{Address, Bias, Expr, Plan, Record, Reg};
+use callscope_model::{Address, Architecture, Bias, Expr, Plan, Record, Reg};
 
 use crate::cfi::Cfi;
 
@@ -17,6 +18,8 @@ pub struct Snapshot<'a> {
     pub stack_pointer: u64,
     /// The register that is the frame pointer, in code that keeps one.
     pub frame_pointer: u64,
+    /// The register in which a call leaves its return address, if there is one.
+    pub link: u64,
     /// The memory from the stack pointer up.
     pub stack: &'a [u8],
 }
@@ -29,13 +32,14 @@ pub fn unwind<'a>(
     snapshot: Snapshot,
     mut object_at: impl FnMut(Address) -> Option<(&'a Cfi, Bias)>,
 ) -> Vec<Address> {
-    let Snapshot { pc, stack_pointer, frame_pointer, stack } = snapshot;
+    let Snapshot { pc, stack_pointer, frame_pointer, link, stack } = snapshot;
     let Some((cfi, _)) = object_at(pc) else { return Vec::new() };
     let registers = cfi.registers();
     let mut machine =
         Machine { memory: vec![(stack_pointer, stack.to_vec())], ..Machine::default() };
     machine.registers.insert(registers.stack_pointer, stack_pointer);
     machine.registers.insert(registers.frame_pointer, frame_pointer);
+    machine.registers.extend(registers.link.map(|register| (register, link)));
     let mut code = pc;
     let step = || {
         let (cfi, bias) = object_at(code)?;
@@ -70,8 +74,10 @@ impl Cfi {
         let stack_pointer = *machine.registers.get(&registers.stack_pointer)?;
         let return_address = Address(machine.evaluate(frame.return_address.as_ref()?)?);
         let frame_address = machine.evaluate(&frame.address)?;
+        let has_descended =
+            frame_address < stack_pointer.wrapping_add_signed(registers.pushed_by_call);
         // A handler may run on a stack of its own.
-        if return_address.0 == 0 || frame_address <= stack_pointer && !frame.is_signal {
+        if return_address.0 == 0 || has_descended && !frame.is_signal {
             return None;
         }
         let restored = |register: &Reg| {
@@ -106,11 +112,16 @@ pub fn unwind_record<'a>(
         let (reading, rest) = Reading::split(read, payload)?;
         if reading.status == Status::RawStack {
             let (pc, bytes) = reading.bytes.split_first_chunk()?;
-            let (frame_pointer, stack) = bytes.split_first_chunk()?;
+            let (frame_pointer, mut stack) = bytes.split_first_chunk()?;
+            let mut link = &[0; 8];
+            if Registers::of(Architecture::HOST).link.is_some() {
+                (link, stack) = stack.split_first_chunk()?;
+            }
             let snapshot = Snapshot {
                 pc: Address(u64::from_le_bytes(*pc)),
                 stack_pointer: reading.address?,
                 frame_pointer: u64::from_le_bytes(*frame_pointer),
+                link: u64::from_le_bytes(*link),
                 stack,
             };
             let frames =

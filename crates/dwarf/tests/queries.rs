@@ -190,7 +190,8 @@ fn unwinding_a_snapshot_agrees_with_backtrace() {
         let object_at =
             |Address(pc)| objects.range(..=pc).next_back().map(|(bias, cfi)| (cfi, Bias(*bias)));
 
-        let snapshot = Snapshot { pc: Address(pc), stack_pointer, frame_pointer, stack: &stack };
+        let snapshot =
+            Snapshot { pc: Address(pc), stack_pointer, frame_pointer, link: 0, stack: &stack };
         let whole = unwind(snapshot, object_at);
         assert_eq!(
             whole,

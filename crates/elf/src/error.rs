@@ -32,10 +32,10 @@ pub enum Problem {
     #[error("not an ELF file")]
     NotElf,
     /// Its addresses have 32 bits.
-    #[error("a 32-bit ELF file; only 64-bit x86 is supported")]
+    #[error("a 32-bit ELF file; only x86-64 and arm64 are supported")]
     ThirtyTwoBit,
     /// Its code is for a processor that is not supported.
-    #[error("an ELF file for another processor; only 64-bit x86 is supported")]
+    #[error("an ELF file for another processor; only x86-64 and arm64 are supported")]
     OtherMachine,
     /// Its headers or a compressed section make no sense, in this way.
     #[error("truncated or damaged ELF file: {0}")]

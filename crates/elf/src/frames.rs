@@ -5,7 +5,7 @@ use std::ops::Range;
 use callscope_model::FileAddress;
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, EndianSlice,
-    FrameDescriptionEntry, LittleEndian, Reader, UnwindContext, UnwindSection, X86_64,
+    FrameDescriptionEntry, LittleEndian, Reader, UnwindContext, UnwindSection,
 };
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian as LE, elf};
@@ -18,6 +18,7 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) struct Frames<'a> {
     section: EhFrame<Slice<'a>>,
     bases: BaseAddresses,
+    at_entry: CfaRule<usize>,
 }
 
 pub(crate) type Frame<'a> = FrameDescriptionEntry<Slice<'a>>;
@@ -28,9 +29,12 @@ pub(crate) fn code_of(frame: &Frame<'_>) -> Range<FileAddress> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(address: FileAddress, data: &'a [u8]) -> Frames<'a> {
+    pub fn new(elf: &Elf, address: FileAddress, data: &'a [u8]) -> Frames<'a> {
         let bases = BaseAddresses::default().set_eh_frame(address.0);
-        Frames { section: EhFrame::new(data, LittleEndian), bases }
+        let mut section = EhFrame::new(data, LittleEndian);
+        section.set_vendor(elf.unwind_vendor());
+        let (register, offset) = elf.abi().frame_at_entry;
+        Frames { section, bases, at_entry: CfaRule::RegisterAndOffset { register, offset } }
     }
 
     /// In the order of the table, up to any damage.
@@ -49,10 +53,9 @@ impl<'a> Frames<'a> {
 
     /// Whether the code starts with a frame already built, so that it cannot have been called.
     pub fn is_fragment(&self, frame: &Frame<'a>, context: &mut UnwindContext<usize>) -> bool {
-        let at_entry = CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 };
         let start = frame.initial_address();
         let row = frame.unwind_info_for_address(&self.section, &self.bases, context, start);
-        row.is_ok_and(|row| *row.cfa() != at_entry)
+        row.is_ok_and(|row| *row.cfa() != self.at_entry)
     }
 }
 
@@ -77,7 +80,7 @@ impl Elf {
         self.cache.landing_pads.get_or_init(|| {
             let Some((address, data)) = self.eh_frame() else { return Vec::new() };
             let mut pads = Vec::new();
-            for frame in Frames::new(address, &data).entries() {
+            for frame in Frames::new(self, address, &data).entries() {
                 if let Some(table) = frame.lsda().map(gimli::Pointer::pointer) {
                     self.read_call_sites(FileAddress(table), code_of(&frame), &mut pads);
                 }

@@ -83,7 +83,7 @@ impl Elf {
     /// Adds what only the unwind table knows: functions without symbols, and missing sizes.
     fn add_unnamed_code(&self, drafts: &mut Vec<Draft>) {
         let Some((address, data)) = self.eh_frame() else { return };
-        let frames = Frames::new(address, &data);
+        let frames = Frames::new(self, address, &data);
         let mut context = UnwindContext::new();
         let mut unnamed = Vec::new();
         let mut previous = None;
@@ -136,26 +136,12 @@ impl Elf {
             return None;
         }
         let (address, data) = self.eh_frame()?;
-        let frames = Frames::new(address, &data);
+        let frames = Frames::new(self, address, &data);
         let code = self.bytes_from(self.entry())?;
         (0..code.len().min(START_UP_BYTES)).find_map(|offset| {
-            let main = self.first_argument(&code[offset..], self.entry() + offset as u64)?;
+            let main = (self.abi().first_argument)(self, self.entry() + offset as u64)?;
             let frame = frames.entries().find(|frame| code_of(frame).start == main)?;
             Some(Symbol::inferred("main".into(), main, frame.len()))
         })
-    }
-
-    /// The constant that this code puts in `rdi`, if its first instruction does that.
-    fn first_argument(&self, code: &[u8], address: FileAddress) -> Option<FileAddress> {
-        let operand = |bytes: &[u8]| Some(i64::from(i32::from_le_bytes(*bytes.first_chunk()?)));
-        let relative = |bytes| Some(address.offset(7 + operand(bytes)?));
-        match code {
-            [0x48, 0x8d, 0x3d, rest @ ..] => relative(rest),
-            [0x48, 0x8b, 0x3d, rest @ ..] => self.pointer_at(relative(rest)?),
-            [0x48, 0xc7, 0xc7, rest @ ..] | [0xbf, rest @ ..] => {
-                Some(FileAddress(operand(rest)? as u64))
-            }
-            _ => None,
-        }
     }
 }

@@ -83,6 +83,7 @@ impl Headers {
         let mut headers = Headers {
             architecture: match header.e_machine(LE) {
                 elf::EM_X86_64 => Architecture::X86_64,
+                elf::EM_AARCH64 => Architecture::Arm64,
                 _ => return Err(Problem::OtherMachine),
             },
             kind: header.e_type(LE),

@@ -1,11 +1,12 @@
 //! Reads ELF files and finds their debug info.
 //!
-//! Only 64-bit x86 files are accepted. Opening one checks its headers; every table is built when
+//! Only x86-64 and arm64 files are accepted. Opening one checks its headers; every table is built when
 //! it is first asked for, and a damaged entry is left out of its table.
 //!
 //! Internal to callscope: no stable API.
 #![deny(missing_docs)]
 
+mod arch;
 mod bytes;
 mod compression;
 mod debug_file;

@@ -4,6 +4,7 @@ use callscope_model::FileAddress;
 use object::read::elf::SectionHeader as _;
 use object::{LittleEndian as LE, elf};
 
+use crate::arch::Relocation;
 use crate::file::Cache;
 use crate::symbols::array;
 use crate::{Bytes, Elf, Storage};
@@ -68,11 +69,14 @@ impl Elf {
             let offset = relocation.r_offset.get(LE);
             let value = self.symbol_address(symbol).offset(relocation.r_addend.get(LE));
             let relative = value - (base + offset);
-            let (value, size) = match relocation.r_type(LE, false) {
-                elf::R_X86_64_64 => (value.0, 8),
-                elf::R_X86_64_32 | elf::R_X86_64_32S => (value.0, 4),
-                elf::R_X86_64_PC64 => (relative, 8),
-                elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 => (relative, 4),
+            let (value, size) = match self.kind_of(relocation) {
+                Relocation::Absolute(size) => (value.0, size),
+                Relocation::Distance(size) => (relative, size),
+                Relocation::Branch
+                    if let Some(top) = bytes.get((offset as usize).wrapping_add(3)) =>
+                {
+                    (u64::from(top & 0xfc) << 24 | relative >> 2 & 0x03ff_ffff, 4)
+                }
                 _ => continue,
             };
             if let Some(field) = bytes.get_mut(offset as usize..).and_then(|b| b.get_mut(..size)) {

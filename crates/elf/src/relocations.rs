@@ -4,6 +4,7 @@ use callscope_model::FileAddress;
 use object::read::elf::{RelrIterator, Sym};
 use object::{LittleEndian as LE, elf};
 
+use crate::arch::Relocation;
 use crate::symbols::array;
 use crate::{Bytes, Elf, Name};
 
@@ -56,9 +57,9 @@ impl Elf {
             let mut pointers = Vec::new();
             self.each_relocation(|relocation, symbol| {
                 let addend = relocation.r_addend.get(LE) as u64;
-                let target = match (relocation.r_type(LE, false), symbol) {
-                    (elf::R_X86_64_RELATIVE, _) => FileAddress(addend),
-                    (elf::R_X86_64_64, Some(symbol)) if !symbol.is_undefined(LE) => {
+                let target = match (self.kind_of(relocation), symbol) {
+                    (Relocation::Relative, _) => FileAddress(addend),
+                    (Relocation::Absolute(8), Some(symbol)) if !symbol.is_undefined(LE) => {
                         FileAddress(symbol.st_value(LE)) + addend
                     }
                     _ => return,
@@ -91,13 +92,13 @@ impl Elf {
             self.each_relocation(|relocation, symbol| {
                 let slot = FileAddress(relocation.r_offset.get(LE));
                 let addend = relocation.r_addend.get(LE);
-                let kind = match relocation.r_type(LE, false) {
-                    elf::R_X86_64_IRELATIVE => {
+                let kind = match self.kind_of(relocation) {
+                    Relocation::Resolved => {
                         return found.irelative.push((slot, FileAddress(addend as u64)));
                     }
-                    elf::R_X86_64_JUMP_SLOT => ImportKind::JumpSlot,
-                    elf::R_X86_64_GLOB_DAT => ImportKind::GlobalData,
-                    elf::R_X86_64_64 if addend == 0 => ImportKind::Absolute,
+                    Relocation::JumpSlot => ImportKind::JumpSlot,
+                    Relocation::GlobalData => ImportKind::GlobalData,
+                    Relocation::Absolute(8) if addend == 0 => ImportKind::Absolute,
                     _ => return,
                 };
                 found.imports.extend(symbol.and_then(|symbol| self.import(symbol, slot, kind)));

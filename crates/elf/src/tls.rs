@@ -4,11 +4,11 @@ use callscope_model::{BinaryOp, Expr, FileAddress};
 use object::read::elf::{ProgramHeader, Sym};
 use object::{LittleEndian as LE, elf};
 
+use crate::arch::Relocation;
 use crate::{Elf, SymbolKind};
 
-/// Where glibc's thread block points to the table of the thread's blocks, one for each object.
-const TABLE_POINTER: i64 = 8;
-/// The size of an entry of that table. The one before the first has the table's length.
+/// The size of an entry of glibc's table of a thread's blocks, which has one for each object. The one
+/// before the first has the table's length.
 const ENTRY_SIZE: u64 = 16;
 
 /// A GOT slot through which code reaches the object's own thread-local variables.
@@ -34,7 +34,7 @@ impl Elf {
                 Some(variable.offset(offset.wrapping_neg() as i64))
             }
             Slot::Index(slot) if self.needed().any(|name| name.starts_with("ld-linux")) => {
-                Some(block_in_table(at(slot).load(8)))
+                Some(block_in_table(self.abi().table_pointer, at(slot).load(8)))
             }
             Slot::Index(_) => None,
         }
@@ -46,9 +46,13 @@ impl Elf {
         Some(self.thread_block(at)?.offset(errno.address.0 as i64))
     }
 
-    /// A program's block ends at the thread pointer.
+    /// A program's block ends at the thread pointer, or follows a header there.
     fn program_block_offset(&self) -> Option<i64> {
         let tls = self.headers.program_header(elf::PT_TLS)?;
+        if let Some(header) = self.abi().thread_header {
+            let misalignment = tls.p_vaddr(LE).wrapping_sub(header) % tls.p_align(LE).max(1);
+            return Some(header.wrapping_add(misalignment) as i64);
+        }
         let end = tls.p_vaddr(LE).checked_add(tls.p_memsz(LE))?;
         let aligned_end = end.checked_next_multiple_of(tls.p_align(LE).max(1))?;
         Some(tls.p_vaddr(LE).wrapping_sub(aligned_end) as i64)
@@ -66,9 +70,9 @@ impl Elf {
                 _ => return,
             };
             let offset = value.wrapping_add_signed(relocation.r_addend.get(LE));
-            match relocation.r_type(LE, false) {
-                elf::R_X86_64_TPOFF64 => slots.push((is_named, Slot::Distance(place, offset))),
-                elf::R_X86_64_DTPMOD64 => slots.push((is_named, Slot::Index(place))),
+            match self.kind_of(relocation) {
+                Relocation::ThreadOffset => slots.push((is_named, Slot::Distance(place, offset))),
+                Relocation::ThreadBlock => slots.push((is_named, Slot::Index(place))),
                 _ => {}
             }
         });
@@ -76,8 +80,8 @@ impl Elf {
     }
 }
 
-fn block_in_table(index: Expr) -> Expr {
-    let table = Expr::ThreadPointer.offset(TABLE_POINTER).load(8);
+fn block_in_table(table_pointer: i64, index: Expr) -> Expr {
+    let table = Expr::ThreadPointer.offset(table_pointer).load(8);
     let length = table.clone().offset(-(ENTRY_SIZE as i64)).load(8);
     let is_in_table = Expr::binary(BinaryOp::LeUnsigned, index.clone(), length);
     let distance = Expr::binary(BinaryOp::Mul, index, Expr::Const(ENTRY_SIZE));

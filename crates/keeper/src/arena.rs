@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use callscope_contract::{Displaced, Patch};
 use callscope_model::Address;
-use callscope_sys::PAGE;
+use callscope_sys::page_size;
 
 use crate::protocol::ArenaPlan;
 
@@ -24,7 +24,7 @@ impl Arena {
 
     /// The addresses mapped for it.
     pub fn range(&self) -> Range<Address> {
-        self.plan.base..self.plan.base + (self.plan.code.len() as u64).next_multiple_of(PAGE)
+        self.plan.base..self.plan.base + (self.plan.code.len() as u64).next_multiple_of(page_size())
     }
 
     /// The patch that holds this address.

@@ -26,7 +26,10 @@ pub fn seize_all(space: &mut Space, pid: u32) -> io::Result<()> {
                 continue;
             }
             match Tracee(tid).seize() {
-                Ok(()) => drop(space.tasks.insert(tid, Task::new(pid, tid, State::Running))),
+                Ok(()) => {
+                    let task = Task::new(pid, tid, State::Running);
+                    space.tasks.insert(tid, Task { wake_ups: arch::WakeUps::UNKNOWN, ..task });
+                }
                 Err(_) if is_dead_or_ours(tid) => {}
                 Err(error) => return Err(error),
             }
@@ -49,13 +52,13 @@ fn is_dead_or_ours(tid: u32) -> bool {
 pub fn finish(space: &mut Space, tools: &mut Tools) -> Result {
     let members = space.members();
     for tid in &members {
-        let pointer = Tracee(*tid).registers()?.spare_pointer();
+        let pointer = arch::block_pointer(*tid, &space.memory)?;
         // A block of ours is what an earlier trace left when it could not take everything out.
         let is_ours = space.memory.word(pointer).is_ok_and(|word| word == Block::MAGIC);
         if pointer != Address::ZERO && !is_ours {
             return Err(Error::failed(format!(
-                "it uses the {} register itself, which the patch engine needs",
-                arch::SPARE_POINTER
+                "it uses {} itself, which the patch engine needs",
+                arch::BLOCK_POINTER
             )));
         }
         if Status::of(*tid)?.number("Seccomp") == libc::SECCOMP_MODE_STRICT {

@@ -4,10 +4,12 @@
 //! first.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use callscope_contract::ring::{FORK_SITE, SPAWN_SITE};
 use callscope_model::Address;
+use callscope_sys::memory::Memory;
 use callscope_sys::procfs::Status;
 use callscope_sys::ptrace::Tracee;
 use callscope_sys::wait::{self, Change};
@@ -110,7 +112,7 @@ impl Births {
         let is_orphan = |(_, since): &mut (u32, Instant)| since.elapsed() > ORPHAN_AFTER;
         for (tid, _) in self.unclaimed.extract_if(.., is_orphan) {
             log::info!("process {tid} has lost its parent before it could be traced");
-            let block = Tracee(tid).registers().ok().map(|registers| registers.spare_pointer());
+            let block = arch::block_pointer(tid, &Memory::open(tid)).ok();
             let parent = self.killed.iter().rev().find(|(own, _)| Some(*own) == block);
             let inherited = parent.map(|(_, added)| added.clone()).unwrap_or_default();
             let task = Task::new(tid, tid, State::Held { listen: false });
@@ -151,6 +153,9 @@ fn adopt(
     let parents_space = spaces.of(parent)?;
     let has_siblings = parents_space.tasks.len() > 1;
     let Task { pid, own, .. } = *parents_space.task(parent)?;
+    // The program may have taken the way to the block for itself.
+    let pointer = arch::block_pointer(parent, &parents_space.memory)?;
+    let own = own.filter(|own| own.block == pointer);
     let mut task = Task::new(pid, child, State::Held { listen });
     if !kinship.is_thread {
         task.pid = child;
@@ -178,13 +183,27 @@ fn adopt(
         space
     };
     space.task(child)?.set_options()?;
-    // The program may have taken the register for itself.
-    if let Some(own) = own
-        && Tracee(child).registers()?.spare_pointer() == own.block
-    {
-        blocks::give(space, tools, child, (!kinship.is_thread).then_some(own.slot))?;
+    let Some(own) = own else { return Ok(()) };
+    if kinship.shares_memory && arch::share_block_pointer(parent, child, &space.memory)? {
+        if !kinship.suspends_parent {
+            log::info!(
+                "threads {parent} and {child} cannot be told apart, so their calls are lost"
+            );
+            let overflow = blocks::overflow_slot(space, tools)?;
+            return Ok(arch::set_block_pointer(child, &space.memory, overflow.block)?);
+        }
+        space.task(parent)?.has_lent_pointer = true;
     }
-    Ok(())
+    let given = blocks::give(space, tools, child, (!kinship.is_thread).then_some(own.slot));
+    if given.is_err()
+        && !space.memory.is_open()
+        && let Some(block) = tools.pools.block(own.slot)
+    {
+        log::info!("process {child} cannot be given a block, so its parent's is closed to both");
+        block.magic.store(0, Relaxed);
+        return Ok(());
+    }
+    given
 }
 
 /// A forked child has had to map a pool of its own, which is slow. Its parent is given more slots,

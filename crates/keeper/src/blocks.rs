@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use callscope_contract::{Block, Geometry};
 use callscope_model::Address;
 use callscope_sys::procfs::{self, Status};
-use callscope_sys::ptrace::Tracee;
 use rustix::fs::SealFlags;
 
+use crate::arch;
 use crate::error::{Error, Result};
 use crate::inject::{IfFiltered, Injection, inject};
 use crate::pool::Pool;
@@ -107,20 +107,13 @@ pub fn give(space: &mut Space, tools: &mut Tools, tid: u32, parent: Option<Slot>
     let comm = procfs::comm(tid).unwrap_or_default();
     let started = Started { pid, tid, space: space.id, slot: own.slot, comm, trigger };
     tools.link.tell(&Event::Started(started));
-    point_at(tid, own.block)
+    Ok(arch::set_block_pointer(tid, &space.memory, own.block)?)
 }
 
 /// Slot 0 of the space's first pool, in which all records are counted as lost.
 pub fn overflow_slot(space: &Space, tools: &Tools) -> Result<OwnSlot> {
     let first = space.added.pools.first().ok_or(Error::Bug("a traced space has no pool"))?;
     Ok(own_slot(first, Slot { pool: first.id, index: 0 }, tools.config))
-}
-
-/// Sets the register through which a stopped task's stubs find their block.
-pub fn point_at(tid: u32, block: Address) -> Result {
-    let mut registers = Tracee(tid).registers()?;
-    registers.set_spare_pointer(block);
-    Ok(Tracee(tid).set_registers(&registers)?)
 }
 
 /// Has the threads of a space drop records where they would have waited.

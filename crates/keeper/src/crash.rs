@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use callscope_model::{Address, Signal};
 use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::Tracee;
-use callscope_sys::{PAGE, wait};
+use callscope_sys::{page_size, wait};
 
 use crate::error::{Result, unless_gone};
 use crate::job::Hold;
@@ -61,6 +61,7 @@ pub fn report_if_coming(
         pc: registers.pc(),
         stack_pointer: registers.sp(),
         frame_pointer: registers.frame_pointer(),
+        link: registers.link(),
         stack: copy_stack(space, registers.sp()),
     };
     tools.link.tell(&Event::Crashing(crashing));
@@ -70,7 +71,8 @@ pub fn report_if_coming(
 /// After an overflow the stack pointer is below the stack. That part of the copy is zeros.
 fn copy_stack(space: &Space, sp: Address) -> Vec<u8> {
     let mut stack = vec![0; STACK_BYTES];
-    let later_pages = ((PAGE - sp.0 % PAGE) as usize..STACK_BYTES).step_by(PAGE as usize);
+    let later_pages =
+        ((page_size() - sp.0 % page_size()) as usize..STACK_BYTES).step_by(page_size() as usize);
     let length = std::iter::once(0).chain(later_pages).find_map(|offset| {
         let start = Address(sp.0.wrapping_add(offset as u64));
         let length = space.memory.read_some(start, &mut stack[offset..]);

@@ -8,7 +8,6 @@ use crate::arena::Arena;
 use crate::error::{Result, unless_gone};
 use crate::space::{Space, Stop};
 use crate::step::{Goal, Outcome, send_back, step_out};
-use crate::stops::hide_wake_up;
 use crate::task::State;
 use crate::tools::Tools;
 use crate::{crash, markers};
@@ -17,7 +16,7 @@ use crate::{crash, markers};
 pub fn on_interrupt(space: &mut Space, tid: u32) -> Result {
     // A job that has given way may still be answered by the threads that it asked to stop.
     if space.job.is_some() || space.wants_stopped(tid) {
-        hide_wake_up(tid, Tracee(tid).registers()?)?;
+        space.task(tid)?.wake_ups.hide(tid, Tracee(tid).registers()?, 0)?;
     }
     space.proceed(tid, Stop::Plain { listen: false })
 }
@@ -27,7 +26,7 @@ pub fn on_signal(space: &mut Space, tools: &mut Tools, tid: u32, signal: i32) ->
     let registers = Tracee(tid).registers()?;
     let Some(arena) = space.arena_holding(registers.pc()).cloned() else {
         // Untraced, an ignored signal would have been discarded without waking the thread.
-        hide_wake_up(tid, registers)?;
+        space.task(tid)?.wake_ups.hide(tid, registers, signal)?;
         return deliver(space, tools, tid, signal);
     };
     let info = Tracee(tid).signal_info()?;

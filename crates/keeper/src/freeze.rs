@@ -9,8 +9,9 @@ use callscope_sys::procfs::{self, Status};
 use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::wait::{self, Change};
 
+use crate::arch::WakeUps;
 use crate::attach::explain;
-use crate::stops::{hide_wake_up, wait_for};
+use crate::stops::wait_for;
 
 /// A thread that is asleep in the kernel and has not stopped by then cannot be interrupted.
 const SLEEPER_STOPS_WITHIN: Duration = Duration::from_millis(20);
@@ -49,9 +50,11 @@ fn stop_all(pid: u32, stops: &mut BTreeMap<u32, Option<Change>>) -> io::Result<(
             match Tracee(tid).seize_alone() {
                 Ok(()) => {
                     stops.insert(tid, None);
+                    let mut wake_ups = WakeUps::UNKNOWN;
+                    wake_ups.before_stop(tid);
                     // If it has just been killed, that is what the wait finds.
                     let _ = Tracee(tid).interrupt();
-                    stopping.push(tid);
+                    stopping.push((tid, wake_ups));
                 }
                 Err(_) if Status::of(tid).map_or(true, |status| status.is_zombie()) => {}
                 Err(error) => return Err(io::Error::other(explain(tid, &error))),
@@ -60,9 +63,9 @@ fn stop_all(pid: u32, stops: &mut BTreeMap<u32, Option<Change>>) -> io::Result<(
         if stopping.is_empty() {
             return Ok(());
         }
-        let mut have_stopped = |stopping: &mut Vec<u32>| {
-            stopping.retain(|tid| {
-                let stop = take_stop(*tid);
+        let mut have_stopped = |stopping: &mut Vec<(u32, WakeUps)>| {
+            stopping.retain(|(tid, wake_ups)| {
+                let stop = take_stop(*tid, *wake_ups);
                 stops.insert(*tid, stop);
                 stop.is_none()
             });
@@ -75,18 +78,18 @@ fn stop_all(pid: u32, stops: &mut BTreeMap<u32, Option<Change>>) -> io::Result<(
 }
 
 /// The stop that a thread has come to, which its system call is not to notice.
-fn take_stop(tid: u32) -> Option<Change> {
+fn take_stop(tid: u32, mut wake_ups: WakeUps) -> Option<Change> {
     let stop = wait::peek_at(tid).unwrap_or(Some(Change::Exited(0)))?;
     if stop == Change::Interrupted
         && let Ok(registers) = Tracee(tid).registers()
     {
         // This fails only if it has been killed since.
-        let _ = hide_wake_up(tid, registers);
+        let _ = wake_ups.hide(tid, registers, 0);
     }
     Some(stop)
 }
 
-fn is_stuck(tid: &u32) -> bool {
+fn is_stuck((tid, _): &(u32, WakeUps)) -> bool {
     Status::of(*tid).map_or(true, |it| it.is_zombie() || it.field("State").starts_with('D'))
 }
 

@@ -13,7 +13,7 @@ use callscope_sys::ptrace::{Options, Tracee};
 use callscope_sys::signals::Signals;
 use callscope_sys::wait::Change;
 
-use crate::arch::{CALL_CODE, CallFrame};
+use crate::arch::{CALL_CODE, CallFrame, Perishables};
 use crate::error::{Error, Result};
 use crate::space::Space;
 use crate::stops::{next_stop, stop_before_user_code};
@@ -75,11 +75,12 @@ fn lend<T>(
     calls: impl FnOnce(&mut Injection<'_>) -> Result<T>,
 ) -> Result<T> {
     let tracee = Tracee(tid);
+    let perishables = Perishables::save(space.task(tid)?, signals)?;
     let saved = tracee.registers()?;
     let mask = tracee.signal_mask()?;
     let signal = space.task(tid)?.owed_signal();
     let code = spare_code(space, tid)?;
-    let frame = CallFrame::write(&space.memory, saved, mask)?;
+    let frame = CallFrame::write(&space.memory, tracee, saved, mask)?;
     space.memory.write(code, &CALL_CODE)?;
 
     let mut injection = Injection { tracee, signals, frame, code, signal, has_run: false };
@@ -88,9 +89,11 @@ fn lend<T>(
         // A stop inside the kernel's signal handling is what restarts a call that the task was in.
         let listen = stop_before_user_code(tid, signals)?;
         tracee.set_signal_mask(mask)?;
+        perishables.restore(tracee)?;
         tracee.set_registers(&saved)?;
         space.task(tid)?.state = State::Held { listen };
     }
+    injection.frame.remove(&space.memory)?;
     space.memory.write(code, &[0; CALL_CODE.len()])?;
     result
 }
@@ -104,7 +107,7 @@ pub fn exec_again(space: &mut Space, tid: u32) -> Result {
     // A new program's stack holds the number of arguments, their list, and the environment's.
     let arguments = saved.sp() + 8;
     let environment = arguments + 8 * (space.memory.word(saved.sp())? + 1);
-    let frame = CallFrame::write(&space.memory, saved, tracee.signal_mask()?)?;
+    let frame = CallFrame::write(&space.memory, tracee, saved, tracee.signal_mask()?)?;
     space.memory.write(code, &CALL_CODE)?;
     let call = frame.registers(code, libc::SYS_execve, &[path, arguments.0, environment.0]);
     Ok(tracee.set_registers(&call)?)

@@ -15,7 +15,7 @@ use crate::step::{self, Goal};
 use crate::stopping::{self, Order};
 use crate::stops::next_stop;
 use crate::tools::Tools;
-use crate::{attach, audit, blocks, patching};
+use crate::{arch, attach, audit, blocks, patching};
 
 /// A thread that takes this long to stop may have exited.
 const SUSPECT_AFTER: Duration = Duration::from_millis(2);
@@ -228,7 +228,7 @@ pub fn leave_borrower(spaces: &mut Spaces, tools: &mut Tools, tid: u32) -> Resul
     if space.arena_holding(registers.pc()).is_some() {
         step::step_out(space, tools, tid, registers, Goal::ProgramAtOnce)?;
     }
-    blocks::point_at(tid, blocks::overflow_slot(space, tools)?.block)?;
+    arch::set_block_pointer(tid, &space.memory, blocks::overflow_slot(space, tools)?.block)?;
     log::info!("leaving process {tid}, which shares its parent's memory");
     Tracee(tid).detach(if let Change::Signal(signal) = stop { signal } else { 0 })?;
     spaces.forget(tid, None, Parting::Left, tools);

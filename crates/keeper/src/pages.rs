@@ -4,8 +4,8 @@ use std::io;
 
 use callscope_contract::Patch;
 use callscope_model::Address;
-use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
+use callscope_sys::page_size;
 use rustc_hash::FxHashMap;
 
 /// What a process has where a patch belongs.
@@ -67,7 +67,7 @@ impl<'a> Pages<'a> {
             } else {
                 self.memory.write(address, bytes)?;
                 self.copies.remove(&page);
-                self.copies.remove(&(page + PAGE));
+                self.copies.remove(&(page + page_size()));
             }
         }
         self.store(dirty)
@@ -77,7 +77,7 @@ impl<'a> Pages<'a> {
     fn rest_of_page(&mut self, address: Address) -> Option<&mut [u8]> {
         let page = page_of(address);
         let copy = self.copies.entry(page).or_insert_with(|| {
-            let mut bytes = vec![0; PAGE as usize];
+            let mut bytes = vec![0; page_size() as usize];
             self.memory.read(page, &mut bytes).ok().map(|()| bytes)
         });
         Some(&mut copy.as_mut()?[(address - page) as usize..])
@@ -94,9 +94,9 @@ impl<'a> Pages<'a> {
 }
 
 fn page_of(address: Address) -> Address {
-    address - address.0 % PAGE
+    address - address.0 % page_size()
 }
 
 fn split_at_page(address: Address, bytes: &[u8]) -> (&[u8], &[u8]) {
-    bytes.split_at(bytes.len().min((PAGE - address.0 % PAGE) as usize))
+    bytes.split_at(bytes.len().min((page_size() - address.0 % page_size()) as usize))
 }

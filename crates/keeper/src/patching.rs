@@ -73,9 +73,9 @@ pub fn restore(space: &mut Space, tools: &mut Tools) -> Result<Attempt<()>> {
     let pools: Vec<_> = space.added.pools.iter().map(|pool| pool.range.clone()).collect();
     if !space.added.pinned {
         for tid in members {
-            let pointer = Tracee(tid).registers()?.spare_pointer();
+            let pointer = arch::block_pointer(tid, &space.memory)?;
             if pools.iter().any(|pool| pool.contains(&pointer)) {
-                blocks::point_at(tid, Address::ZERO)?;
+                arch::set_block_pointer(tid, &space.memory, Address::ZERO)?;
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Release;
 
 use callscope_contract::{Block, Geometry, Header, Ring};
 use callscope_sys::shared::{self, SharedMemory};
-use callscope_sys::{PAGE, procfs};
+use callscope_sys::{page_size, procfs};
 use rustix::fs::FallocateFlags;
 
 /// One pool's file and its mapping.
@@ -67,8 +67,9 @@ impl Pool {
     /// one that it ends in. The records there must have been read, and not yet given back.
     pub fn free_ring_pages(&self, slot: u32, positions: Range<u64>) -> io::Result<()> {
         let ring_bytes = self.geometry.ring_bytes;
-        let start = positions.start / PAGE * PAGE;
-        let length = (positions.end / PAGE * PAGE).saturating_sub(start).min(ring_bytes);
+        let start = positions.start / page_size() * page_size();
+        let length =
+            (positions.end / page_size() * page_size()).saturating_sub(start).min(ring_bytes);
         let offset = start % ring_bytes;
         let before_wrap = length.min(ring_bytes - offset);
         let ring = self.geometry.offset_of(slot) + Block::BYTES;

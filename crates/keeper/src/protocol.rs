@@ -37,7 +37,7 @@ impl Config {
         let counters = if self.counts {
             COUNTERS
         } else if self.keeps.is_some() {
-            chunks::counters_for(self.ring_bytes).next_multiple_of(callscope_sys::PAGE / 8)
+            chunks::counters_for(self.ring_bytes).next_multiple_of(callscope_sys::page_size() / 8)
         } else {
             0
         };
@@ -247,6 +247,8 @@ pub struct Crashing {
     pub stack_pointer: Address,
     /// The register that may be its frame pointer.
     pub frame_pointer: u64,
+    /// The register in which a call leaves its return address, if there is one.
+    pub link: u64,
     /// Its memory from the stack pointer up.
     pub stack: Vec<u8>,
 }

@@ -8,6 +8,7 @@ use callscope_sys::memory::Memory;
 use callscope_sys::ptrace::Tracee;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::arch;
 use crate::arena::Arena;
 use crate::error::{Error, Result};
 use crate::job::{Hold, Job, Phase};
@@ -117,6 +118,9 @@ impl Space {
     /// again if it is not at a stop where it can be.
     pub fn proceed(&mut self, tid: u32, stop: Stop) -> Result {
         let is_wanted = self.wants_stopped(tid);
+        if matches!(stop, Stop::Plain { .. }) {
+            self.take_back_pointer(tid)?;
+        }
         let task = self.task(tid)?;
         task.state = State::Running;
         match stop {
@@ -124,11 +128,22 @@ impl Space {
             Stop::Plain { listen: true } => Tracee(tid).listen()?,
             Stop::Plain { listen: false } => task.resume(0)?,
             Stop::Owing { signal } => {
-                if is_wanted {
+                if is_wanted || task.has_lent_pointer {
                     Tracee(tid).interrupt()?;
                 }
                 task.resume(signal)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Points a task at its own block again, if its vfork child had the pointer.
+    fn take_back_pointer(&mut self, tid: u32) -> Result {
+        let task = self.task(tid)?;
+        if std::mem::take(&mut task.has_lent_pointer)
+            && let Some(own) = task.own
+        {
+            arch::set_block_pointer(tid, &self.memory, own.block)?;
         }
         Ok(())
     }

@@ -5,7 +5,6 @@
 //! and the main one, stop last and run first.
 
 use callscope_sys::procfs::{self, Status};
-use callscope_sys::ptrace::Tracee;
 
 use crate::error::{Error, Result, unless_gone};
 use crate::space::Space;
@@ -33,11 +32,11 @@ impl Order {
 }
 
 /// Asks each running thread to stop. The main loop holds them as they do.
-pub fn ask_all_to_stop(space: &Space) -> Result {
+pub fn ask_all_to_stop(space: &mut Space) -> Result {
     let Order { signalled, others } = Order::of(space);
     for tid in others.into_iter().chain(signalled) {
         if space.tasks[&tid].state == State::Running && space.wants_stopped(tid) {
-            unless_gone(Tracee(tid).interrupt().map_err(Error::from))?;
+            unless_gone(space.task(tid)?.interrupt().map_err(Error::from))?;
         }
     }
     Ok(())

@@ -1,40 +1,18 @@
-//! Waiting for one task to stop or to run, and hiding a stop from the call that it interrupts.
+//! Waiting for one task to stop or to run.
 
 use std::time::{Duration, Instant};
 
 use callscope_sys::procfs::{self, Status};
-use callscope_sys::ptrace::{Registers, Tracee};
+use callscope_sys::ptrace::Tracee;
 use callscope_sys::signals::Signals;
 use callscope_sys::wait::{self, Change};
 
 use crate::error::{Error, Result};
 
-/// The calls that fail with `EINTR` on any wake-up, even if no handler runs, and that can be made
-/// again. The reads and writes do so on a socket that has a timeout.
-#[rustfmt::skip]
-const RESTARTABLE: [i64; 21] = [
-    libc::SYS_epoll_wait, libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2, libc::SYS_rt_sigtimedwait,
-    libc::SYS_semop, libc::SYS_semtimedop, libc::SYS_io_getevents, libc::SYS_io_uring_enter,
-    libc::SYS_read, libc::SYS_readv, libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_recvmmsg,
-    libc::SYS_write, libc::SYS_writev, libc::SYS_sendto, libc::SYS_sendmsg, libc::SYS_sendmmsg,
-    libc::SYS_accept, libc::SYS_accept4, libc::SYS_connect,
-];
-/// The kernel's `ERESTARTNOHAND`: restart the call if no handler runs, else fail it with `EINTR`.
-const RESTART_UNLESS_HANDLED: i64 = -514;
 /// How long a thread that has been resumed is given to get a processor.
 pub const RUNS_WITHIN: Duration = Duration::from_millis(20);
 /// A wait yields for this long, and then sleeps in steps of this length.
 const SPIN: Duration = Duration::from_micros(200);
-
-/// The kernel cannot stop a blocked thread without waking it. This has its call made again.
-pub fn hide_wake_up(tid: u32, mut registers: Registers) -> Result {
-    let is_restartable = registers.syscall_number().is_some_and(|it| RESTARTABLE.contains(&it));
-    if is_restartable && registers.syscall_result() == -i64::from(libc::EINTR) {
-        registers.set_syscall_result(RESTART_UNLESS_HANDLED);
-        Tracee(tid).set_registers(&registers)?;
-    }
-    Ok(())
-}
 
 /// Lets a task finish its system call, and stops it before its next instruction. Returns whether
 /// job control has it stopped.

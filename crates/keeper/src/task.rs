@@ -5,6 +5,7 @@ use std::io;
 use callscope_model::Address;
 use callscope_sys::ptrace::{Options, Tracee};
 
+use crate::arch::WakeUps;
 use crate::protocol::Slot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +41,24 @@ pub struct Task {
     /// How many of its signal handlers were shown an address in the middle of a window, and have
     /// not returned. While there are any, it stops at each system call.
     pub handlers_in_windows: u32,
+    pub wake_ups: WakeUps,
+    /// Its vfork child has taken over its way to its block. It stops once that child has gone.
+    pub has_lent_pointer: bool,
 }
 
 impl Task {
     pub fn new(pid: u32, tid: u32, state: State) -> Task {
-        Task { pid, tid, state, own: None, lender: None, parent: None, handlers_in_windows: 0 }
+        Task {
+            pid,
+            tid,
+            state,
+            own: None,
+            lender: None,
+            parent: None,
+            handlers_in_windows: 0,
+            wake_ups: WakeUps::default(),
+            has_lent_pointer: false,
+        }
     }
 
     pub fn is_main(&self) -> bool {
@@ -58,6 +72,12 @@ impl Task {
 
     pub fn set_options(&self) -> io::Result<()> {
         Tracee(self.tid).set_options(self.options())
+    }
+
+    /// Asks it to stop, while it runs.
+    pub fn interrupt(&mut self) -> io::Result<()> {
+        self.wake_ups.before_stop(self.tid);
+        Tracee(self.tid).interrupt()
     }
 
     /// Lets it run, with this signal unless that is 0.

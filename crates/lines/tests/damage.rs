@@ -76,6 +76,7 @@ fn examine(bytes: Vec<u8>) -> bool {
                 pc: Address(point.address.0),
                 stack_pointer: 64,
                 frame_pointer: 96,
+                link: 0,
                 stack: &[1; 256],
             };
             unwind(snapshot, |_| Some((dwarf.cfi(), Bias(0))));

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use callscope_elf::{DebugSearch, Elf};
 use callscope_model::{Address, Bias, FileAddress, Reason, Refusal};
-use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
+use callscope_sys::page_size;
 use callscope_sys::procfs::{self, Mapping};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -120,7 +120,7 @@ impl Files {
         {
             let covers = |object: &&MappedObject| {
                 object.inode == mapping.inode
-                    && object.range().contains(&(mapping.range.end - PAGE))
+                    && object.range().contains(&(mapping.range.end - page_size()))
             };
             if objects.iter().any(|object| covers(&object)) || is_copy(mapping, mappings) {
                 continue;

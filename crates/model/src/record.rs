@@ -43,7 +43,8 @@ pub enum Status {
     /// The address or the length could not be computed.
     NoAddress = 3,
     /// A user stack that is still to be unwound. The address is the stack pointer, and the bytes
-    /// are the site's run-time address, the frame pointer, and the memory from the stack pointer up.
+    /// are the site's run-time address, the frame pointer, the link register if the processor has
+    /// one, and the memory from the stack pointer up.
     RawStack = 4,
 }
 

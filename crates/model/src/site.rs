@@ -159,6 +159,8 @@ pub enum Guard {
     TracesSelf,
     /// Trace another process, which must have no tracer.
     TracesOthers,
+    /// Give its thread the thread pointer that is in this register.
+    MovesThreadPointer(crate::Reg),
 }
 
 /// A language's runtime whose frames are not known by their thread and their stack pointer.

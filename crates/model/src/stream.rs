@@ -43,11 +43,14 @@ pub enum Architecture {
     /// x86-64.
     #[default]
     X86_64,
+    /// arm64, which is also called AArch64.
+    Arm64,
 }
 
 impl Architecture {
     /// The processor that this build traces.
-    pub const HOST: Architecture = Architecture::X86_64;
+    pub const HOST: Architecture =
+        if cfg!(target_arch = "aarch64") { Architecture::Arm64 } else { Architecture::X86_64 };
 }
 
 /// What holds for the whole of a trace.

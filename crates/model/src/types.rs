@@ -184,6 +184,11 @@ pub trait TypeSource {
 
     /// Finds a type as a user would write it in a cast: `struct dentry`, `size_t`, `ns::Parser`.
     fn find(&self, name: &str) -> Option<TypeId>;
+
+    /// The processor that the types are for. It decides what a `long double` is.
+    fn architecture(&self) -> crate::Architecture {
+        crate::Architecture::HOST
+    }
 }
 
 impl TypeId {

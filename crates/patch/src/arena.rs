@@ -8,18 +8,18 @@ use callscope_contract::Setting;
 use callscope_keeper::protocol::{ArenaPlan, Config};
 use callscope_model::Address;
 use callscope_sites::ObjectSites;
-use callscope_sys::PAGE;
+use callscope_sys::page_size;
 use callscope_sys::procfs::Mapping;
 
-use crate::arch::{FILLER, JUMP_REACH, Stubs, USER_END};
+use crate::arch::{FILLER, JUMP_REACH, STACK_ROOM, Stubs, USER_END};
 use crate::recipes::recipes;
 
-const REACH: u64 = JUMP_REACH - PAGE;
+/// No page is larger.
+const MARGIN: u64 = 1 << 16;
+const REACH: u64 = JUMP_REACH - MARGIN;
 /// Left alone, so that a nearly null pointer still faults.
 const LOWEST: u64 = 1 << 20;
-const HIGHEST: u64 = USER_END - PAGE;
-/// Left below the main stack, for it to grow into.
-const STACK_ROOM: u64 = 1 << 30;
+const HIGHEST: u64 = USER_END - MARGIN;
 
 /// The addresses of a process that are in use, or about to be.
 pub struct AddressSpace(Vec<Range<u64>>);
@@ -39,10 +39,10 @@ impl AddressSpace {
         let lowest = object.end.saturating_sub(REACH).max(LOWEST);
         let highest = object.start.saturating_add(REACH).min(HIGHEST);
         self.0.sort_unstable_by_key(|range| range.start);
-        let mut free_from = lowest.next_multiple_of(PAGE);
+        let mut free_from = lowest.next_multiple_of(page_size());
         let mut bases = Vec::new();
         for used in self.0.iter().chain([&(highest..u64::MAX)]) {
-            let base = used.start.min(highest).saturating_sub(size) / PAGE * PAGE;
+            let base = used.start.min(highest).saturating_sub(size) / page_size() * page_size();
             if base >= free_from {
                 bases.push(base);
             }
@@ -65,11 +65,11 @@ pub fn lay_out(
         .map_err(|error| format!("its stubs cannot be assembled: {error}"))?;
     let thunks_at = stubs.code.len().next_multiple_of(64);
     let bound = thunks_at + sites.plan.code_size_bound() + sites.points.len() * Stubs::PROBE_BOUND;
-    let base = free.take(object, (bound as u64).next_multiple_of(PAGE));
+    let base = free.take(object, (bound as u64).next_multiple_of(page_size()));
     let base = Address(base.ok_or("there is no free memory within a jump's reach of it")?);
 
     let emitted = sites.plan.emit(setting.bias, base.0 + thunks_at as u64, &mut |slot, code| {
-        stubs.emit_probe(slot.point, Address(slot.address), base, code);
+        stubs.emit_probe(slot, base, code);
     });
     let semaphores = sites.points.iter().filter_map(|point| point.semaphore);
     let semaphores: BTreeSet<Address> = semaphores.map(|it| setting.bias.to_process(it)).collect();
@@ -105,6 +105,6 @@ mod tests {
         let object = 0x40_0000..0x90_0000;
         let mut free = AddressSpace(vec![object.clone(), 0x100_0000..0x110_0000]);
         assert_eq!(free.take(&object, 0x80_0000), Some(object.start + REACH - 0x80_0000));
-        assert_eq!(free.take(&object, 1 << 31), None);
+        assert_eq!(free.take(&object, JUMP_REACH), None);
     }
 }

@@ -192,7 +192,7 @@ fn plan_edit(
             };
             match arena::lay_out(
                 &sites,
-                &object.range(),
+                &crate::arch::reached(&object),
                 setting,
                 Config { gated, ..config },
                 &mut free,

@@ -32,6 +32,7 @@ pub fn recipes(
             awaiting: awaiting_of(point),
             at_boundary: point.at_boundary,
             as_callee: point.as_callee,
+            lands: site.role == Role::Landing,
             address: plan.reads.contains(&Read::Stack).then_some(point.address),
             case: point.case,
         };
@@ -61,6 +62,7 @@ pub fn hook_of(role: &Role) -> Option<Hook> {
             Guard::UnmapRange => Hook::UnmapRange,
             Guard::UntracedClone(argument) => Hook::FollowChild(argument),
             Guard::TracesSelf => Hook::Ask(Demand::LeaveProcess),
+            Guard::MovesThreadPointer(register) => Hook::CarryBlock(register),
             Guard::TracesOthers => Hook::Ask(Demand::LeaveAll),
         }),
         _ => None,

@@ -3,17 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use callscope_arch::Linux;
 use callscope_elf::{DebugSearch, Elf, Error};
+use callscope_model::Architecture;
 
 /// Searched last, after the folders of `ld.so.conf`.
-const DEFAULT_FOLDERS: [&str; 6] = [
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/lib64",
-    "/usr/lib64",
-    "/lib",
-    "/usr/lib",
-];
+fn default_folders(architecture: Architecture) -> [PathBuf; 7] {
+    let system = format!("{}-linux-gnu", Linux::of(architecture).name);
+    [
+        Path::new("/lib").join(&system),
+        Path::new("/usr/lib").join(&system),
+        "/lib64".into(),
+        "/usr/lib64".into(),
+        "/lib".into(),
+        "/usr/lib".into(),
+        // Where a cross compiler's libraries are.
+        Path::new("/usr").join(&system).join("lib"),
+    ]
+}
 
 /// The file at `path`, then the libraries that it needs, directly or not, in load order. A library
 /// that cannot be found is left out.
@@ -39,7 +46,7 @@ pub(crate) fn libraries_of(root: &Elf, search: &DebugSearch) -> Vec<Arc<Elf>> {
         for name in user.needed() {
             if !sought.iter().any(|known| known == name) {
                 sought.push(name.to_owned());
-                found.extend(find(name, &folders, search).map(Arc::new));
+                found.extend(find(name, user, &folders, search).map(Arc::new));
             }
         }
         found
@@ -56,12 +63,17 @@ pub(crate) fn libraries_of(root: &Elf, search: &DebugSearch) -> Vec<Arc<Elf>> {
 
 /// Whether a library is in a folder that every program's libraries are sought in.
 pub(crate) fn is_in_shared_folder(library: &Path) -> bool {
-    library.parent().is_some_and(|folder| DEFAULT_FOLDERS.iter().any(|it| folder == Path::new(it)))
+    let folders = default_folders(Architecture::HOST);
+    library.parent().is_some_and(|folder| folders.iter().any(|it| folder == it))
 }
 
-fn find(name: &str, folders: &[PathBuf], search: &DebugSearch) -> Option<Elf> {
+/// As the loader does, this passes over the files for other processors.
+fn find(name: &str, user: &Elf, folders: &[PathBuf], search: &DebugSearch) -> Option<Elf> {
     // A process's maps, and so a trace, know a library by the file that its links lead to.
-    let open = |path: &Path| Elf::open_with(&path.canonicalize().ok()?, search).ok();
+    let open = |path: &Path| {
+        let library = Elf::open_with(&path.canonicalize().ok()?, search).ok()?;
+        (library.architecture() == user.architecture()).then_some(library)
+    };
     if name.contains('/') {
         return open(Path::new(name));
     }
@@ -77,8 +89,8 @@ fn expand<'a>(owner: &Elf, folders: impl Iterator<Item = &'a str>) -> Vec<PathBu
 
 fn system_folders(root: &Elf) -> Vec<PathBuf> {
     let musl = root.interpreter().is_some_and(|loader| loader.contains("ld-musl"));
-    let mut lists =
-        vec![PathBuf::from(if musl { "/etc/ld-musl-x86_64.path" } else { "/etc/ld.so.conf" })];
+    let for_musl = format!("/etc/ld-musl-{}.path", Linux::of(root.architecture()).name);
+    let mut lists = vec![PathBuf::from(if musl { &for_musl } else { "/etc/ld.so.conf" })];
     if !musl && let Ok(entries) = std::fs::read_dir("/etc/ld.so.conf.d") {
         lists.extend(entries.flatten().map(|entry| entry.path()));
         lists[1..].sort();
@@ -86,5 +98,6 @@ fn system_folders(root: &Elf) -> Vec<PathBuf> {
     let texts: Vec<String> =
         lists.iter().filter_map(|list| std::fs::read_to_string(list).ok()).collect();
     let lines = texts.iter().flat_map(|text| text.split(['\n', ':'])).map(str::trim);
-    lines.filter(|line| line.starts_with('/')).chain(DEFAULT_FOLDERS).map(PathBuf::from).collect()
+    let listed = lines.filter(|line| line.starts_with('/')).map(PathBuf::from);
+    listed.chain(default_folders(root.architecture())).collect()
 }

@@ -48,6 +48,9 @@ impl Interpreter {
     /// An error says what about the build is not known. It completes "the interpreter ...".
     pub fn of(elf: &Elf) -> Result<Interpreter, String> {
         let release = release_of(elf)?;
+        if elf.architecture() != callscope_model::Architecture::X86_64 {
+            return Err("is built for arm64, where Python functions cannot be probed".to_owned());
+        }
         if elf.symbols_named("_Py_DecRefShared").next().is_some() {
             return Err("is a free-threaded build".to_owned());
         }

@@ -2,23 +2,24 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use callscope_code::module::{Access, Mention, Module, Obstacle, Outline, Use};
 use callscope_elf::{Elf, SymbolKind};
-use callscope_model::{Call, Expr, FileAddress, Place, Target};
-use callscope_x86::{Access, Candidate, Module, Obstacle, Outline, Use};
+use callscope_model::{Call, Expr, FileAddress, Place, Reg, Target};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::callees::ifunc_implementations;
 use crate::describe;
+use crate::machine::AnyModule;
 
 type Outlined = Result<Arc<Outline>, Obstacle>;
 
 pub(crate) struct Analysis {
     pub elf: Arc<Elf>,
-    module: OnceLock<Module>,
+    module: OnceLock<AnyModule>,
     /// By entry.
     outlines: Mutex<FxHashMap<FileAddress, Outlined>>,
-    slot_mentions: OnceLock<Vec<Candidate>>,
+    slot_mentions: OnceLock<Vec<Mention>>,
     address_taken: OnceLock<Vec<FileAddress>>,
     ifunc_choices: OnceLock<Vec<FileAddress>>,
     errno: OnceLock<Option<Expr>>,
@@ -37,7 +38,11 @@ impl Analysis {
         }
     }
 
-    pub fn module(&self) -> &Module {
+    pub fn module(&self) -> &dyn Module {
+        self.machine().module()
+    }
+
+    pub fn machine(&self) -> &AnyModule {
         self.module.get_or_init(|| describe::module(&self.elf))
     }
 
@@ -96,6 +101,21 @@ impl Analysis {
             }
             found
         })
+    }
+
+    /// Only a loader or a static program sets up its first thread.
+    pub fn thread_pointer_changes(&self) -> Vec<(FileAddress, Reg)> {
+        let processor = crate::processor(self.elf.architecture());
+        let mut found = Vec::new();
+        if self.elf.needed().next().is_none() {
+            for code in self.elf.code_ranges() {
+                let bytes = self.elf.bytes_at(code.start, code.end - code.start);
+                found.extend(
+                    processor.thread_pointer_changes(bytes.unwrap_or_default(), code.start),
+                );
+            }
+        }
+        found
     }
 
     pub fn address_taken_functions(&self) -> &[FileAddress] {

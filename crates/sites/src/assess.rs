@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use callscope_code::module::Tactic;
 use callscope_elf::Elf;
 use callscope_model::{FileAddress, Refusal, Role, Target};
-use callscope_x86::Tactic;
 
 use crate::Mode;
 use crate::analysis::Analysis;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use callscope_arch::Registers;
+use callscope_code::module::{Destination, Outline};
 use callscope_model::{Capture, Expr, FileAddress, Plan, Read};
-use callscope_x86::{Destination, Outline};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 

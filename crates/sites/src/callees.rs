@@ -1,8 +1,8 @@
 //! What one function leads to: its direct callees, and for an IFUNC resolver its choices.
 
+use callscope_code::module::{Access, Use};
 use callscope_elf::Elf;
 use callscope_model::FileAddress;
-use callscope_x86::{Access, Use};
 
 /// The functions of this object whose address the resolver takes, or a helper that it calls does.
 /// Which one it returns depends on the processor. Sorted.
@@ -48,5 +48,5 @@ fn starts_function(elf: &Elf, address: FileAddress) -> bool {
 fn uses_in(elf: &Elf, function: FileAddress) -> Vec<Use> {
     let Some(range) = elf.function_at(function).map(|code| &code.range) else { return Vec::new() };
     let code = elf.bytes_at(range.start, range.end - range.start).unwrap_or_default();
-    callscope_x86::uses_in(code, range.start).collect()
+    crate::processor(elf.architecture()).uses(code, range.start)
 }

@@ -1,10 +1,10 @@
 //! The points of a target in its own object: a function's entry and exits, or one instruction.
 
+use callscope_code::module::{Destination, Exit, Outline};
 use callscope_model::{
     BinaryOp, Call, Cause, Expr, FileAddress, Layout, Place, Plan, Read, Role, RuntimeFrame,
     Target, UnaryOp,
 };
-use callscope_x86::{Destination, Exit, Outline};
 use rustc_hash::FxHashMap;
 
 use crate::Mode;
@@ -16,8 +16,14 @@ use crate::hooks::equals;
 /// How the names start of code that the C library enters by returning or jumping to it, with
 /// something other than a return address on top of the stack. Unwinders also know the signal
 /// trampoline by its bytes.
-const NOT_CALLED: [&str; 4] =
-    ["__restore_rt", "__start_context", "_dl_runtime_resolve", "_dl_runtime_profile"];
+const NOT_CALLED: [&str; 6] = [
+    "__restore_rt",
+    "__kernel_rt_sigreturn",
+    "__startcontext",
+    "__start_context",
+    "_dl_runtime_resolve",
+    "_dl_runtime_profile",
+];
 
 /// How the names start of the pieces that LLVM cuts out of several functions, to share them.
 const OUTLINED: &str = "OUTLINED_FUNCTION_";
@@ -49,7 +55,7 @@ impl<'a> Claimant<'a> {
     /// `None` if the target is not a place in this object's code.
     pub fn claim(&self, target: &'a Target) -> Option<Claim<'a>> {
         let at = |address: &FileAddress, role| {
-            Draft::of(target, self.analysis.module().past_endbr(*address), role)
+            Draft::of(target, self.analysis.module().past_landing_pad(*address), role)
         };
         let drafts = match &target.place {
             Place::Call(call) => self.call(target, call),
@@ -86,13 +92,13 @@ impl<'a> Claimant<'a> {
 
     fn call(&self, target: &Target, call: &Call) -> Result<Vec<Draft>, Denial> {
         if NOT_CALLED.iter().any(|name| target.function.name.starts_with(name))
-            || self.analysis.module().is_retpoline(call.entry)
+            || self.analysis.module().replaces_a_branch(call.entry)
         {
             return Err(Denial::NotCalled);
         }
         let outline = self.analysis.outline_of(call);
         let outline = outline.map_err(|obstacle| Denial::Obstacle(obstacle, call.entry))?;
-        let address = self.analysis.module().past_endbr(call.entry);
+        let address = self.analysis.module().past_landing_pad(call.entry);
         let is_conventional = call.compiled && !self.breaks_convention(call.entry);
         let entry =
             Draft { at_boundary: is_conventional, ..Draft::of(target, address, Role::Entry) };

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use callscope_code::module::{Obstacle, Want};
 use callscope_contract::Case;
 use callscope_model::record::{self, MAX_WORDS};
 use callscope_model::{Capture, Expr, FileAddress, Function, Layout, Plan, Read, Role, Target};
-use callscope_x86::{Obstacle, Want};
 
 /// A point that has no id yet.
 #[derive(Clone, Debug)]

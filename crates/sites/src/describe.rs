@@ -3,11 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use callscope_arch::Linux;
+use callscope_code::module::{Bounds, Description, Memory};
 use callscope_elf::{Elf, Segment};
 use callscope_model::FileAddress;
-use callscope_x86::{Bounds, Description, Memory, Module};
 
 use crate::callees::pointer_at;
+use crate::machine::AnyModule;
 
 const LARGEST_ALIGNMENT: u64 = 64;
 const PAGE: u64 = 4096;
@@ -19,8 +21,6 @@ const FEATURE_IBT: u8 = 1;
 /// `post_commit_offset` and `abort_ip`.
 const RSEQ_SIZE: u64 = 32;
 const RSEQ_FIELDS: [u64; 3] = [8, 16, 24];
-/// What the C library has the kernel look for just before an abort handler.
-const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053_u32.to_le_bytes();
 
 #[rustfmt::skip]
 const NEVER_RETURN: [&str; 12] = [
@@ -36,7 +36,7 @@ impl Memory for Contents {
     }
 }
 
-pub(crate) fn module(elf: &Arc<Elf>) -> Module {
+pub(crate) fn module(elf: &Arc<Elf>) -> AnyModule {
     let code = elf.code_ranges();
     let is_code = |address: &FileAddress| code.iter().any(|range| range.contains(address));
 
@@ -76,7 +76,7 @@ pub(crate) fn module(elf: &Arc<Elf>) -> Module {
         spare: section_gaps(elf, &code).chain(page_ends(elf)).collect(),
         code,
     };
-    Module::new(Box::new(Contents(elf.clone())), description)
+    AnyModule::new(elf.architecture(), Box::new(Contents(elf.clone())), description)
 }
 
 /// The code that the descriptors of restartable sequences refer to. `pointers` are the code
@@ -87,11 +87,12 @@ fn restartable_sequences(
 ) -> Vec<Range<FileAddress>> {
     let [start_at, length_at, abort_at] = RSEQ_FIELDS;
     let section = elf.sections().iter().find(|section| &*section.name == "__rseq_cs");
+    let signature = Linux::of(elf.architecture()).rseq_signature.to_le_bytes();
     let mut ranges = Vec::new();
     for &(at, abort) in pointers.iter().filter(|(at, _)| at.0 % RSEQ_SIZE == abort_at) {
         let descriptor = at - abort_at;
         if (section.is_some_and(|section| section.range().contains(&descriptor))
-            || elf.bytes_at(abort - 4, 4) == Some(&RSEQ_SIGNATURE))
+            || elf.bytes_at(abort - 4, 4) == Some(&signature))
             && let Some(start) = pointer_at(elf, descriptor + start_at)
             && let Some(length) =
                 elf.bytes_from(descriptor + length_at).and_then(<[u8]>::first_chunk)

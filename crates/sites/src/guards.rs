@@ -8,11 +8,11 @@ use crate::analysis::Analysis;
 use crate::claim::Draft;
 use crate::hooks::{equals, hook};
 
-const SYS_CLONE: u64 = 56;
-const SYS_PTRACE: u64 = 101;
-const SYS_PRCTL: u64 = 157;
-const SYS_SECCOMP: u64 = 317;
-const SYS_CLONE3: u64 = 435;
+const SYS_CLONE: u64 = libc::SYS_clone as u64;
+const SYS_PTRACE: u64 = libc::SYS_ptrace as u64;
+const SYS_PRCTL: u64 = libc::SYS_prctl as u64;
+const SYS_SECCOMP: u64 = libc::SYS_seccomp as u64;
+const SYS_CLONE3: u64 = libc::SYS_clone3 as u64;
 
 const PR_SET_DUMPABLE: u64 = 4;
 const PR_SET_SECCOMP: u64 = 22;
@@ -77,6 +77,14 @@ pub(crate) fn guards(analysis: &Analysis, needs: Needs) -> Vec<Draft> {
     }
     for symbol in analysis.elf.symbols_named(STOP_THE_WORLD).filter(|it| it.is_code()) {
         drafts.push(hook(analysis, symbol.address, Role::Guard(Guard::TracesSelf), None));
+    }
+    for (address, register) in analysis.thread_pointer_changes() {
+        drafts.push(hook(
+            analysis,
+            address,
+            Role::Guard(Guard::MovesThreadPointer(register)),
+            None,
+        ));
     }
     drafts
 }

@@ -22,9 +22,6 @@ const LONGJMPS: [&str; 6] =
     ["longjmp", "_longjmp", "siglongjmp", "__longjmp_chk", "__libc_siglongjmp", "__libc_longjmp"];
 /// How many calls deep in those the jump is looked for.
 const RESUME_DEPTH: usize = 2;
-/// `mov rsp, [rdi + 56]; pop rdi`, just before the jump in LLVM's libunwind. Only a virtual call
-/// leads there, and a stripped library has no name for it.
-const LIBUNWIND_RESUME: [u8; 5] = [0x48, 0x8b, 0x67, 0x38, 0x5f];
 
 /// The function that the loader calls whenever it changes the set of objects.
 pub(crate) fn loader(analysis: &Analysis) -> Vec<Draft> {
@@ -63,7 +60,8 @@ fn libunwind_resume(elf: &Elf) -> Option<FileAddress> {
     // The code follows the rest of the library, which in a static program is not far to search.
     let start =
         elf.symbols_named("unw_resume").chain(elf.symbols_named("__unw_resume")).next()?.address;
-    let offset = elf.bytes_from(start)?.array_windows().position(|it| *it == LIBUNWIND_RESUME)?;
+    let code = crate::processor(elf.architecture()).libunwind_resume();
+    let offset = elf.bytes_from(start)?.windows(code.len()).position(|it| it == code)?;
     Some(start + offset as u64)
 }
 
@@ -83,7 +81,11 @@ pub(crate) fn hook(
     role: Role,
     condition: Option<Expr>,
 ) -> Draft {
-    Draft::new(analysis.module().past_endbr(function), role, Plan { condition, ..Plan::default() })
+    Draft::new(
+        analysis.module().past_landing_pad(function),
+        role,
+        Plan { condition, ..Plan::default() },
+    )
 }
 
 pub(crate) fn equals(value: Expr, constant: u64) -> Expr {

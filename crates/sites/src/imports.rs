@@ -1,8 +1,9 @@
 //! Library calls: seen where they are made, or in the callee if they go through a pointer.
 
+use callscope_arch::Registers;
+use callscope_code::module::{Access, Use};
 use callscope_elf::{Import, ImportKind, SymbolKind};
 use callscope_model::{Expr, FileAddress, Place, Role, Target};
-use callscope_x86::{Access, Use};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::Analysis;
@@ -141,17 +142,18 @@ pub(crate) fn duties(process: &Process, calls: Vec<LibraryCall>) -> Vec<Vec<Duty
 
 impl Duty {
     pub fn claim(&self, analysis: &Analysis) -> Claim<'_> {
+        let call_pushes = Registers::of(analysis.elf.architecture()).pushed_by_call != 0;
         let calls = self.uses.iter().map(|made| {
             let draft = Draft::of(&self.target, made.address, Role::LibraryCall);
-            let is_call = matches!(made.access, Access::Call { .. });
-            let draft = Draft { at_boundary: true, as_callee: is_call, ..draft };
+            let as_callee = call_pushes && matches!(made.access, Access::Call { .. });
+            let draft = Draft { at_boundary: true, as_callee, ..draft };
             draft.with_return_address(match made.access {
                 Access::Call { next } => Expr::Address(next),
                 _ => Expr::ReturnAddress,
             })
         });
         let entries = self.entries.iter().filter_map(|entry| {
-            let address = analysis.module().past_endbr(*entry);
+            let address = analysis.module().past_landing_pad(*entry);
             let mut draft = Draft::of(&self.target, address, Role::LibraryEntry);
             let outline = analysis.outline_at(*entry).ok()?;
             draft.want.loops = outline.loops.iter().map(|back| back.address).collect();

@@ -17,6 +17,7 @@ mod describe;
 mod guards;
 mod hooks;
 mod imports;
+mod machine;
 mod placer;
 mod process;
 mod proposal;
@@ -29,15 +30,15 @@ mod unlisted;
 
 use std::sync::Arc;
 
-use callscope_code::{Code, Processor};
+use callscope_code::Code;
 use callscope_contract::Case;
 use callscope_elf::Elf;
-use callscope_model::{Architecture, FileAddress, Function, FunctionId, Refusal, Site, Target};
-use callscope_x86::PatchPlan;
+use callscope_model::{FileAddress, Function, FunctionId, Refusal, Site, Target};
 use serde::{Deserialize, Serialize};
 
 pub use assess::{Assessment, Step, assess};
 pub use callees::{ifunc_implementations, pointer_at};
+pub use machine::{PatchPlan, processor};
 pub use placer::Placer;
 pub use saved::SavedSites;
 pub use syscalls::syscall_target;
@@ -45,13 +46,6 @@ pub use syscalls::syscall_target;
 /// The machine code of a file, as the processor that it was built for reads it.
 pub fn code_of(elf: &Elf) -> Code<'_> {
     Code { elf, processor: processor(elf.architecture()) }
-}
-
-/// What decodes the code of an architecture.
-pub fn processor(architecture: Architecture) -> &'static dyn Processor {
-    match architecture {
-        Architecture::X86_64 => &callscope_x86::X86_64,
-    }
 }
 
 /// An object of a process, and what is to be probed in it.
@@ -81,8 +75,8 @@ pub struct Point<S = Arc<Site>> {
     pub site: S,
     /// The flags and the red zone are dead here.
     pub at_boundary: bool,
-    /// On a call instruction, but the plan and the record's stack pointer are as at the callee's
-    /// entry.
+    /// The plan and the record see the stack pointer one word lower, as after a call that pushes
+    /// its return address.
     pub as_callee: bool,
     /// A hidden exit. The engine may skip it unless a `Tail` or library site fired at this stack
     /// pointer.

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use callscope_code::module::Probe;
 use callscope_model::{FileAddress, Function, Ids, Refusal, Role};
-use callscope_x86::{PatchPlan, Probe};
 use rayon::prelude::*;
 
 use crate::analysis::Analysis;
 use crate::claim::{Claim, Draft};
 use crate::reach::Reach;
 use crate::registry::{Registry, SiteParts};
-use crate::{Mode, ObjectSites, Point};
+use crate::{Mode, ObjectSites, PatchPlan, Point};
 
 #[derive(Clone, Copy)]
 struct Proposed<'a> {

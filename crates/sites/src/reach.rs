@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use callscope_code::module::{Obstacle, Probe, Tactic, Want};
 use callscope_model::{FileAddress, Reason, Refusal, Role};
-use callscope_x86::{Obstacle, PatchPlan, Planner, Probe, Tactic, Want};
 
 use crate::Mode;
 use crate::analysis::Analysis;
 use crate::claim::{Claim, Denial, Draft, Side};
+use crate::machine::{PatchPlan, Planner};
 
 /// A draft that can be had.
 pub(crate) struct Granted<'a> {
@@ -47,10 +48,7 @@ impl<'a> Reach<'a> {
         if mode != Mode::Patch || wants.is_empty() && system_calls.is_empty() {
             return Reach { analysis, planner: None };
         }
-        let mut planner = Planner::new(analysis.module(), &wants);
-        for address in system_calls {
-            planner.approach_system_call(address);
-        }
+        let planner = analysis.machine().plan(&wants, &Vec::from_iter(system_calls));
         Reach { analysis, planner: Some(planner) }
     }
 
@@ -156,6 +154,7 @@ impl<'a> Reach<'a> {
             Obstacle::Undecodable
             | Obstacle::Immovable
             | Obstacle::Restartable
+            | Obstacle::Exclusive
             | Obstacle::Sealed => Reason::UnsafeToProbe,
             Obstacle::NoRoom => Reason::NoRoom,
             Obstacle::NoUprobe => Reason::Unsupported,
@@ -168,7 +167,9 @@ impl<'a> Reach<'a> {
             Obstacle::NotAnInstruction => "give an address at which an instruction starts",
             Obstacle::Undecodable => "probe its callers instead",
             Obstacle::Immovable => "probe another instruction, or use --engine uprobe",
-            Obstacle::Restartable => "probe an instruction before or after the sequence",
+            Obstacle::Restartable | Obstacle::Exclusive => {
+                "probe an instruction before or after the sequence"
+            }
             Obstacle::Sealed => "probe its callers instead",
             Obstacle::NoRoom => "use --engine uprobe, or build with -falign-functions=16",
             Obstacle::NoUprobe => "use --engine patch",
@@ -199,6 +200,9 @@ fn describe(obstacle: Obstacle, address: FileAddress) -> String {
         Obstacle::Immovable => format!("the instruction at {address:#x} cannot be moved"),
         Obstacle::Restartable => {
             format!("the instruction at {address:#x} is part of a restartable sequence (rseq)")
+        }
+        Obstacle::Exclusive => {
+            format!("the instruction at {address:#x} is between an exclusive load and its store")
         }
         Obstacle::Sealed => {
             format!("the program hashes or copies its code at {address:#x}, which must not change")

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use callscope_model::{Capture, Function, Ids, Layout, Refusal, Role};
-use callscope_x86::PatchPlan;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::registry::{Registry, SiteParts};
-use crate::{ObjectSites, Point};
+use crate::{ObjectSites, PatchPlan, Point};
 
 /// [`ObjectSites`] with indexes in place of ids. Only the same build of callscope can read it.
 #[derive(Serialize, Deserialize)]

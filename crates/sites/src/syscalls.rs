@@ -5,21 +5,21 @@
 //! instruction had been a call.
 
 use callscope_arch::Registers;
+use callscope_code::module::SystemCall;
 use callscope_contract::Case;
 use callscope_model::{
     Architecture, BinaryOp, Expr, FileAddress, Place, Plan, Reason, Refusal, Role, Target,
     TaskValue,
 };
-use callscope_x86::SystemCall;
 
 use crate::analysis::Analysis;
 use crate::claim::{Claim, Draft, Side};
 
-const MUNMAP: u32 = 11;
-const RT_SIGRETURN: u32 = 15;
-const EXIT: u32 = 60;
-const SET_TID_ADDRESS: u32 = 218;
-const EXIT_GROUP: u32 = 231;
+const MUNMAP: u32 = libc::SYS_munmap as u32;
+const RT_SIGRETURN: u32 = libc::SYS_rt_sigreturn as u32;
+const EXIT: u32 = libc::SYS_exit as u32;
+const SET_TID_ADDRESS: u32 = libc::SYS_set_tid_address as u32;
+const EXIT_GROUP: u32 = libc::SYS_exit_group as u32;
 /// A thread that unmaps its own stack exits within this many bytes of code.
 const STACKLESS_BYTES: u64 = 24;
 
@@ -49,16 +49,19 @@ pub fn syscall_target(mut target: Target, architecture: Architecture) -> Result<
     }
     drop(all);
 
-    let registers = Registers::of(architecture).syscall_arguments;
+    let registers = Registers::of(architecture);
     let in_register = |part: &Expr| match part {
         Expr::Argument(index) | Expr::Entry(index) => {
-            registers.get(usize::from(*index)).map(|register| Expr::Reg(*register))
+            registers.syscall_arguments.get(usize::from(*index)).copied()
         }
         _ => None,
     };
-    target.capture.plan.replace(&in_register);
-    target.capture.plan.keeps_arguments = false;
-    target.function.exit.plan.replace(&in_register);
+    target.capture.plan.replace(&|part| in_register(part).map(Expr::Reg));
+    target.function.exit.plan.replace(&|part| match in_register(part)? {
+        register if register == registers.results[0] => registers.on_entry(register),
+        register => Some(Expr::Reg(register)),
+    });
+    target.capture.plan.keeps_arguments = target.function.exit.plan.reads_entry();
     Ok(target)
 }
 

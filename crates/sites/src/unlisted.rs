@@ -6,9 +6,10 @@
 
 use std::ops::Range;
 
+use callscope_code::Control;
+use callscope_code::module::Bounds;
 use callscope_elf::Elf;
 use callscope_model::FileAddress;
-use callscope_x86::{Bounds, called_or_taken, instruction_starts};
 
 /// A shorter stretch of code outside any function is left as it is.
 const SMALLEST_GAP: u64 = 256;
@@ -25,14 +26,21 @@ pub(crate) fn functions(elf: &Elf, code: &[Range<FileAddress>]) -> Vec<Bounds> {
     let bytes = |range: &Range<FileAddress>| {
         elf.bytes_at(range.start, range.end - range.start).unwrap_or_default()
     };
+    let processor = crate::processor(elf.architecture());
     let listed = elf.functions().iter().map(|function| &function.range);
-    let mut named: Vec<FileAddress> =
-        listed.chain(&gaps).flat_map(|range| called_or_taken(bytes(range), range.start)).collect();
+    let mut named: Vec<FileAddress> = listed
+        .chain(&gaps)
+        .flat_map(|range| processor.called_or_taken(bytes(range), range.start))
+        .collect();
     named.sort_unstable();
 
     let mut found = Vec::new();
     for gap in &gaps {
-        let mut bounds = instruction_starts(bytes(gap), gap.start);
+        let instructions: Vec<_> = processor.decode(bytes(gap), gap.start).collect();
+        if instructions.iter().any(|instruction| instruction.control == Control::Invalid) {
+            continue;
+        }
+        let mut bounds: Vec<_> = instructions.iter().map(|it| it.address).collect();
         bounds.retain(|start| named.binary_search(start).is_ok());
         bounds.push(gap.end);
         let ranges = bounds.array_windows().map(|[start, end]| *start..*end);

@@ -2,8 +2,8 @@
 
 use callscope_model::interpret::Machine;
 use callscope_model::{Address, Expr, Field, Plan, Read, Readings, Reg, StackFrame, Value, decode};
-use callscope_sys::PAGE;
 use callscope_sys::memory::Memory;
+use callscope_sys::page_size;
 use rustc_hash::FxHashMap;
 
 use crate::Frame;
@@ -128,14 +128,14 @@ fn copy_for_loads(machine: &mut Machine, expr: &Expr, memory: &Memory) {
 fn copy_pages(machine: &mut Machine, address: &Expr, length: u64, memory: &Memory) {
     let Some(start) = machine.evaluate(address) else { return };
     let last = start.saturating_add(length.saturating_sub(1));
-    for page in start / PAGE..=last / PAGE {
-        let first_wanted = start.max(page * PAGE);
+    for page in start / page_size()..=last / page_size() {
+        let first_wanted = start.max(page * page_size());
         if machine.evaluate(&Expr::Const(first_wanted).load(1)).is_some() {
             continue;
         }
-        let mut bytes = vec![0; PAGE as usize];
-        if memory.read(Address(page * PAGE), &mut bytes).is_ok() {
-            machine.memory.push((page * PAGE, bytes));
+        let mut bytes = vec![0; page_size() as usize];
+        if memory.read(Address(page * page_size()), &mut bytes).is_ok() {
+            machine.memory.push((page * page_size(), bytes));
         }
     }
 }

@@ -85,8 +85,11 @@ impl Stopped {
         self.pc = Some(registers.pc());
         self.machine.registers.extend(registers.general());
         let number = registers.syscall_number()?;
-        // The call has no result yet, so this holds nothing of the program's.
-        self.machine.registers.remove(&Registers::of(Architecture::HOST).results[0]);
+        // The call has no result yet, so this holds nothing of the program's but an argument.
+        let Registers { results, syscall_arguments, .. } = Registers::of(Architecture::HOST);
+        if !syscall_arguments.contains(&results[0]) {
+            self.machine.registers.remove(&results[0]);
+        }
         Some((number, registers.first_syscall_argument(), registers.second_syscall_argument()))
     }
 

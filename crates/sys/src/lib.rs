@@ -6,7 +6,7 @@
 
 #![deny(missing_docs)]
 
-mod arch;
+pub mod arch;
 pub mod channel;
 pub mod clock;
 pub mod heap;
@@ -22,7 +22,10 @@ pub mod wait;
 
 use std::io;
 
-pub use arch::PAGE;
+/// The size of a page, which on arm64 depends on the kernel.
+pub fn page_size() -> u64 {
+    rustix::param::page_size() as u64
+}
 
 /// Turns a libc result of -1 into the error in `errno`.
 fn checked<T: Copy + PartialEq + From<i8>>(result: T) -> io::Result<T> {

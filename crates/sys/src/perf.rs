@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::shared::SharedMemory;
-use crate::{PAGE, checked};
+use crate::{checked, page_size};
 
 const TYPE_SOFTWARE: u32 = 1;
 const TYPE_TRACEPOINT: u32 = 2;
@@ -93,7 +93,7 @@ impl Ring {
     /// not lock so many.
     pub fn new(event: OwnedFd, mut pages: u64) -> io::Result<Ring> {
         loop {
-            match SharedMemory::map(&event, ((1 + pages) * PAGE) as usize) {
+            match SharedMemory::map(&event, ((1 + pages) * page_size()) as usize) {
                 Ok(memory) => return Ok(Ring { memory, events: vec![event] }),
                 Err(error) if pages == 1 => return Err(error),
                 Err(_) => pages /= 2,
@@ -112,7 +112,7 @@ impl Ring {
 
     /// Takes out every record, and lends the words of each, from its header on.
     pub fn read(&mut self, mut take: impl FnMut(&[u64])) {
-        let data = &self.memory.words()[PAGE as usize / 8..];
+        let data = &self.memory.words()[page_size() as usize / 8..];
         let word = |position: u64| data[(position / 8) as usize % data.len()].load(Relaxed);
         let head = self.memory.word(HEAD).load(Acquire);
         let mut tail = self.memory.word(TAIL).load(Relaxed);

@@ -7,7 +7,6 @@ use std::mem::MaybeUninit;
 use callscope_model::Address;
 
 pub use crate::arch::Registers;
-use crate::arch::VECTOR_REGISTER_SET;
 use crate::checked;
 
 /// Follow every new task and every exec, and tell syscall stops from real traps.
@@ -114,14 +113,12 @@ impl Tracee {
 
     /// Reads its general registers.
     pub fn registers(self) -> io::Result<Registers> {
-        // SAFETY: this request fills a `user_regs_struct`.
-        unsafe { self.get(libc::PTRACE_GETREGS) }
+        Registers::read(self)
     }
 
     /// Writes its general registers.
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: this request reads a `user_regs_struct`.
-        unsafe { self.request(libc::PTRACE_SETREGS, 0, &raw const *registers as usize) }
+        registers.write(self)
     }
 
     /// The signal that it is about to be given.
@@ -142,14 +139,28 @@ impl Tracee {
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG) }.map(|tid| tid as u32)
     }
 
-    /// Reads the vector registers, in the kernel's layout. Returns how many bytes they take.
-    pub fn read_vectors(self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.transfer_vectors(libc::PTRACE_GETREGSET, bytes)
+    /// Reads a set of registers, given by the type of its ELF note. Returns how many bytes it takes.
+    pub fn read_set(self, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: this request writes only within the buffer that the iovec describes.
+        unsafe { self.request(libc::PTRACE_GETREGSET, set, &raw mut buffer as usize) }?;
+        Ok(buffer.iov_len)
     }
 
-    /// Writes back all the bytes that [`Tracee::read_vectors`] gave.
-    pub fn write_vectors(self, bytes: &mut [u8]) -> io::Result<()> {
-        self.transfer_vectors(libc::PTRACE_SETREGSET, bytes).map(drop)
+    /// Writes back what [`Tracee::read_set`] gave.
+    pub fn write_set(self, set: usize, bytes: &[u8]) -> io::Result<()> {
+        let iov_base = bytes.as_ptr().cast_mut().cast();
+        let mut buffer = libc::iovec { iov_base, iov_len: bytes.len() };
+        // SAFETY: this request only reads the buffer that the iovec describes.
+        unsafe { self.request(libc::PTRACE_SETREGSET, set, &raw mut buffer as usize) }
+    }
+
+    /// Reads 64 bits of its memory.
+    pub fn peek(self, address: Address) -> io::Result<u64> {
+        let mut word = 0u64;
+        // SAFETY: this request fills an `unsigned long`.
+        unsafe { self.request(libc::PTRACE_PEEKDATA, address.0 as usize, &raw mut word as usize) }?;
+        Ok(word)
     }
 
     /// The signals that it blocks. Bit 0 stands for signal 1.
@@ -165,13 +176,6 @@ impl Tracee {
         unsafe { self.request(libc::PTRACE_SETSIGMASK, 8, &raw const mask as usize) }
     }
 
-    fn transfer_vectors(self, request: u32, bytes: &mut [u8]) -> io::Result<usize> {
-        let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        // SAFETY: both regset requests stay within the buffer that the iovec describes.
-        unsafe { self.request(request, VECTOR_REGISTER_SET, &raw mut buffer as usize) }?;
-        Ok(buffer.iov_len)
-    }
-
     fn command(self, request: u32, data: i32) -> io::Result<()> {
         // SAFETY: every caller names a request whose data is a number, not a pointer.
         unsafe { self.request(request, 0, data as usize) }
@@ -179,7 +183,7 @@ impl Tracee {
 
     /// # Safety
     /// `request` must fill exactly one `T`.
-    unsafe fn get<T>(self, request: u32) -> io::Result<T> {
+    pub(crate) unsafe fn get<T>(self, request: u32) -> io::Result<T> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the caller promises that the request initialises the value.
         unsafe {
@@ -189,7 +193,12 @@ impl Tracee {
 
     /// # Safety
     /// `address` and `data` must be what `request` expects.
-    unsafe fn request(self, request: u32, address: usize, data: usize) -> io::Result<()> {
+    pub(crate) unsafe fn request(
+        self,
+        request: u32,
+        address: usize,
+        data: usize,
+    ) -> io::Result<()> {
         // SAFETY: passed on to the caller.
         checked(unsafe { libc::syscall(libc::SYS_ptrace, request, self.0, address, data) })
             .map(drop)

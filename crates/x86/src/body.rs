@@ -1,10 +1,11 @@
 //! How control arrives at each instruction, and so which instructions can be moved together.
 
+use callscope_code::module::within;
 use callscope_model::FileAddress;
 
 use crate::instruction::{Instruction, Kind, Mobility};
 use crate::listing::Listing;
-use crate::module::{Module, Part, within};
+use crate::module::{Module, Part};
 
 /// The least predictable way in which control can reach an instruction. Over-approximate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_code::module::{Mention, Use};
 use callscope_model::FileAddress;
 
 use crate::emit::CALL;
@@ -9,11 +10,11 @@ use crate::instruction::{Instruction, Kind};
 use crate::listing::Listing;
 use crate::module::{Module, Part};
 use crate::references::{self, Candidate, SHORT_REACH};
-use crate::scan::Use;
+use crate::scan::use_of;
 
 impl Module {
     /// The functions and PLT stubs whose address the module's code or data holds.
-    pub fn address_taken_functions(&self) -> Vec<FileAddress> {
+    pub(crate) fn find_address_taken(&self) -> Vec<FileAddress> {
         let is_mention = |candidate: &Candidate| {
             // Cheaper than decoding every caller, and a false candidate only adds a function.
             let bytes = self.bytes_from(candidate.from);
@@ -81,7 +82,7 @@ impl Module {
     }
 
     /// What may name one of `slots`, which is sorted, relative to `rip`. Sorted by slot.
-    pub fn mentions_of(&self, slots: &[FileAddress]) -> Vec<Candidate> {
+    pub(crate) fn find_mentions(&self, slots: &[FileAddress]) -> Vec<Mention> {
         let (Some(first), Some(last)) = (slots.first(), slots.last()) else { return Vec::new() };
         let is_slot = |to| (*first..=*last).contains(&to) && slots.binary_search(&to).is_ok();
         let mut found = Vec::new();
@@ -93,8 +94,8 @@ impl Module {
     }
 
     /// The instruction that a candidate is part of, if it really names that address.
-    pub fn confirm(&self, candidate: &Candidate) -> Option<Use> {
-        self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to).map(Use::of)
+    pub(crate) fn use_behind(&self, candidate: &Mention) -> Option<Use> {
+        self.instruction_holding(candidate.from).filter(|it| it.target == candidate.to).map(use_of)
     }
 
     /// All that may be a reference from one part to another, sorted by target.
@@ -113,7 +114,7 @@ impl Module {
                 references::absolute(self.bytes(range), range.start, crosses, &mut found);
             }
             // It is much cheaper to weed them out now, in order, than when each is asked about.
-            if let Some(listing) = part.listing_so_far() {
+            if let Some(listing) = part.known.listing_so_far() {
                 found.retain(|candidate| self.may_matter(candidate, listing, crosses));
             }
             all.append(&mut found);

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use callscope_contract::{Displaced, Patch, PatchBytes};
+use callscope_contract::{Displaced, Emitted, Patch, PatchBytes, ProbeSlot};
 use callscope_model::{Address, Bias, FileAddress};
 use serde::{Deserialize, Serialize};
 
@@ -143,29 +143,6 @@ pub(crate) struct Route {
     pub slot: FileAddress,
 }
 
-/// A place in a thunk for one point's probe.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ProbeSlot {
-    /// The point's index among those that were planned.
-    pub point: usize,
-    /// Where the probe's code goes.
-    pub address: u64,
-}
-
-/// A plan, laid out for one process.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Emitted {
-    /// The thunks.
-    pub code: Vec<u8>,
-    /// They do not overlap. The program is sound after each, if they are applied in this order
-    /// and undone in reverse.
-    pub patches: Vec<Patch>,
-    /// In the order of their copies, which is also that of their originals.
-    pub displaced: Vec<Displaced>,
-    /// The jumps in the module that short jumps lead to.
-    pub hops: Vec<u64>,
-}
-
 impl PatchPlan {
     /// The most bytes that the thunks take, without their probes.
     pub fn code_size_bound(&self) -> usize {
@@ -281,7 +258,8 @@ impl Writer {
             let probes = self.here();
             let mut past_entry = probes;
             for (done, point) in moved.probes.clone().enumerate() {
-                probe(ProbeSlot { point, address: self.here() }, &mut self.code);
+                let slot = ProbeSlot { point, address: self.here(), forbids_system_calls: false };
+                probe(slot, &mut self.code);
                 if done < moved.entry_probes {
                     past_entry = self.here();
                 }

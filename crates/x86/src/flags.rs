@@ -22,7 +22,7 @@ const SEARCHED: usize = 256;
 impl Module {
     /// Whether the function at `entry` reads flags that it has not set, or a direct caller reads
     /// flags just after the call.
-    pub fn passes_flags(&self, entry: FileAddress) -> bool {
+    pub(crate) fn has_live_flags(&self, entry: FileAddress) -> bool {
         self.reads_flags_first(entry)
             || self.returns_from(entry).any(|it| self.reads_flags_first(it))
     }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use callscope_code::module::within;
 use callscope_model::FileAddress;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register};
 
 use crate::instruction::{Instruction, Kind, Mobility, wide_constant};
 use crate::jump_table::{self, Tables};
-use crate::module::{Module, Part, within};
+use crate::module::{Module, Part};
 
 /// The instructions of a part. They cover it without holes.
 #[derive(Debug, Default)]

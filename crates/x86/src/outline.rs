@@ -1,7 +1,6 @@
-//! The ways in which control leaves a function.
+//! Finds the ways in which control leaves a function.
 
-use std::ops::Range;
-
+use callscope_code::module::{Destination, Exit, Loop, Obstacle, Outline};
 use callscope_model::{Expr, FileAddress};
 use iced_x86::{Mnemonic, Register};
 
@@ -10,64 +9,18 @@ use crate::depth::depths;
 use crate::instruction::{Instruction, Kind};
 use crate::jump_table::Tables;
 use crate::module::{Module, Part};
-use crate::{Obstacle, operand};
+use crate::operand;
 
 /// How many instructions may lie between the load of a new stack pointer and the jump that uses it.
 const RESUME_DISTANCE: usize = 6;
 
-/// Where an exit leads.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Destination {
-    /// Back to the caller.
-    Caller,
-    /// A tail call, or running off the end into the next function.
-    Code(FileAddress),
-    /// A tail call through the word at this address.
-    Slot(FileAddress),
-    /// A jump that is a tail call if this address lies outside the function.
-    Computed(Expr),
-}
-
-/// An instruction at which control may leave a function.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Exit {
-    /// The instruction.
-    pub address: FileAddress,
-    /// Where it leads.
-    pub destination: Destination,
-    /// If set, control leaves this way only if it is not zero.
-    pub condition: Option<Expr>,
-    /// The instruction is a jump or a return that always leaves.
-    pub is_certain: bool,
-}
-
-/// A jump from within a function back to its entry.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Loop {
-    /// The jump.
-    pub address: FileAddress,
-    /// If set, it is taken only if this is not zero.
-    pub condition: Option<Expr>,
-}
-
-/// What matters about a function when following its calls.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outline {
-    /// Its code. The first range holds the entry.
-    pub ranges: Vec<Range<FileAddress>>,
-    /// Every way out of it.
-    pub exits: Vec<Exit>,
-    /// The jumps back to its entry.
-    pub loops: Vec<Loop>,
-    /// Jumps that go on with another stack, as at the end of `longjmp`. They are not exits.
-    pub resumes: Vec<FileAddress>,
-    /// Whether a computed exit may go through a pointer, and not just add an offset to a label.
-    pub jumps_through_pointer: bool,
-}
-
 impl Module {
     /// Outlines the code that is entered at `entry`. `others` are addresses in further parts of it.
-    pub fn outline(&self, entry: FileAddress, others: &[FileAddress]) -> Result<Outline, Obstacle> {
+    pub(crate) fn find_outline(
+        &self,
+        entry: FileAddress,
+        others: &[FileAddress],
+    ) -> Result<Outline, Obstacle> {
         let home = self.part_at(entry).ok_or(Obstacle::NotAnInstruction)?;
         let mut tracer =
             Tracer { module: self, entry, parts: vec![home], outline: Outline::default() };
@@ -78,11 +31,7 @@ impl Module {
             tracer.trace(self.body(part))?;
         }
         let Tracer { mut outline, .. } = tracer;
-        let ranges = &outline.ranges;
-        outline.exits.retain(|exit| match exit.destination {
-            Destination::Code(to) => !ranges.iter().any(|range| range.contains(&to)),
-            _ => true,
-        });
+        outline.drop_inner_exits();
         Ok(outline)
     }
 }

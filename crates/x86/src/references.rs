@@ -5,17 +5,9 @@
 
 use std::ops::Range;
 
+/// Its `from` is the byte before a displacement, or the first of a constant.
+pub(crate) use callscope_code::module::Mention as Candidate;
 use callscope_model::FileAddress;
-use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i};
-
-/// Bytes at `from` that would refer to `to`, if they are what they seem.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Candidate {
-    /// What is referred to.
-    pub to: FileAddress,
-    /// The byte before the displacement, or the first of a constant.
-    pub from: FileAddress,
-}
 
 /// How far before or after its target a short jump can start.
 pub(crate) const SHORT_REACH: u64 = 130;
@@ -56,8 +48,23 @@ pub(crate) fn relative(
 }
 
 /// A bit for each byte but the first, set if a displacement may follow that byte.
+#[cfg(any(test, not(target_arch = "x86_64")))]
+fn before_displacements_bytewise(bytes: &[u8; STRIDE + 1]) -> u64 {
+    let mut hits = 0;
+    for (at, pair) in bytes.array_windows().enumerate() {
+        let is_hit = matches!(pair, [_, 0xe8 | 0xe9] | [0x0f, 0x80..=0x8f] | [0xc7, 0xf8]);
+        hits |= u64::from(is_hit || pair[1] & 0xc7 == 0x05) << at;
+    }
+    hits
+}
+#[cfg(not(target_arch = "x86_64"))]
+use before_displacements_bytewise as before_displacements;
+
+/// The same, 16 bytes at a time.
+#[cfg(target_arch = "x86_64")]
 #[inline]
 fn before_displacements(bytes: &[u8; STRIDE + 1]) -> u64 {
+    use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i};
     let vector = |at: usize| m128i::from(bytes[at..].first_chunk().copied().unwrap_or([0u8; 16]));
     let is = |bytes: m128i, mask: u8, value: u8| {
         cmp_eq_mask_i8_m128i(bytes & [mask; 16].into(), [value; 16].into())
@@ -119,6 +126,15 @@ pub(crate) fn short(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn both_searches_for_displacements_agree() {
+        for pair in 0..=u16::MAX {
+            let mut bytes = [0x90; STRIDE + 1];
+            bytes[usize::from(pair) % STRIDE..][..2].copy_from_slice(&pair.to_le_bytes());
+            assert_eq!(before_displacements(&bytes), before_displacements_bytewise(&bytes));
+        }
+    }
 
     #[test]
     fn a_branch_is_found_at_every_offset_and_only_if_it_is_whole() {

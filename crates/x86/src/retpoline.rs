@@ -23,7 +23,7 @@ const STORE: u64 = 4;
 
 impl Module {
     /// Whether a retpoline starts at an address.
-    pub fn is_retpoline(&self, address: FileAddress) -> bool {
+    pub(crate) fn is_retpoline(&self, address: FileAddress) -> bool {
         self.retpoline_at(address).is_some()
     }
 

@@ -1,5 +1,6 @@
 //! Finds a module's `syscall` instructions, and which call each makes.
 
+use callscope_code::module::SystemCall;
 use callscope_model::FileAddress;
 use iced_x86::{InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use rustc_hash::FxHashSet;
@@ -13,24 +14,9 @@ const MOV_EAX: u8 = 0xb8;
 /// How many instructions are searched for the one that sets a call's number.
 const MOST_SEARCHED: usize = 512;
 
-/// One `syscall` instruction.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SystemCall {
-    /// Where it is.
-    pub address: FileAddress,
-    /// The instruction after it.
-    pub next: FileAddress,
-    /// The call that it makes, if that is always the same.
-    pub number: Option<u32>,
-    /// Control can arrive at `next` in other ways too.
-    pub shares_next: bool,
-    /// The bytes around it are not all instructions, so it must not be probed.
-    pub is_doubtful: bool,
-}
-
 impl Module {
     /// The `syscall` instructions, in order. A doubtful one is left out unless it has a number.
-    pub fn system_calls(&self) -> Vec<SystemCall> {
+    pub(crate) fn find_system_calls(&self) -> Vec<SystemCall> {
         let mut calls = Vec::new();
         for code in self.code() {
             for offset in memchr::memmem::find_iter(self.bytes(code), &SYSCALL) {
@@ -77,7 +63,7 @@ impl Module {
 
     /// The instructions from which control is known to come to the `syscall` at `address`. Empty if
     /// one of them could not lead to a thunk instead.
-    pub fn ways_to_system_call(&self, address: FileAddress) -> Vec<FileAddress> {
+    pub(crate) fn ways_to_syscall(&self, address: FileAddress) -> Vec<FileAddress> {
         let Some((body, index)) = self.locate(address) else { return Vec::new() };
         let (sources, _) = body.predecessors(index);
         let stays_in_place = |source: &FileAddress| {
@@ -92,7 +78,7 @@ impl Module {
         let mut factory = InstructionInfoFactory::new();
         // Each is an instruction, and the register that has the number once it has run. A probe is
         // reached only by the known ways, so for this first step any others do not matter.
-        let first = self.ways_to_system_call(address).into_iter();
+        let first = self.ways_to_syscall(address).into_iter();
         let mut pending: Vec<_> = first.map(|source| (source, Register::RAX)).collect();
         let mut seen = FxHashSet::default();
         let mut number = None;

@@ -1,9 +1,9 @@
 //! Which instructions the kernel's uprobes can be trusted with.
 
+use callscope_code::module::Obstacle;
 use callscope_model::FileAddress;
 use iced_x86::{EncodingKind, Instruction, InstructionInfoFactory, Mnemonic, Register};
 
-use crate::Obstacle;
 use crate::body::Arrival;
 use crate::instruction::Kind;
 use crate::module::Module;
@@ -12,7 +12,7 @@ use crate::processor::summary::is_write;
 impl Module {
     /// Where a uprobe sees what one at `address` would: there, or just after instructions that
     /// uprobes mishandle and that change nothing which a BPF program can read.
-    pub fn uprobe_address(&self, address: FileAddress) -> Result<FileAddress, Obstacle> {
+    pub(crate) fn place_for_uprobe(&self, address: FileAddress) -> Result<FileAddress, Obstacle> {
         let (body, first) = self.locate(address).ok_or(Obstacle::NotAnInstruction)?;
         for (index, instruction) in body.listing.instructions.iter().enumerate().skip(first) {
             if index > first && body.arrival(index) != Arrival::Fall {

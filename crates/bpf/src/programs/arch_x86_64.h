@@ -111,5 +111,7 @@ INLINE void copy_arguments(u64 *to, const u64 *registers)
 
 /* The machine's registers that have a role. A syscall's number comes in the result's register. */
 #define REG_STACK_POINTER REG_RSP
-#define REG_FRAME_POINTER REG_RBP
 #define REG_RESULT REG_RAX
+
+/* What unwinding a copy of the stack starts from, after the program counter. */
+#define UNWIND_REGISTERS(registers) registers[REG_RBP]

@@ -160,6 +160,8 @@ INLINE bool find_cpu_offset(u64 *offset)
 
 #if defined(__TARGET_ARCH_x86)
 #include "arch_x86_64.h"
+#elif defined(__TARGET_ARCH_arm64)
+#include "arch_arm64.h"
 #else
 #error "the BPF programs have no header for this processor"
 #endif

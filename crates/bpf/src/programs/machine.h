@@ -219,7 +219,7 @@ GLOBAL int record_user_stack(struct machine *machine)
 		return 0;
 	u64 start = machine->stack_pointer;
 	u8 *bytes = read_buffer(machine);
-	u64 saved[] = { machine->registers[REG_PROGRAM_COUNTER], machine->registers[REG_FRAME_POINTER] };
+	u64 saved[] = { machine->registers[REG_PROGRAM_COUNTER], UNWIND_REGISTERS(machine->registers) };
 	__builtin_memcpy(bytes, saved, sizeof(saved));
 	u64 size = 0;
 	for (int page = 0; page < RECORD_STACK_LIMIT / PAGE_SIZE - 1; page++) {

@@ -16,7 +16,7 @@ struct run {
 MAP(runs, BPF_MAP_TYPE_ARRAY, u32, struct run, 1, 0);
 
 struct arguments {
-	u64 registers[MAX_ARGUMENTS];
+	u64 registers[MAX_KEPT];
 };
 
 /* A call that is unwound leaves its entry behind, to be evicted in time. */
@@ -84,7 +84,7 @@ INLINE void pass_arguments(struct run *run, const struct slot *site)
 	struct frame frame = frame_of(&run->hit, site, site->function);
 	if (site->kind == KIND_ENTRY) {
 		/* On the stack, since Linux 6.1 takes no map value from a global function's argument. */
-		struct arguments arguments;
+		struct arguments arguments = {};
 		copy_arguments(arguments.registers, machine->registers);
 		if (!bpf_map_update_elem(&kept_arguments, &frame, &arguments, BPF_ANY))
 			return;

@@ -1,16 +1,80 @@
-//! x86-64: the code for an injected system call, signal frames, and stepping.
+//! x86-64: the way to a block, interrupted and injected system calls, signal frames, and stepping.
 
 use std::io;
 
+use callscope_contract::{Owner, Step};
 use callscope_model::Address;
+use callscope_sys::arch::VECTOR_REGISTER_SET;
 use callscope_sys::memory::Memory;
-use callscope_sys::procfs;
 use callscope_sys::ptrace::{Registers, Tracee};
+use callscope_sys::signals::Signals;
 use callscope_x86::step::{Cpu, Process, VectorState};
-pub use callscope_x86::step::{MAX_INSTRUCTION, Owner, Step, Stepper};
+pub use callscope_x86::step::{MAX_INSTRUCTION, Stepper};
 
-/// The name of [`Registers::spare_pointer`], for messages.
-pub const SPARE_POINTER: &str = "GS";
+use super::{RESTARTABLE, SteppedMemory, padded_name};
+use crate::error::Result;
+use crate::task::Task;
+
+/// Where [`block_pointer`] is, for messages.
+pub const BLOCK_POINTER: &str = "the GS register";
+
+/// What a stopped thread's stubs take for the address of its block.
+pub fn block_pointer(tid: u32, _: &Memory) -> io::Result<Address> {
+    Ok(Address(Tracee(tid).registers()?.0.gs_base))
+}
+
+/// Sets [`block_pointer`].
+pub fn set_block_pointer(tid: u32, _: &Memory, block: Address) -> io::Result<()> {
+    let mut registers = Tracee(tid).registers()?;
+    registers.0.gs_base = block.0;
+    Tracee(tid).set_registers(&registers)
+}
+
+/// Whether two threads of one address space have one [`block_pointer`] between them.
+pub fn share_block_pointer(_: u32, _: u32, _: &Memory) -> io::Result<bool> {
+    Ok(false)
+}
+
+/// The kernel cannot stop a blocked thread without waking it. This has its call made again.
+#[derive(Clone, Copy, Default)]
+pub struct WakeUps;
+
+impl WakeUps {
+    /// For a thread that was running before it was traced.
+    pub const UNKNOWN: WakeUps = WakeUps;
+
+    /// Call just before asking the thread to stop.
+    pub fn before_stop(&mut self, _tid: u32) {}
+
+    /// The thread has stopped as it was asked to, or with a signal unless that is 0.
+    pub fn hide(&mut self, tid: u32, mut registers: Registers, _signal: i32) -> io::Result<()> {
+        /// `ERESTARTNOHAND`: restart the call if no handler runs, else fail it with `EINTR`.
+        const RESTART_UNLESS_HANDLED: i64 = -514;
+        let is_restartable =
+            |number| number == libc::SYS_epoll_wait || RESTARTABLE.contains(&number);
+        if registers.syscall_number().is_some_and(is_restartable)
+            && registers.syscall_result() == -i64::from(libc::EINTR)
+        {
+            registers.set_syscall_result(RESTART_UNLESS_HANDLED);
+            Tracee(tid).set_registers(&registers)?;
+        }
+        Ok(())
+    }
+}
+
+/// What an injected call would change, beyond the general registers: nothing.
+pub struct Perishables;
+
+impl Perishables {
+    /// Call before reading the registers that the task is to get back.
+    pub fn save(_: &mut Task, _: &Signals) -> Result<Perishables> {
+        Ok(Perishables)
+    }
+
+    pub fn restore(self, _: Tracee) -> io::Result<()> {
+        Ok(())
+    }
+}
 
 /// The bytes below the stack pointer that a function may use.
 const RED_ZONE: u64 = 128;
@@ -37,7 +101,7 @@ pub struct CallFrame {
 
 impl CallFrame {
     /// Writes the frame that leads back to these registers and this signal mask.
-    pub fn write(memory: &Memory, saved: Registers, mask: u64) -> io::Result<CallFrame> {
+    pub fn write(memory: &Memory, _: Tracee, saved: Registers, mask: u64) -> io::Result<CallFrame> {
         let (rip, rax) = resumption(&saved);
         let data = saved.sp() - (RED_ZONE + DATA_BYTES);
         let r = &saved.0;
@@ -51,6 +115,11 @@ impl CallFrame {
         let top = saved.sp() - (RED_ZONE + bytes.len() as u64);
         memory.write(top, &bytes)?;
         Ok(CallFrame { saved, top })
+    }
+
+    /// The program keeps nothing so far below its stack pointer, so nothing is put back.
+    pub fn remove(self, _: &Memory) -> io::Result<()> {
+        Ok(())
     }
 
     /// The address of the text "callscope".
@@ -113,18 +182,6 @@ pub fn new_stepper() -> io::Result<Stepper> {
     unsafe { Stepper::new() }
 }
 
-/// The memory of a thread that is being stepped. Each access returns false if it faults.
-pub trait SteppedMemory {
-    fn read(&mut self, address: Address, bytes: &mut [u8]) -> bool;
-
-    fn write(&mut self, address: Address, bytes: &[u8]) -> bool;
-
-    /// Whether the real thread must be brought up to date before this write. If the keeper is
-    /// killed after it, the thread must not start again from an instruction that needed the old
-    /// contents.
-    fn needs_commit(&self, address: Address, length: usize) -> bool;
-}
-
 /// The registers of a thread that is being stepped.
 pub struct Stepped {
     cpu: Cpu,
@@ -141,7 +198,7 @@ struct Real {
 }
 
 impl Stepped {
-    pub fn new(tracee: Tracee, mut registers: Registers) -> Stepped {
+    pub fn new(tracee: Tracee, mut registers: Registers) -> io::Result<Stepped> {
         // If a stub's system call was interrupted, the stub itself decides whether to repeat it.
         registers.0.orig_rax = u64::MAX;
         let cpu = Cpu {
@@ -151,10 +208,8 @@ impl Stepped {
             fs_base: registers.0.fs_base,
             gs_base: registers.0.gs_base,
         };
-        Stepped {
-            cpu,
-            real: Real { tracee, registers, vectors: None, have_vectors_changed: false },
-        }
+        let real = Real { tracee, registers, vectors: None, have_vectors_changed: false };
+        Ok(Stepped { cpu, real })
     }
 
     pub fn pc(&self) -> Address {
@@ -187,7 +242,7 @@ impl Real {
         if std::mem::take(&mut self.have_vectors_changed)
             && let Some(vectors) = &mut self.vectors
         {
-            self.tracee.write_vectors(vectors.bytes())?;
+            self.tracee.write_set(VECTOR_REGISTER_SET, vectors.bytes())?;
         }
         for (field, value) in in_machine_order(&mut self.registers).into_iter().zip(cpu.general) {
             *field = value;
@@ -228,15 +283,14 @@ impl<M: SteppedMemory> Process for Access<'_, M> {
     fn vectors(&mut self, changing: bool) -> Option<&mut VectorState> {
         let real = &mut *self.real;
         if real.vectors.is_none() {
-            real.vectors = VectorState::fetch(|bytes| real.tracee.read_vectors(bytes)).ok();
+            real.vectors =
+                VectorState::fetch(|bytes| real.tracee.read_set(VECTOR_REGISTER_SET, bytes)).ok();
         }
         real.have_vectors_changed |= changing;
         real.vectors.as_deref_mut()
     }
 
     fn thread_name(&mut self) -> Option<[u8; 16]> {
-        let mut name = procfs::comm(self.real.tracee.0)?.into_bytes();
-        name.resize(16, 0);
-        name.try_into().ok()
+        padded_name(self.real.tracee.0)
     }
 }

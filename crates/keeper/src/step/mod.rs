@@ -8,13 +8,13 @@ mod memory;
 use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::ring::REPEAT_SITE;
-use callscope_contract::{Block, Displaced};
+use callscope_contract::{Block, Displaced, Owner, Step};
 use callscope_model::SiteId;
 use callscope_model::record::{self, HEADER_WORDS};
 use callscope_sys::clock;
 use callscope_sys::ptrace::{Registers, Tracee};
 
-use crate::arch::{MAX_INSTRUCTION, Owner, Step, Stepped, Stepper};
+use crate::arch::{MAX_INSTRUCTION, Stepped, Stepper};
 use crate::error::Result;
 use crate::protocol::Slot;
 use crate::space::Space;
@@ -62,7 +62,7 @@ pub fn step_out(
     let mut walk = Walk {
         space,
         stepper: &mut tools.stepper,
-        thread: Stepped::new(Tracee(tid), registers),
+        thread: Stepped::new(Tracee(tid), registers)?,
         memory: ThreadMemory::new(tid, &space.memory, pools.collect()),
         block,
         goal,

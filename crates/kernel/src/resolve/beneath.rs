@@ -134,9 +134,10 @@ impl<'a> Resolver<'a> {
             "sendfile" => "sendfile64",
             same => same,
         };
-        let symbols = names
-            .map(handler)
-            .flat_map(|name| [format!("__x64_sys_{name}"), format!("__x64_sys_new{name}")]);
+        let symbols = names.map(handler).flat_map(|name| {
+            ["", "new"]
+                .map(|new| format!("{}{new}{name}", callscope_arch::Linux::HOST.handler_prefix))
+        });
         let code = symbols.filter_map(|symbol| image.symbols.named(&symbol).next());
         Ok(code.map(|code| Found { image, code }).collect())
     }

@@ -6,7 +6,7 @@ mod tests;
 
 use std::sync::{Arc, LazyLock};
 
-use callscope_model::{Capture, Expr, Location, Place, Shape, Storage};
+use callscope_model::{Architecture, Capture, Expr, Location, Place, Shape, Storage};
 use callscope_probe::VarKind;
 use callscope_probe::capture::Variable;
 use callscope_values::forms::fields;
@@ -18,8 +18,32 @@ pub use callscope_values::forms::{constant, number};
 pub const OBJECT: &str = "syscall";
 
 /// Every system call, in order of number.
-pub static ALL: LazyLock<Vec<Syscall>> =
-    LazyLock::new(|| include_str!("x86_64.txt").lines().filter_map(Syscall::parse).collect());
+pub static ALL: LazyLock<Vec<Syscall>> = LazyLock::new(|| of(Architecture::HOST));
+
+/// From this number on, every processor has the same calls.
+const FIRST_COMMON: u32 = 424;
+
+fn of(architecture: Architecture) -> Vec<Syscall> {
+    let mut all: Vec<_> = include_str!("x86_64.txt").lines().filter_map(Syscall::parse).collect();
+    if architecture == Architecture::Arm64 {
+        all.retain_mut(renumber_for_arm64);
+        all.sort_by_key(|syscall| syscall.number);
+    }
+    all
+}
+
+/// Returns false if arm64 does not have the call.
+fn renumber_for_arm64(syscall: &mut Syscall) -> bool {
+    if syscall.name == "clone" {
+        // The thread pointer comes before the place for the child's id.
+        syscall.parameters.swap(3, 4);
+    }
+    let mut entries = include_str!("arm64.txt").split_whitespace();
+    let number =
+        entries.find_map(|it| it.strip_prefix(syscall.name)?.strip_prefix('=')?.parse().ok());
+    syscall.number = number.unwrap_or(syscall.number);
+    number.is_some() || syscall.number >= FIRST_COMMON
+}
 
 #[derive(Clone)]
 pub struct Syscall {

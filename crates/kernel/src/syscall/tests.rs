@@ -38,6 +38,23 @@ fn the_numbers_are_those_of_the_system_header() {
 }
 
 #[test]
+fn arm64s_numbers_are_those_of_the_generic_header() {
+    let header = std::fs::read_to_string("/usr/include/asm-generic/unistd.h").unwrap();
+    let all = of(Architecture::Arm64);
+    let mut checked = 0;
+    for line in header.lines() {
+        if let ["#define", name, number] = line.split_whitespace().collect::<Vec<_>>()[..]
+            && let Ok(number) = number.parse::<u32>()
+            && let Some(ours) = all.iter().find(|it| name.strip_prefix("__NR_") == Some(it.name))
+        {
+            assert_eq!(ours.number, number, "{name}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 280 && all.iter().all(|syscall| syscall.name != "open"));
+}
+
+#[test]
 fn every_entry_of_the_table_makes_plans_that_fit() {
     let entries = include_str!("x86_64.txt").lines().filter(|line| !line.starts_with('#'));
     assert_eq!(ALL.len(), entries.count());

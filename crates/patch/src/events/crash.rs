@@ -24,6 +24,7 @@ pub fn describe(crashing: Crashing, space: &Space) -> Crash {
         pc: crashing.pc,
         stack_pointer: crashing.stack_pointer.0,
         frame_pointer: crashing.frame_pointer,
+        link: crashing.link,
         stack: &crashing.stack,
     };
     let callers = callscope_dwarf::unwind(snapshot, |pc| {

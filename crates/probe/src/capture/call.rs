@@ -160,15 +160,15 @@ pub(super) fn seen_from_return(location: &Location, scope: &dyn Scope) -> Locati
         }
         _ => Some(location.clone()),
     };
-    let why = "only the six integer argument registers are kept until the return";
+    let why = "only the first six integer argument registers are kept until the return";
     seen.unwrap_or_else(|| Location::Unavailable(why.into()))
 }
 
 fn from_kept_registers(expr: &Expr, registers: &Registers) -> Option<Expr> {
     let inner = |expr: &Expr| from_kept_registers(expr, registers).map(Box::new);
     Some(match expr {
-        Expr::Reg(register) => Expr::Entry(registers.argument_index(*register)?),
-        Expr::Argument(index) => Expr::Entry(*index),
+        Expr::Reg(register) => registers.on_entry(*register)?,
+        Expr::Argument(_) => registers.on_entry(registers.register_of(expr)?)?,
         Expr::Vector(_) | Expr::Result(_) | Expr::StackPointer | Expr::ReturnAddress => {
             return None;
         }

@@ -58,7 +58,17 @@ pub(super) fn signature(marker: &Marker) -> String {
 
 /// Spaces separate the arguments, but an operand may hold one after a comma.
 fn split(arguments: &str) -> Vec<String> {
-    arguments.replace(", ", ",").split_whitespace().map(str::to_owned).collect()
+    let mut all: Vec<String> = Vec::new();
+    for word in arguments.replace(", ", ",").split_whitespace() {
+        match all.last_mut() {
+            // On arm64 a shift has a space in it, as in `[x0,x1,lsl 3]`.
+            Some(last) if last.contains('[') && !last.ends_with(']') => {
+                *last += &format!(" {word}")
+            }
+            _ => all.push(word.to_owned()),
+        }
+    }
+    all
 }
 
 /// What stands before an argument's `@`.

@@ -28,10 +28,7 @@ pub(super) struct Builder<'a> {
 impl<'a> Builder<'a> {
     /// Loads the object's debug info.
     pub fn new(object: &'a Object, options: Options) -> Builder<'a> {
-        let options = Options {
-            architecture: callscope_model::Architecture::HOST, /*object.elf*/
-            ..options
-        };
+        let options = Options { architecture: object.elf.architecture(), ..options };
         Builder {
             object,
             conventions: Conventions::new(object.code(), object.dwarf(), options),

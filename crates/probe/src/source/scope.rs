@@ -202,6 +202,10 @@ impl Scope for DwarfScope<'_> {
 }
 
 impl TypeSource for Described<'_> {
+    fn architecture(&self) -> callscope_model::Architecture {
+        self.dwarf.architecture()
+    }
+
     fn get(&self, id: TypeId) -> Arc<Type> {
         self.dwarf.get(id)
     }

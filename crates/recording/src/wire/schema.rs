@@ -46,7 +46,7 @@ structs! {
 }
 
 enums! {
-    Architecture { 0 => X86_64, }
+    Architecture { 0 => X86_64, 1 => Arm64, }
     Space { 0 => User, 1 => Kernel, }
     Provider { 0 => User, 1 => Kernel, 2 => Syscall, 3 => Tracepoint, 4 => Usdt, 5 => Python, }
     Runtime { 0 => Go, 1 => Python, }
@@ -71,6 +71,7 @@ enums! {
         4 => UntracedClone(argument),
         5 => TracesSelf,
         6 => TracesOthers,
+        7 => MovesThreadPointer(register),
     }
     Cause {
         0 => Unknown, 1 => Exception, 2 => Longjmp, 3 => Jump, 4 => Exit, 5 => Exec, 6 => Signal,

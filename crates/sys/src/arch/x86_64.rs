@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _rdtsc};
+use std::io;
 use std::sync::atomic::AtomicU64;
 
 use callscope_model::{Address, Reg, Ticks};
 
-/// The size of a page.
-pub const PAGE: u64 = 4096;
+use crate::ptrace::Tracee;
+
 /// `NT_X86_XSTATE`: ptrace's name for the x87 and vector registers.
 pub const VECTOR_REGISTER_SET: usize = 0x202;
 const CODE_SEGMENT_64: u64 = 0x33;
@@ -18,6 +19,16 @@ const CODE_SEGMENT_64: u64 = 0x33;
 pub struct Registers(pub libc::user_regs_struct);
 
 impl Registers {
+    pub(crate) fn read(tracee: Tracee) -> io::Result<Registers> {
+        // SAFETY: this request fills a `user_regs_struct`.
+        unsafe { tracee.get(libc::PTRACE_GETREGS) }
+    }
+
+    pub(crate) fn write(&self, tracee: Tracee) -> io::Result<()> {
+        // SAFETY: this request reads a `user_regs_struct`.
+        unsafe { tracee.request(libc::PTRACE_SETREGS, 0, &raw const *self as usize) }
+    }
+
     /// The address of the next instruction.
     pub fn pc(&self) -> Address {
         Address(self.0.rip)
@@ -38,6 +49,11 @@ impl Registers {
         self.0.rbp
     }
 
+    /// Zero, since a call leaves its return address in no register.
+    pub fn link(&self) -> u64 {
+        0
+    }
+
     /// The general registers, each with its number in DWARF.
     pub fn general(&self) -> impl Iterator<Item = (Reg, u64)> {
         let own = &self.0;
@@ -47,16 +63,6 @@ impl Registers {
             own.r8, own.r9, own.r10, own.r11, own.r12, own.r13, own.r14, own.r15,
         ];
         (0..).map(Reg).zip(values)
-    }
-
-    /// The per-thread register that programs leave unused: here, the GS base.
-    pub fn spare_pointer(&self) -> Address {
-        Address(self.0.gs_base)
-    }
-
-    /// Sets [`Registers::spare_pointer`].
-    pub fn set_spare_pointer(&mut self, address: Address) {
-        self.0.gs_base = address.0;
     }
 
     /// The system call that the thread is in, or has just made.

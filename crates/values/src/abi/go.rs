@@ -1,10 +1,13 @@
 //! Go's register ABI, as `src/cmd/compile/abi-internal.md` in the Go tree specifies it.
 
 use callscope_arch::Registers;
-use callscope_model::{Encoding, Location, Storage, Type, TypeId, TypeSource};
+use callscope_model::{Encoding, Expr, Location, Storage, Type, TypeId, TypeSource};
 
 use super::{in_memory, register};
 use crate::types::{MAX_DEPTH, align_of, element_count, size_of, strip};
+
+/// On every processor, the word at the stack pointer is for a return address.
+const RETURN_ADDRESS: i64 = 8;
 
 /// Assigns places to parameters, and then to results.
 #[derive(Clone)]
@@ -33,7 +36,8 @@ impl Assigner {
         let mut attempt = self.clone();
         let mut pieces = Vec::new();
         if size == 0 || attempt.take(types, ty, 0, 0, &mut pieces).is_none() {
-            return Some(in_memory(self.registers.stack_argument(reserve(&mut self.stack))));
+            let offset = RETURN_ADDRESS.wrapping_add_unsigned(reserve(&mut self.stack));
+            return Some(in_memory(Expr::Reg(self.registers.stack_pointer).offset(offset)));
         }
         *self = attempt;
         if !self.in_results {

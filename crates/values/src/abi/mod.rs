@@ -1,6 +1,8 @@
 //! Calling conventions: where parameters and results are, from their types alone.
 
+mod arm64;
 pub(crate) mod go;
+mod itanium;
 pub(crate) mod rust;
 mod x86_64;
 
@@ -47,6 +49,7 @@ pub(crate) fn locate_by(
     result: TypeId,
 ) -> Locations {
     match architecture {
+        Architecture::Arm64 => arm64::locate(types, parameters, result),
         Architecture::X86_64 => x86_64::locate(variant, types, parameters, result),
     }
 }

@@ -6,9 +6,7 @@ use callscope_model::{Expr, Location, Storage, Type, TypeId, TypeSource};
 
 use super::subject::{Sighting, Subject, sources, sources_of};
 use super::{DROPPED, OPTIMISED_OUT, undecided};
-use crate::abi::{
-    Locations, UNCERTAIN, Variant, in_memory, locate_by, retain, storages, unavailable,
-};
+use crate::abi::{Locations, UNCERTAIN, Variant, locate_by, retain, storages, unavailable};
 use crate::types::{find_nested, peek, size_of, strip};
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
@@ -46,7 +44,9 @@ pub(super) fn locate(subject: &Subject<'_>) -> Locations {
     let may_be_dropped = function.is_clone_or_rewritten
         || is_local && (!subject.marks_rewrites() || subject.dwarf.has_labels(function));
     let result = match &abi.result {
-        memory if is_local && *memory == in_memory(Expr::Reg(subject.registers.results[0])) => {
+        Location::Whole(Storage::Memory(address))
+            if is_local || may_be_dropped && matches!(address, Expr::Entry(_)) =>
+        {
             subject.result_in_memory(&sightings)
         }
         expected if (may_be_dropped || is_contradicted) && !sources(expected).is_empty() => {

@@ -2,12 +2,14 @@
 //! debug info alone, and a result only where the code bears out what its layout predicts.
 
 use callscope_code::Carrier;
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId};
+use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, Type, TypeId, TypeSource};
 
 use super::subject::{Sighting, Subject, sources};
 use super::{DROPPED, OPTIMISED_OUT};
 use crate::abi::rust::{Scalar, scalars};
-use crate::abi::{Locations, UNCERTAIN, in_memory, register, storages, unavailable};
+use crate::abi::{
+    Locations, UNCERTAIN, in_memory, locate as locate_c, register, storages, unavailable,
+};
 use crate::types::{size_of, strip};
 
 pub(super) fn locate(subject: &Subject<'_>) -> Locations {
@@ -48,16 +50,24 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
     let result_address = Carrier::General(registers.result_address);
     let size = size_of(subject.dwarf, function.result)?;
     let is_primitive = !matches!(*strip(subject.dwarf, function.result), Type::Aggregate(_));
-    // If a result is in memory, its address is the first argument.
+    // If a result is in memory, its address is the first argument, or has a register of its own.
+    let is_an_argument = registers.arguments.contains(&registers.result_address);
     let first_parameter = function.parameters.iter().zip(sightings).find_map(|(variable, seen)| {
         let is_float = |source: &Carrier| matches!(source, Carrier::Vector(_));
         let is_passed = size_of(subject.dwarf, variable.ty) != Some(0);
         (is_passed && (seen.sources.is_empty() || !seen.sources.iter().all(is_float)))
             .then_some(seen)
     });
-    let is_direct = first_parameter.map(|seen| seen.sources.contains(&result_address));
-
+    let is_direct = first_parameter
+        .filter(|_| is_an_argument)
+        .map(|seen| seen.sources.contains(&result_address));
     let takes_no_address = is_direct.unwrap_or_else(|| !body.receives(result_address));
+
+    let is_floats = || {
+        let by_c =
+            locate_c(subject.dwarf.architecture(), subject.dwarf, &[], function.result).result;
+        storages(&by_c).any(|storage| matches!(storage, Storage::Vector(_)))
+    };
 
     let (location, is_confirmed) = match scalars(subject.dwarf, function.result).as_deref() {
         Some([]) => return Some(Location::Pieces(Vec::new())),
@@ -80,6 +90,10 @@ fn result(subject: &Subject<'_>, sightings: &[Sighting]) -> Option<Location> {
             }
             (Location::Whole(register(first)), true)
         }
+        _ if !is_an_argument && size <= 16 && takes_no_address => return None,
+        // Under `extern "C"`, up to four floats come back in vector registers.
+        _ if !is_an_argument && takes_no_address && is_floats() => return None,
+        _ if !is_an_argument => return subject.result_in_memory(sightings),
         _ if size <= 16 && first_parameter.is_some_and(|seen| seen.sources.is_empty()) => {
             return None;
         }

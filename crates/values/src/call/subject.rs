@@ -16,7 +16,7 @@ pub(super) struct Subject<'a> {
     pub function: &'a Subprogram,
     pub body: RegisterUse<'a>,
     pub registers: &'static Registers,
-    prologue: OnceCell<Box<dyn Prologue>>,
+    prologue: OnceCell<Prologue>,
 }
 
 /// What is known of one parameter, apart from any calling convention.
@@ -163,13 +163,12 @@ impl<'a> Subject<'a> {
             if base != self.registers.stack_pointer && base != self.registers.frame_pointer {
                 return false;
             }
-            // The operand is in the argument if the return address is just below this.
-            let first = offset.wrapping_sub(start);
-            let Some(Expr::Load(slot, _)) = self.dwarf.cfi().return_address(at.address) else {
+            let frame = self.dwarf.cfi().frame_address(at.address);
+            let Some(frame) = frame.and_then(|frame| offset_from(base, &frame)) else {
                 return false;
             };
-            offset_from(base, &slot)
-                .is_some_and(|offset| (first.wrapping_sub(offset) as u64) < size)
+            let argument = frame.wrapping_sub(self.registers.pushed_by_call).wrapping_add(start);
+            (offset.wrapping_sub(argument) as u64) < size
         })
     }
 
@@ -192,7 +191,7 @@ impl<'a> Subject<'a> {
             return None;
         }
         let is_passed = !self.function.is_clone_or_rewritten || self.body.receives(first);
-        let kept = Expr::Entry(self.registers.argument_index(self.registers.result_address)?);
+        let kept = self.registers.on_entry(self.registers.result_address)?;
         is_passed.then_some(Location::Whole(Storage::Memory(kept)))
     }
 }

@@ -98,6 +98,10 @@ impl TypeSource for Guess<'_> {
         self.types.peek(id)
     }
 
+    fn architecture(&self) -> callscope_model::Architecture {
+        self.types.architecture()
+    }
+
     fn find(&self, name: &str) -> Option<TypeId> {
         self.types.find(name)
     }

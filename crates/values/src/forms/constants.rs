@@ -1,5 +1,6 @@
 //! Names for the flags and the choices that system calls and the C library take.
 
+use callscope_arch::Linux;
 use callscope_model::Shape;
 
 /// The shape for one set of `constants.txt`. `None` if there is no such set.
@@ -9,7 +10,7 @@ pub fn constants_shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
         .find_map(|paragraph| paragraph.strip_prefix(set)?.strip_prefix(": ")?.split_once('\n'))?;
     let entry = |text: &str| {
         let (name, value) = text.split_once('=')?;
-        Some((number(value)?, name.into()))
+        Some((on_host(name, value)?, name.into()))
     };
     let names = entries.split_whitespace().map(entry).collect::<Option<_>>()?;
     Some(match kind.strip_prefix("flags ") {
@@ -21,7 +22,13 @@ pub fn constants_shape(set: &str, size: u8, signed: bool) -> Option<Shape> {
 /// The value of a name in any of the sets.
 pub fn constant(name: &str) -> Option<u64> {
     let mut entries = include_str!("constants.txt").split_whitespace();
-    entries.find_map(|entry| number(entry.strip_prefix(name)?.strip_prefix('=')?))
+    entries.find_map(|entry| on_host(name, entry.strip_prefix(name)?.strip_prefix('=')?))
+}
+
+/// The file has the values of x86-64, and a few differ on other processors.
+fn on_host(name: &str, listed: &str) -> Option<u64> {
+    let own = Linux::HOST.constants.iter().find(|(own, _)| *own == name);
+    own.map_or_else(|| number(listed), |(_, value)| Some(*value))
 }
 
 /// A C integer constant in decimal or hexadecimal, without a suffix.

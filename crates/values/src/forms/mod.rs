@@ -8,6 +8,7 @@ pub mod fields;
 
 use std::sync::Arc;
 
+use callscope_arch::Linux;
 use callscope_model::{Arm, BinaryOp, Expr, Field, Plan, Read, Shape, Source};
 
 pub use self::constants::{constant, constants_shape, number};
@@ -86,7 +87,8 @@ pub fn output(
             Shape::Array { count: Some(2), stride: 4, element: INT.into() },
         ),
         "_stat" => {
-            let members = [("st_mode", 24, Shape::Octal { size: 4 }), ("st_size", 48, LONG)];
+            let mode_at = Linux::HOST.stat_mode_offset;
+            let members = [("st_mode", mode_at, Shape::Octal { size: 4 }), ("st_size", 48, LONG)];
             behind(plan, address, 56, structure(members))
         }
         _ => {

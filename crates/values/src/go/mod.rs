@@ -78,6 +78,7 @@ impl<'a> Runtime<'a> {
     pub(crate) fn landings(&self) -> Vec<Target> {
         let above_all = Expr::Const(-8i64 as u64);
         let landings = [
+            // The engines add to a landing's stack pointer what a call does not push.
             (
                 "runtime.deferreturn",
                 self.depth(Expr::StackPointer.offset(self.code.registers().pushed_by_call)),

@@ -14,6 +14,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::prototype::{Parameter, Prototype};
 use crate::{Options, forms, locate, shaped_field, word_at};
 
+const LONG_DOUBLE: FloatFormat =
+    callscope_arch::Registers::of(callscope_model::Architecture::HOST).long_double;
+
 static LINES: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
     let lines = include_str!("prototypes.txt").lines().filter(|line| !line.starts_with('#'));
     lines.filter_map(|line| Some((prototype::name(line)?, line))).collect()
@@ -107,7 +110,7 @@ pub fn library_signature(symbol: &str) -> Option<String> {
     let (line, real) = find(symbol)?;
     let real = match real {
         FloatFormat::Single => "float ",
-        FloatFormat::X87 => "long double ",
+        LONG_DOUBLE => "long double ",
         _ => "double ",
     };
     let name = callscope_names::source_name(symbol);
@@ -132,9 +135,7 @@ fn find(symbol: &str) -> Option<(&'static str, FloatFormat)> {
     };
     match LINES.get(&*name) {
         Some(line) => Some((line, FloatFormat::Double)),
-        None => {
-            [('f', FloatFormat::Single), ('l', FloatFormat::X87)].into_iter().find_map(for_suffix)
-        }
+        None => [('f', FloatFormat::Single), ('l', LONG_DOUBLE)].into_iter().find_map(for_suffix),
     }
 }
 
@@ -168,7 +169,7 @@ impl Classes {
     const FLOAT: u64 = 1 << 8;
 
     fn size(shape: &Shape) -> u64 {
-        if *shape == Shape::Float(FloatFormat::X87) { 16 } else { 8 }
+        if *shape == Shape::Float(LONG_DOUBLE) { 16 } else { 8 }
     }
 
     fn of(shape: &Shape) -> TypeId {

@@ -98,7 +98,7 @@ fn shape(ty: &str, real: FloatFormat) -> Option<Shape> {
         "mode_t" => Shape::Octal { size: 4 },
         "float" => Shape::Float(FloatFormat::Single),
         "double" => Shape::Float(FloatFormat::Double),
-        "long double" => Shape::Float(FloatFormat::X87),
+        "long double" => Shape::Float(super::LONG_DOUBLE),
         "real" => Shape::Float(real),
         _ => return None,
     })

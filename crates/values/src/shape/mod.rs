@@ -7,6 +7,7 @@ mod rust;
 
 use std::sync::Arc;
 
+use callscope_arch::Registers;
 use callscope_model::{Aggregate, Arm, Member, Shape, Type, TypeId, TypeMember, TypeSource};
 
 pub(crate) use self::number::float_format;
@@ -42,7 +43,10 @@ impl Shaper<'_> {
         }
         self.depth += 1;
         let shape = match &*strip(self.types, ty) {
-            Type::Base { name, size, encoding } => number::shape(name, *size, *encoding),
+            Type::Base { name, size, encoding } => {
+                let long_double = Registers::of(self.types.architecture()).long_double;
+                number::shape(name, *size, *encoding, long_double)
+            }
             Type::Enum { size: size @ 1..=8, signed, values, .. } => {
                 Shape::Enum { size: *size as u8, signed: *signed, names: values.clone() }
             }

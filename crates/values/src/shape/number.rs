@@ -4,7 +4,11 @@ use callscope_model::{Encoding, FloatFormat, Member, Shape};
 
 use super::{field, unavailable};
 
-pub(super) fn shape(name: &str, size: u64, encoding: Encoding) -> Shape {
+pub(super) fn shape(name: &str, size: u64, encoding: Encoding, long_double: FloatFormat) -> Shape {
+    let float = |name, size| match float_format(name, size, long_double) {
+        Some(format) => Shape::Float(format),
+        None => unavailable("an unknown float format"),
+    };
     let integer = |signed| Shape::Int { size: size as u8, signed };
     let swapped = |shape: Shape| Shape::BigEndian { size: size as u8, shape: shape.into() };
     match (encoding, size) {
@@ -41,12 +45,8 @@ fn complex(part: Shape, size: u64) -> Shape {
     Shape::Struct([real, imaginary].into())
 }
 
-fn float(name: &str, size: u64) -> Shape {
-    float_format(name, size).map_or_else(|| unavailable("an unknown float format"), Shape::Float)
-}
-
 /// Formats of one size differ only in their names.
-pub(crate) fn float_format(name: &str, size: u64) -> Option<FloatFormat> {
+pub(crate) fn float_format(name: &str, size: u64, long_double: FloatFormat) -> Option<FloatFormat> {
     Some(match size {
         2 if name.contains("bf16") => FloatFormat::Brain,
         2 => FloatFormat::Half,
@@ -54,7 +54,7 @@ pub(crate) fn float_format(name: &str, size: u64) -> Option<FloatFormat> {
         8 => FloatFormat::Double,
         // Fortran's `real(kind=16)` is a quad, and its `real(kind=10)` takes 16 bytes too.
         16 if name.contains("128") || name.contains("kind=16") => FloatFormat::Quad,
-        16 => FloatFormat::X87,
+        16 => long_double,
         _ => return None,
     })
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use callscope_code::module::Probe;
 use callscope_contract::PatchBytes;
 use callscope_model::FileAddress;
 use rustc_hash::FxHashMap;
@@ -13,15 +14,6 @@ use crate::relocate;
 
 /// The longest instruction that a processor accepts.
 const LONGEST_INSTRUCTION: u64 = 15;
-
-/// Code that is to run just before an instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Probe {
-    /// The instruction.
-    pub address: FileAddress,
-    /// Jumps back to the entry skip it. Such probes come first at their address.
-    pub is_entry: bool,
-}
 
 /// A walk through the probes, in order of address.
 struct Probes<'a> {

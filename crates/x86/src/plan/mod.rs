@@ -10,17 +10,14 @@ mod short;
 mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
+use callscope_code::module::{Obstacle, Tactic, Want};
 use callscope_model::FileAddress;
 use rustc_hash::FxHashSet;
 
-use crate::Obstacle;
 use crate::body::Run;
 use crate::emit::Route;
 use crate::module::Module;
-
-pub use finish::Probe;
 
 /// The length of `jmp rel32`.
 pub(crate) const JUMP: u64 = 5;
@@ -28,48 +25,6 @@ pub(crate) const JUMP: u64 = 5;
 pub(crate) const SHORT_JUMP: u64 = 2;
 /// How many windows without a door may lead to each other.
 const REDIRECT_DEPTH: u32 = 3;
-
-/// An instruction that is to run in a thunk.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Want {
-    /// The instruction.
-    pub address: FileAddress,
-    /// If it is a function's entry: the jumps back to it, which must not count as calls.
-    pub loops: Vec<FileAddress>,
-}
-
-/// How an instruction is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Tactic {
-    /// A jump replaces it.
-    Jump,
-    /// A jump replaces it and its neighbours.
-    Window,
-    /// A short jump leads to a jump nearby.
-    Hop,
-    /// A short jump shares a byte with the next instruction.
-    Pun,
-    /// It is a `push`, which runs in place and is undone by the next thunk.
-    Rewind,
-    /// It stays, and every branch to it is moved.
-    Redirect,
-    /// As `Redirect`, but there are other ways in, which are not seen.
-    DirectCallsOnly,
-}
-
-impl fmt::Display for Tactic {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Tactic::Jump => "a jump replaces the instruction",
-            Tactic::Window => "a jump replaces it and its neighbours",
-            Tactic::Hop => "a short jump leads to a jump nearby",
-            Tactic::Pun => "a short jump that shares a byte with the next instruction",
-            Tactic::Rewind => "a jump replaces the next instruction, and this push is undone",
-            Tactic::Redirect => "every branch to it is redirected",
-            Tactic::DirectCallsOnly => "its direct callers are redirected",
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Door {

@@ -50,10 +50,10 @@ impl<'a> Planner<'a> {
     /// Lets probes run just before the `syscall` at `address`, which itself stays in place: the
     /// kernel restarts a call by going back to it, and a thread may sleep there through a detach.
     ///
-    /// [`Module::ways_to_system_call`](crate::Module::ways_to_system_call) must have been among the
+    /// [`Module::ways_to_syscall`](crate::Module::ways_to_system_call) must have been among the
     /// wants. This must come after all other planning, since no other window can lead out of it.
     pub fn approach_system_call(&mut self, address: FileAddress) {
-        let sources = self.module.ways_to_system_call(address);
+        let sources = self.module.ways_to_syscall(address);
         let is_met = |source: &FileAddress| {
             self.tactic(*source).is_ok_and(|tactic| tactic != Tactic::DirectCallsOnly)
         };

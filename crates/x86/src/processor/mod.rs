@@ -5,13 +5,14 @@ mod stores;
 pub(crate) mod summary;
 
 use callscope_arch::{Registers, x86_64};
+use callscope_code::module::Use;
 use callscope_code::{Caller, Instruction, Processor, Prologue, Store};
 use callscope_model::FileAddress;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
 
-use self::prologue::FollowedPrologue;
+use crate::scan;
 
 const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
@@ -49,10 +50,24 @@ impl Processor for X86_64 {
         }
     }
 
+    fn uses(&self, bytes: &[u8], start: FileAddress) -> Vec<Use> {
+        scan::uses_in(bytes, start).collect()
+    }
+
+    fn called_or_taken(&self, bytes: &[u8], start: FileAddress) -> Vec<FileAddress> {
+        scan::called_or_taken(bytes, start).collect()
+    }
+
+    /// `mov rsp, [rdi + 56]; pop rdi`
+    fn libunwind_resume(&self) -> &'static [u8] {
+        &[0x48, 0x8b, 0x67, 0x38, 0x5f]
+    }
+
     fn jump_table<'a>(
         &self,
         bytes: &'a [u8],
         table: FileAddress,
+        _before: &[u8],
         jump: &Instruction,
     ) -> Box<dyn Iterator<Item = FileAddress> + 'a> {
         if jump.mentions == Some(table) {
@@ -65,8 +80,8 @@ impl Processor for X86_64 {
         }
     }
 
-    fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Box<dyn Prologue> {
-        Box::new(FollowedPrologue::follow(valid_instructions(bytes, entry), body))
+    fn prologue(&self, bytes: &[u8], entry: FileAddress, body: FileAddress) -> Prologue {
+        prologue::follow(valid_instructions(bytes, entry), body)
     }
 
     fn stores(&self, path: &[(FileAddress, &[u8])]) -> Vec<Store> {

@@ -37,7 +37,15 @@ impl Bench {
         let stubs = Stubs::generate(points, setting).map_err(io::Error::other)?;
         let mut bytes = [&stubs.code, before].concat();
         for point in 0..points.len() {
-            stubs.emit_probe(point, Address(bytes.len() as u64), Address::ZERO, &mut bytes);
+            stubs.emit_probe(
+                callscope_contract::ProbeSlot {
+                    point,
+                    address: bytes.len() as u64,
+                    forbids_system_calls: false,
+                },
+                Address::ZERO,
+                &mut bytes,
+            );
         }
         bytes.extend(after);
         bytes.push(RET);

@@ -19,6 +19,8 @@ impl Body<'_> {
                 self.w.load_header(rax)?;
                 self.w.code.mov(header!(rax, sandboxed), 1)
             }
+            // GS stays as it is.
+            Hook::CarryBlock(_) => Ok(()),
             Hook::Unmap => self.void_all_pages(),
             Hook::UnmapRange => self.void_range(),
             Hook::FollowChild(argument) => {

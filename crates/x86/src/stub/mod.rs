@@ -25,7 +25,7 @@ mod walk;
 
 use std::collections::hash_map::Entry;
 
-use callscope_contract::{Block, Recipe, Setting};
+use callscope_contract::{Block, ProbeSlot, Recipe, Setting};
 use callscope_model::{Address, SiteId};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::CodeLabel;
@@ -106,10 +106,10 @@ impl Stubs {
         Ok(Stubs { code: assembled.inner.code_buffer, fixups, probes })
     }
 
-    /// Appends the probe for a point, to run at `address` with the stubs at `base`.
-    pub fn emit_probe(&self, point: usize, address: Address, base: Address, code: &mut Vec<u8>) {
+    /// Appends the probe for a slot, with the stubs at `base`.
+    pub fn emit_probe(&self, slot: ProbeSlot, base: Address, code: &mut Vec<u8>) {
         const PUSH_AND_CALL: u8 = 10;
-        let Some(probe) = &self.probes[point] else { return };
+        let Some(probe) = &self.probes[slot.point] else { return };
         let start = code.len();
         if probe.tests_gate {
             // cmp byte gs:[open], 0
@@ -126,7 +126,7 @@ impl Stubs {
         code.extend(probe.site.0.to_le_bytes());
         // call body
         code.push(0xe8);
-        let next = address + (code.len() - start) as u64 + 4;
+        let next = Address(slot.address) + (code.len() - start) as u64 + 4;
         code.extend((((base + probe.body) - next) as u32).to_le_bytes());
     }
 }

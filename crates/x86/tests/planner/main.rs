@@ -8,8 +8,10 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use callscope_code::module::{Bounds, Description, Memory, Module as _, Probe, Tactic, Want};
+use callscope_contract::Emitted;
 use callscope_model::{Bias, FileAddress};
-use callscope_x86::{Bounds, Description, Emitted, Memory, Module, Planner, Probe, Tactic, Want};
+use callscope_x86::{Module, Planner};
 use iced_x86::code_asm::CodeAssembler;
 use machine::Machine;
 use program::{END, Function, Image, assemble};

@@ -1,9 +1,10 @@
 //! Single functions, written out as bytes.
 
 use callscope_arch::x86_64;
+use callscope_code::module::{Bounds, Description, Module as _, Obstacle, Probe, Want};
 use callscope_model::interpret::Machine;
 use callscope_model::{Bias, FileAddress};
-use callscope_x86::{Bounds, Description, Module, Obstacle, Planner, Probe, Want};
+use callscope_x86::{Module, Planner};
 use iced_x86::{Decoder, DecoderOptions};
 
 use crate::Bytes;

@@ -5,8 +5,9 @@ use callscope_model::{
     Aggregate, Encoding, Expr, FloatFormat, Location, Reg, Storage, Type, TypeId, TypeSource,
 };
 
+use crate::abi::itanium::passes_by_reference;
 use crate::abi::{Locations, UNCERTAIN, in_memory, register, unavailable};
-use crate::shape::{cpp, float_format};
+use crate::shape::float_format;
 use crate::types::{MAX_DEPTH, MAX_VISITS, align_of, element_count, size_of, strip};
 
 /// Vectors of 32 bytes go in registers in code that is built for AVX. If that is not known to be so,
@@ -102,7 +103,7 @@ fn passing(avx: bool, types: &dyn TypeSource, ty: TypeId) -> Passing {
     if *stripped == Type::Void {
         return Passing::Registers(Vec::new());
     }
-    let size = match (is_non_trivial(types, ty, 0, &mut 0), size_of(types, ty)) {
+    let size = match (passes_by_reference(types, ty), size_of(types, ty)) {
         (Some(true), _) => return Passing::Reference,
         (None, _) | (_, None) => return Passing::Unknown,
         (_, Some(65..)) => return Passing::Memory,
@@ -127,34 +128,6 @@ fn passing(avx: bool, types: &dyn TypeSource, ty: TypeId) -> Passing {
             Passing::Registers(words)
         }
         _ => Passing::Registers(words),
-    }
-}
-
-/// Whether C++ passes the type by hidden reference. `None` if its definition is missing.
-fn is_non_trivial(
-    types: &dyn TypeSource,
-    ty: TypeId,
-    depth: usize,
-    visits: &mut usize,
-) -> Option<bool> {
-    *visits += 1;
-    match &*strip(types, ty) {
-        _ if depth > MAX_DEPTH || *visits > MAX_VISITS => None,
-        Type::Array { element, .. } => is_non_trivial(types, *element, depth + 1, visits),
-        Type::Aggregate(class) if cpp::is_string(class) => Some(true),
-        Type::Aggregate(Aggregate { by_reference: Some(said), .. }) => Some(*said),
-        Type::Aggregate(class) => {
-            let mut answer = class.size.map(|_| false);
-            for member in &class.members {
-                match is_non_trivial(types, member.ty, depth + 1, visits) {
-                    Some(true) => return Some(true),
-                    Some(false) => {}
-                    None => answer = None,
-                }
-            }
-            answer
-        }
-        _ => Some(false),
     }
 }
 
@@ -203,7 +176,7 @@ impl Classifier<'_> {
                     encoding @ (Encoding::Float | Encoding::BigEndianFloat | Encoding::Complex),
             } => {
                 let part = if *encoding == Encoding::Complex { size / 2 } else { *size };
-                match float_format(name, part)? {
+                match float_format(name, part, x86_64::REGISTERS.long_double)? {
                     FloatFormat::X87 => (X87, X87Up),
                     FloatFormat::Quad if part == *size => (Sse, SseUp),
                     _ => (Sse, Sse),

@@ -1,23 +1,23 @@
-//! All that the Rust side knows of the processor. `programs/arch_x86_64.h` is its counterpart in C.
+//! arm64.
 
-use callscope_arch::x86_64::{ARGUMENTS, RAX, RBP, RDX, RSP};
-pub use callscope_arch::x86_64::{FLAGS_MASK, REGISTERS};
+use callscope_arch::arm64::{ARGUMENTS, SP, X8, X29, X30};
+pub use callscope_arch::arm64::{FLAGS_MASK, REGISTERS};
 use callscope_model::Reg;
 
 /// The kernel function in which the `mmap` syscall starts. Its argument points to the caller's
 /// registers.
-pub const MMAP_HANDLER: &str = "__x64_sys_mmap";
+pub const MMAP_HANDLER: &str = "__arm64_sys_mmap";
 
 /// Where a kernel function's own code starts, after its ftrace site: without and with a landing pad
-/// for indirect branches. A kprobe there is a breakpoint.
-pub const FIRST_INSTRUCTIONS: [u64; 2] = [5, 9];
+/// for indirect branches.
+pub const FIRST_INSTRUCTIONS: [u64; 2] = [8, 12];
 
 /// Whether ftrace saves a register at a function's entry, when it is not asked for all of them.
 pub fn is_saved_at_entry(register: Reg) -> bool {
-    ARGUMENTS.contains(&register) || [RAX, RBP, RSP].contains(&register)
+    ARGUMENTS.contains(&register) || [X8, X29, X30, SP].contains(&register)
 }
 
 /// Whether the return hook of the function graph tracer saves a register.
 pub fn is_saved_at_return(register: Reg) -> bool {
-    [RAX, RDX, RBP, RSP].contains(&register)
+    ARGUMENTS.contains(&register) || [X29, SP].contains(&register)
 }

@@ -1,0 +1,7 @@
+//! All that the Rust side knows of the processor. `programs/arch_*.h` are its counterparts in C.
+
+#[cfg_attr(target_arch = "aarch64", path = "arm64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod host;
+
+pub use host::*;
