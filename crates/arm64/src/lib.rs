@@ -17,7 +17,7 @@ mod processor;
 pub mod step;
 pub mod stub;
 #[cfg(test)]
-mod tests;
+mod objdump;
 
 pub use emit::PatchPlan;
 pub use module::Module;

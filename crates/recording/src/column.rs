@@ -3,11 +3,6 @@
 //! Every number takes one byte of the narrow stream. One that does not fit there leaves an escape,
 //! and goes to the wide stream: a byte count, then that many bytes of its zigzag form.
 
-use safe_arch::{
-    add_i64_m128i, add_saturating_u16_m128i, cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i,
-    pack_i16_to_u8_m128i, pack_i32_to_i16_m128i,
-};
-
 use crate::wire::{Malformed, Result};
 
 const ESCAPE: u8 = u8::MAX;
@@ -48,10 +43,9 @@ impl<const BIAS: u64> ColumnWriter<BIAS> {
         let mut bytes = [[0; LANES]; GROUP / LANES];
         let mut escapes = 0u64;
         for (index, (bytes, numbers)) in bytes.iter_mut().zip(numbers.as_chunks().0).enumerate() {
-            let narrow = Self::narrow(numbers);
-            let is_escape = cmp_eq_mask_i8_m128i(narrow, [ESCAPE; LANES].into());
-            escapes |= (move_mask_i8_m128i(is_escape) as u64) << (LANES * index);
-            *bytes = narrow.into();
+            let (narrow, escaped) = narrow::<BIAS>(numbers);
+            escapes |= escaped << (LANES * index);
+            *bytes = narrow;
         }
         self.narrow.extend_from_slice(bytes.as_flattened());
         if escapes == 0 {
@@ -72,23 +66,38 @@ impl<const BIAS: u64> ColumnWriter<BIAS> {
         self.wide.extend_from_slice(&packed[..end]);
     }
 
-    /// Each number's byte. Packing saturates, so halving the width twice leaves a number that fits
-    /// as it was, and makes any other either negative or too large for a byte.
-    #[inline(always)]
-    fn narrow(numbers: &[u64; LANES]) -> m128i {
-        let pair =
-            |at: usize| add_i64_m128i([numbers[at], numbers[at + 1]].into(), [BIAS; 2].into());
-        let four = |at| pack_i32_to_i16_m128i(pair(at), pair(at + 2));
-        let eight = |at| {
-            let halves = pack_i32_to_i16_m128i(four(at), four(at + 4));
-            add_saturating_u16_m128i(halves, [0xff00u16; 8].into()) & [0xffu16; 8].into()
-        };
-        pack_i16_to_u8_m128i(eight(0), eight(8))
-    }
-
     pub fn clear(&mut self) {
         self.narrow.clear();
         self.wide.clear();
+    }
+}
+
+/// Each number's byte, and a bit for each byte that is an escape.
+#[inline(always)]
+fn narrow<const BIAS: u64>(numbers: &[u64; LANES]) -> ([u8; LANES], u64) {
+    cfg_select! {
+        target_arch = "x86_64" => {
+            use safe_arch::{
+                add_i64_m128i, add_saturating_u16_m128i, cmp_eq_mask_i8_m128i, move_mask_i8_m128i,
+                pack_i16_to_u8_m128i, pack_i32_to_i16_m128i,
+            };
+            // Packing saturates, so halving the width twice leaves a number that fits as it was,
+            // and makes any other either negative or too large for a byte.
+            let pair =
+                |at: usize| add_i64_m128i([numbers[at], numbers[at + 1]].into(), [BIAS; 2].into());
+            let four = |at| pack_i32_to_i16_m128i(pair(at), pair(at + 2));
+            let eight = |at| {
+                let halves = pack_i32_to_i16_m128i(four(at), four(at + 4));
+                add_saturating_u16_m128i(halves, [0xff00u16; 8].into()) & [0xffu16; 8].into()
+            };
+            let bytes = pack_i16_to_u8_m128i(eight(0), eight(8));
+            let is_escape = cmp_eq_mask_i8_m128i(bytes, [ESCAPE; LANES].into());
+            (bytes.into(), move_mask_i8_m128i(is_escape) as u64)
+        }
+        _ => {
+            let bytes = numbers.map(|number| number.wrapping_add(BIAS).min(ESCAPE.into()) as u8);
+            (bytes, (0..LANES).map(|at| u64::from(bytes[at] == ESCAPE) << at).sum())
+        }
     }
 }
 

@@ -7,6 +7,7 @@
 mod cache;
 mod guest;
 mod manual;
+pub mod plans;
 mod process;
 mod scratch;
 mod script;

@@ -2,7 +2,7 @@
 //!
 //! A probe in a thunk makes a frame, puts its site's id in a register and calls a *body*. Sites that
 //! have the same recipe share one body, and the bodies share the routines of `runtime`. The files
-//! in `listings` show all of this code, with comments.
+//! in `tests/listings` show this code, with comments.
 //!
 //! A stub finds its block in the word at [`BLOCK_WORD`] from the thread pointer, which the ABI
 //! reserves, and which neither glibc nor musl uses.

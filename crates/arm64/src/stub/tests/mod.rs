@@ -1,0 +1,3 @@
+mod listings;
+mod machine;
+mod plans;
