@@ -12,12 +12,12 @@ mod assembler;
 mod decode;
 mod emit;
 mod module;
+#[cfg(test)]
+mod objdump;
 mod plan;
 mod processor;
 pub mod step;
 pub mod stub;
-#[cfg(test)]
-mod objdump;
 
 pub use emit::PatchPlan;
 pub use module::Module;

@@ -103,11 +103,12 @@ fn agrees(word: Word, address: u64, text: &str) -> bool {
     };
     let shown_target = rest.rsplit(' ').next().and_then(|last| last.strip_prefix("0x"));
     let is_exclusive = ["ldx", "ldax", "stx", "stlx"].iter().any(|it| name.starts_with(it));
-    let is_indirect = ["br", "blr", "ret"].iter().any(|it| name.starts_with(it))
-        && !name.starts_with("brk");
+    let is_indirect =
+        ["br", "blr", "ret"].iter().any(|it| name.starts_with(it)) && !name.starts_with("brk");
 
     let operands = Operands::of(word, &op);
-    let reads_only = ["st", "cm", "ccm", "tst", "tb", "cb", "br", "bl", "ret", "prf", "cas", "rmif"];
+    let reads_only =
+        ["st", "cm", "ccm", "tst", "tb", "cb", "br", "bl", "ret", "prf", "cas", "rmif"];
     let first = rest.split(',').next().and_then(|it| it.strip_prefix(['x', 'w'])?.parse().ok());
     let is_atomic = name.starts_with("swp") || name.starts_with("ld") && word.bits(24, 6) == 0x38;
     let sets_first = !is_atomic && !reads_only.iter().any(|it| name.starts_with(it));

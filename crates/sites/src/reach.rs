@@ -202,7 +202,7 @@ fn describe(obstacle: Obstacle, address: FileAddress) -> String {
             format!("the instruction at {address:#x} is part of a restartable sequence (rseq)")
         }
         Obstacle::Exclusive => {
-            format!("the instruction at {address:#x} is between an exclusive load and its store")
+            format!("the instruction at {address:#x} is part of an exclusive load and store")
         }
         Obstacle::Sealed => {
             format!("the program hashes or copies its code at {address:#x}, which must not change")

@@ -133,6 +133,24 @@ impl Tracee {
         unsafe { self.request(libc::PTRACE_SETSIGINFO, 0, &raw const *info as usize) }
     }
 
+    /// The first argument of the last system call that it entered, where the result has replaced
+    /// that. The kernel gives its own copy only at some kinds of stop, which it tells by the
+    /// signal's code. So that is changed for a moment.
+    pub fn last_first_argument(self) -> io::Result<u64> {
+        const GET_SYSCALL_INFO: u32 = 0x420e;
+        let real = self.signal_info()?;
+        let mut in_call = real;
+        in_call.0[1] = (libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8) as u64;
+        self.set_signal_info(&in_call)?;
+        // The kind of stop, the program counter, the stack pointer, the number and that argument.
+        let mut words = [0u64; 5];
+        // SAFETY: this request writes no more than the stated size.
+        let asked =
+            unsafe { self.request(GET_SYSCALL_INFO, size_of_val(&words), &raw mut words as usize) };
+        self.set_signal_info(&real)?;
+        asked.map(|()| words[4])
+    }
+
     /// The new thread's id after a clone, or the caller's former id after an exec.
     pub fn event_tid(self) -> io::Result<u32> {
         // SAFETY: this request fills an `unsigned long`.

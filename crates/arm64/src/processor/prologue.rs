@@ -66,6 +66,13 @@ fn step(
         Op::Bitfield { to, from, rotation, top, .. } if rotation % 8 == 0 && top >= rotation => {
             (general(to), part(prologue, general(from), rotation / 8, (top + 1 - rotation) / 8)?)
         }
+        // `mov v.d[index], x`
+        Op::Other if word.is(0xffef_fc00, 0x4e08_1c00) => {
+            let to = Carrier::Vector(word.register_or_sp(0));
+            let mut halves = [0, 8].map(|skipped| bytes(prologue, to, skipped, 8));
+            halves[word.bits(20, 1) as usize] = bytes(prologue, general(word.register(5)), 0, 8);
+            (to, Content::Bytes(halves.into_iter().flatten().collect()))
+        }
         Op::Other => {
             let (from, to, size) = vector_copy(word)?;
             (to, part(prologue, from, 0, size)?)
@@ -109,6 +116,16 @@ fn part(prologue: &Prologue, from: Carrier, skipped: u32, size: u32) -> Option<C
     }
 }
 
+/// The same, each of which may be unknown.
+fn bytes(prologue: &Prologue, from: Carrier, skipped: u32, size: u32) -> Bytes {
+    let mut bytes = match part(prologue, from, skipped, size) {
+        Some(Content::Bytes(bytes)) => bytes,
+        _ => Bytes::new(),
+    };
+    bytes.resize(size as usize, None);
+    bytes
+}
+
 fn move_to_or_from_frame(prologue: &mut Prologue, transfer: &Transfer) -> Option<()> {
     let Content::Frame(base) = prologue.now.get(general(transfer.base)) else { return None };
     let size = usize::from(transfer.size);
@@ -122,12 +139,7 @@ fn move_to_or_from_frame(prologue: &mut Prologue, transfer: &Transfer) -> Option
             // A stack probe stores a zero wherever the stack pointer happens to be.
             prologue.reserve(start, size);
         } else if transfer.direction == Direction::Store {
-            let mut bytes = match part(prologue, carrier, 0, size as u32) {
-                Some(Content::Bytes(bytes)) => bytes,
-                _ => Bytes::new(),
-            };
-            bytes.resize(size, None);
-            prologue.store(start, &bytes);
+            prologue.store(start, &bytes(prologue, carrier, 0, size as u32));
         }
     }
     if let Some(step) = transfer.step() {

@@ -12,6 +12,9 @@ pub(super) const SUPPLEMENT: Supplement = Supplement {
     vendor: gimli::Vendor::AArch64,
     thread_header: Some(16),
     table_pointer: 0,
+    instruction_unit: 4,
+    // ldr x16, [x28, 16]
+    go_stack_checks: &[&[0x90, 0x0b, 0x40, 0xf9]],
     first_argument,
 };
 

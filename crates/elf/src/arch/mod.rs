@@ -41,6 +41,10 @@ pub(crate) struct Supplement {
     pub thread_header: Option<u64>,
     /// Where, from the thread pointer, glibc points to its table of the thread's blocks.
     pub table_pointer: i64,
+    /// Every instruction's size is a multiple of this.
+    pub instruction_unit: u8,
+    /// How Go's functions begin if they check for room on their stack.
+    pub go_stack_checks: &'static [&'static [u8]],
     /// The constant that the code at an address puts in the first argument, if it does that.
     pub first_argument: fn(&Elf, FileAddress) -> Option<FileAddress>,
 }

@@ -12,6 +12,14 @@ pub(super) const SUPPLEMENT: Supplement = Supplement {
     vendor: gimli::Vendor::Default,
     thread_header: None,
     table_pointer: 8,
+    instruction_unit: 1,
+    // For small, large and huge frames.
+    go_stack_checks: &[
+        &[0x49, 0x3b, 0x66, 0x10],
+        &[0x4c, 0x8d, 0x64, 0x24],
+        &[0x4c, 0x8d, 0xa4, 0x24],
+        &[0x49, 0x89, 0xe4],
+    ],
     first_argument,
 };
 

@@ -11,9 +11,9 @@ use callscope_model::FileAddress;
 use crate::bytes::{Strings, part};
 use crate::{Bytes, Elf, Symbol};
 
-/// A magic number, two zeros, and the sizes of an instruction and of a pointer.
-const HEADER_1_18: [u8; 8] = [0xf0, 0xff, 0xff, 0xff, 0, 0, 1, 8];
-const HEADER_1_20: [u8; 8] = [0xf1, 0xff, 0xff, 0xff, 0, 0, 1, 8];
+/// A magic number and two zeros. The sizes of an instruction and of a pointer follow.
+const HEADER_1_18: [u8; 6] = [0xf0, 0xff, 0xff, 0xff, 0, 0];
+const HEADER_1_20: [u8; 6] = [0xf1, 0xff, 0xff, 0xff, 0, 0];
 const FLAG_ASSEMBLY: u8 = 4;
 
 /// The words of the table's header.
@@ -26,13 +26,6 @@ const RECORDS: u64 = 8;
 /// word points to the table.
 const MODULE_FIRST_FUNCTION: u64 = 20;
 
-/// How functions that check for room on their stack begin, for small, large and huge frames.
-const STACK_CHECKS: [&[u8]; 4] = [
-    &[0x49, 0x3b, 0x66, 0x10],
-    &[0x4c, 0x8d, 0x64, 0x24],
-    &[0x4c, 0x8d, 0xa4, 0x24],
-    &[0x49, 0x89, 0xe4],
-];
 /// About how many functions are looked at to confirm a table.
 const SAMPLE_SIZE: usize = 256;
 
@@ -65,7 +58,11 @@ impl GoTable {
         let starts = match start.or_else(|| symbol("runtime.pclntab")) {
             Some(start) => vec![start],
             // The system's linker may have merged the table into another section.
-            None => [elf.find_in_data(&HEADER_1_20), elf.find_in_data(&HEADER_1_18)].concat(),
+            None => [HEADER_1_20, HEADER_1_18]
+                .map(|magic| {
+                    elf.find_in_data(&[&magic[..], &[elf.abi().instruction_unit, 8]].concat())
+                })
+                .concat(),
         };
         let text = symbol("runtime.text");
         let table = starts.into_iter().find_map(|start| GoTable::at(elf, start, text));
@@ -121,7 +118,7 @@ impl GoTable {
         let entries: Vec<FileAddress> = sample.filter(|entry| self.holds(*entry)).collect();
         let checks_stack = |entry: &&FileAddress| {
             let code = elf.bytes_from(**entry).unwrap_or_default();
-            STACK_CHECKS.iter().any(|check| code.starts_with(check))
+            elf.abi().go_stack_checks.iter().any(|check| code.starts_with(check))
         };
         3 * entries.iter().filter(checks_stack).count() > entries.len()
     }

@@ -17,11 +17,12 @@ use crate::{Pattern, Provider, Spec};
 
 /// What the C runtime runs before and after the program's own code. Only a probe that names one of
 /// these gets it.
-const START_UP_CODE: [&str; 22] = [
+const START_UP_CODE: [&str; 23] = [
     "_start",
     "_start_c",
     "_init",
     "_fini",
+    "call_weak_fn",
     "frame_dummy",
     "register_tm_clones",
     "deregister_tm_clones",

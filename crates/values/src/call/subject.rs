@@ -186,13 +186,22 @@ impl<'a> Subject<'a> {
     /// Where a result in memory is, in a function whose callers the optimiser knows. LLVM then
     /// saves itself returning the result's address, so it has to be kept from the entry.
     pub(super) fn result_in_memory(&self, sightings: &[Sighting]) -> Option<Location> {
-        let first = Carrier::General(self.registers.result_address);
-        if sightings.iter().any(|sighting| sighting.sources.contains(&first)) {
-            return None;
+        let is_claimed =
+            |it| sightings.iter().any(|seen| seen.sources.contains(&Carrier::General(it)));
+        let receives = |it| self.body.receives(Carrier::General(it));
+        let (mut register, first) = (self.registers.result_address, self.registers.arguments[0]);
+        // Where the address has a register of its own, LLVM may make it the first argument.
+        let may_be_first = register != first && self.function.optimised;
+        if may_be_first && !is_claimed(first) && !receives(register) {
+            let mut parameters = self.function.parameters.iter().zip(sightings);
+            let are_elsewhere = parameters.all(|(variable, seen)| {
+                !seen.sources.is_empty() || size_of(self.dwarf, variable.ty) == Some(0)
+            });
+            register = (are_elsewhere && receives(first)).then_some(first)?;
         }
-        let is_passed = !self.function.is_clone_or_rewritten || self.body.receives(first);
-        let kept = self.registers.on_entry(self.registers.result_address)?;
-        is_passed.then_some(Location::Whole(Storage::Memory(kept)))
+        let is_passed = !self.function.is_clone_or_rewritten || receives(register);
+        let kept = self.registers.on_entry(register)?;
+        (is_passed && !is_claimed(register)).then_some(Location::Whole(Storage::Memory(kept)))
     }
 }
 

@@ -67,7 +67,8 @@ impl Machine {
     /// Checks that the probe leaves the registers as they were. If it waits, the ring is emptied.
     pub fn run(&mut self, recipe: Recipe<'_>, before: Cpu) {
         let ring_bytes = GEOMETRY.ring_bytes;
-        let setting = Setting { bias: BIAS, header: Address(POOL), ring_bytes, notes_chunks: false };
+        let setting =
+            Setting { bias: BIAS, header: Address(POOL), ring_bytes, notes_chunks: false };
         let stubs = Stubs::generate(&[(SITE, recipe)], setting).unwrap();
         let mut code = stubs.code.clone();
         let mut cpu = Cpu { pc: Address(code.len() as u64), ..before };
@@ -78,13 +79,19 @@ impl Machine {
             let word = Word::of(rest).unwrap();
             assert_eq!(cpu.general[usize::from(SP)] % 16, 0, "the stack is misaligned");
             let op = word.decode(FileAddress(cpu.pc.0));
-            let keeps_reservation = !matches!(op, Op::Transfer(_) | Op::Jump { .. } | Op::SystemCall);
-            assert!(!cpu.has_reservation || keeps_reservation, "{op:?} is within an exclusive pair");
+            let keeps_reservation =
+                !matches!(op, Op::Transfer(_) | Op::Jump { .. } | Op::SystemCall);
+            assert!(
+                !cpu.has_reservation || keeps_reservation,
+                "{op:?} is within an exclusive pair"
+            );
             self.is_ordered = [0xc8df_fc00, 0xc89f_fc00].contains(&(word.0 & !0x3ff));
             let fixup = stubs.fixups.iter().find(|(at, _)| *at == cpu.pc.0);
             match cpu.step(self, rest, Owner::Stub { on_fault: fixup.map(|it| Address(it.1)) }) {
                 Step::Done => {}
-                Step::Waited => assert!(self.ring().consume(self.ring().block.cursor.load(Relaxed))),
+                Step::Waited => {
+                    assert!(self.ring().consume(self.ring().block.cursor.load(Relaxed)))
+                }
                 Step::Refused => panic!("{op:?} at {} was refused", cpu.pc),
             }
         }
@@ -93,7 +100,10 @@ impl Machine {
 
     fn check_order(&self, address: Address, field: usize) {
         let is_that_field = address.0 == POOL + GEOMETRY.offset_of(1) + field as u64;
-        assert!(self.is_ordered || !is_that_field, "a position of the ring is used without ordering");
+        assert!(
+            self.is_ordered || !is_that_field,
+            "a position of the ring is used without ordering"
+        );
     }
 
     fn region(&mut self, address: Address, length: usize) -> Option<&mut [u8]> {

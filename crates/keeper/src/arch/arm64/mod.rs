@@ -17,7 +17,6 @@ pub use self::wake_ups::WakeUps;
 // ptrace's names for sets of registers.
 const VECTORS: usize = 2;
 const THREAD_POINTER: usize = 0x401;
-const SYSTEM_CALL_NUMBER: usize = 0x404;
 const SCALABLE_VECTORS: [usize; 2] = [0x405, 0x40b];
 
 /// The size of [`VECTORS`]: 32 registers, the status, the control and padding.

@@ -2,7 +2,7 @@
 //!
 //! By the time that a woken thread stops, `EINTR` has replaced its call's first argument, and the
 //! kernel has forgotten that there was a call. The argument can be had again. But a thread that has
-//! just come back from a signal handler looks the same, and its `EINTR` is real.
+//! just come back from a signal handler has the same registers, and its `EINTR` is real.
 
 use std::{fs, io};
 
@@ -11,31 +11,49 @@ use callscope_sys::arch::SYSTEM_CALL;
 use callscope_sys::procfs::Status;
 use callscope_sys::ptrace::{Registers, Tracee};
 
-use super::{NUMBER, SYSTEM_CALL_NUMBER};
+use super::NUMBER;
 use crate::arch::RESTARTABLE;
 
 const INTERRUPTED: u64 = -libc::EINTR as u64;
 const INSTRUCTION: u64 = 4;
+/// How far below the stack pointer a signal frame holds that and the program counter.
+const FRAME_WITHIN: u64 = 16 << 10;
 
 /// What is known of one thread's interrupted calls.
 #[derive(Clone, Copy, Default)]
 pub struct WakeUps {
     /// A handler may have interrupted one of its calls, and may not have returned.
     may_come_from_handler: bool,
+    /// The signals that it had blocked when it was last asked to stop.
+    blocked: Option<u64>,
     /// The call that it was last sent back to.
     sent_back: Option<Address>,
 }
 
 impl WakeUps {
     /// For a thread that was running before it was traced.
-    pub const UNKNOWN: WakeUps = WakeUps { may_come_from_handler: true, sent_back: None };
+    pub const UNKNOWN: WakeUps =
+        WakeUps { may_come_from_handler: true, blocked: None, sent_back: None };
 
     /// Call just before asking the thread to stop. If it waits in such a call, that is the one woken.
     pub fn before_stop(&mut self, tid: u32) {
         if self.may_come_from_handler {
             self.may_come_from_handler =
-                !waiting_call(tid).is_some_and(|(it, _)| RESTARTABLE.contains(&it));
+                !waiting_call(tid).is_some_and(|it| RESTARTABLE.contains(&it));
+            self.blocked = Status::of(tid).ok().map(|status| status.bits("SigBlk"));
         }
+    }
+
+    /// A handler's return unblocks its signal, and leaves its frame below the stack pointer unless
+    /// it had a stack of its own.
+    fn shows_signs_of_handler(&self, tid: u32, status: &Status, registers: &Registers) -> bool {
+        let (sp, pc) = (registers.sp(), registers.pc());
+        let below = (16..FRAME_WITHIN).step_by(16).map(|depth| sp - depth);
+        let word = |address| Tracee(tid).peek(address).ok();
+        self.blocked.is_some_and(|before| before != status.bits("SigBlk"))
+            || below
+                .map_while(|address| Some((address, word(address)?)))
+                .any(|(address, first)| first == sp.0 && word(address + 8) == Some(pc.0))
     }
 
     /// The thread has stopped as it was asked to, or with a signal unless that is 0.
@@ -49,9 +67,11 @@ impl WakeUps {
         if !is_sent_back && !has_failed {
             return Ok(());
         }
-        let caught = Status::of(tid)?.bits("SigCgt");
+        let status = Status::of(tid)?;
+        let caught = status.bits("SigCgt");
         if signal != 0 && caught >> (signal - 1) & 1 == 1 {
             self.may_come_from_handler = true;
+            self.blocked = None;
             if self.sent_back.take() == Some(pc) && RESTARTABLE.contains(&number) {
                 // Had it not been stopped, this signal would have found it waiting.
                 registers.general[0] = INTERRUPTED;
@@ -60,8 +80,10 @@ impl WakeUps {
             }
         } else if has_failed
             && RESTARTABLE.contains(&number)
-            && (caught == 0 || !self.may_come_from_handler)
-            && let Some(argument) = first_argument(tracee, number)?
+            && !(self.may_come_from_handler
+                && caught != 0
+                && self.shows_signs_of_handler(tid, &status, &registers))
+            && let Ok(argument) = tracee.last_first_argument()
         {
             registers.general[0] = argument;
             registers.set_pc(pc - INSTRUCTION);
@@ -72,18 +94,7 @@ impl WakeUps {
     }
 }
 
-/// The number and the first argument of the call that a thread that is not running is in.
-fn waiting_call(tid: u32) -> Option<(i64, u64)> {
-    let text = fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?;
-    let mut words = text.split_whitespace();
-    let number = words.next()?.parse().ok()?;
-    Some((number, u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok()?))
-}
-
-/// The kernel keeps a copy of it, and shows that while it takes the thread to be in a call.
-fn first_argument(tracee: Tracee, number: i64) -> io::Result<Option<u64>> {
-    tracee.write_set(SYSTEM_CALL_NUMBER, &(number as i32).to_le_bytes())?;
-    let call = waiting_call(tracee.0);
-    tracee.write_set(SYSTEM_CALL_NUMBER, &(-1_i32).to_le_bytes())?;
-    Ok(call.filter(|call| call.0 == number && call.1 != INTERRUPTED).map(|(_, argument)| argument))
+/// The number of the call that a thread that is not running is in.
+fn waiting_call(tid: u32) -> Option<i64> {
+    fs::read_to_string(format!("/proc/{tid}/syscall")).ok()?.split(' ').next()?.parse().ok()
 }
