@@ -126,7 +126,8 @@ fn the_decoder_agrees_with_objdump() {
     let code = samples();
     let instructions = code.chunks(4).zip((0..).step_by(4)).zip(disassemble(&code));
     let mut wrong: Vec<String> = instructions
-        .filter(|(_, text)| !text.starts_with(".inst"))
+        // These are no instructions, or none that a program can run.
+        .filter(|(_, text)| ![".inst", "sysl", " s0_"].iter().any(|it| text.contains(it)))
         .filter(|((bytes, address), text)| !agrees(Word::of(bytes).unwrap(), *address, text))
         .map(|(_, text)| text)
         .collect();

@@ -67,8 +67,11 @@ impl<'a> Process<'a> {
             own.map(|address| Location { address, ..resolver }).collect();
         for object in (0..self.objects.len()).filter(|object| self.is_vdso(*object)) {
             for alias in analysis.elf.symbols_at(resolver.address) {
-                let functions = self.analysis(object).global_functions(&alias.name);
-                found.extend(functions.map(|address| Location { object, address }));
+                // arm64's vDSO has only the longer names.
+                for name in [alias.name.to_string(), format!("__kernel_{}", &*alias.name)] {
+                    let functions = self.analysis(object).global_functions(&name);
+                    found.extend(functions.map(|address| Location { object, address }));
+                }
             }
         }
         found

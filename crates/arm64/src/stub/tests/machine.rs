@@ -92,7 +92,7 @@ impl Machine {
                 Step::Waited => {
                     assert!(self.ring().consume(self.ring().block.cursor.load(Relaxed)))
                 }
-                Step::Refused => panic!("{op:?} at {} was refused", cpu.pc),
+                Step::Refused => panic!("{op:?} at {:?} was refused", cpu.pc),
             }
         }
         assert_eq!(Cpu { pc: before.pc, ..cpu }, before);
