@@ -12,6 +12,8 @@ shared! {
     const RING_IN_INTERRUPTS: usize = 3;
     /// Index of the count of calls that found their task's shadow stack full.
     const RING_TOO_DEEP: usize = 4;
+    /// Index of the count of rows ever claimed in the table of sums, which may pass its size.
+    const RING_ROWS: usize = 5;
     /// Index of the first word of messages.
     const RING_DATA: usize = 8;
     /// The ring's capacity, a power of two. A message that starts near the end runs past it.

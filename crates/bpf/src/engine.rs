@@ -19,7 +19,7 @@ use crate::kernel_sites::{KernelSites, refusal, spot_of};
 use crate::landmarks::ReturnHooks;
 use crate::load::{Loaded, Program};
 use crate::modules::Modules;
-use crate::omissions::Omissions;
+use crate::omissions::{Omissions, Skipped};
 use crate::probes::{Placed, Probe, ProbeSet};
 use crate::reader::{Meaning, Reader, Rules};
 use crate::ring::Ring;
@@ -49,6 +49,8 @@ pub struct Engine {
     return_hooks: ReturnHooks,
     /// What failed its trial, and was replaced by something else.
     workarounds: Vec<String>,
+    /// What the kernel had skipped when the first probes came into force, which is no loss.
+    skipped_at_start: Option<Skipped>,
 }
 
 impl Engine {
@@ -79,6 +81,9 @@ impl Engine {
             ring.absorb_bursts().map_err(Error::system("start a thread"))?;
         }
 
+        let tallies = options.aggregation.map(|_| Tallies::map(&loaded)).transpose();
+        let tallies = tallies.map_err(Error::system("map the table of sums"))?;
+
         let landing = Arc::new(Site {
             id: ids.site(),
             role: Role::Landing,
@@ -101,7 +106,7 @@ impl Engine {
             kernel_probes: ProbeSet::default(),
             uprobes: ProbeSet::default(),
             modules: Modules::default(),
-            tallies: options.aggregation.map(|_| Tallies::new()),
+            tallies,
             tables: Tables::default(),
             loaded,
             ring,
@@ -110,6 +115,7 @@ impl Engine {
             trusted: BTreeSet::new(),
             return_hooks: ReturnHooks::default(),
             workarounds: Vec::new(),
+            skipped_at_start: None,
         };
         engine.prepare(needs)?;
         Ok(engine)
@@ -224,6 +230,9 @@ impl Engine {
         let attacher = Attacher { loaded: &self.loaded, pads_pools };
         let mut failures = self.kernel_probes.replace(&probes, &mut self.tables, &attacher)?;
         self.modules.admit(&self.loaded, builds, find)?;
+        if self.skipped_at_start.is_none() && !probes.is_empty() {
+            self.skipped_at_start = Some(Skipped::so_far(&self.loaded, &self.kernel_probes)?);
+        }
         log::info!(
             "{} kernel places are probed through {} links after {:.0?}; {} were refused",
             probes.len() - failures.len(),
@@ -276,7 +285,7 @@ impl Engine {
         self.reader.read(&self.messages, inbox, consumer)?;
         self.messages.clear();
         if let Some(tallies) = self.tallies.as_mut().filter(|tallies| tallies.is_due()) {
-            tallies.read(&self.loaded, consumer)?;
+            tallies.read(&self.ring, consumer)?;
         }
         self.kernel_probes.detach_idle(&self.loaded, || self.reader.awaited_returns())?;
         self.uprobes.detach_idle(&self.loaded, FxHashSet::default)?;
@@ -308,26 +317,30 @@ impl Engine {
     /// Ends the trace: passes on what is left, and says what was lost or left out. Dropping the
     /// engine then detaches it.
     pub fn stop(&mut self, inbox: &mut Inbox, consumer: &mut dyn Consumer) -> Result<(), Error> {
-        let cannot_count = || Error::system("count the programs that the kernel skipped");
-        let missed = self.kernel_probes.missed(&self.loaded)?;
-        let lost = self.ring.total(RING_LOST)
-            + missed.records
-            + 2 * missed.calls_without_hook
-            + self.loaded.missed_in_interrupts().map_err(cannot_count())?;
+        let skipped = Skipped::so_far(&self.loaded, &self.kernel_probes)?
+            .since(self.skipped_at_start.unwrap_or_default());
+        log::info!("the kernel ran no program for {skipped:?}");
+        let mut lost = self.ring.total(RING_LOST) + 2 * skipped.calls_without_hook;
         let mut omissions = Omissions {
             in_interrupts: self.ring.total(RING_IN_INTERRUPTS),
             too_deep: self.ring.total(RING_TOO_DEEP),
-            preempted: self.loaded.missed_by_preemption().map_err(cannot_count())?,
+            preempted: skipped.preempted,
+            during_probes: 0,
         };
+        if self.loaded.follows_every_task() {
+            lost += skipped.during_probes;
+        } else {
+            omissions.during_probes = skipped.during_probes;
+        }
         if self.return_hooks == ReturnHooks::ShadowStack {
-            omissions.too_deep += missed.calls_without_hook;
+            omissions.too_deep += skipped.calls_without_hook;
         }
 
         self.ring.take(&mut self.messages);
         let time = Nanos(callscope_sys::clock::now_ns());
         self.reader.read(&self.messages, inbox, consumer)?;
         if let Some(tallies) = &mut self.tallies {
-            tallies.read(&self.loaded, consumer)?;
+            tallies.read(&self.ring, consumer)?;
         }
         self.reader.finish(time, lost, inbox, consumer)?;
         for refusal in omissions.refusals().into_iter().chain(self.modules.refusals(&self.loaded)?)

@@ -9,7 +9,7 @@ use libbpf_rs::{MapCore, MapHandle, ObjectBuilder, OpenObject, PrintLevel, Progr
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
-use crate::abi::{Config, Interrupts};
+use crate::abi::{Adopt, Config, Interrupts};
 use crate::janitor::Janitor;
 use crate::support::Functions;
 use crate::{Error, Missing, ProbeKind, Support, sys};
@@ -208,7 +208,7 @@ impl Loaded {
     fn is_unused(&self, map: &OsStr) -> bool {
         match map.to_str() {
             Some("kprobe_runs") => !self.sees_interrupts(),
-            Some("tallies" | "open_calls") => self.config.tally == 0,
+            Some("tallies" | "tally_rows" | "open_calls") => self.config.tally == 0,
             _ => false,
         }
     }
@@ -238,8 +238,13 @@ impl Loaded {
         self.config.interrupts != Interrupts::LeftOut as u8
     }
 
-    /// The records lost because an interrupt reached a probe in a multi link while a program was
-    /// running on its CPU. Kernels report that since 6.7.
+    /// Whether every task is traced, so that whatever the kernel skips is this trace's loss.
+    pub fn follows_every_task(&self) -> bool {
+        self.config.adopt == Adopt::AllOthers as u8 && self.config.filtered == 0
+    }
+
+    /// The records, of any task, missed because an interrupt reached a probe in a multi link while
+    /// a program was running on its CPU. Kernels report that since 6.7.
     pub fn missed_in_interrupts(&self) -> io::Result<u64> {
         if !self.sees_interrupts() {
             return Ok(0);

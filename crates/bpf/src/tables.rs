@@ -3,9 +3,11 @@
 //! Programs read them while they are written, so nothing in use is ever moved or reused. A slot
 //! changes only in its `next` and in whether it is enabled.
 
-use std::mem;
+use std::sync::atomic::Ordering::Release;
+use std::{io, mem};
 
 use callscope_model::{Role, Site};
+use callscope_sys::shared::SharedMemory;
 use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::FxHashMap;
 use zerocopy::{Immutable, IntoBytes};
@@ -130,8 +132,21 @@ impl Tables {
         let mut indexes = mem::take(&mut self.changed_slots);
         indexes.sort_unstable_by(|a, b| b.cmp(a));
         indexes.dedup();
-        let slots: Vec<Slot> = indexes.iter().map(|index| self.slots[*index as usize]).collect();
-        update(loaded, "sites", &indexes, &slots)
+        self.store_slots(loaded, &indexes).map_err(Error::system("write to a BPF map"))
+    }
+
+    /// Writes through memory, since slots change while probes are in force, and a system call on a
+    /// map turns off the probes of its CPU for a moment.
+    fn store_slots(&self, loaded: &Loaded, indexes: &[u32]) -> io::Result<()> {
+        let table = SharedMemory::map(loaded.map("sites"), size_of_val(&self.slots[..]))?;
+        for &index in indexes {
+            let words = &table.words()[index as usize * size_of::<Slot>() / 8..];
+            let (values, _) = self.slots[index as usize].as_bytes().as_chunks();
+            for (word, value) in words.iter().zip(values) {
+                word.store(u64::from_ne_bytes(*value), Release);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -1,25 +1,26 @@
 //! Reads the sums that the programs keep for `top`. See `tallies.h`.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use callscope_model::{
     Aggregation, CallTotals, Consumer, Durations, FunctionId, Item, Nanos, Thread,
 };
-use libbpf_rs::{MapCore, MapFlags};
-use rustc_hash::FxHashMap;
+use callscope_sys::shared::SharedMemory;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Error;
 use crate::abi::{
-    BUCKET_CALLS, BUCKET_HITS, Figures, Group, TALLY_BY_COMM, TALLY_BY_PID, TALLY_BY_TID, TALLY_ON,
-    TALLY_TIMED,
+    BUCKET_CALLS, BUCKET_HITS, Figures, Group, MAX_GROUPS, RING_ROWS, TALLY_BY_COMM, TALLY_BY_PID,
+    TALLY_BY_TID, TALLY_ON, TALLY_TIMED,
 };
 use crate::load::Loaded;
+use crate::ring::Ring;
 
 const PERIOD: Duration = Duration::from_millis(250);
-/// How many groups one system call fetches.
-const BATCH: u32 = 4096;
+const GROUP_WORDS: usize = size_of::<Group>() / 8;
+const ROW_WORDS: usize = GROUP_WORDS + size_of::<Figures>() / 8;
 
 /// The value of `Config::tally`.
 pub fn setting(aggregation: Option<Aggregation>) -> u64 {
@@ -33,15 +34,18 @@ pub fn setting(aggregation: Option<Aggregation>) -> u64 {
     TALLY_ON + choices.iter().filter(|(is_chosen, _)| *is_chosen).map(|(_, bit)| bit).sum::<u64>()
 }
 
-/// The sums as they were when last passed on.
+/// The table of sums, in which each row is a [`Group`] and its [`Figures`].
 pub struct Tallies {
-    passed: FxHashMap<Group, Figures>,
+    table: SharedMemory,
+    /// The sums of each row, as they were when last passed on.
+    passed: Vec<Figures>,
     read_at: Instant,
 }
 
 impl Tallies {
-    pub fn new() -> Tallies {
-        Tallies { passed: FxHashMap::default(), read_at: Instant::now() }
+    pub fn map(loaded: &Loaded) -> io::Result<Tallies> {
+        let table = SharedMemory::map(loaded.map("tallies"), MAX_GROUPS * ROW_WORDS * 8)?;
+        Ok(Tallies { table, passed: Vec::new(), read_at: Instant::now() })
     }
 
     pub fn is_due(&self) -> bool {
@@ -49,12 +53,11 @@ impl Tallies {
     }
 
     /// Passes on what has been added since the last time.
-    pub fn read(&mut self, loaded: &Loaded, consumer: &mut dyn Consumer) -> Result<(), Error> {
-        let rows = loaded.map("tallies").lookup_batch(BATCH, MapFlags::ANY, MapFlags::ANY);
-        for (key, value) in rows.map_err(Error::system("read the kernel's sums"))? {
-            let group = Group::read_from_bytes(&key).expect("the map's keys are groups");
-            let now = Figures::read_from_bytes(&value).expect("its values are figures");
-            let before = self.passed.entry(group).or_default();
+    pub fn read(&mut self, ring: &Ring, consumer: &mut dyn Consumer) -> io::Result<()> {
+        self.passed.resize(MAX_GROUPS.min(ring.total(RING_ROWS) as usize), Figures::default());
+        for (row, before) in self.table.words().chunks(ROW_WORDS).zip(&mut self.passed) {
+            let (group, figures) = row.split_at(GROUP_WORDS);
+            let now: Figures = load(figures);
             if now.count != before.count {
                 let more = Figures {
                     count: now.count - before.count,
@@ -64,12 +67,21 @@ impl Tallies {
                     ..now
                 };
                 *before = now;
-                consumer.accept(Item::Totals(&totals(&group, &more)))?;
+                consumer.accept(Item::Totals(&totals(&load(group), &more)))?;
             }
         }
         self.read_at = Instant::now();
         Ok(())
     }
+}
+
+/// Reads the words of a structure, first to last.
+fn load<T: FromBytes + IntoBytes>(words: &[AtomicU64]) -> T {
+    let mut value = T::new_zeroed();
+    for (bytes, word) in value.as_mut_bytes().chunks_mut(8).zip(words) {
+        bytes.copy_from_slice(&word.load(Acquire).to_ne_bytes());
+    }
+    value
 }
 
 /// What is in the body of a `Message::Tally`.

@@ -3,7 +3,7 @@
 
 #include "tallies.h"
 
-MAP(sites, BPF_MAP_TYPE_ARRAY, u32, struct slot, MAX_SITES, 0);
+MAP(sites, BPF_MAP_TYPE_ARRAY, u32, struct slot, MAX_SITES, BPF_F_MMAPABLE);
 
 /* One open call. */
 struct frame {

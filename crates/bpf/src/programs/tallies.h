@@ -1,7 +1,9 @@
 /*
  * Adds calls up in the kernel, for `top`, so that no rate of calls can fill the ring.
  *
- * The sums only grow. callscope reads them now and then, and passes on the differences.
+ * The sums only grow. callscope reads them now and then, and passes on the differences. They are in
+ * an array that it maps, since a system call on a map turns off the probes of its CPU, and does so
+ * for every task that runs there if the caller is preempted.
  */
 #pragma once
 
@@ -25,19 +27,19 @@ struct lane {
 	u64 task, context;
 };
 
-/* The loader shrinks both for a trace that adds nothing up. */
-MAP(tallies, BPF_MAP_TYPE_HASH, struct group, struct figures, MAX_GROUPS, 0);
-MAP(open_calls, BPF_MAP_TYPE_HASH, struct lane, struct open_calls, MAX_GROUPS, BPF_F_NO_PREALLOC);
-
-/* Too large for the stack, and never written. */
-static struct open_calls no_open_calls;
-static struct figures no_figures;
-
-/* One call or hit. */
+/* One call or hit, or the sums of a group's. */
 struct sample {
 	struct group group;
 	struct figures figures;
 };
+
+/* The loader shrinks these three for a trace that adds nothing up. */
+MAP(tallies, BPF_MAP_TYPE_ARRAY, u32, struct sample, MAX_GROUPS, BPF_F_MMAPABLE);
+MAP(tally_rows, BPF_MAP_TYPE_HASH, struct group, u32, MAX_GROUPS, 0);
+MAP(open_calls, BPF_MAP_TYPE_HASH, struct lane, struct open_calls, MAX_GROUPS, BPF_F_NO_PREALLOC);
+
+/* Too large for the stack, and never written. */
+static struct open_calls no_open_calls;
 
 /* The bucket of `Histogram` in the report crate. */
 GLOBAL u32 bucket_of_duration(u64 duration)
@@ -48,6 +50,25 @@ GLOBAL u32 bucket_of_duration(u64 duration)
 			power += step;
 	u32 shift = power > BUCKET_PRECISION ? power - BUCKET_PRECISION : 0;
 	return (shift << BUCKET_PRECISION) + (duration >> shift);
+}
+
+/* The sums of a group, or NULL if the table is full. Of two CPUs that race to give a group its row,
+ * one leaves a row empty. */
+INLINE struct figures *sums_of(const struct group *group)
+{
+	u32 *index = bpf_map_lookup_elem(&tally_rows, group);
+	u64 *totals = ring_words();
+	if (!index && totals && totals[RING_ROWS] < MAX_GROUPS) {
+		u32 claimed = __sync_fetch_and_add(&totals[RING_ROWS], 1);
+		struct sample *row = bpf_map_lookup_elem(&tallies, &claimed);
+		if (!row)
+			return NULL;
+		row->group = *group;
+		bpf_map_update_elem(&tally_rows, group, &claimed, BPF_NOEXIST);
+		index = bpf_map_lookup_elem(&tally_rows, group);
+	}
+	struct sample *row = index ? bpf_map_lookup_elem(&tallies, index) : NULL;
+	return row ? &row->figures : NULL;
 }
 
 /*
@@ -63,11 +84,7 @@ INLINE bool add_sample(struct sample *sample)
 	group->tid = config.tally & TALLY_BY_TID ? visible_id(false) : 0;
 
 	const struct figures *more = &sample->figures;
-	struct figures *sums = bpf_map_lookup_elem(&tallies, group);
-	if (!sums) {
-		bpf_map_update_elem(&tallies, group, &no_figures, BPF_NOEXIST);
-		sums = bpf_map_lookup_elem(&tallies, group);
-	}
+	struct figures *sums = sums_of(group);
 	if (!sums) {
 		const u64 words = sizeof(*sample) / 8;
 		u64 *message = reserve(words, ROOM_FOR_NEW);

@@ -31,15 +31,19 @@ fn ctf_has_the_cpu_of_a_kernel_event() {
 }
 
 on_current_kernels! {
-    /// callscope is stopped meanwhile, and the calls' records would not fit in its buffer.
+    /// At first callscope is stopped, and the calls' records would not fit in its buffer. Then it
+    /// reads the sums on the CPU where the calls are made, and is preempted by them.
     fn top_counts_in_the_kernel_and_loses_nothing(guest) {
-        const READS: u64 = 60_000;
+        const WHILE_STOPPED: u64 = 60_000;
+        const READS: u64 = WHILE_STOPPED + 20_000;
         let run = guest.shell(&Scratch::empty(), &format!("{AWAIT}; cp $(command -v dd) reader
-            callscope top -a 'kernel:vfs_read if count == 3' kernel:read_zero --by comm --hist \
-                --format json 2> log & tracer=$!
-            await test -s log; kill -STOP $tracer
-            ./reader if=/dev/zero of=/dev/null bs=3 count={READS} status=none
-            kill -CONT $tracer; kill -INT $tracer; wait $tracer; cat log >&2"));
+            taskset -c 0 callscope top -a 'kernel:vfs_read if count == 3' kernel:read_zero \
+                --by comm --hist --format json 2> log & tracer=$!
+            reads() {{ taskset -c 0 ./reader if=/dev/zero of=/dev/null bs=3 count=$1 status=none; }}
+            await grep -q 'every process' log
+            kill -STOP $tracer; reads {WHILE_STOPPED}
+            kill -CONT $tracer; reads $(({READS} - {WHILE_STOPPED}))
+            kill -INT $tracer; wait $tracer; cat log >&2"));
         assert!(run.stderr.contains(" 0 events lost"), "{}", run.stderr);
         let rows = json_lines(&run.stdout);
         let row = |function: &str| {

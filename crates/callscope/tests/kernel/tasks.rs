@@ -46,6 +46,16 @@ on_current_kernels! {
     }
 }
 
+/// What the kernel skips on the time of other tasks is no loss of this one's.
+#[test]
+#[ignore = "long"]
+fn a_bare_trigger_follows_a_packet_into_its_softirq() {
+    let script = "trace --interrupts -t syscall:sendto -- ./sender 127.0.0.1";
+    let trace = Guest::Linux6_12.trace(&with_program("sender"), script);
+    assert_eq!(only(&trace, "call", "udp_rcv")["interrupt"], "softirq");
+    assert_eq!(trace.summary()["lost"], 0, "{}", trace.run.stderr);
+}
+
 #[test]
 fn a_filter_that_can_match_nothing_is_refused() {
     for (filter, cause) in [
