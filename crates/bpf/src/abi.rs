@@ -81,10 +81,12 @@ shared! {
     const SITE_TRIGGER: u8 = 2;
     /// An entry that keeps its argument registers, or a return that wants them.
     const SITE_ARGUMENTS: u8 = 4;
-    /// Its plan only copies argument registers or the result, which needs no machine.
+    /// Its plan only copies the first few argument registers in order, which needs no machine.
     const SITE_PLAIN: u8 = 8;
     /// It belongs to a trial, and fires only for the thread that is on trial.
     const SITE_TRIAL: u8 = 16;
+    /// A plain site that copies the result in place of the first argument.
+    const SITE_RESULT: u8 = 32;
 
     /// In place of a user id: any.
     const ANY_UID: u32 = u32::MAX;
@@ -245,8 +247,6 @@ shared! {
     /// One site. A link's cookie is the index of the first site at its address: for a function,
     /// that of the entry in the low half and of the return in the high half. Index 0 is no site.
     struct Slot {
-        /// For a plain site: what to record, a byte each. Arguments are 0 to 5, and the result 6.
-        plain_reads: u64,
         /// For a uprobe: its file address.
         address: u64,
         id: u32,
@@ -258,6 +258,7 @@ shared! {
         function: u32,
         /// Added to the stack pointer, in the record and in the plan.
         stack_offset: i32,
+        /// For a plain site: how many words it records.
         plain_count: u16,
         /// A [`Kind`].
         kind: u8,

@@ -14,7 +14,7 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::Error;
 use crate::abi::{
-    Kind, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_PLAIN, SITE_TRIGGER, Slot, Step,
+    Kind, MAX_ARGUMENTS, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_PLAIN, SITE_RESULT, SITE_TRIGGER, Slot, Step,
 };
 use crate::compile::{Setting, Unfit, compile, plain_reads};
 use crate::load::Loaded;
@@ -75,9 +75,11 @@ impl Tables {
             ..Slot::default()
         };
         if let Some(reads) = plain_reads(plan) {
-            slot.flags |= SITE_PLAIN;
-            slot.plain_count = reads.len() as u16;
-            slot.plain_reads.as_mut_bytes()[..reads.len()].copy_from_slice(&reads);
+            let has_result = reads.first() == Some(&(MAX_ARGUMENTS as u8));
+            if reads.iter().zip(0..).skip(has_result.into()).all(|(read, index)| *read == index) {
+                slot.flags |= SITE_PLAIN | if has_result { SITE_RESULT } else { 0 };
+                slot.plain_count = reads.len() as u16;
+            }
         }
         let steps = &mut self.steps;
         slot.plan = *self.plans.entry(compile(plan, setting)?).or_insert_with_key(|plan| {

@@ -379,6 +379,6 @@ int set_on_trial(u64 *on_trial)
 		thread = add_thread(task);
 	if (!thread)
 		return false;
-	thread->on_trial = true;
+	thread->on_trial = SITE_TRIAL;
 	return true;
 }

@@ -43,7 +43,7 @@ INLINE struct hit new_hit(const struct thread *thread, enum source source, u64 s
 		.stack_pointer = stack_pointer,
 		.site = site,
 		.source = source,
-		.wanted_state = thread->on_trial ? SITE_ENABLED | SITE_TRIAL : SITE_ENABLED,
+		.wanted_state = SITE_ENABLED | thread->on_trial,
 	};
 }
 
@@ -83,8 +83,12 @@ INLINE void apply_gates(struct thread *thread, struct hit *hit)
 		return;
 	}
 	struct gate *gate = gate_of(thread, hit);
-	bool recorded = gate->stack_pointer && !gate->dropped;
-	bool dropped = gate->stack_pointer && gate->dropped;
+	if (gate->stack_pointer && !gate->dropped) {
+		hit->open = true;
+		return;
+	}
+	bool recorded = false;
+	bool dropped = gate->stack_pointer;
 	if (hit->context == CONTEXT_TASK || config.interrupts != INTERRUPTS_APART) {
 		gate = &thread->gates[CONTEXT_TASK];
 		recorded |= gate->stack_pointer && !gate->dropped;
@@ -173,7 +177,8 @@ INLINE void move_kernel_gate(struct thread *thread, struct hit *hit, const struc
 INLINE void move_gate(struct thread *thread, struct hit *hit, const struct slot *site, bool dropped)
 {
 	if (hit->source != SOURCE_UPROBE) {
-		move_kernel_gate(thread, hit, site, dropped);
+		if (site->flags & SITE_TRIGGER)
+			move_kernel_gate(thread, hit, site, dropped);
 	} else if (site->kind == KIND_RETURN) {
 		if (thread->dropped_user_trigger == stack_pointer_of(hit, site))
 			thread->dropped_user_trigger = 0;
@@ -264,6 +269,33 @@ INLINE bool is_tallied(const struct thread *thread)
 	return config.tally && !thread->on_trial;
 }
 
+/* The verifier allows only constant offsets into the registers, so this cannot be a loop. */
+INLINE void copy_plain(volatile u64 *to, u64 count, const struct slot *site,
+		       const struct pt_regs *from)
+{
+	if (count < 1)
+		return;
+	u64 argument = PT_REGS_PARM1(from), result = PT_REGS_RC(from);
+	barrier_var(argument);
+	barrier_var(result);
+	to[0] = site->flags & SITE_RESULT ? result : argument;
+	if (count < 2)
+		return;
+	to[1] = PT_REGS_PARM2(from);
+	if (count < 3)
+		return;
+	to[2] = PT_REGS_PARM3(from);
+	if (count < 4)
+		return;
+	to[3] = PT_REGS_PARM4(from);
+	if (count < 5)
+		return;
+	to[4] = PT_REGS_PARM5(from);
+	if (count < 6)
+		return;
+	to[5] = PT_REGS_PARM6(from);
+}
+
 /* Writes the record of a plain site. */
 INLINE void record_plain(struct task_struct *task, struct thread *thread, struct hit *hit,
 			 const struct slot *site, const struct pt_regs *from)
@@ -273,18 +305,9 @@ INLINE void record_plain(struct task_struct *task, struct thread *thread, struct
 		return;
 	}
 	u64 count = site->plain_count;
-	u64 reads = site->plain_reads;
 	u64 *message = begin_record(task, thread, hit, site, RECORD_HEADER_WORDS + count);
 	if (!message)
 		return;
-	u64 values[8] = { PT_REGS_PARM1(from), PT_REGS_PARM2(from), PT_REGS_PARM3(from),
-			  PT_REGS_PARM4(from), PT_REGS_PARM5(from), PT_REGS_PARM6(from),
-			  PT_REGS_RC(from) };
-#pragma unroll
-	for (u64 read = 0; read < MAX_PLAIN_READS; read++, reads >>= 8) {
-		if (read == count)
-			break;
-		payload_of(message)[read] = values[reads % 8];
-	}
+	copy_plain(payload_of(message), count, site, from);
 	end_record(thread, hit, site, message, MESSAGE_RECORD, RECORD_HEADER_WORDS + count);
 }

@@ -49,8 +49,8 @@ struct thread {
 	/* A kernel function was entered since the last syscall returned. */
 	bool entered;
 	bool overruns_known;
-	/* It is callscope's own, and makes the calls by which probes are tried. */
-	bool on_trial;
+	/* SITE_TRIAL if it is callscope's own, and makes the calls by which probes are tried. */
+	u8 on_trial;
 };
 
 /* A thread is found by the address of its task, which unlike its id survives exec. The address
