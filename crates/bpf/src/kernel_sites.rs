@@ -101,12 +101,16 @@ impl KernelSites {
         let other_place = "probe its caller, or another line of it";
         let (reason, remedy) = match failure {
             Failure::Plan(_) => (Reason::BadCapture, "capture less"),
-            // The build that is loaded lacks the place. It is tried again when modules change.
+            // The module as it is loaded lacks the place: it is another build, or has freed its init
+            // code. Kernels differ in the error. The place is tried again when modules change.
             Failure::Attach(error)
                 if spot.kind() == ProbeKind::Awaited
-                    && matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EILSEQ)) =>
+                    && matches!(
+                        error.raw_os_error(),
+                        Some(libc::ENOENT | libc::EILSEQ | libc::EINVAL)
+                    ) =>
             {
-                let message = "it can be probed only once the older build is unloaded".to_owned();
+                let message = "it can be probed only once the module has been unloaded".to_owned();
                 let remedy = "pause for a moment between rmmod and insmod";
                 return refusal(&function, Reason::CallsMayBeMissed, message, remedy);
             }

@@ -83,6 +83,20 @@ fn a_loaded_module_is_found_by_its_name_and_another_build_is_admitted() {
 }
 
 on_current_kernels! {
+    /// One is mounted, and the other is known only by the name of a function.
+    fn installed_modules_that_are_loaded_can_be_unloaded_and_loaded_again(guest) {
+        let trace = guest.trace(
+            &Scratch::empty(),
+            "modprobe -a binfmt_misc dummy; mkdir formats; mount -t binfmt_misc none formats
+            trace 'kernel:binfmt_misc!bm_fill_super' kernel:dummy_setup -- sh -ec '
+                umount formats; rmmod binfmt_misc dummy; modprobe binfmt_misc
+                mount -t binfmt_misc none formats; umount formats; modprobe dummy numdummies=1'
+            echo status $?; rmmod binfmt_misc dummy",
+        );
+        assert_eq!(trace.run.stdout, "status 0\n", "{}", trace.run.stderr);
+        assert_eq!(trace.outline(), [">bm_fill_super", "<bm_fill_super", ">dummy_setup", "<dummy_setup"]);
+    }
+
     /// The second module finds no such processor, and fails.
     fn installed_modules_are_traced_from_their_init(guest) {
         let trace = guest.trace(

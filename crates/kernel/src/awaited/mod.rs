@@ -6,6 +6,7 @@
 
 pub mod build;
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,6 +20,10 @@ use crate::{Error, Kernel, select};
 
 /// Such probes go in one at a time, so a module is awaited unasked only for up to this many.
 const MOST_FUNCTIONS: usize = 1000;
+/// A module that is in use is awaited unasked only if it has no more functions than this in all.
+const SMALL_MODULE: usize = 300;
+/// A probe that names no module has an idle one awaited if it matches no more functions than this.
+const FEW_FUNCTIONS: usize = 50;
 
 /// What changes when a file does: its inode, its size and the time of the change.
 type Stamp = (u64, u64, i64, i64);
@@ -93,15 +98,35 @@ impl Kernel {
         let objects = kernel_specs(request).filter(|spec| file_of(spec).is_none());
         for name in objects.filter_map(|spec| spec.object.as_ref()?.literal()) {
             let name = module_name(name);
-            if self.loaded_module(&name).is_none_or(|module| module.may_be_unloaded()) {
+            if self.loaded_module(&name).is_none_or(|module| module.may_be_unloaded())
+                || self.is_small(&name)
+            {
                 self.try_to_await(&name, request);
             }
         }
         Ok(())
     }
 
+    fn is_small(&self, name: &str) -> bool {
+        let images = self.running_images().unwrap_or_default();
+        let image = images.iter().find(|image| *image.name == *name);
+        image.is_some_and(|it| select::functions(it, &Pattern::new("*")).len() <= SMALL_MODULE)
+    }
+
+    /// Whether a spec that names no module matches a few functions of this one, and nothing else.
+    fn is_only_home(&self, name: &str, request: &Request) -> bool {
+        let images = self.images().unwrap_or_default();
+        let bare = kernel_specs(request).filter(|spec| spec.object.is_none());
+        bare.filter_map(|spec| spec.function.as_ref()).any(|pattern| {
+            let found = Vec::from_iter(images.iter().flat_map(|it| select::functions(it, pattern)));
+            (1..=FEW_FUNCTIONS).contains(&found.len())
+                && found.iter().all(|function| *function.image.name == *name)
+        })
+    }
+
     /// Awaits the modules that bare function names have led to: those that are not loaded, and
-    /// those of `objects` that are out of the kernel's tree. Returns whether there were any.
+    /// those of `objects` that are out of the kernel's tree, or have no users and are all that a name
+    /// matches. Returns whether there were any.
     pub(crate) fn await_homes<'a>(
         &mut self,
         request: &Request,
@@ -110,8 +135,14 @@ impl Kernel {
         let absent = self.unmatched.iter().filter(|it| it.reason == Reason::ModuleNotLoaded);
         let mut names: Vec<String> = absent.map(|refusal| refusal.object.clone()).collect();
         if objects.len() <= MOST_FUNCTIONS {
-            let is_own = |name: &&str| self.loaded_module(name).is_some_and(|it| it.is_out_of_tree);
-            names.extend(objects.filter(is_own).map(str::to_owned));
+            let modules = BTreeSet::from_iter(objects).into_iter();
+            for module in modules.filter_map(|name| self.loaded_module(name)) {
+                if module.is_out_of_tree
+                    || module.may_be_unloaded() && self.is_only_home(&module.name, request)
+                {
+                    names.push(module.name.clone());
+                }
+            }
         }
         names.sort_unstable();
         names.dedup();
