@@ -21,6 +21,8 @@ const RETURN_HOOKS: usize = 16384;
 const ENTRY_HALF: u64 = u32::MAX as u64;
 /// Closing a link is mostly waiting for RCU grace periods, some of which threads can share.
 const CLOSING_THREADS: usize = 16;
+/// So many single kprobes take a noticeable time to place or remove.
+pub const MANY_KPROBES: usize = 20;
 
 /// A file with uprobes in it.
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -91,6 +93,10 @@ pub struct Attachment {
 }
 
 impl Attachment {
+    fn new(spots: Vec<Spot>, links: Vec<OwnedFd>) -> Attachment {
+        Attachment { spots, links, skips_at_start: None }
+    }
+
     pub fn is_single_kprobe(&self, support: &Support) -> bool {
         match self.spots[0].kind() {
             ProbeKind::Function => support.functions == Functions::Single,
@@ -172,20 +178,54 @@ impl Attacher<'_> {
     pub fn attach(&self, mut spots: Vec<(Spot, u64)>) -> Attached {
         spots.sort_unstable();
         let mut attached = Attached::default();
+        for (spot, link) in self.link_instructions_together(&mut spots) {
+            match link {
+                Ok(link) => attached.attachments.push(Attachment::new(vec![spot], vec![link])),
+                Err(error) => attached.failures.push((spot, error)),
+            }
+        }
         for batch in spots.chunk_by(|a, b| a.0.shares_link_with(&b.0, &self.loaded.support)) {
             self.bisect(batch, &mut attached);
         }
         attached
     }
 
+    /// If many of `spots` are instructions, takes out and links those that tracefs accepts.
+    ///
+    /// Soon after a kprobe is turned on, the kernel makes it a jump, and holds up all other kprobes
+    /// for an RCU grace period. Tracefs can do the slow part, which is to check a kprobe, while it is
+    /// still off. So all are defined first, and then turned on within a few grace periods.
+    fn link_instructions_together(
+        &self,
+        spots: &mut Vec<(Spot, u64)>,
+    ) -> Vec<(Spot, io::Result<OwnedFd>)> {
+        let place_of = |spot: &Spot| match spot {
+            Spot::Instruction(address) => Some(format!("{:#x}", address.0)),
+            Spot::NamedInstruction(place) => Some(place.to_string()),
+            _ => None,
+        };
+        if spots.iter().filter_map(|(spot, _)| place_of(spot)).count() < MANY_KPROBES {
+            return Vec::new();
+        }
+        let mut defined = Vec::new();
+        spots.retain(|(spot, cookie)| {
+            let id = place_of(spot).and_then(|place| self.define(&place, false).ok());
+            defined.extend(id.map(|id| (spot.clone(), id, *cookie)));
+            id.is_none()
+        });
+        defined
+            .into_iter()
+            .map(|(spot, id, cookie)| (spot, self.link_defined(id, cookie)))
+            .collect()
+    }
+
     /// One bad address fails a whole link, and the kernel does not say which.
     fn bisect(&self, batch: &[(Spot, u64)], attached: &mut Attached) {
         match (self.link(batch), batch) {
-            (Ok(links), _) => attached.attachments.push(Attachment {
-                spots: batch.iter().map(|(spot, _)| spot.clone()).collect(),
-                links,
-                skips_at_start: None,
-            }),
+            (Ok(links), _) => {
+                let spots = batch.iter().map(|(spot, _)| spot.clone()).collect();
+                attached.attachments.push(Attachment::new(spots, links));
+            }
             (Err(error), [(spot, _)]) => attached.failures.push((spot.clone(), error)),
             (Err(_), _) => {
                 let (left, right) = batch.split_at(batch.len() / 2);
@@ -286,7 +326,14 @@ impl Attacher<'_> {
     }
 
     fn named_kprobe(&self, place: &str, at_return: bool, cookie: u64) -> io::Result<OwnedFd> {
-        let id = self.loaded.with_janitor(|janitor| janitor.group.define(place, at_return))?;
+        self.link_defined(self.define(place, at_return)?, cookie)
+    }
+
+    fn define(&self, place: &str, at_return: bool) -> io::Result<u32> {
+        self.loaded.with_janitor(|janitor| janitor.group.define(place, at_return))
+    }
+
+    fn link_defined(&self, id: u32, cookie: u64) -> io::Result<OwnedFd> {
         sys::perf_link(self.loaded.program(Program::Kprobe), &PerfTarget::Tracepoint { id }, cookie)
     }
 

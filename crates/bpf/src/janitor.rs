@@ -15,7 +15,7 @@ use std::time::Duration;
 use callscope_sys::channel::Channel;
 use rustix::event::{PollFd, poll};
 
-use crate::attach::close_together;
+use crate::attach::{MANY_KPROBES, close_together};
 use crate::tracefs::Group;
 
 /// Given this and a number as its arguments, the binary must call [`serve_as_janitor`].
@@ -63,6 +63,7 @@ impl Drop for Janitor {
     /// If it is quick, nothing is left by the time that the trace ends.
     fn drop(&mut self) {
         if !self.has_links
+            && self.group.defined < MANY_KPROBES
             && let Err(error) = self.group.remove()
         {
             log::info!("leaving the definitions in tracefs to the janitor: {error}");

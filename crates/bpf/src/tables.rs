@@ -14,7 +14,8 @@ use zerocopy::{Immutable, IntoBytes};
 
 use crate::Error;
 use crate::abi::{
-    Kind, MAX_ARGUMENTS, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_PLAIN, SITE_RESULT, SITE_TRIGGER, Slot, Step,
+    Kind, MAX_ARGUMENTS, MAX_SITES, MAX_STEPS, SITE_ARGUMENTS, SITE_ENABLED, SITE_PLAIN,
+    SITE_RESULT, SITE_TRIGGER, Slot, Step,
 };
 use crate::compile::{Setting, Unfit, compile, plain_reads};
 use crate::load::Loaded;

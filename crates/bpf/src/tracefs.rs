@@ -1,4 +1,4 @@
-//! Kprobes that are defined in tracefs. Only those can wait for a module.
+//! Kprobes that are defined in tracefs. Only those can wait for a module, or be made while off.
 //!
 //! Unlike all else that the engine makes, a definition outlives the process. So those of a trace
 //! share a group, which the janitor removes if the trace does not.
@@ -15,7 +15,8 @@ const RETURN_PROBES: usize = 128;
 pub struct Group {
     /// No other trace has the same.
     pub number: u64,
-    defined: u32,
+    /// How many it has had.
+    pub defined: usize,
 }
 
 impl Group {
@@ -27,7 +28,7 @@ impl Group {
         format!("callscope_{}", self.number)
     }
 
-    /// Defines a kprobe at `[MODULE:]SYMBOL[+OFFSET]`, and returns the id of its event.
+    /// Defines a kprobe at `[MODULE:]SYMBOL[+OFFSET]` or at an address, and returns the id of its event.
     pub fn define(&mut self, place: &str, at_return: bool) -> io::Result<u32> {
         // A module's file chooses its names, and must not be able to add a command.
         if place.contains(|c: char| !c.is_ascii_alphanumeric() && !"_.:+$-".contains(c)) {

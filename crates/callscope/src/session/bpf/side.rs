@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use callscope_bpf::{Engine, Options, ProbeKind, Support};
 use callscope_contract::Inbox;
-use callscope_model::{Consumer, Ids, Item, ModuleBuild, Reason, Target};
+use callscope_model::{Consumer, Ids, Item, ModuleBuild, Place, Reason, Target};
 use callscope_probe::Request;
 use callscope_uprobes::{Subject, Uprobes};
 
@@ -107,6 +107,12 @@ impl BpfSide {
         }
         if !self.engine.support().has_multi_kprobes() && targets.len() >= SLOW_LINKS {
             let note = "this kernel attaches probes one at a time, so this will take a while";
+            self.kernel.note(note.to_owned());
+        } else if targets.iter().filter(|it| matches!(it.place, Place::Point { .. })).count()
+            >= SLOW_LINKS
+        {
+            let note = "the kernel places probes on lines and inlined calls one at a time, so this \
+                        may take a while";
             self.kernel.note(note.to_owned());
         }
         let kernel = &self.kernel.kernel;
