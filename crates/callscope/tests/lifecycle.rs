@@ -139,7 +139,7 @@ fn a_call_that_still_runs_is_ended_by_the_dump_or_the_detach() {
 
     // The program is let go only once the trace is over.
     scratch.sh("mkfifo input");
-    let script = "exec callscope trace --duration 1s -o tree -- ./app block 0<>input";
+    let script = "exec callscope trace --duration 3s -o tree -- ./app block 0<>input";
     let tracer = Background::start(scratch.command("bash").args(["-c", script]));
     wait_until("the detach", || tracer.stderr().contains("probed"));
     scratch.sh("echo >input");

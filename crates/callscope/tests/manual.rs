@@ -1,6 +1,6 @@
 //! The examples in the manual, and `doctor`, to which it sends the reader.
 
-use callscope_testkit::{Background, Scratch, commands_in, transcripts_in, wait_until};
+use callscope_testkit::{Background, Scratch, commands_in, root, transcripts_in, wait_until};
 use serde_json::Value;
 
 /// With privilege `doctor` tries real probes, which the tests do only in guests.
@@ -83,6 +83,22 @@ fn the_guides_show_what_their_commands_do() {
             }
         }
     }
+}
+
+#[test]
+fn the_script_that_reads_events_finds_the_slowest_call() {
+    let page = std::fs::read_to_string(root().join("docs/output.md")).unwrap();
+    let script = page.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let command = script.lines().find_map(|line| line.strip_prefix("#   ")).unwrap();
+    let scratch = Scratch::empty();
+    scratch.write("slowest.py", script);
+    scratch.sh("gcc -g $ROOT/bench/fib.c -o app");
+    // The pipe stays open until the script has ended too.
+    let output = scratch.sh(&format!("{command} 5 | cat"));
+    let ["5", "main", duration] = output.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{output}")
+    };
+    assert!(duration.parse::<u64>().unwrap() > 0);
 }
 
 #[test]

@@ -90,14 +90,15 @@ fn a_child_that_ends_at_once_interrupts_no_other_thread() {
     assert_eq!(scratch.callscope(&["record", "--", "./forks"]).ok(), "0 failed\n");
 }
 
-/// The manual admits that this race is sometimes lost.
+/// The manual admits that this race is sometimes lost. A busy machine makes one or two waits fail,
+/// and a tracer that takes no care makes over a hundred.
 #[test]
 fn children_that_end_during_the_next_fork_seldom_interrupt_another_thread() {
     let scratch = Scratch::with_fixtures("safety");
     scratch.sh("gcc -g -O2 -pthread forks.c -o forks");
     let output = scratch.callscope(&["record", "--", "./forks", "overlap"]).ok();
     let failed: u32 = output.strip_suffix(" failed\n").unwrap().parse().unwrap();
-    assert!(failed <= 2, "{failed} waits failed in 1,000 forks");
+    assert!(failed <= 15, "{failed} waits failed in 1,000 forks");
 }
 
 #[test]

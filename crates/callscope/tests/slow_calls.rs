@@ -5,7 +5,8 @@ use std::net::TcpListener;
 use callscope_testkit::{Background, Scratch, Trace, wait_until};
 use serde_json::Value;
 
-/// The tests ask for calls of half a second, which no busy machine makes of the quick ones.
+/// The tests ask for calls of half a second, which no busy machine makes of the quick ones. A wait
+/// for room in the buffer could, so they give it one that holds the whole run.
 const SERVER: &str = r#"
 #include <fcntl.h>
 #include <unistd.h>
@@ -38,7 +39,8 @@ fn calls(scratch: &Scratch, command: &str) -> String {
 fn a_trace_its_recording_and_a_filter_keep_the_same_calls() {
     let scratch = server();
     let size = |file: &str| scratch.sh(&format!("wc -c <{file}")).trim().parse::<u64>().unwrap();
-    scratch.sh("callscope record --no-libcalls -o whole -- ./server");
+    const LAUNCH: &str = "--no-libcalls --buffer 16M";
+    scratch.sh(&format!("callscope record {LAUNCH} -o whole -- ./server"));
     for (options, expected, is_small) in [
         ("-t 'handle if $duration > 500ms'", "handle(700) parse(700) query(700)", true),
         ("-t 'handle if id < 99 && $retval < 0'", "handle(30) parse(30) query(30)", true),
@@ -46,9 +48,9 @@ fn a_trace_its_recording_and_a_filter_keep_the_same_calls() {
         ("-D 1", "main(null)", true),
         ("'query if $duration > 0.5s'", "query(700)", false),
     ] {
-        let live = format!("callscope trace --no-libcalls --format json {options} -- ./server");
+        let live = format!("callscope trace {LAUNCH} --format json {options} -- ./server");
         let recorded = format!(
-            "callscope record --no-libcalls -o part {options} -- ./server && callscope replay part --format json"
+            "callscope record {LAUNCH} -o part {options} -- ./server && callscope replay part --format json"
         );
         let filtered = format!("callscope replay whole --format json {options}");
         for command in [live, recorded, filtered] {
@@ -99,7 +101,8 @@ fn redis_under_load_leaves_only_its_slow_command() {
 
     let mut sizes = Vec::new();
     for requests in [100, 2000] {
-        let trigger = "-t 'call if $duration > 900ms' --on-full wait";
+        // A small buffer keeps each wait for room short.
+        let trigger = "-t 'call if $duration > 900ms' --on-full wait --buffer 512K";
         let recorder = start(format!("exec callscope record {trigger} -p {}", redis.pid()));
         wait_until("the attach", || recorder.stderr().contains("attached"));
         scratch.sh(&format!(
