@@ -122,7 +122,10 @@ fn contradicts(subject: &Subject<'_>, seen: &Sighting, expected: &Location) -> b
         return false;
     }
     // A small class takes the same register by value as by reference, and only clang says which.
-    let is_behind_pointer = |location: &Location| matches!(location, Location::Whole(Storage::Memory(at)) if subject.stack_offset(at).is_none());
+    let is_behind_pointer = |location: &Location| {
+        storages(location)
+            .any(|it| matches!(it, Storage::Memory(at) if subject.stack_offset(at).is_none()))
+    };
     let differs_in_kind = subject.function.compiler == Compiler::Gcc
         && seen
             .location

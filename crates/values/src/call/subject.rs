@@ -63,6 +63,15 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// LLVM describes the slot that a function's first instruction makes and fills as if the stack
+    /// pointer had moved already. Where a call pushes nothing, that looks like an argument's.
+    fn may_be_own_slot(&self, storage: &Storage, parameter: &Variable) -> bool {
+        let size = size_of(self.dwarf, parameter.ty).unwrap_or(0);
+        self.registers.pushed_by_call == 0
+            && matches!(storage, Storage::Memory(slot)
+                if self.stack_offset(slot) == Some(0) && !self.uses_stack_argument(slot, size))
+    }
+
     fn is_from_caller(&self, expr: &Expr) -> bool {
         match expr {
             _ if let Some(offset) = self.stack_offset(expr) => {
@@ -99,7 +108,9 @@ impl<'a> Subject<'a> {
 
     fn sighting(&self, parameter: &Variable) -> Sighting {
         let at_entry = self.dwarf.location(parameter, self.function, self.function.entry);
-        let at_entry = retain(&at_entry, |storage| self.is_filled_on_entry(storage));
+        let at_entry = retain(&at_entry, |storage| {
+            self.is_filled_on_entry(storage) && !self.may_be_own_slot(storage, parameter)
+        });
         let location = if self.function.optimised {
             at_entry.or_else(|| self.through_prologue(parameter))
         } else {
