@@ -53,7 +53,17 @@ impl Decoded {
             let limit = start + steps.allowance.left() / size_of::<u64>();
             end = records.read(step.records(), &mut self.words, start..limit)?;
             steps.allowance.spend((end - start) * size_of::<u64>())?;
-            self.steps.push((step, start..end));
+            // The consumer is quicker over one long run than over many short ones.
+            if let Step::Records { thread, count } = step
+                && let Some((Step::Records { thread: same, count: total }, words)) =
+                    self.steps.last_mut()
+                && *same == thread
+            {
+                *total += count;
+                words.end = end;
+            } else {
+                self.steps.push((step, start..end));
+            }
         }
         Ok(())
     }

@@ -51,6 +51,8 @@ struct Node {
     depth: u32,
     calls: u64,
     total: Nanos,
+    /// The function that it last called, and that call's node. It is often called again.
+    last_callee: Option<(FunctionId, u32)>,
 }
 
 /// A stack, as a walk comes to it.
@@ -230,7 +232,20 @@ impl<W: FnMut(&Stacks) -> io::Result<()>> Merger<W> {
         Some(node)
     }
 
+    #[inline]
     fn callee(&mut self, parent: usize, event: &Event<'_>) -> Option<usize> {
+        if let Some((function, node)) = self.stacks.nodes[parent].last_callee
+            && function == event.function_id
+        {
+            return Some(node as usize);
+        }
+        let node = self.find_callee(parent, event)?;
+        self.stacks.nodes[parent].last_callee = Some((event.function_id, node as u32));
+        Some(node)
+    }
+
+    #[inline(never)]
+    fn find_callee(&mut self, parent: usize, event: &Event<'_>) -> Option<usize> {
         let known = self.frame_of_function.get(&event.function_id).copied();
         let frame = known.unwrap_or_else(|| {
             let name = event.function.name.clone();
@@ -257,7 +272,7 @@ impl<W: FnMut(&Stacks) -> io::Result<()>> Merger<W> {
         let depth = nodes[parent].depth + u32::from(!frames[frame].is_process);
         (depth <= MAX_DEPTH && nodes.len() < MAX_NODES).then(|| {
             self.children.insert(key, nodes.len() as u32);
-            nodes.push(Node { parent, frame, depth, calls: 0, total: Nanos(0) });
+            nodes.push(Node { parent, frame, depth, ..Node::default() });
             nodes.len() - 1
         })
     }

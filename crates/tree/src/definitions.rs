@@ -1,5 +1,6 @@
-//! Functions and sites by id, with all that can be worked out before their first record.
+//! Functions and sites by id, with what is worked out once for all their records.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,11 +12,13 @@ use callscope_model::{
 use crate::RuntimeLane;
 use crate::failure::Convention;
 use crate::filter::{Filter, Verdict};
+use crate::numbers::{Numbers, fixed_length};
 
 pub(crate) struct KnownFunction {
     pub id: FunctionId,
     pub function: Arc<Function>,
-    pub convention: Convention,
+    convention: OnceCell<Convention>,
+    pub is_in_user_space: bool,
     pub shown: Verdict,
     pub trigger: Verdict,
     pub excluded: Verdict,
@@ -29,6 +32,13 @@ pub(crate) struct KnownFunction {
     pub plain: bool,
 }
 
+impl KnownFunction {
+    #[inline(always)]
+    pub fn convention(&self) -> Convention {
+        *self.convention.get_or_init(|| Convention::of(&self.function))
+    }
+}
+
 /// Whether a site's records can take the short cut: those of ordinary calls on a user stack.
 pub(crate) enum Usual {
     /// Of a function that is [`KnownFunction::plain`].
@@ -40,6 +50,8 @@ pub(crate) enum Usual {
 pub(crate) struct KnownSite {
     pub usual: Usual,
     pub site: Site,
+    /// Set if all its values are plain numbers: for a return, those of its function's `exit`.
+    pub numbers: Option<Numbers>,
     /// It is a user site that reads the program's memory, and so costs more.
     pub reads_memory: bool,
     pub function: Option<Rc<KnownFunction>>,
@@ -71,13 +83,6 @@ impl WordAt {
             return WordAt::Search(index);
         };
         let has_status = record::words_of(read).0 == 2;
-        let fixed_length = |reads: &[Read]| -> Option<usize> {
-            reads
-                .iter()
-                .map(record::words_of)
-                .map(|(fixed, more)| (more == 0).then_some(fixed))
-                .sum()
-        };
         if let Some(before) = fixed_length(&plan.reads[..index]) {
             WordAt::FromStart { offset: before + usize::from(has_status), has_status }
         } else if let Some(offset) = fixed_length(&plan.reads[index + 1..]) {
@@ -123,7 +128,7 @@ impl<'a> Payload<'a> {
         self.known.function.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn readings(self) -> Readings<'a> {
         let words = self.record.payload();
         match &self.known.before_return_address {
@@ -153,8 +158,14 @@ impl<'a> Payload<'a> {
 
 #[derive(Default)]
 pub(crate) struct Definitions {
-    functions: Table<KnownFunction>,
-    sites: Table<KnownSite>,
+    functions: Table<Rc<KnownFunction>>,
+    sites: Table<DefinedSite>,
+}
+
+/// Most of a large program's sites never write a record, so each is studied only at its first.
+struct DefinedSite {
+    site: Arc<Site>,
+    known: OnceCell<Rc<KnownSite>>,
 }
 
 impl Definitions {
@@ -180,7 +191,8 @@ impl Definitions {
             );
         let known = KnownFunction {
             id,
-            convention: Convention::of(&function),
+            convention: OnceCell::new(),
+            is_in_user_space: function.space == Space::User,
             function,
             shown,
             trigger,
@@ -191,10 +203,15 @@ impl Definitions {
             needs_result,
             plain,
         };
-        self.functions.insert(id.0, known);
+        self.functions.insert(id.0, Rc::new(known));
     }
 
     pub fn add_site(&mut self, site: &Arc<Site>) {
+        self.sites.insert(site.id.0, DefinedSite { site: site.clone(), known: OnceCell::new() });
+    }
+
+    #[cold]
+    fn study(&self, site: &Site) -> Rc<KnownSite> {
         let function = site.function.and_then(|id| self.functions.get(id.0)).cloned();
         let exit_reads = function
             .as_ref()
@@ -207,6 +224,15 @@ impl Definitions {
             (Role::Return, Some(_)) => Usual::Return,
             _ => Usual::No,
         };
+        let plan = &site.capture.plan;
+        let numbers = match (&usual, &function) {
+            (Usual::Entry(_), _) => Numbers::of(&site.capture.args, None, plan, plan),
+            (Usual::Return, Some(known)) => {
+                let exit = &known.function.exit;
+                Numbers::of(&exit.args, exit.value.as_ref(), &exit.plan, plan)
+            }
+            _ => None,
+        };
         let runtime = site.layout.runtime.map(|frame| {
             let reads = [frame.lane, frame.key];
             (frame.runtime, reads.map(|read| WordAt::find(&site.capture.plan, read)))
@@ -214,19 +240,17 @@ impl Definitions {
         let has_optional_values =
             site.capture.args.iter().any(|field| matches!(field.shape, Shape::Optional(_)));
         let reads_memory = site.space == Space::User && site.capture.plan.reads_memory();
-        let site = Site::clone(site);
-        let id = site.id;
-        let known = KnownSite {
+        Rc::new(KnownSite {
             usual,
-            site,
+            site: site.clone(),
+            numbers,
             reads_memory,
             function,
             has_optional_values,
             exit_reads,
             before_return_address,
             runtime,
-        };
-        self.sites.insert(id.0, known);
+        })
     }
 
     /// `None` if it is not known.
@@ -234,13 +258,14 @@ impl Definitions {
         Some(&self.functions.get(id.0)?.function)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn site(&self, id: SiteId) -> Option<&Rc<KnownSite>> {
-        self.sites.get(id.0)
+        let DefinedSite { site, known } = self.sites.get(id.0)?;
+        Some(known.get_or_init(|| self.study(site)))
     }
 
     /// `None` if the record's site is not known.
-    #[inline]
+    #[inline(always)]
     pub fn payload<'a>(&'a self, record: Record<'a>) -> Option<Payload<'a>> {
         Some(Payload { known: self.site(record.site())?, record })
     }
@@ -271,7 +296,7 @@ pub(crate) fn reads_of(field: &Field) -> impl Iterator<Item = usize> {
     whole.into_iter().chain(pieces.iter().filter_map(of_piece))
 }
 
-struct Table<T>(Vec<Option<Rc<T>>>);
+struct Table<T>(Vec<Option<T>>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -283,13 +308,13 @@ impl<T> Table<T> {
     fn insert(&mut self, id: u32, entry: T) {
         if id < MAX_ID {
             let index = id as usize;
-            self.0.resize(self.0.len().max(index + 1), None);
-            self.0[index] = Some(Rc::new(entry));
+            self.0.resize_with(self.0.len().max(index + 1), || None);
+            self.0[index] = Some(entry);
         }
     }
 
     #[inline]
-    fn get(&self, id: u32) -> Option<&Rc<T>> {
+    fn get(&self, id: u32) -> Option<&T> {
         self.0.get(id as usize)?.as_ref()
     }
 }

@@ -1,6 +1,7 @@
 //! The last stage: decodes the values of what is shown, and hands events to the sink.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::rc::Rc;
 
 use callscope_arch::Registers;
@@ -13,8 +14,9 @@ use crate::definitions::{KnownFunction, Payload, reads_of};
 use crate::failure::Convention;
 use crate::filter::{Values, Verdict};
 use crate::nesting::{Ending, Owner};
+use crate::numbers::{Numbers, Room};
 use crate::symbols::Symbols;
-use crate::{CallId, Event, EventKind, OffCpu, Outcome, RuntimeLane, Sink, Spent};
+use crate::{CallId, End, Event, EventKind, OffCpu, Outcome, RuntimeLane, Sink, Spent};
 
 type Args<'a> = SmallVec<[(&'a str, Value); 8]>;
 
@@ -47,6 +49,27 @@ pub(crate) struct Position<'a> {
     pub runtime_lane: Option<RuntimeLane>,
     pub depth: u32,
     pub parent: Option<CallId>,
+}
+
+impl<'a> Position<'a> {
+    /// The event of a step here, with no values yet, in a trace that began at `start`.
+    #[inline(always)]
+    fn event(&self, step: Step<'a>, start: Nanos, kind: impl FnOnce() -> EventKind) -> Event<'a> {
+        Event {
+            time: step.time.since(start),
+            thread: self.owner.thread,
+            comm: &self.owner.comm,
+            cpu: step.payload.and_then(|payload| payload.record.cpu()),
+            lane: self.lane,
+            runtime_lane: self.runtime_lane,
+            function_id: step.function.id,
+            function: &step.function.function,
+            depth: self.depth,
+            parent: self.parent,
+            args: &[],
+            kind: kind(),
+        }
+    }
 }
 
 pub(crate) struct Emitter<S> {
@@ -86,35 +109,70 @@ impl<S: Sink> Emitter<S> {
         })
     }
 
-    /// `kind` has no values yet.
+    /// `kind` makes what the event is, with no values yet. It is called last, so that what it makes
+    /// need not be moved. `numbers`, if given, must be those of the step's values.
     #[inline(always)]
-    pub fn emit(&mut self, kind: EventKind, step: Step<'_>, at: Position<'_>) -> io::Result<()> {
-        let mut event = Event {
-            kind,
-            time: step.time.since(self.start),
-            thread: at.owner.thread,
-            comm: &at.owner.comm,
-            cpu: step.payload.and_then(|payload| payload.record.cpu()),
-            lane: at.lane,
-            runtime_lane: at.runtime_lane,
-            function_id: step.function.id,
-            function: &step.function.function,
-            depth: at.depth,
-            parent: at.parent,
-            args: &[],
-        };
+    pub fn emit(
+        &mut self,
+        step: Step<'_>,
+        at: Position<'_>,
+        numbers: Option<&Numbers>,
+        kind: impl FnOnce() -> EventKind,
+    ) -> io::Result<()> {
+        // Two separate events, so that one which an inlined sink only looks at is never stored.
         if !self.wants_values {
-            return self.sink.event(&event);
+            let event = ManuallyDrop::new(at.event(step, self.start, kind));
+            let outcome = self.sink.event(&event);
+            // Nothing else owns memory, and dropping an event needs it stored.
+            if let StepKind::Hit = step.kind {
+                drop(ManuallyDrop::into_inner(event));
+            }
+            return outcome;
         }
-        let mut args = Args::new();
-        let result = self.decode(step, at.owner, &mut args);
+        let mut room;
+        let mut decoded;
+        let mut event = at.event(step, self.start, kind);
+        if let (Some(numbers), Some(payload)) = (numbers, step.payload)
+            && numbers.are_in(payload.record.payload())
+        {
+            let words = payload.record.payload();
+            let mut fields = &payload.site().capture.args;
+            if let EventKind::End(End { outcome: Outcome::Returned(result), .. }) = &mut event.kind
+            {
+                numbers.decode_result(words, result);
+                fields = &step.function.function.exit.args;
+            }
+            if !fields.is_empty() {
+                room = Room::new();
+                event.args = numbers.decode_args(fields, words, &mut room);
+            }
+        } else {
+            decoded = Args::new();
+            self.decode_event(step, at.owner, &mut event.kind, &mut decoded);
+            event.args = &decoded;
+        }
         if let EventKind::End(end) = &mut event.kind {
+            end.failed = step.function.convention().has_failed(&end.outcome);
+            if end.failed {
+                end.errno = errno_of(step.function, step.payload, end.result());
+            }
+        }
+        self.sink.event(&event)
+    }
+
+    /// Gives an end its result, and appends the values that are shown to `args`.
+    #[inline(always)]
+    fn decode_event<'a>(
+        &mut self,
+        step: Step<'a>,
+        owner: &Owner,
+        kind: &mut EventKind,
+        args: &mut Args<'a>,
+    ) {
+        let result = self.decode(step, owner, args);
+        if let EventKind::End(end) = kind {
             if let Outcome::Returned(value) = &mut end.outcome {
                 *value = result;
-            }
-            end.failed = step.function.convention.has_failed(&end.outcome);
-            if end.failed {
-                end.errno = errno_of(step, end.result());
             }
         } else if let Some(payload) = step.payload.filter(|it| it.known.has_optional_values) {
             let mut fields = payload.site().capture.args.iter();
@@ -124,8 +182,6 @@ impl<S: Sink> Emitter<S> {
                 !is_optional || *value != Value::Null
             });
         }
-        event.args = &args;
-        self.sink.event(&event)
     }
 
     /// A span is shown only inside a call.
@@ -180,7 +236,7 @@ impl<S: Sink> Emitter<S> {
                 StepKind::End { ending: Ending::Unwound(cause), .. } => Outcome::Unwound(cause),
                 _ => Outcome::Returned(self.decode(end, owner, &mut Args::new())),
             };
-            if !known.convention.has_failed(&outcome) {
+            if !known.convention().has_failed(&outcome) {
                 return false;
             }
         }
@@ -246,12 +302,16 @@ impl<S: Sink> Emitter<S> {
 }
 
 /// The error number of a call that has failed.
-fn errno_of(end: Step<'_>, result: Option<&Value>) -> Option<i32> {
-    match (result?, end.function.convention) {
+fn errno_of(
+    known: &KnownFunction,
+    exit: Option<Payload<'_>>,
+    result: Option<&Value>,
+) -> Option<i32> {
+    match (result?, known.convention()) {
         (Value::Errno(negated), _) => negated.checked_neg(),
         (Value::Signed(number), Convention::ErrorNumber) => i32::try_from(*number).ok(),
-        _ if end.function.function.exit.plan.reads.contains(&Read::Word(Expr::Errno)) => {
-            let payload = end.payload?;
+        _ if known.function.exit.plan.reads.contains(&Read::Word(Expr::Errno)) => {
+            let payload = exit?;
             Some(payload.readings().word(payload.site().layout.errno?)? as i32)
         }
         _ => None,

@@ -24,6 +24,7 @@ mod event;
 mod failure;
 mod filter;
 mod nesting;
+mod numbers;
 mod open_frames;
 mod per_call;
 mod prune;

@@ -1,10 +1,10 @@
 //! The rows of a profile that has keys: one for each function and set of values.
 
 use callscope_model::{CallTotals, Value};
-use callscope_tree::{CallId, End, Event, PerCall};
+use callscope_tree::{CallId, PerCall};
 use rustc_hash::FxHashMap;
 
-use super::key::Key;
+use super::key::{Key, Keyed};
 use super::tally::Tally;
 use crate::json::json_value;
 
@@ -52,22 +52,22 @@ impl Groups {
         !self.keys.iter().all(Key::is_about_thread)
     }
 
-    pub fn begin(&mut self, call: CallId, event: &Event<'_>) {
+    pub fn begin(&mut self, call: CallId, event: Keyed<'_>) {
         self.open.insert(call, self.keys.iter().map(|key| key.value_in(event)).collect());
     }
 
-    /// A call is counted as it ends, since only then are all its values known.
-    pub fn end(&mut self, name: u32, event: &Event<'_>, end: &End) {
-        let Some(mut values) = self.open.remove(end.call) else { return };
+    /// A call is counted as it ends, since only then are all its values known. Gives its tally.
+    pub fn end(&mut self, name: u32, call: CallId, event: Keyed<'_>) -> Option<&mut Tally> {
+        let mut values = self.open.remove(call)?;
         for (key, value) in self.keys.iter().zip(&mut values).filter(|(_, value)| value.is_none()) {
             *value = key.value_in(event);
         }
         let tally = self.tally(name, values);
         tally.calls += 1;
-        tally.add(end, true);
+        Some(tally)
     }
 
-    pub fn hit(&mut self, name: u32, event: &Event<'_>) {
+    pub fn hit(&mut self, name: u32, event: Keyed<'_>) {
         self.tally(name, self.keys.iter().map(|key| key.value_in(event)).collect()).hits += 1;
     }
 

@@ -21,6 +21,27 @@ pub enum Key {
     Tid,
 }
 
+/// The parts of an event that keys are about. With only these passed on, a profile that has no keys
+/// never needs a whole event in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Keyed<'a> {
+    thread: Thread,
+    comm: &'a str,
+    args: &'a [(&'a str, Value)],
+    result: Option<&'a Value>,
+}
+
+impl<'a> Keyed<'a> {
+    #[inline(always)]
+    pub fn of(event: &'a Event<'_>) -> Keyed<'a> {
+        let result = match &event.kind {
+            EventKind::End(end) => end.result(),
+            _ => None,
+        };
+        Keyed { thread: event.thread, comm: event.comm, args: event.args, result }
+    }
+}
+
 impl FromStr for Key {
     type Err = &'static str;
 
@@ -56,7 +77,7 @@ impl Key {
     }
 
     /// Its value, if this event has that.
-    pub(super) fn value_in(&self, event: &Event<'_>) -> Option<Value> {
+    pub(super) fn value_in(&self, event: Keyed<'_>) -> Option<Value> {
         match self {
             Key::Named(path) => {
                 let member = |(name, value): &(&str, Value)| {
@@ -65,10 +86,7 @@ impl Key {
                 // A capture that has the whole name comes before a parameter that has its start.
                 event.args.iter().rev().find_map(member)
             }
-            Key::Result => match &event.kind {
-                EventKind::End(end) => end.result().cloned(),
-                _ => None,
-            },
+            Key::Result => event.result.cloned(),
             Key::Comm | Key::Pid | Key::Tid => self.value_for(event.thread, event.comm),
         }
     }

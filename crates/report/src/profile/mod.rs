@@ -18,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::groups::Groups;
 pub use self::histogram::Bucket;
 pub use self::key::Key;
+use self::key::Keyed;
 pub use self::table::{Column, Table};
 pub use self::tally::Row;
 use self::tally::Tally;
@@ -176,7 +177,8 @@ impl Profile {
         let id = event.function_id.0 as usize;
         let known = self.functions.get(id).copied().flatten();
         let function = known.unwrap_or_else(|| self.learn(id, event.function));
-        let mut caller = || Some(self.open.get_mut(event.parent?)?.function);
+        let parent = event.parent;
+        let mut caller = || Some(self.open.get_mut(parent?)?.function);
         let counted_as = match self.grouping {
             Grouping::Functions => Some(function.name),
             Grouping::CallersOf(_) => {
@@ -214,7 +216,7 @@ impl Profile {
         self.open.insert(id, call);
         let Some(name) = counted_as else { return };
         if let Some(groups) = &mut self.groups {
-            return groups.begin(id, event);
+            return groups.begin(id, Keyed::of(event));
         }
         let tally = self.tally_in(name, event.lane);
         tally.calls += 1;
@@ -227,17 +229,21 @@ impl Profile {
             return;
         };
         if let Some(groups) = &mut self.groups {
-            return groups.end(name, event, end);
+            if let Some(tally) = groups.end(name, end.call, Keyed::of(event)) {
+                tally.add(end, true);
+            }
+            return;
         }
         let tally = self.tally_in(name, event.lane);
         tally.open -= 1;
         tally.add(end, tally.open == 0);
     }
 
+    #[inline(always)]
     fn hit(&mut self, event: &Event<'_>) {
         let Some(name) = self.classify(event).counted_as else { return };
         match &mut self.groups {
-            Some(groups) => groups.hit(name, event),
+            Some(groups) => groups.hit(name, Keyed::of(event)),
             None => self.tallies[name as usize].hits += 1,
         }
     }

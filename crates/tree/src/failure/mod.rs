@@ -88,9 +88,11 @@ impl Convention {
     }
 
     /// A call that an exception or a panic leaves has failed, whatever its convention.
-    #[inline]
+    #[inline(always)]
     pub fn has_failed(self, outcome: &Outcome) -> bool {
         match outcome {
+            // By far the commonest case.
+            Outcome::Returned(Some(Value::Signed(0..))) if self == Convention::General => false,
             Outcome::Returned(result) => result.as_ref().is_some_and(|it| self.is_failure(it)),
             Outcome::Unwound(cause) => cause.is_jump(),
         }

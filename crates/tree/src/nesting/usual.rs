@@ -1,5 +1,8 @@
 //! A fast path for what nearly every record is: a plain call just inside the innermost frame, or
 //! that frame's return. It does what the general path would, with the stack and its lane at hand.
+//!
+//! Most calls end before an unusual record comes. So they are only *noted* as they begin, and become
+//! frames and open calls if the fast path ends first.
 
 use std::io;
 
@@ -10,19 +13,20 @@ use super::stack::{Frame, NEAR};
 use super::threads::ThreadState;
 use super::{MAX_FRAMES, Nesting};
 use crate::definitions::{Definitions, Usual};
-use crate::selection::Selector;
+use crate::selection::{Noted, Selector};
 
 impl<S: Sink> Nesting<Selector<S>> {
     /// Applies one thread's records, by the fast path wherever it serves.
-    pub fn read_quickly(
+    pub fn read_quickly<'a>(
         &mut self,
         thread: Thread,
-        mut words: &[u64],
-        known: &Definitions,
+        mut words: &'a [u64],
+        known: &'a Definitions,
     ) -> io::Result<()> {
+        let mut noted = Vec::new();
         self.with_thread(thread, |nesting, state| {
             loop {
-                words = nesting.read_usual(state, words, known)?;
+                words = nesting.read_usual(state, words, known, &mut noted)?;
                 let Some((record, rest)) = Record::split(words) else { return Ok(()) };
                 words = rest;
                 if let Some(payload) = known.payload(record) {
@@ -32,13 +36,15 @@ impl<S: Sink> Nesting<Selector<S>> {
         })
     }
 
-    /// Applies records for as long as they are usual ones, and returns the rest.
+    /// Applies records for as long as they are usual ones, and returns the rest. `noted` is empty
+    /// before and after.
     #[inline(never)]
     fn read_usual<'a>(
         &mut self,
         thread: &mut ThreadState,
         mut words: &'a [u64],
-        sites: &Definitions,
+        sites: &'a Definitions,
+        noted: &mut Vec<Noted<'a>>,
     ) -> io::Result<&'a [u64]> {
         if thread.expects_repeats() || self.is_full() {
             return Ok(words);
@@ -48,45 +54,66 @@ impl<S: Sink> Nesting<Selector<S>> {
             return Ok(words);
         }
         let Some(mut lane) = self.listener.steady(thread.current) else { return Ok(words) };
+        let most_noted = MAX_FRAMES - self.open_frames;
         while let Some((record, rest)) = Record::split(words)
             && let Some(payload) = sites.payload(record)
-            && let [.., outer, top] = &stack.frames[..]
         {
             let sp = record.stack_pointer();
             let time = thread.now.max(record.time());
-            match &payload.known.usual {
-                Usual::Entry(function)
-                    if (1..=NEAR).contains(&top.sp.wrapping_sub(sp))
-                        && !top.withdrawn
-                        && self.open_frames < MAX_FRAMES
-                        && lane.shows_calls() =>
-                {
-                    stack.frames.push(Frame {
-                        sp,
-                        time: record.time(),
-                        return_address: payload.return_address(),
-                        function: Some(function.id),
-                        ..Frame::default()
-                    });
-                    self.open_frames += 1;
-                    thread.now = time;
-                    lane.enter(time, function, payload)?;
+            if let Usual::Entry(function) = &payload.known.usual {
+                let caller = match (noted.last(), stack.frames.last()) {
+                    (Some(call), _) => call.sp,
+                    (None, Some(top)) if !top.withdrawn && lane.shows_calls() => top.sp,
+                    _ => break,
+                };
+                if sp >= caller || caller - sp > NEAR || noted.len() >= most_noted {
+                    break;
                 }
-                Usual::Return
-                    if top.sp == sp
-                        && outer.sp != sp
-                        && !(top.tailed | top.unsure | top.withdrawn)
-                        && lane.has_shown_innermost() =>
-                {
-                    stack.frames.pop();
-                    stack.home = sp;
-                    self.open_frames -= 1;
-                    thread.now = time;
-                    lane.leave(time, payload)?;
-                }
-                _ => break,
+                let spent_before = lane.spent();
+                noted.push(Noted { sp, start: time, spent_before, function, entry: payload });
+                lane.show_entry(time, function, payload)?;
+            } else if !matches!(payload.known.usual, Usual::Return) {
+                break;
+            } else {
+                let older;
+                let (function, start, spent_before) = match (noted.last(), &stack.frames[..]) {
+                    (Some(&Noted { sp: its_sp, function, start, spent_before, .. }), _) => {
+                        if its_sp != sp {
+                            break;
+                        }
+                        noted.pop();
+                        (function, start, spent_before)
+                    }
+                    (None, [.., outer, top])
+                        if top.sp == sp
+                            && outer.sp != sp
+                            && !(top.tailed | top.unsure | top.withdrawn) =>
+                    {
+                        let Some(call) = lane.take_shown_call() else { break };
+                        stack.frames.pop();
+                        self.open_frames -= 1;
+                        older = call;
+                        (&older.0, older.1, older.2)
+                    }
+                    _ => break,
+                };
+                stack.home = sp;
+                lane.show_return(time, function, (start, spent_before), payload)?;
             }
+            thread.now = time;
             words = rest;
+        }
+
+        self.open_frames += noted.len();
+        for call in noted.drain(..) {
+            stack.frames.push(Frame {
+                sp: call.sp,
+                time: call.entry.record.time(),
+                return_address: call.entry.return_address(),
+                function: Some(call.function.id),
+                ..Frame::default()
+            });
+            lane.keep_open(call);
         }
         Ok(words)
     }

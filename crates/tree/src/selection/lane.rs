@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use callscope_model::{Nanos, Role, Space};
+use callscope_model::{Nanos, Role};
 
 use super::milestones::HeldMilestone;
 use super::queue::{Held, Waiting};
@@ -12,6 +12,7 @@ use super::triggers::{Inside, Kinds};
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Position, Step, StepKind};
 use crate::nesting::{Ending, Owner, Slot};
+use crate::numbers::Numbers;
 use crate::{CallId, End, EventKind, Outcome, RuntimeLane, Sink, Spent};
 
 pub(super) enum Fate {
@@ -28,7 +29,7 @@ pub(super) struct OpenCall {
     /// `None` for a trigger that a forked child was already inside.
     pub function: Option<Rc<KnownFunction>>,
     pub start: Nanos,
-    /// What [`Lane::spent`] was when it began.
+    /// What [`Lane::spent`] was just before it began.
     pub spent_before: Spent,
     pub triggers: Inside,
     pub fate: Fate,
@@ -113,32 +114,22 @@ impl Lane {
         triggers: Inside,
         fate: Fate,
     ) {
-        let spent_before = self.count_probe(function);
-        self.count_reads(entry);
-        // Made in its place. `push` would make it on the stack, and stall as it copied it from there.
-        self.open.extend(std::iter::once_with(|| OpenCall {
-            function: Some(function.clone()),
-            start,
-            spent_before,
-            triggers,
-            fate,
-        }));
+        let spent_before = self.spent;
+        self.count_probe(function, Some(entry));
+        let function = Some(function.clone());
+        self.open.push(OpenCall { function, start, spent_before, triggers, fate });
     }
 
-    /// Counts a probe of this function, and gives the totals with it.
+    /// Counts a probe of this function. Its cost falls after the time in its record.
     #[inline(always)]
-    fn count_probe(&mut self, function: &KnownFunction) -> Spent {
-        // Field by field: a wide load of what narrow stores have just written stalls the processor.
-        let Spent { probes, reading_probes, blocked, preempted } = self.spent;
-        let probes = probes + probes_of(function);
-        self.spent.probes = probes;
-        Spent { probes, reading_probes, blocked, preempted }
-    }
-
-    /// A probe reads memory after it has read the clock, so that cost falls after its record.
-    #[inline(always)]
-    pub fn count_reads(&mut self, payload: Payload<'_>) {
-        self.spent.reading_probes += u64::from(payload.known.reads_memory);
+    pub fn count_probe(&mut self, function: &KnownFunction, payload: Option<Payload<'_>>) {
+        // Whole totals are added, as a wide load of what narrow stores have just written stalls.
+        const fn cost(probes: u64, reading_probes: u64) -> Spent {
+            Spent { probes, reading_probes, blocked: Nanos(0), preempted: Nanos(0) }
+        }
+        static COSTS: [[Spent; 2]; 2] = [[cost(0, 0), cost(0, 1)], [cost(1, 0), cost(1, 1)]];
+        let reads_memory = payload.is_some_and(|payload| payload.known.reads_memory);
+        self.spent += COSTS[usize::from(function.is_in_user_space)][usize::from(reads_memory)];
     }
 
     /// Takes the innermost open call, and says how it ended.
@@ -149,27 +140,21 @@ impl Lane {
         ending: Ending,
         exit: Option<Payload<'_>>,
     ) -> Option<(Rc<KnownFunction>, StepKind, Fate)> {
-        let call = self.open.last_mut()?;
-        let function = call.function.take();
-        let fate = std::mem::replace(&mut call.fate, Fate::Hidden);
-        let start = call.start;
-        let Spent { probes, reading_probes, blocked, preempted } = call.spent_before;
-        self.open.truncate(self.open.len() - 1);
+        let OpenCall { function, start, spent_before, fate, .. } = self.open.pop()?;
         let function = function?;
-        let spent =
-            self.count_probe(&function).since(Spent { probes, reading_probes, blocked, preempted });
-        if let Some(exit) = exit {
-            self.count_reads(exit);
-        }
+        let spent = self.spent.since(spent_before);
+        self.count_probe(&function, exit);
         Some((function, StepKind::End { ending, duration: time.since(start), spent }, fate))
     }
 
     /// `owner` is the thread that made a step which has been held, as lanes move between threads.
+    /// `numbers` is for [`Emitter::emit`].
     #[inline(always)]
     pub fn emit<S: Sink>(
         &mut self,
         step: Step<'_>,
         owner: Option<&Owner>,
+        numbers: Option<&Numbers>,
         depth_limit: u32,
         emitter: &mut Emitter<S>,
     ) -> io::Result<()> {
@@ -181,34 +166,38 @@ impl Lane {
         if depth >= depth_limit {
             return Ok(());
         }
-        let kind = match step.kind {
-            StepKind::Call => EventKind::Call(self.begin_call(level, emitter)),
+        match step.kind {
+            StepKind::Call => {
+                let call = self.begin_call(level, emitter);
+                let at = self.position(owner, depth, parent);
+                emitter.emit(step, at, numbers, || EventKind::Call(call))
+            }
             StepKind::End { ending, duration, spent } => {
                 let Emitted { id, callees } = self.emitted[level];
                 if let Some(caller) = self.emitted.get_mut(level.wrapping_sub(1)) {
                     caller.callees += duration;
                 }
-                let outcome = match ending {
-                    Ending::Unwound(cause) => Outcome::Unwound(cause),
-                    _ => Outcome::Returned(None),
-                };
-                let own = duration.since(callees);
-                EventKind::End(End {
-                    call: id,
-                    duration,
-                    own,
-                    spent,
-                    outcome,
-                    failed: false,
-                    errno: None,
+                emitter.emit(step, self.position(owner, depth, parent), numbers, || {
+                    EventKind::End(End {
+                        call: id,
+                        duration,
+                        own: duration.since(callees),
+                        spent,
+                        outcome: match ending {
+                            Ending::Unwound(cause) => Outcome::Unwound(cause),
+                            _ => Outcome::Returned(None),
+                        },
+                        failed: false,
+                        errno: None,
+                    })
                 })
             }
-            StepKind::Hit => hit_at(step.payload),
-            StepKind::OffCpu => {
-                return emitter.emit_off_cpu(step, self.position(owner, depth, parent));
+            StepKind::Hit => {
+                let at = self.position(owner, depth, parent);
+                emitter.emit(step, at, numbers, || hit_at(step.payload))
             }
-        };
-        emitter.emit(kind, step, self.position(owner, depth, parent))
+            StepKind::OffCpu => emitter.emit_off_cpu(step, self.position(owner, depth, parent)),
+        }
     }
 
     #[inline(always)]
@@ -238,12 +227,6 @@ impl Lane {
     fn add_spare_entry(&mut self, index: u32) {
         self.emitted.push(Emitted { id: CallId { number: 0, index }, callees: Nanos(0) });
     }
-}
-
-/// How many user probes a record of this function stands for.
-#[inline(always)]
-pub(super) fn probes_of(function: &KnownFunction) -> u64 {
-    u64::from(function.function.space == Space::User)
 }
 
 fn hit_at(payload: Option<Payload<'_>>) -> EventKind {

@@ -18,7 +18,8 @@ use callscope_arch::Registers;
 use callscope_model::{Nanos, Provider, Start, Thread};
 use rustc_hash::FxHashSet;
 
-use self::lane::{Fate, Lane, OpenCall, probes_of};
+use self::lane::{Fate, Lane, OpenCall};
+pub(crate) use self::steady::Noted;
 use self::triggers::{Inside, Kinds, Stake};
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
@@ -152,7 +153,7 @@ impl<S: Sink> Selector<S> {
             self.lanes[slot].base = depth;
             self.lanes[slot].outer = outer;
         }
-        self.lanes[slot].emit(step, owner, self.depth_limit, &mut self.emitter)
+        self.lanes[slot].emit(step, owner, None, self.depth_limit, &mut self.emitter)
     }
 
     /// The depth at which a lane's outermost call goes, and the call that it is inside, once the
@@ -242,8 +243,7 @@ impl<S: Sink> Listener for Selector<S> {
         function: &Rc<KnownFunction>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
-        self.lanes[slot].spent.probes += probes_of(function);
-        self.lanes[slot].count_reads(payload);
+        self.lanes[slot].count_probe(function, Some(payload));
         let step = Step { kind: StepKind::Hit, time, function, payload: Some(payload) };
         let (_, Some(stake)) = self.judge(slot, step, payload.site().trigger) else {
             return Ok(());

@@ -8,10 +8,20 @@ use callscope_model::Nanos;
 use super::lane::{Fate, Lane, OpenCall};
 use super::triggers::Kinds;
 use super::{NEVER, Selector};
-use crate::Sink;
 use crate::definitions::{KnownFunction, Payload};
 use crate::emitter::{Emitter, Step, StepKind};
 use crate::nesting::{Ending, Slot};
+use crate::{Sink, Spent};
+
+/// A call that has been shown, and is not yet among its lane's open calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Noted<'a> {
+    pub sp: u64,
+    pub start: Nanos,
+    pub spent_before: Spent,
+    pub function: &'a Rc<KnownFunction>,
+    pub entry: Payload<'a>,
+}
 
 pub(crate) struct Steady<'a, S> {
     lane: &'a mut Lane,
@@ -44,33 +54,56 @@ impl<S: Sink> Steady<'_, S> {
         self.lane.shown != 0 && inside == self.required_triggers
     }
 
+    /// The lane's totals so far.
     #[inline(always)]
-    pub fn has_shown_innermost(&self) -> bool {
-        matches!(self.lane.open.last(), Some(OpenCall { fate: Fate::Shown, .. }))
+    pub fn spent(&self) -> Spent {
+        self.lane.spent
     }
 
-    /// As the listener's `enter`, given [`Steady::shows_calls`].
+    /// As the listener's `enter`, given [`Steady::shows_calls`], but the call is not made open.
     #[inline(always)]
-    pub fn enter(
+    pub fn show_entry(
         &mut self,
         time: Nanos,
         function: &Rc<KnownFunction>,
         payload: Payload<'_>,
     ) -> io::Result<()> {
-        let mut triggers = self.lane.own_triggers();
-        triggers.surely = triggers.surely | Kinds::of(payload.site().trigger, false);
-        self.lane.push(function, payload, time, triggers, Fate::Shown);
+        self.lane.count_probe(function, Some(payload));
         let step = Step { kind: StepKind::Call, time, function, payload: Some(payload) };
-        self.lane.emit(step, None, self.depth_limit, self.emitter)
+        self.lane.emit(step, None, payload.known.numbers.as_ref(), self.depth_limit, self.emitter)
     }
 
-    /// As the listener's `leave` at the call's own exit, given [`Steady::has_shown_innermost`].
+    /// Makes open a call whose entry has been shown.
+    pub fn keep_open(&mut self, Noted { function, entry, start, spent_before, .. }: Noted<'_>) {
+        let mut triggers = self.lane.own_triggers();
+        triggers.surely = triggers.surely | Kinds::of(entry.site().trigger, false);
+        let function = Some(function.clone());
+        let call = OpenCall { function, start, spent_before, triggers, fate: Fate::Shown };
+        self.lane.open.push(call);
+    }
+
+    /// Takes the innermost open call if it is shown: its function, its start and the totals then.
     #[inline(always)]
-    pub fn leave(&mut self, time: Nanos, payload: Payload<'_>) -> io::Result<()> {
-        let Some((function, kind, _)) = self.lane.pop(time, Ending::Returned, Some(payload)) else {
-            return Ok(());
-        };
-        let step = Step { kind, time, function: &function, payload: Some(payload) };
-        self.lane.emit(step, None, self.depth_limit, self.emitter)
+    pub fn take_shown_call(&mut self) -> Option<(Rc<KnownFunction>, Nanos, Spent)> {
+        let call = self.lane.open.pop_if(|call| matches!(call.fate, Fate::Shown))?;
+        Some((call.function?, call.start, call.spent_before))
+    }
+
+    /// As the listener's `leave` at its own exit, for a shown call that is not among the open ones.
+    #[inline(always)]
+    pub fn show_return(
+        &mut self,
+        time: Nanos,
+        function: &Rc<KnownFunction>,
+        (start, spent_before): (Nanos, Spent),
+        payload: Payload<'_>,
+    ) -> io::Result<()> {
+        let spent = self.lane.spent.since(spent_before);
+        self.lane.count_probe(function, Some(payload));
+        let kind = StepKind::End { ending: Ending::Returned, duration: time.since(start), spent };
+        let step = Step { kind, time, function, payload: Some(payload) };
+        let is_own = payload.site().function == Some(function.id);
+        let numbers = payload.known.numbers.as_ref().filter(|_| is_own);
+        self.lane.emit(step, None, numbers, self.depth_limit, self.emitter)
     }
 }
