@@ -2,7 +2,7 @@
 
 use std::io;
 
-use callscope_model::{Item, KERNEL_PID, SiteId, Thread};
+use callscope_model::{Item, KERNEL_PID, Thread};
 use callscope_tree::{OpenFrames, Run};
 use rustc_hash::FxHashMap;
 
@@ -88,7 +88,7 @@ impl State {
                 }
             }
             Step::Repeat { thread, site, stack_pointer } => {
-                self.calls = self.calls.saturating_sub(self.sites.brief(site).begins_call.into());
+                self.calls = self.calls.saturating_sub(self.sites.begins_call(site).into());
                 self.mention(thread, events);
                 self.frames.observe(Item::Repeat { thread, site, stack_pointer })?;
             }
@@ -115,14 +115,8 @@ impl State {
         let Some(coded) = events.add_run(thread, words, &self.sites) else { return Ok(0) };
         let words = &words[..coded.end.words];
         let starts = &coded.starts[..coded.end.records];
-        let mut calls = 0;
-        let mut is_native = true;
-        for start in starts {
-            let site = self.sites.brief(SiteId(words[*start] as u32));
-            calls += u64::from(site.begins_call);
-            is_native &= site.is_native;
-        }
-        self.calls += calls;
+        let is_native = coded.end.counts.are_native();
+        self.calls += coded.end.counts.calls();
         if self.without_fast_paths {
             self.frames.observe(Item::Records { thread, words })?;
         } else {

@@ -160,10 +160,21 @@ impl Writer {
     }
 
     /// Writes everything that is left, and the index.
-    pub fn close(mut self) -> io::Result<()> {
+    pub fn close(self) -> io::Result<()> {
+        self.close_then(drop)
+    }
+
+    /// The same, for a process that is about to exit. It spares the time that freeing all of a
+    /// large program's definitions would take.
+    pub fn close_for_exit(self) -> io::Result<()> {
+        self.close_then(std::mem::forget)
+    }
+
+    fn close_then(mut self, dispose: fn(State)) -> io::Result<()> {
         self.started()?;
         self.write_flight(None)?;
         self.naming_errors(Writer::seal)?;
+        dispose(self.state);
         let Store::Streaming(output) = self.store else { return Ok(()) };
         output.finish(self.totals).map_err(|error| with_path(&self.path, &error))
     }

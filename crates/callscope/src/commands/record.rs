@@ -107,7 +107,7 @@ impl Output for Recorder {
     fn close(self) -> Result<Summary> {
         let writer = self.pruner.finish()?;
         let calls = writer.calls();
-        writer.close()?;
+        writer.close_for_exit()?;
         Ok(Summary { calls, ..self.summary })
     }
 }

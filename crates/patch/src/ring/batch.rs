@@ -67,6 +67,13 @@ pub struct Timing {
     pub latest: Nanos,
 }
 
+impl Timing {
+    #[inline(always)]
+    fn time_of(&self, ticks: Ticks, last: Nanos) -> Nanos {
+        Nanos(self.clock.to_nanos(ticks).0.min(self.latest.0).max(last.0))
+    }
+}
+
 /// The ordinary records at the front of a batch, which can be passed on as they are.
 pub struct Run {
     pub words: usize,
@@ -89,44 +96,60 @@ pub enum End {
 }
 
 impl Batch<'_> {
+    /// Gives times to the ordinary records at its front, and to a special one that follows them.
+    pub fn convert(&mut self, sites: &[SiteFacts], timing: Timing) -> Run {
+        let mut run = self.convert_ordinary(sites, timing);
+        let at = run.words;
+        let Some([header, stamp, _]) = self.header_at(at) else { return run };
+        let site = header as u32;
+        let length = (header >> 32) as usize;
+        let fits = sites.get(site as usize).is_some_and(|facts| facts.fits(length));
+        run.end = if !fits && !is_marker(site, length) {
+            End::Damaged
+        } else if at + length > self.words.len() {
+            End::Boundary
+        } else if Ticks(stamp) > self.until && !(self.takes_first && at == 0) {
+            End::Later
+        } else {
+            run.last_time = timing.time_of(Ticks(stamp), run.last_time);
+            self.words[at + 1] = run.last_time.0;
+            End::Special(length)
+        };
+        run
+    }
+
+    /// The start of the record at this word, if it belongs to the batch.
+    fn header_at(&self, at: usize) -> Option<[u64; HEADER_WORDS]> {
+        self.words[at..].first_chunk().copied().filter(|_| at < self.starts_before)
+    }
+
     /// This is the reader's hot loop.
     #[inline(never)]
-    pub fn convert(&mut self, sites: &[SiteFacts], timing: Timing) -> Run {
+    fn convert_ordinary(&mut self, sites: &[SiteFacts], timing: Timing) -> Run {
         let words = &mut *self.words;
         let starts_before = self.starts_before.min(words.len().saturating_sub(HEADER_WORDS - 1));
+        let mut until = if self.takes_first { Ticks(u64::MAX) } else { self.until };
         let mut at = 0;
         let mut last_start = 0;
         let mut time = timing.earliest;
-        let end = loop {
-            if at >= starts_before {
-                break End::Boundary;
-            }
+        while at < starts_before {
             if let Some(word) = self.coming.get(at) {
                 prefetch(word);
             }
-            let site = words[at] as u32;
             let length = (words[at] >> 32) as usize;
             let ticks = Ticks(words[at + 1]);
-            let is_ordinary = match sites.get(site as usize) {
-                Some(facts) if facts.fits(length) => !facts.has_stack,
-                _ if is_marker(site, length) => false,
-                _ => break End::Damaged,
-            };
-            if at + length > words.len() {
-                break End::Boundary;
+            let Some(facts) = sites.get(words[at] as u32 as usize) else { break };
+            if !facts.fits(length) || facts.has_stack || at + length > words.len() || ticks > until
+            {
+                break;
             }
-            if ticks > self.until && !(self.takes_first && at == 0) {
-                break End::Later;
-            }
-            time = Nanos(timing.clock.to_nanos(ticks).0.min(timing.latest.0).max(time.0));
+            time = timing.time_of(ticks, time);
             words[at + 1] = time.0;
-            if !is_ordinary {
-                break End::Special(length);
-            }
+            until = self.until;
             last_start = at;
             at += length;
-        };
-        Run { words: at, last_start, last_time: time, end }
+        }
+        Run { words: at, last_start, last_time: time, end: End::Boundary }
     }
 }
 

@@ -23,9 +23,11 @@ use batch::{Batch, End, Run, Timing};
 
 /// Copied at a time, unless one record is longer: few enough to stay in the processor's first
 /// cache while they are passed on.
-const BATCH_WORDS: usize = 1280;
+const BATCH_WORDS: usize = 2048;
 /// The first batch when reading up to some time, which may be just a record away.
 const FIRST_BATCH_WORDS: usize = 64;
+/// Room is given back in pieces this large. Waking a writer takes as long as reading a few batches.
+const GIVEN_AT_ONCE: u64 = 512 << 10;
 /// The length of a typical record, by which the loss in a damaged stretch is reckoned.
 const TYPICAL_BYTES: u64 = 40;
 /// No thread drops this many records, so a larger count has been scribbled on.
@@ -106,9 +108,13 @@ impl RingReader {
     ) -> io::Result<()> {
         let start = self.position;
         let mut batch_words = if until.is_some() { FIRST_BATCH_WORDS } else { BATCH_WORDS };
+        let mut given_back = start;
         loop {
             self.pass_kernel_records(self.position, pass)?;
             if self.unread() == 0 {
+                if self.position != given_back {
+                    self.give_back(ring);
+                }
                 return Ok(());
             }
             if self.unread() > ring.bytes() + MAX_RECORD || !self.mark.is_multiple_of(8) {
@@ -129,7 +135,10 @@ impl RingReader {
                     self.pass_special(&record, pass, unwind)?;
                 }
             }
-            self.give_back(ring);
+            if self.position.wrapping_sub(given_back) >= GIVEN_AT_ONCE.min(ring.bytes() / 4) {
+                self.give_back(ring);
+                given_back = self.position;
+            }
         }
     }
 

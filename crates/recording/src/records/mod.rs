@@ -11,6 +11,7 @@ use callscope_model::record::HEADER_WORDS;
 
 pub use self::read::Columns;
 pub use self::write::{Progress, RecordWriter, Run};
+use crate::sites::Weight;
 
 /// The sections that records take in a payload.
 pub const SECTIONS: usize = 5;
@@ -29,20 +30,37 @@ const WORD_BIAS: u64 = 127;
 struct Slot {
     /// The site of the record that followed it.
     successor: u32,
-    /// The upper half of its header: its length and context.
-    upper: u32,
-    /// For the writer: its whole header if the record was a usual one, or else zero.
-    usual_header: u64,
+    /// For the writer: what such a record counts as, and how it can be coded.
+    weight: Weight,
+    way: Way,
+    /// The reader keeps only the upper half, which has the record's length and context.
+    header: u64,
     payload: [u64; PREDICTED_WORDS],
 }
 
+/// How the writer can code a site's next record, if it has the same header as the last.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Way {
+    #[default]
+    General,
+    /// It has few words, and no padding.
+    Short,
+    /// All its words are predicted.
+    Long,
+}
+
 impl Slot {
+    #[inline(always)]
+    fn upper(&self) -> u32 {
+        (self.header >> 32) as u32
+    }
+
     /// Words past the last record's end are predicted as zero.
     #[cold]
     fn set_upper(&mut self, upper: u32) {
-        let held = usize::from(self.upper as u16).saturating_sub(HEADER_WORDS);
+        let held = usize::from(self.upper() as u16).saturating_sub(HEADER_WORDS);
         self.payload[held.min(PREDICTED_WORDS)..].fill(0);
-        self.upper = upper;
+        self.header = u64::from(upper) << 32;
     }
 }
 

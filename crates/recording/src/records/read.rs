@@ -75,12 +75,12 @@ impl RecordReader<'_> {
             let slot = self.slots.of(previous.site);
             let upper_change = change.wrapping_sub(sign_extend(change as u32)) >> 32;
             if upper_change != 0 {
-                slot.set_upper(slot.upper.wrapping_add(upper_change as u32));
+                slot.set_upper(slot.upper().wrapping_add(upper_change as u32));
             }
-            let header = u64::from(slot.upper) << 32 | u64::from(previous.site);
+            let header = slot.header | u64::from(previous.site);
 
             let start = end;
-            end += usize::from(slot.upper as u16);
+            end += usize::from(slot.upper() as u16);
             if buffer.len() < end {
                 if end > room.end {
                     return Err(Flaw::TooLarge);

@@ -1,28 +1,32 @@
 //! Turns records into differences. This is most of what recording costs.
 
 use callscope_model::record::HEADER_WORDS;
-use callscope_model::{Nanos, Record};
+use callscope_model::{Nanos, Record, SiteId};
 use zerocopy::IntoBytes;
 
-use super::{PREDICTED_WORDS, Previous, SLOTS, Slot, Slots, TIME_BIAS, WORD_BIAS, sign_extend};
+use super::{
+    PREDICTED_WORDS, Previous, SLOTS, Slot, Slots, TIME_BIAS, WORD_BIAS, Way, sign_extend,
+};
 use crate::column::ColumnWriter;
 use crate::section;
-use crate::sites::{self, Sites};
+use crate::sites::{Counts, Sites};
 
 /// The most records that are coded at a time. What they are turned into stays in the cache.
-const RUN_RECORDS: usize = 256;
+const RUN_RECORDS: usize = 512;
 /// The most differences that a record makes.
 const MAX_DIFFERENCES: usize = 2 + PREDICTED_WORDS;
-/// A *usual* record is one with no padding and no more words than this. All of these are
+/// The most words of a record that is coded in [`Way::Short`], and in [`Way::Long`]. All of these are
 /// coded whether or not it has them, which is quicker than asking: the next record overwrites the
 /// rest.
-const USUAL_WORDS: usize = HEADER_WORDS + 6;
+const SHORT_WORDS: usize = HEADER_WORDS + 6;
+const LONG_WORDS: usize = HEADER_WORDS + PREDICTED_WORDS;
 
 /// How far a run has come.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
     pub records: usize,
     pub words: usize,
+    pub counts: Counts,
     differences: usize,
 }
 
@@ -54,8 +58,9 @@ impl Run {
         let out = &mut self.differences[at.differences..at.differences + MAX_DIFFERENCES];
         out[0] = sign_extend(site.wrapping_sub(std::mem::replace(successor, site)));
         out[1] = change(&mut previous.stack_pointer, stack_pointer);
-        let predicted = &mut slots[site as usize % SLOTS].payload;
-        for ((out, last), now) in out[2..].iter_mut().zip(predicted).zip(payload) {
+        let slot = &mut slots[site as usize % SLOTS];
+        at.counts.add(slot.weight);
+        for ((out, last), now) in out[2..].iter_mut().zip(&mut slot.payload).zip(payload) {
             *out = change(last, *now);
         }
         self.times[at.records] = change(&mut previous.time_ns, time_ns);
@@ -67,19 +72,51 @@ impl Run {
         at.differences += length - 1;
     }
 
-    /// Codes records for as long as each is a usual one with the same header as its site's last.
-    /// It calls nothing and its arguments are known to be distinct, so its state stays in registers.
+    /// Takes padding out of a predicted word of the record whose differences start at `first`.
+    #[inline(always)]
+    fn remove_padding(&mut self, first: usize, slot: &mut Slot, index: usize, padding: u64) {
+        let difference = &mut self.differences[first + 2 + index];
+        *difference = difference.wrapping_sub(padding);
+        slot.payload[index] -= padding;
+    }
+
+    /// Codes *usual* records: those with the same header as their site's last, and a way of their
+    /// own. It calls nothing and its arguments are known to be distinct, so its state stays in
+    /// registers.
     #[inline(never)]
-    fn push_usual(&mut self, words: &[u64], slots: &mut [Slot; SLOTS], previous: &mut Previous) {
+    fn push_usual(
+        &mut self,
+        words: &[u64],
+        sites: &Sites,
+        slots: &mut [Slot; SLOTS],
+        previous: &mut Previous,
+    ) {
         let mut at = self.end;
         let mut last = *previous;
         while at.records < RUN_RECORDS
             && let Some(&[header, time_ns, stack_pointer, ref payload @ ..]) =
-                words.get(at.words..).and_then(<[u64]>::first_chunk::<USUAL_WORDS>)
-            && header == slots[header as u32 as usize % SLOTS].usual_header
-            && header != 0
+                words.get(at.words..).and_then(<[u64]>::first_chunk::<SHORT_WORDS>)
         {
-            self.push(&mut at, [header, time_ns, stack_pointer], payload, slots, &mut last);
+            let head = [header, time_ns, stack_pointer];
+            let site = SiteId(header as u32);
+            let index = site.0 as usize % SLOTS;
+            if header != slots[index].header {
+                break;
+            }
+            if slots[index].way == Way::Short {
+                self.push(&mut at, head, payload, slots, &mut last);
+            } else if slots[index].way == Way::Long
+                && let Some([_, _, _, payload @ ..]) = words[at.words..].first_chunk::<LONG_WORDS>()
+            {
+                let first = at.differences;
+                self.push(&mut at, head, payload, slots, &mut last);
+                let own = &payload[..at.differences - first - 2];
+                sites.find_padding(site, own, |word, padding| {
+                    self.remove_padding(first, &mut slots[index], word, padding);
+                });
+            } else {
+                break;
+            }
         }
         self.end = at;
         *previous = last;
@@ -94,10 +131,9 @@ pub struct RecordWriter {
     used: Vec<u32>,
     previous: Previous,
     run: Box<Run>,
-    scrubbed: Vec<u64>,
     times: ColumnWriter<TIME_BIAS>,
     words: ColumnWriter<WORD_BIAS>,
-    verbatim: Vec<u8>,
+    verbatim: Vec<u64>,
 }
 
 impl RecordWriter {
@@ -114,7 +150,6 @@ impl RecordWriter {
                 times: [0; _],
                 differences: [0; _],
             }),
-            scrubbed: Vec::new(),
             times: ColumnWriter::new(),
             words: ColumnWriter::new(),
             verbatim: Vec::new(),
@@ -124,15 +159,13 @@ impl RecordWriter {
     /// Adds a run of whole records from the start of `words`.
     pub fn add_run(&mut self, words: &[u64], sites: &Sites) -> Progress {
         self.run.end = Progress::default();
-        while self.run.end.records < RUN_RECORDS
-            && let Some((record, _)) = Record::split(&words[self.run.end.words..])
-        {
-            if record.words()[0] != self.slots.of(record.site().0).usual_header
-                || words.len() - self.run.end.words < USUAL_WORDS
-            {
-                self.push_any(record, sites);
-            } else {
-                self.run.push_usual(words, &mut self.slots.0, &mut self.previous);
+        loop {
+            self.run.push_usual(words, sites, &mut self.slots.0, &mut self.previous);
+            match Record::split(&words[self.run.end.words..]) {
+                Some((record, _)) if self.run.end.records < RUN_RECORDS => {
+                    self.push_any(record, sites);
+                }
+                _ => break,
             }
         }
         let end = self.run.end;
@@ -145,35 +178,41 @@ impl RecordWriter {
     fn push_any(&mut self, record: Record<'_>, sites: &Sites) {
         let RecordWriter { slots, previous, run, .. } = self;
         let header = record.words()[0];
-        let padded = sites.padded(record.site());
-        let is_short = record.words().len() <= USUAL_WORDS;
-        let slot = slots.of(record.site().0);
-        let upper_change = ((header >> 32) as u32).wrapping_sub(slot.upper);
+        let site = record.site();
+        let slot = slots.of(site.0);
+        let upper_change = ((header >> 32) as u32).wrapping_sub(slot.upper());
         if upper_change != 0 {
-            if slot.upper == 0 {
-                self.used.push(record.site().0);
+            if slot.upper() == 0 {
+                self.used.push(site.0);
             }
             slot.set_upper((header >> 32) as u32);
         }
-        let is_usual = self.fast_paths && is_short && padded.is_none();
-        slot.usual_header = if is_usual { header } else { 0 };
+        slot.header = header;
+        slot.weight = sites.weight(site);
+        slot.way = match record.words().len() {
+            _ if !self.fast_paths => Way::General,
+            ..=SHORT_WORDS if !sites.has_padding(site) => Way::Short,
+            ..=LONG_WORDS => Way::Long,
+            _ => Way::General,
+        };
 
-        let mut payload = record.payload();
-        if let Some(site) = padded {
-            sites::scrub(site, record, &mut self.scrubbed);
-            payload = &self.scrubbed;
-        }
+        let payload = record.payload();
         let (predicted, rest) = payload.split_at(payload.len().min(PREDICTED_WORDS));
         let mut at = run.end;
         let first = at.differences;
         let head = [header, record.time().0, record.stack_pointer()];
         run.push(&mut at, head, predicted, &mut slots.0, previous);
         run.differences[first] = run.differences[first].wrapping_add(u64::from(upper_change) << 32);
-        if !rest.is_empty() {
-            self.verbatim.extend_from_slice(rest.as_bytes());
-            at.differences -= rest.len();
-        }
+        at.differences -= rest.len();
         run.end = at;
+        let rest_start = self.verbatim.len();
+        self.verbatim.extend_from_slice(rest);
+        sites.find_padding(site, payload, |word, padding| {
+            match word.checked_sub(PREDICTED_WORDS) {
+                Some(index) => self.verbatim[rest_start + index] -= padding,
+                None => run.remove_padding(first, slots.of(site.0), word, padding),
+            }
+        });
     }
 
     pub fn last_run(&self) -> &Run {
@@ -190,7 +229,7 @@ impl RecordWriter {
         section::put_plain(payload, &self.times.wide);
         section::put_compressed(payload, &self.words.narrow);
         section::put_compressed(payload, &self.words.wide);
-        section::put_compressed(payload, &self.verbatim);
+        section::put_compressed(payload, self.verbatim.as_bytes());
         self.times.clear();
         self.words.clear();
         self.verbatim.clear();

@@ -55,8 +55,8 @@ fn apply_outermost(
 ) -> io::Result<()> {
     let mut left = SmallVec::<[Payload<'_>; 32]>::new();
     let mut earlier = &run.stack_pointers[1..];
-    let mut lowest_in_effect = 0;
-    while let Some(index) = earlier.iter().rposition(|sp| *sp >= lowest_in_effect)
+    let mut lowest_in_effect = earlier.last().copied().unwrap_or(0);
+    while let Some(index) = last_at_or_above(earlier, lowest_in_effect)
         && let Some((record, _)) = Record::split(&run.words[run.starts[index + 1]..])
         && let Some(payload) = known.payload(record)
     {
@@ -69,6 +69,18 @@ fn apply_outermost(
         nesting.end_frames_below(thread, outermost.record.stack_pointer())?;
     }
     left.into_iter().rev().try_for_each(|payload| nesting.apply(thread, payload))
+}
+
+/// The index of the last stack pointer that is no lower than `lowest`, which is near them all.
+#[inline]
+fn last_at_or_above(stack_pointers: &[u64], lowest: u64) -> Option<usize> {
+    // The signs of the differences can be tested several at a time.
+    let are_below = |group: &&[u64; 16]| {
+        group.iter().fold(u64::MAX, |signs, sp| signs & sp.wrapping_sub(lowest)).cast_signed() < 0
+    };
+    let (_, groups) = stack_pointers.as_rchunks();
+    let passed = groups.iter().rev().take_while(are_below).count();
+    stack_pointers[..stack_pointers.len() - 16 * passed].iter().rposition(|sp| *sp >= lowest)
 }
 
 /// The sequence of frames that a record belongs to, as far as the record itself says.
