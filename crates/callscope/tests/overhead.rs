@@ -140,3 +140,28 @@ fn a_budget_holds_for_a_running_process_whose_events_are_dropped() {
     let run = recorder.wait();
     assert!(run.status == 0 && run.stderr.contains("over-budget (1)"), "{run:?}");
 }
+
+#[test]
+fn tail_calls_at_many_depths_do_not_make_unprobed_functions_record() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "tails.c",
+        "#include <alloca.h>
+        #define KEPT __attribute__((noipa))
+        KEPT long leaf(long n) { return n + 1; }
+        KEPT long unprobed(long n) { return n + 2; }
+        KEPT long to_leaf(long n) { return leaf(n); }
+        KEPT long to_unprobed(long n) { return unprobed(n); }
+        KEPT long at_depth(long bytes) { return to_leaf((long)alloca(bytes)) + 1; }
+        int main(void) {
+            for (long bytes = 16; bytes < 20000; bytes += 16) at_depth(bytes);
+            for (long i = 0; i < 1000000; i++) unprobed(i);
+            return to_unprobed(40) - 42;
+        }",
+    );
+    scratch.sh("gcc -g -O2 tails.c -o tails && callscope record 'to_*' leaf -- ./tails");
+    // Each record takes at least a byte.
+    let bytes: u64 = scratch.sh("stat -c %s trace.callscope").trim().parse().unwrap();
+    assert!(bytes < 500_000, "{bytes}");
+    assert!(scratch.sh("callscope replay trace.callscope to_unprobed").contains("(n=40) = 42"));
+}

@@ -129,6 +129,9 @@ pub enum Awaiting {
     Begins,
     /// It runs only if a return is awaited at this stack pointer.
     Needed,
+    /// It is a return that always records, so no other is awaited at this stack pointer after it.
+    /// A stub may ignore this, at the price of hidden exits that record when nothing awaits them.
+    Ends,
 }
 
 /// What a site does in place of writing a record. All but the first are for sites in the loader or

@@ -92,6 +92,7 @@ fn awaiting_of(point: &Point) -> Awaiting {
     match point.site.role {
         Role::Tail | Role::LibraryCall | Role::LibraryEntry => Awaiting::Begins,
         _ if point.only_if_awaited => Awaiting::Needed,
+        Role::Return if point.at_boundary => Awaiting::Ends,
         _ => Awaiting::No,
     }
 }

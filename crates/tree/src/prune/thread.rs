@@ -1,8 +1,9 @@
 //! The records of one thread that may yet be taken out.
 //!
-//! Only a *span* is ever taken out: an entry, the return at the same place, and what lies between
-//! them, if all of that ran inside the call. Then no other frame begins or ends differently. A record
-//! that does not plainly fit *pins* every span that is open around it.
+//! Apart from hidden exits that end nothing, only a *span* is ever taken out: an entry, the return
+//! at the same place, and what lies between them, if all of that ran inside the call. Then no other
+//! frame begins or ends differently. A record that does not plainly fit *pins* every span that is
+//! open around it.
 
 use std::io;
 use std::rc::Rc;
@@ -188,6 +189,9 @@ impl HeldRecords {
         }
         let is_kernel = site.space == Space::Kernel;
         if !is_kernel {
+            if self.is_idle_exit(payload) {
+                return false;
+            }
             while self.open.pop_if(|call| call.is_kernel).is_some() {}
         }
         match site.role {
@@ -213,6 +217,18 @@ impl HeldRecords {
             }
         }
         true
+    }
+
+    /// Whether it is a hidden exit that plainly ends nothing. Stubs may write these in great numbers.
+    #[inline]
+    fn is_idle_exit(&self, payload: Payload<'_>) -> bool {
+        let site = payload.site();
+        let sp = payload.record.stack_pointer();
+        let is_just_inside = |top: &OpenCall| !top.is_kernel && sp < top.sp && top.sp - sp <= NEAR;
+        site.function.is_none()
+            && site.role == Role::Return
+            && self.open.last().is_some_and(is_just_inside)
+            && !self.forgotten.contains(&sp)
     }
 
     /// A span off the CPU counts for every call around it, so it stays even if the innermost is

@@ -98,3 +98,16 @@ fn calls_that_are_too_short_or_too_deep_are_taken_out() {
     assert_eq!(kept(Selection { min_time: Some(Nanos(500)), ..Selection::default() }), 4);
     assert_eq!(kept(Selection { depth: Some(2), ..Selection::default() }), 8);
 }
+
+#[test]
+fn hidden_exits_that_end_nothing_are_not_kept() {
+    let mut script = Script::new(Selection { min_time: Some(Nanos(500)), ..Selection::default() });
+    script.call("main", MAIN, 0);
+    for n in 0..10 {
+        script.ret("", MAIN - 64, n);
+    }
+    script.call("slow", MAIN - 64, 1).tail("slow", MAIN - 64).wait(1000).ret("", MAIN - 64, 7);
+    script.ret("main", MAIN, 0);
+    assert_eq!(lines(&script, Filter::default()).join("|"), ">main 0| >slow 1| <slow 7|<main 0");
+    assert_eq!(records_kept(&script, Filter::default()), 2 + 3);
+}

@@ -85,7 +85,7 @@ impl Stepper {
         match instruction.mnemonic() {
             Mnemonic::Pause => waited = in_stub,
             Mnemonic::Syscall if in_stub => waited = emulate::system_call(cpu, process)?,
-            Mnemonic::Nop | Mnemonic::Endbr64 | Mnemonic::Prefetchw => {}
+            Mnemonic::Nop | Mnemonic::Endbr64 | Mnemonic::Prefetchw | Mnemonic::Prefetcht0 => {}
             Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
                 let register = instruction.op0_register();
                 if !register.is_gpr64() {

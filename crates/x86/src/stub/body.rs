@@ -98,6 +98,7 @@ impl<'a> Body<'a> {
         self.w.code.jne(foreign)?;
         self.skip_if_idle(done)?;
         if self.computes {
+            self.prefetch_pointees()?;
             self.claim_block(busy)?;
         }
         if let Some(condition) = &self.recipe.plan.condition {
@@ -209,6 +210,14 @@ impl<'a> Body<'a> {
         (self.computes && SAVED_TO_COMPUTE.contains(&register)).then(|| saved_in_block(register))
     }
 
+    /// As [`Body::register`], before the block has been claimed.
+    pub fn unclaimed_register(&mut self, register: Reg) -> Emit<AsmRegister64> {
+        if SAVED_TO_COMPUTE.contains(&register) {
+            return Ok(GENERAL[usize::from(register.0)]);
+        }
+        self.register(register)
+    }
+
     pub fn site_id(&self) -> AsmMemoryOperand {
         dword_ptr(rsp + 8 * (self.pushed.len() as i32 + 1))
     }
@@ -278,8 +287,10 @@ impl<'a> Body<'a> {
             self.gate_key()?;
             self.w.code.call(self.runtime.open_gate)?;
         }
-        if self.recipe.awaiting == Awaiting::Begins {
-            self.begin_awaiting()?;
+        match self.recipe.awaiting {
+            Awaiting::Begins => self.begin_awaiting()?,
+            Awaiting::Ends => self.end_awaiting()?,
+            Awaiting::Needed | Awaiting::No => {}
         }
         if self.recipe.plan.keeps_arguments {
             self.w.comment("keep the arguments for the return");
@@ -303,6 +314,15 @@ impl<'a> Body<'a> {
         self.w.code.je(store)?;
         self.w.code.or(rax, ANY)?;
         self.w.place(&mut store)?;
+        self.w.code.mov(awaited_entry(), rax)
+    }
+
+    /// An entry that was left behind would in time meet another, and match any from then on.
+    fn end_awaiting(&mut self) -> Emit {
+        self.w.comment("clear the entry if it awaits this return");
+        self.hash_stack_pointer(Block::AWAITED)?;
+        self.w.code.sub(rax, awaited_entry())?;
+        self.w.code.cmovne(rax, awaited_entry())?;
         self.w.code.mov(awaited_entry(), rax)
     }
 

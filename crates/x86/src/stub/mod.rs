@@ -25,8 +25,8 @@ mod walk;
 
 use std::collections::hash_map::Entry;
 
-use callscope_contract::{Block, ProbeSlot, Recipe, Setting};
-use callscope_model::{Address, SiteId};
+use callscope_contract::{Awaiting, Block, ProbeSlot, Recipe, Setting};
+use callscope_model::{Address, Plan, SiteId};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::CodeLabel;
 use rustc_hash::FxHashMap;
@@ -55,22 +55,28 @@ struct Probe {
     skips_red_zone: bool,
     /// The probe tests the gate itself, to make an idle site as cheap as it can be.
     tests_gate: bool,
+    /// So does a hidden exit's with its entry among the awaited returns.
+    tests_awaited: bool,
 }
 
 impl Stubs {
     /// The most bytes that [`Stubs::emit_probe`] appends.
-    pub const PROBE_BOUND: usize = 21;
+    pub const PROBE_BOUND: usize = 45;
 
     /// Generates what these points need.
     pub fn generate(points: &[(SiteId, Recipe<'_>)], setting: Setting) -> Result<Stubs, Error> {
         let mut writer = Writer::new(setting)?;
         let runtime = Runtime::emit(&mut writer)?;
         let mut bodies = FxHashMap::default();
+        let no_plan = Plan::default();
+        let mut by_address = FxHashMap::default();
         let mut uses = Vec::with_capacity(points.len());
         for (site, recipe) in points {
             // Only a switch depends on the case.
             let shared = Recipe { case: None, ..*recipe };
-            let body = match bodies.get(&shared) {
+            // Comparing plans is slow, and most sites share theirs with many others.
+            let alike = (std::ptr::from_ref(recipe.plan), Recipe { plan: &no_plan, ..shared });
+            let body = match by_address.get(&alike).or_else(|| bodies.get(&shared)) {
                 Some(body) => *body,
                 None => {
                     check_depth(recipe)?;
@@ -79,6 +85,7 @@ impl Stubs {
                     body
                 }
             };
+            by_address.insert(alike, body);
             uses.push((*site, recipe, body));
         }
 
@@ -101,6 +108,9 @@ impl Stubs {
                 body: offset(&entry)?,
                 skips_red_zone: body.keeps_everything,
                 tests_gate: !body.keeps_everything && recipe.needs_open_gate(),
+                tests_awaited: !body.keeps_everything
+                    && !recipe.as_callee
+                    && recipe.awaiting == Awaiting::Needed,
             }));
         }
         Ok(Stubs { code: assembled.inner.code_buffer, fixups, probes })
@@ -109,13 +119,24 @@ impl Stubs {
     /// Appends the probe for a slot, with the stubs at `base`.
     pub fn emit_probe(&self, slot: ProbeSlot, base: Address, code: &mut Vec<u8>) {
         const PUSH_AND_CALL: u8 = 10;
+        const AWAITED_TEST: u8 = 24;
         let Some(probe) = &self.probes[slot.point] else { return };
         let start = code.len();
         if probe.tests_gate {
             // cmp byte gs:[open], 0
             code.extend([0x65, 0x80, 0x3c, 0x25, offset!(open) as u8, 0, 0, 0, 0]);
             // je over the rest
-            code.extend([0x74, PUSH_AND_CALL]);
+            code.extend([0x74, PUSH_AND_CALL + AWAITED_TEST * u8::from(probe.tests_awaited)]);
+        }
+        if probe.tests_awaited {
+            // push rax; lea eax, [rsp + 8]; shr eax, 1; and eax, the offset of the last entry
+            code.extend([0x50, 0x8d, 0x44, 0x24, 8, 0xd1, 0xe8, 0x25]);
+            code.extend((8 * (Block::AWAITED as u32 - 1)).to_le_bytes());
+            // cmp qword gs:[rax + awaited], 0
+            code.extend([0x65, 0x48, 0x83, 0xb8]);
+            code.extend((offset!(awaited) as u32).to_le_bytes());
+            // pop rax; je over the rest
+            code.extend([0, 0x58, 0x74, PUSH_AND_CALL]);
         }
         if probe.skips_red_zone {
             // lea rsp, [rsp - 128]

@@ -10,7 +10,7 @@ use super::body::{Body, is_return_address};
 use super::pointers::{ENDED_AT_NUL, FAULTED, REACHED_LIMIT, STOP_AT_NUL};
 use super::writer::{Emit, own, own_at};
 
-const PREFETCH_AHEAD: u64 = 512;
+const PREFETCH_AHEAD: u64 = 1024;
 /// Of the records that read memory, a thread times this many of its first, and then one in this many.
 const TIMED_AT_FIRST: i32 = 256;
 const TIMED_ONE_IN: u32 = 64;
@@ -91,6 +91,24 @@ impl Body<'_> {
             self.w.code.mov(edi, offset as u32)?;
         }
         if self.w.setting.notes_chunks { self.commit_and_note() } else { self.w.commit_rdi_bytes() }
+    }
+
+    /// Begins to fetch what the record is to copy, so that a cache miss overlaps the work before
+    /// that. A prefetch never faults.
+    pub fn prefetch_pointees(&mut self) -> Emit {
+        if self.recipe.plan.condition.is_some() {
+            return Ok(());
+        }
+        for read in &self.recipe.plan.reads {
+            if let Read::Bytes { address, .. } | Read::Text { address, .. } = read
+                && let Some(register) = x86_64::REGISTERS.register_of(address)
+            {
+                self.w.comment("begin to fetch what will be copied");
+                let pointer = self.unclaimed_register(register)?;
+                self.w.code.prefetcht0(byte_ptr(pointer))?;
+            }
+        }
+        Ok(())
     }
 
     fn commit_and_note(&mut self) -> Emit {

@@ -12,7 +12,7 @@
 .0:
     ; rdi becomes the record's offset in the ring
     and edi, 0x1ffff8
-    prefetchw gs:[rdi+0x10200]                   ; ring
+    prefetchw gs:[rdi+0x10400]                   ; ring
     ; the time
     rdtsc
     mov gs:[rdi+0x10008], eax                    ; ring

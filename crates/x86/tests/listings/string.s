@@ -5,6 +5,9 @@
     ; is GS still ours?
     cmp dword ptr gs:[0], 0x6c6c6163             ; magic
     jne .8
+    ; begin to fetch what will be copied
+    mov rax, [rsp]
+    prefetcht0 [rax]
     ; claim the block, and save more registers there
     mov eax, 1
     xchg gs:[0x38], rax                          ; claimed
@@ -24,7 +27,7 @@
 .0:
     ; rdi becomes the record's offset in the ring
     and edi, 0x1ffff8
-    prefetchw gs:[rdi+0x10200]                   ; ring
+    prefetchw gs:[rdi+0x10400]                   ; ring
     ; the time
     rdtsc
     mov gs:[rdi+0x10008], eax                    ; ring

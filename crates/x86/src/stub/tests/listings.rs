@@ -128,6 +128,7 @@ fn entries_exits_and_lines() {
     check_body("entry", at_boundary(&entry));
     check_body_in(Setting { notes_chunks: true, ..SETTING }, "flight_entry", at_boundary(&entry));
     let result = plan([Read::Word(Expr::Result(0)), Read::Vector { register: 0, size: 8 }]);
+    check_body("exit", Recipe { awaiting: Awaiting::Ends, ..at_boundary(&result) });
     check_body("line", Recipe { gate: Gate::Obeys, ..Recipe::recording(&result) });
     let hidden = Recipe { gate: Gate::ClosesInnermost, ..at_boundary(&result) };
     check_body("hidden_exit", Recipe { awaiting: Awaiting::Needed, ..hidden });
