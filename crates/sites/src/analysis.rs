@@ -1,5 +1,7 @@
 //! What is known about one file's code. It holds for every process, and grows as it is asked for.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use callscope_code::module::{Access, Mention, Module, Obstacle, Outline, Use};
@@ -49,7 +51,15 @@ impl Analysis {
     /// Decodes every function, and finds the references between them.
     pub fn prepare_all(&self) {
         let module = self.module();
-        self.elf.functions().par_iter().for_each(|it| module.prepare_function(it.range.start));
+        let functions = self.elf.functions();
+        let taken = AtomicUsize::new(0);
+        // One worker is left for the resolver, much of whose work is on one thread.
+        let workers = rayon::current_num_threads().saturating_sub(1).max(1);
+        (0..workers).into_par_iter().for_each(|_| {
+            while let Some(function) = functions.get(taken.fetch_add(1, Relaxed)) {
+                module.prepare_function(function.range.start);
+            }
+        });
         module.prepare();
     }
 
