@@ -22,6 +22,7 @@ mod placer;
 mod process;
 mod proposal;
 mod reach;
+mod reduce;
 mod registry;
 mod saved;
 mod sealed;
@@ -38,7 +39,7 @@ use serde::{Deserialize, Serialize};
 
 pub use assess::{Assessment, Step, assess};
 pub use callees::{ifunc_implementations, pointer_at};
-pub use machine::{PatchPlan, processor};
+pub use machine::{PatchPlan, can_reduce, processor};
 pub use placer::Placer;
 pub use saved::SavedSites;
 pub use syscalls::syscall_target;
@@ -81,6 +82,8 @@ pub struct Point<S = Arc<Site>> {
     /// A hidden exit. The engine may skip it unless a `Tail` or library site fired at this stack
     /// pointer.
     pub only_if_awaited: bool,
+    /// A function's own return, which also does the work of a hidden exit.
+    pub covers_hidden_exit: bool,
     /// Set if it is for one of the several calls that a system call instruction can make.
     pub case: Option<Case>,
     /// A 16-bit counter that the engine must raise for the program to come here.
@@ -90,7 +93,16 @@ pub struct Point<S = Arc<Site>> {
 impl<S> Point<S> {
     fn with_site<T>(&self, site: T) -> Point<T> {
         let Point { address, at_boundary, as_callee, only_if_awaited, case, semaphore, .. } = *self;
-        Point { address, site, at_boundary, as_callee, only_if_awaited, case, semaphore }
+        Point {
+            address,
+            site,
+            at_boundary,
+            as_callee,
+            only_if_awaited,
+            covers_hidden_exit: self.covers_hidden_exit,
+            case,
+            semaphore,
+        }
     }
 }
 

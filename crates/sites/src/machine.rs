@@ -14,6 +14,11 @@ pub fn processor(architecture: Architecture) -> &'static dyn Processor {
     }
 }
 
+/// Whether [`crate::Placer::reduce`] can take probes out of an architecture's plans.
+pub fn can_reduce(architecture: Architecture) -> bool {
+    architecture == Architecture::X86_64
+}
+
 pub(crate) enum AnyModule {
     Arm64(callscope_arm64::Module),
     X86_64(callscope_x86::Module),
@@ -94,6 +99,14 @@ impl PatchPlan {
             PatchPlan::Empty => 0,
             PatchPlan::Arm64(plan) => plan.code_size_bound(),
             PatchPlan::X86_64(plan) => plan.code_size_bound(),
+        }
+    }
+
+    /// The plan for only those points that are `kept`, unless that needs planning afresh.
+    pub(crate) fn reduced(&self, kept: &[bool]) -> Option<PatchPlan> {
+        match self {
+            PatchPlan::Empty | PatchPlan::Arm64(_) => None,
+            PatchPlan::X86_64(plan) => Some(PatchPlan::X86_64(plan.reduced(kept))),
         }
     }
 

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use callscope_elf::Elf;
-use callscope_model::{Ids, Place, Refusal, Role, Target};
+use callscope_model::{Function, FunctionId, Ids, Place, Refusal, Role, Target};
 use rayon::prelude::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::Analysis;
 use crate::awaited::{self, Returns};
@@ -38,6 +38,15 @@ struct File {
     analysis: Arc<Analysis>,
     /// Newest first. Those that an earlier trace saved have no demand.
     placed: VecDeque<(Option<Demand>, Arc<ObjectSites>)>,
+    /// Newest first.
+    reduced: VecDeque<Reduced>,
+}
+
+/// A placement, less some of its functions.
+struct Reduced {
+    whole: Arc<ObjectSites>,
+    gone: FxHashSet<FunctionId>,
+    rest: Arc<ObjectSites>,
 }
 
 /// One for each trace. It keeps its analysis of each file, for all the processes that load it.
@@ -128,6 +137,36 @@ impl Placer {
         Placement { objects, ..self.registry.take_news() }
     }
 
+    /// Takes some functions out of the placement of these files, much sooner than it could be made
+    /// afresh. It does nothing unless [`crate::can_reduce`] says so.
+    pub fn reduce<'a>(
+        &mut self,
+        placement: &mut Placement,
+        files: impl Iterator<Item = &'a Arc<Elf>>,
+        goes: impl Fn(&Function) -> bool,
+        ids: &mut Ids,
+    ) {
+        for (elf, sites) in files.zip(&mut placement.objects) {
+            let gone = sites.functions.iter().filter(|(_, function)| goes(function));
+            let gone: FxHashSet<FunctionId> = gone.map(|(id, _)| *id).collect();
+            if gone.is_empty() {
+                continue;
+            }
+            let file = self.file_of(elf);
+            let known = &mut self.files.get_mut(&file).expect("it was just looked up").reduced;
+            // An object is patched again only if its sites are not the very same.
+            known.retain(|it| !Arc::ptr_eq(&it.whole, sites) || it.gone == gone);
+            if let Some(known) = known.iter().find(|it| Arc::ptr_eq(&it.whole, sites)) {
+                *sites = known.rest.clone();
+            } else if let Some(rest) = sites.without(&gone, file, &mut self.registry, ids) {
+                let whole = std::mem::replace(sites, Arc::new(rest));
+                known.push_front(Reduced { whole, gone, rest: sites.clone() });
+                known.truncate(REMEMBERED);
+            }
+        }
+        placement.sites.extend(self.registry.take_news().sites);
+    }
+
     /// How many source functions have ever been probed.
     pub fn probed(&self) -> u64 {
         self.registry.source_functions() as u64
@@ -143,7 +182,8 @@ impl Placer {
     fn file_of(&mut self, elf: &Arc<Elf>) -> usize {
         *self.numbers.entry(Arc::as_ptr(elf).addr()).or_insert_with(|| {
             let analysis = Arc::new(Analysis::new(elf));
-            self.files.insert(self.next_number, File { analysis, placed: VecDeque::new() });
+            let file = File { analysis, placed: VecDeque::new(), reduced: VecDeque::new() };
+            self.files.insert(self.next_number, file);
             self.next_number += 1;
             self.next_number - 1
         })

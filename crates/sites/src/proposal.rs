@@ -18,6 +18,7 @@ struct Proposed<'a> {
     draft: &'a Draft,
     /// An index into [`Proposal::functions`].
     function: Option<usize>,
+    covers_hidden_exit: bool,
 }
 
 impl Proposed<'_> {
@@ -52,6 +53,7 @@ impl<'a> Proposal<'a> {
                         address: point.address,
                         draft: point.draft,
                         function,
+                        covers_hidden_exit: false,
                     }));
                 }
                 Err(refusal) => refusals.push(refusal),
@@ -77,7 +79,14 @@ impl<'a> Proposal<'a> {
             new.is_hidden_exit() && old.draft.role == Role::Return && old.draft.side.is_none()
                 || old.draft.has_site_of(new.draft) && function(old) == function(&new)
         };
-        if !self.points.iter().rev().take_while(|old| old.address == new.address).any(covers) {
+        let mut is_covered = false;
+        for old in self.points.iter_mut().rev().take_while(|old| old.address == new.address) {
+            if covers(old) {
+                is_covered = true;
+                old.covers_hidden_exit |= new.is_hidden_exit() && !old.is_hidden_exit();
+            }
+        }
+        if !is_covered {
             self.points.push(new);
         }
     }
@@ -90,6 +99,7 @@ impl<'a> Proposal<'a> {
     /// Gives the points their sites, and reports the refusals. The plan is left empty.
     pub fn register(&self, file: usize, registry: &mut Registry, ids: &mut Ids) -> ObjectSites {
         self.refusals.iter().for_each(|refusal| registry.refuse(refusal.clone()));
+        registry.reserve(self.functions.len(), 2 * self.functions.len());
         let register = |function: &&Function| registry.function(Arc::new((*function).clone()), ids);
         let functions: Vec<_> = self.functions.iter().map(register).collect();
         let mut site_of = |it: &Proposed| {
@@ -104,6 +114,7 @@ impl<'a> Proposal<'a> {
             at_boundary: it.draft.at_boundary,
             as_callee: it.draft.as_callee,
             only_if_awaited: it.is_hidden_exit(),
+            covers_hidden_exit: it.covers_hidden_exit,
             case: it.draft.case,
             semaphore: it.draft.semaphore,
         };

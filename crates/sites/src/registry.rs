@@ -55,6 +55,13 @@ impl Registry {
         &self.captures
     }
 
+    /// Makes room for this many more of each.
+    pub fn reserve(&mut self, functions: usize, sites: usize) {
+        self.functions.reserve(functions);
+        self.sources.reserve(functions);
+        self.sites.reserve(sites);
+    }
+
     pub fn function(
         &mut self,
         function: Arc<Function>,

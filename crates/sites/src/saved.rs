@@ -73,6 +73,7 @@ impl<'a> SavedSites<'a> {
         ids: &mut Ids,
     ) -> ObjectSites {
         self.refusals.iter().for_each(|refusal| registry.refuse(refusal.clone()));
+        registry.reserve(self.functions.len(), self.sites.len());
         let shared = registry.captures();
         let captures: Vec<_> = self.captures.iter().map(|it| shared.share(it)).collect();
         let functions: Vec<_> =

@@ -24,6 +24,7 @@ mod outline;
 mod plan;
 mod processor;
 mod questions;
+mod reduce;
 mod references;
 mod relocate;
 mod retpoline;

@@ -28,6 +28,10 @@ const AIM: f64 = 0.25;
 /// buffer has been full, since the thread's wait would pass for the program's own time.
 const WORST_SLOWDOWN: f64 = 10.0;
 
+/// Probes are first taken out of the patches as they are, which is quick. That leaves the hidden
+/// exits that only they needed, so the patches are planned afresh once none has gone for this long.
+const SETTLED_AFTER: Nanos = Nanos(5_000_000_000);
+
 /// A function's name and its object's. Its compiled copies and its lines go together.
 type Name = (Box<str>, Arc<str>);
 
@@ -47,7 +51,11 @@ impl Withdrawn {
         !target.trigger && (is_import || objects.contains(&target.function.object))
     }
 
-    fn has(&self, function: &Function) -> bool {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has(&self, function: &Function) -> bool {
         self.0.get(&function.name).is_some_and(|objects| objects.contains(&function.object))
     }
 }
@@ -74,6 +82,8 @@ pub struct Budget {
     pub withdrawn: Withdrawn,
     /// Some of those are still in the target, so what is measured says nothing of what is to come.
     pub is_withdrawing: bool,
+    /// When the last of them went, unless the patches have since been planned afresh.
+    last_withdrawal: Option<Nanos>,
     stretch: Stretch,
     kept: Vec<u64>,
 }
@@ -122,6 +132,7 @@ impl Budget {
             spared: FxHashSet::default(),
             withdrawn: Withdrawn::default(),
             is_withdrawing: false,
+            last_withdrawal: None,
             stretch: Stretch::new(),
             kept: Vec::new(),
         }
@@ -179,12 +190,18 @@ impl Budget {
             }
         }
         if !refusals.is_empty() {
+            self.last_withdrawal = Some(clock::now());
             for index in 0..self.meters.len() {
                 self.mute_if_withdrawn(index);
             }
         }
         self.restart();
         refusals
+    }
+
+    /// True once, when it is time to plan the patches afresh.
+    pub fn has_settled(&mut self) -> bool {
+        self.last_withdrawal.take_if(|time| clock::now().since(*time) > SETTLED_AFTER).is_some()
     }
 
     /// What all the probes have cost, and the functions that can go, dearest first. A function that

@@ -265,6 +265,11 @@ impl<'a> Running<'a> {
         }
         if budget.is_withdrawing {
             user.withdraw(&budget.withdrawn);
+        } else if budget.has_settled() {
+            user.plan_afresh();
+            budget.is_withdrawing = true;
+        }
+        if budget.is_withdrawing {
             user.serve(&mut self.ids, &mut self.python.before(None, &mut budget.before(out)))?;
         }
         Ok(())

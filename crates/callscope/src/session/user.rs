@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use callscope_model::{Consumer, Ids, Item, Reason, Refusal};
+use callscope_model::{Architecture, Consumer, Ids, Item, Reason, Refusal};
 use callscope_patch::{Engine, MappedObject, Notice, Scan};
 use callscope_probe::Request;
 use callscope_report::escape;
@@ -28,6 +28,7 @@ const LOADS_CODE: [&str; 17] = [
 pub struct UserSide {
     pub engine: Engine,
     analysis: Analysis,
+    withdrawn: Withdrawn,
     /// The probes have been checked against a whole program.
     is_checked: bool,
 }
@@ -35,7 +36,7 @@ pub struct UserSide {
 impl UserSide {
     pub fn new(engine: Engine, request: Request, decision: &Decision) -> Result<UserSide> {
         let analysis = Analysis::new(request, decision, &format!("{:?}", engine.config()))?;
-        Ok(UserSide { engine, analysis, is_checked: false })
+        Ok(UserSide { engine, analysis, withdrawn: Withdrawn::default(), is_checked: false })
     }
 
     /// Waits until the keeper has left the target.
@@ -87,7 +88,12 @@ impl UserSide {
         let mut served = false;
         while let Some(scan) = self.engine.next_scan() {
             self.analysis.foresee(&scan.coming, &mut self.engine);
-            let placement = self.place(&scan, ids, out)?;
+            let mut placement = self.place(&scan, ids, out)?;
+            if !self.withdrawn.is_empty() {
+                let files = scan.objects.iter().map(|object| &object.elf);
+                let is_withdrawn = |function: &_| self.withdrawn.has(function);
+                self.engine.placer().reduce(&mut placement, files, is_withdrawn, ids);
+            }
             self.engine.patch(scan, placement, ids, out)?;
             served = true;
         }
@@ -172,7 +178,17 @@ impl UserSide {
 
     /// Begins to take out the probes of these functions, in every process and for good.
     pub fn withdraw(&mut self, withdrawn: &Withdrawn) {
-        self.analysis.withdraw(withdrawn);
+        self.withdrawn = withdrawn.clone();
+        if !callscope_sites::can_reduce(Architecture::HOST) {
+            self.analysis.withdraw(withdrawn);
+        }
+        self.engine.rescan();
+    }
+
+    /// Begins to put in force the patches of a trace that never had those functions.
+    pub fn plan_afresh(&mut self) {
+        log::info!("planning the patches afresh, without what is over the budget");
+        self.analysis.withdraw(&self.withdrawn);
         self.engine.rescan();
     }
 

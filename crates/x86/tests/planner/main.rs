@@ -49,6 +49,16 @@ fn runner(cases: u32) -> TestRunner {
 
 /// Plans a probe at each chosen spot. Returns those that are sure to fire, and how they are reached.
 fn patch(image: &Image, chosen: &[bool], bias: u64) -> (Vec<(usize, Tactic)>, Emitted) {
+    patch_some(image, chosen, None, bias)
+}
+
+/// The same, but the plan is then reduced to the probes that are `kept`, if that is given.
+fn patch_some(
+    image: &Image,
+    chosen: &[bool],
+    kept: Option<&[bool]>,
+    bias: u64,
+) -> (Vec<(usize, Tactic)>, Emitted) {
     let module = module(image);
     let want = |spot: usize| {
         let function = image.entries.binary_search(&spot).map(|index| &image.functions[index + 1]);
@@ -65,13 +75,18 @@ fn patch(image: &Image, chosen: &[bool], bias: u64) -> (Vec<(usize, Tactic)>, Em
         .into_iter()
         .zip(&wants)
         .filter_map(|(spot, want)| Some((spot, planner.outcome(want).ok()?)));
-    let granted: Vec<_> =
+    let mut granted: Vec<_> =
         outcomes.filter(|(_, tactic)| *tactic != Tactic::DirectCallsOnly).collect();
     let probe = |(spot, _): &(usize, Tactic)| Probe {
         address: FileAddress(image.spots[*spot]),
         is_entry: image.entries.contains(spot),
     };
-    let plan = planner.finish(&granted.iter().map(probe).collect::<Vec<_>>());
+    let mut plan = planner.finish(&granted.iter().map(probe).collect::<Vec<_>>());
+    if let Some(kept) = kept {
+        let is_kept = |(spot, _): &(usize, Tactic)| kept[spot % kept.len()];
+        plan = plan.reduced(&Vec::from_iter(granted.iter().map(is_kept)));
+        granted.retain(is_kept);
+    }
 
     let mut probe_bytes = 0;
     let emitted = plan.emit(Bias(bias), bias + END, &mut |slot, code| {
@@ -122,6 +137,29 @@ fn displaced_code_has_the_same_effect() {
     runner(2000).run(&programs(), check).unwrap();
     use Tactic::{Hop, Jump, Pun, Redirect, Rewind, Window};
     assert_eq!(tactics.into_inner(), BTreeSet::from([Jump, Window, Hop, Pun, Rewind, Redirect]));
+}
+
+#[test]
+fn a_reduced_plan_keeps_the_effect_and_the_probes_that_are_left() {
+    let check = |((functions, chosen), kept): ((Vec<Function>, Vec<bool>), Vec<bool>)| {
+        let image = assemble(&functions, &|_| false)?;
+        let mut machine = load(&image);
+        let original = machine.run();
+        let bias = machine.bias();
+        let (granted, emitted) = patch_some(&image, &chosen, Some(&kept), bias);
+        machine = machine.write(bias + END, &emitted.code);
+        for patch in &emitted.patches {
+            machine = machine.write(patch.address.0, &patch.replacement);
+        }
+        let patched = machine.run();
+        prop_assert_eq!(patched.results, original.results);
+        let logging = assemble(&functions, &|spot| granted.iter().any(|it| it.0 == spot))?;
+        prop_assert_eq!(patched.log, load(&logging).run().log);
+        prop_assert!(patch_some(&image, &chosen, Some(&[false]), bias).1.patches.is_empty());
+        Ok(())
+    };
+    let kept = prop::collection::vec(prop::bool::weighted(0.3), 59);
+    runner(400).run(&(programs(), kept), check).unwrap();
 }
 
 /// Whoever writes the patches may be killed after any of them.
