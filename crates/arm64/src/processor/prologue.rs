@@ -18,7 +18,8 @@ pub(super) fn follow(
     // A large frame's size is put in a register first.
     let mut constant = None;
     for (address, word) in words.take(MAX_INSTRUCTIONS) {
-        if address >= end {
+        // LLVM adds a landing pad late, and begins to describe parameters only after it.
+        if address >= end && !word.is_landing_pad() {
             prologue.reach_body(address);
         }
         let op = word.decode(address);

@@ -241,6 +241,15 @@ impl<'a> Body<'a> {
             self.w.place(store);
             self.w.store(VALUE, OTHER, field!(awaited));
         }
+        if self.recipe.awaiting == Awaiting::Ends {
+            let [other] = self.w.labels();
+            self.w.comment("no other return is awaited at this stack pointer");
+            self.hash_stack_pointer(Block::AWAITED, 8);
+            self.w.load(RECORD, OTHER, field!(awaited));
+            self.w.if_different(RECORD, VALUE, other);
+            self.w.store(ZERO, OTHER, field!(awaited));
+            self.w.place(other);
+        }
         if self.recipe.plan.keeps_arguments {
             self.w.comment("keep the arguments for the return");
             self.find_kept_arguments();

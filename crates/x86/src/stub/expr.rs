@@ -9,14 +9,6 @@ use super::body::{Body, GENERAL, is_return_address};
 use super::reads::XMM;
 use super::writer::{Emit, own, own_at};
 
-/// How many temporaries [`Body::evaluate`] needs at once.
-pub fn temporaries_for(expr: &Expr) -> usize {
-    match expr {
-        Expr::Binary(_, left, right) => temporaries_for(left).max(1 + temporaries_for(right)),
-        _ => expr.operands().map(temporaries_for).max().unwrap_or(0),
-    }
-}
-
 impl Body<'_> {
     /// A register that holds what the program had in `register`. It may be `rax`.
     pub fn register(&mut self, register: Reg) -> Emit<AsmRegister64> {

@@ -79,7 +79,7 @@ impl Stubs {
             let body = match by_address.get(&alike).or_else(|| bodies.get(&shared)) {
                 Some(body) => *body,
                 None => {
-                    check_depth(recipe)?;
+                    recipe.check_depth().map_err(|_| Error::TooDeep)?;
                     let body = body::emit(&mut writer, &runtime, shared)?;
                     bodies.insert(shared, body);
                     body
@@ -188,11 +188,4 @@ fn entries_of(
         entries.resize(end, None);
     }
     Ok(entries)
-}
-
-fn check_depth(recipe: &Recipe<'_>) -> Result<(), Error> {
-    if recipe.plan.expressions().any(|it| expr::temporaries_for(it) >= Block::TEMPORARIES) {
-        return Err(Error::TooDeep);
-    }
-    Ok(())
 }

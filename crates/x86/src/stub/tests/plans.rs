@@ -6,18 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use callscope_arch::x86_64;
 use callscope_contract::{Header, Hook, Recipe, STACK_BYTES};
 use callscope_model::interpret::Machine;
-use callscope_model::record::Reading;
-use callscope_model::{
-    Bias, BinaryOp, Expr, FileAddress, Plan, Read, Record, SiteId, TextTest, UnaryOp,
-};
+use callscope_model::{Bias, Expr, Plan, Read, Record, SiteId};
+use callscope_testkit::plans::{self, PAGE, number, readings};
 use iced_x86::code_asm::*;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
 use crate::stub::bench::Bench;
 
-const PAGE: usize = 4096;
 const BIAS: u64 = 0x1234_5000;
 /// Every register but the stack pointer, in machine order.
 const REGISTERS: [AsmRegister64; 15] =
@@ -25,8 +21,7 @@ const REGISTERS: [AsmRegister64; 15] =
 
 /// Two readable pages between two that are not, so that reads run into the edges.
 fn guarded_memory() -> (u64, Vec<u8>) {
-    let bytes: Vec<u8> =
-        (0..2 * PAGE).map(|at| if at % 61 == 60 { 0 } else { b'a' + (at % 3) as u8 }).collect();
+    let bytes = plans::memory();
     // SAFETY: the mapping is new, and the copy stays within its two writable pages.
     unsafe {
         let all = mm::mmap_anonymous(
@@ -41,62 +36,6 @@ fn guarded_memory() -> (u64, Vec<u8>) {
         start.copy_from(bytes.as_ptr().cast(), bytes.len());
         (start as u64, bytes)
     }
-}
-
-fn number() -> impl Strategy<Value = u64> {
-    prop_oneof![0..70u64, any::<u64>(), Just(u64::MAX), Just(1 << 63)]
-}
-
-fn address(start: u64) -> BoxedStrategy<Expr> {
-    let near_an_edge = (0..3u64, -70..70i64)
-        .prop_map(move |(page, by)| (start + page * PAGE as u64).wrapping_add_signed(by));
-    prop_oneof![9 => near_an_edge, 1 => Just(0), 1 => Just(u64::MAX), 1 => Just(1 << 50)]
-        .prop_map(Expr::Const)
-        .boxed()
-}
-
-fn expr(start: u64) -> BoxedStrategy<Expr> {
-    use BinaryOp::*;
-    let registers = x86_64::GENERAL
-        .into_iter()
-        .filter(|register| *register != x86_64::RSP)
-        .chain([x86_64::FLAGS]);
-    let text = "[abc\0]{0,3}".prop_map(|text: String| TextTest { prefix: text.into() });
-    let leaf = prop_oneof![
-        number().prop_map(Expr::Const),
-        number().prop_map(FileAddress).prop_map(Expr::Address),
-        prop::sample::select(registers.collect::<Vec<_>>()).prop_map(Expr::Reg),
-        Just(Expr::Vector(3)),
-        (address(start), 0..4u8).prop_map(|(address, log)| address.load(1 << log)),
-        (address(start), text).prop_map(|(address, test)| Expr::TextIs(Box::new(address), test)),
-    ];
-    #[rustfmt::skip]
-    const OPS: [BinaryOp; 19] = [
-        Add, Sub, Mul, DivSigned, DivUnsigned, RemSigned, RemUnsigned, And, Or, Xor, Shl, Shr, Sar,
-        Eq, Ne, LtSigned, LeSigned, LtUnsigned, LeUnsigned,
-    ];
-    let composite = |part: BoxedStrategy<Expr>| {
-        let extension = (any::<bool>(), 0..3u8).prop_map(|(signed, log)| {
-            [UnaryOp::ZeroExtend, UnaryOp::SignExtend][usize::from(signed)](1 << log)
-        });
-        prop_oneof![
-            4 => (prop::sample::select(&OPS[..]), part.clone(), part.clone()).prop_map(|(op, a, b)| Expr::binary(op, a, b)),
-            1 => (extension, part.clone()).prop_map(|(op, a)| Expr::Unary(op, Box::new(a))),
-            1 => [part.clone(), part.clone(), part].prop_map(|parts| Expr::Select(Box::new(parts))),
-        ]
-    };
-    leaf.prop_recursive(3, 12, 3, composite).boxed()
-}
-
-fn plan(start: u64) -> impl Strategy<Value = Plan> {
-    let read = prop_oneof![
-        3 => expr(start).prop_map(Read::Word),
-        1 => Just(Read::Vector { register: 3, size: 8 }),
-        1 => (address(start), expr(start), 0..200u32).prop_map(|(address, length, limit)| Read::Bytes { address, length, limit }),
-        1 => (address(start), 0..80u32).prop_map(|(address, limit)| Read::Text { address, limit }),
-    ];
-    (prop::option::weighted(0.3, expr(start)), prop::collection::vec(read, 0..5))
-        .prop_map(|(condition, reads)| Plan { condition, reads, keeps_arguments: false })
 }
 
 /// Code that loads these registers and flags, and code that stores them where `rdi` pointed.
@@ -118,17 +57,6 @@ fn harness(values: &[u64; 16]) -> Result<[Vec<u8>; 2], IcedError> {
     Ok([before.assemble(0)?, after.assemble(0)?])
 }
 
-fn readings<'a>(plan: &Plan, mut payload: &'a [u64]) -> Vec<Reading<'a>> {
-    let mut readings = Vec::new();
-    for read in &plan.reads {
-        let (reading, rest) = Reading::split(read, payload).unwrap();
-        readings.push(reading);
-        payload = rest;
-    }
-    assert!(payload.is_empty());
-    readings
-}
-
 fn written(bench: &Bench) -> Vec<u64> {
     let words = &bench.ring().at(0)[..bench.ring().committed() as usize / 8];
     words.iter().map(|word| word.load(Relaxed)).collect()
@@ -137,12 +65,8 @@ fn written(bench: &Bench) -> Vec<u64> {
 #[test]
 fn stubs_record_what_the_interpreter_does_and_change_no_register() {
     let (start, bytes) = guarded_memory();
-    let config = Config {
-        cases: 1500,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    };
+    let general = x86_64::GENERAL.into_iter().filter(|it| *it != x86_64::RSP);
+    let registers = Vec::from_iter(general.chain([x86_64::FLAGS]));
     let check = |(plan, mut values, at_boundary): (Plan, [u64; 16], bool)| {
         values[15] &= x86_64::FLAGS_MASK;
         let mut machine = Machine {
@@ -150,9 +74,7 @@ fn stubs_record_what_the_interpreter_does_and_change_no_register() {
             memory: vec![(start, bytes.clone())],
             ..Machine::default()
         };
-        let set =
-            x86_64::GENERAL.into_iter().filter(|it| *it != x86_64::RSP).chain([x86_64::FLAGS]);
-        machine.registers.extend(set.zip(values));
+        machine.registers.extend(registers.iter().copied().zip(values));
         machine.vectors[3][..8].copy_from_slice(&values[0].to_le_bytes());
 
         let [before, after] = harness(&values).unwrap();
@@ -173,8 +95,11 @@ fn stubs_record_what_the_interpreter_does_and_change_no_register() {
         );
         Ok(())
     };
-    TestRunner::new(config)
-        .run(&(plan(start), prop::array::uniform16(number()), any::<bool>()), check)
+    plans::seeded(1500)
+        .run(
+            &(plans::plan(start, &registers), prop::array::uniform16(number()), any::<bool>()),
+            check,
+        )
         .unwrap();
 }
 
