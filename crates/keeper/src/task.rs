@@ -56,7 +56,7 @@ impl Task {
             lender: None,
             parent: None,
             handlers_in_windows: 0,
-            wake_ups: WakeUps::default(),
+            wake_ups: WakeUps::NONE,
             has_lent_pointer: false,
         }
     }

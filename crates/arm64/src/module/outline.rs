@@ -205,7 +205,7 @@ impl<'a> Tracer<'a> {
         };
         let mut next = part.range.end;
         while !self.module.parts.is_function_start(next) && self.module.op(next) == Op::Hint(NOP) {
-            next = next + INSTRUCTION;
+            next += INSTRUCTION;
         }
         let destination = Destination::Code(next);
         self.outline.exits.push(Exit { address: last, destination, condition, is_certain: false });

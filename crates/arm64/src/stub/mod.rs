@@ -25,6 +25,8 @@ mod tests;
 mod triggers;
 mod waiting;
 
+use std::collections::hash_map::Entry;
+
 use callscope_contract::{ProbeSlot, Recipe, Setting, TooDeep};
 use callscope_model::{Address, SiteId};
 use rustc_hash::FxHashMap;
@@ -124,11 +126,13 @@ fn write_all(
         for (site, recipe) in group {
             // Only a switch depends on the case.
             let shared = Recipe { case: None, ..*recipe };
-            if !bodies.contains_key(&shared) {
-                shared.check_depth()?;
-                bodies.insert(shared, Body::new(writer, &runtime, shared).emit());
-            }
-            let body = bodies[&shared];
+            let body = match bodies.entry(shared) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    shared.check_depth()?;
+                    *new.insert(Body::new(writer, &runtime, shared).emit())
+                }
+            };
             match recipe.case {
                 Some(case) => {
                     arms.push(Arm { number: case.number, site: *site, body: body.has_block })

@@ -36,10 +36,12 @@ pub fn share_block_pointer(_: u32, _: u32, _: &Memory) -> io::Result<bool> {
 }
 
 /// The kernel cannot stop a blocked thread without waking it. This has its call made again.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct WakeUps;
 
 impl WakeUps {
+    /// For a thread that has been traced from its start.
+    pub const NONE: WakeUps = WakeUps;
     /// For a thread that was running before it was traced.
     pub const UNKNOWN: WakeUps = WakeUps;
 

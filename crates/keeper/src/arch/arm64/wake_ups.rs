@@ -20,7 +20,7 @@ const INSTRUCTION: u64 = 4;
 const FRAME_WITHIN: u64 = 16 << 10;
 
 /// What is known of one thread's interrupted calls.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct WakeUps {
     /// A handler may have interrupted one of its calls, and may not have returned.
     may_come_from_handler: bool,
@@ -31,6 +31,8 @@ pub struct WakeUps {
 }
 
 impl WakeUps {
+    /// For a thread that has been traced from its start.
+    pub const NONE: WakeUps = WakeUps { may_come_from_handler: false, ..WakeUps::UNKNOWN };
     /// For a thread that was running before it was traced.
     pub const UNKNOWN: WakeUps =
         WakeUps { may_come_from_handler: true, blocked: None, sent_back: None };
