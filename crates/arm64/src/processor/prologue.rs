@@ -18,8 +18,7 @@ pub(super) fn follow(
     // A large frame's size is put in a register first.
     let mut constant = None;
     for (address, word) in words.take(MAX_INSTRUCTIONS) {
-        // LLVM adds a landing pad late, and begins to describe parameters only after it.
-        if address >= end && !word.is_landing_pad() {
+        if address >= end {
             prologue.reach_body(address);
         }
         let op = word.decode(address);

@@ -4,9 +4,11 @@ use std::cell::OnceCell;
 use std::sync::OnceLock;
 
 use callscope_arch::Registers;
-use callscope_code::{Callers, Carrier, Code, MemoryOperand, Prologue, RegisterUse};
+use callscope_code::{
+    Callers, Carrier, CarrierSet, Code, Control, Instruction, MemoryOperand, Prologue, RegisterUse,
+};
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
-use callscope_model::{BinaryOp, Expr, Location, Reg, Storage, UnaryOp};
+use callscope_model::{Architecture, BinaryOp, Expr, FileAddress, Location, Reg, Storage, UnaryOp};
 
 use crate::abi::{Locations, UNCERTAIN, retain, storages, unavailable};
 use crate::types::{is_const, size_of};
@@ -16,6 +18,8 @@ pub(super) struct Subject<'a> {
     pub function: &'a Subprogram,
     pub body: RegisterUse<'a>,
     pub registers: &'static Registers,
+    /// LLVM adds a landing pad late, and begins to describe parameters only after it.
+    described_entry: FileAddress,
     prologue: OnceCell<Prologue>,
 }
 
@@ -35,7 +39,17 @@ impl<'a> Subject<'a> {
         callers: &'a OnceLock<Callers>,
     ) -> Subject<'a> {
         let body = RegisterUse { code, entry: function.entry, ranges: &function.ranges, callers };
-        Subject { dwarf, function, body, registers: code.registers(), prologue: OnceCell::new() }
+        let is_pad = |it: &Instruction| {
+            (it.control, it.writes, it.writes_memory)
+                == (Control::Next, CarrierSet::default(), false)
+        };
+        let may_have_pad = code.elf.architecture() == Architecture::Arm64
+            && function.optimised
+            && function.compiler != Compiler::Gcc;
+        let first = may_have_pad.then(|| code.instructions_from(function.entry).next()).flatten();
+        let described_entry = first.filter(is_pad).map_or(function.entry, |pad| pad.end());
+        let (registers, prologue) = (code.registers(), OnceCell::new());
+        Subject { dwarf, function, body, registers, described_entry, prologue }
     }
 
     /// As the source of a value, the stack pointer stands for the arguments on the stack.
@@ -107,7 +121,7 @@ impl<'a> Subject<'a> {
     }
 
     fn sighting(&self, parameter: &Variable) -> Sighting {
-        let at_entry = self.dwarf.location(parameter, self.function, self.function.entry);
+        let at_entry = self.dwarf.location(parameter, self.function, self.described_entry);
         let at_entry = retain(&at_entry, |storage| {
             self.is_filled_on_entry(storage) && !self.may_be_own_slot(storage, parameter)
         });
