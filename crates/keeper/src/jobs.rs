@@ -81,6 +81,20 @@ pub fn advance(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId) -> Result {
         return Ok(());
     }
 
+    if is_stopped && space.job.as_ref().is_some_and(|job| matches!(job.work, Work::Attach)) {
+        // A clone that was under way as its thread was seized gave a thread that is not traced.
+        let (pid, known) = (space.pid(), space.tasks.len());
+        if let Err(error) = attach::seize_all(space, pid) {
+            log::info!("process {pid}: cannot look for new threads: {error}");
+        }
+        if space.tasks.len() > known {
+            log::info!("process {pid} has made a thread while it was being seized");
+            let asked = stopping::ask_all_to_stop(space);
+            spaces.note_tasks_of(id);
+            return asked;
+        }
+    }
+
     let mut job = space.job.take().ok_or(Error::Bug("a job has vanished"))?;
     let stopped_at = job.since;
     let attempt = if is_stopped { attempt(space, tools, &job) } else { Attempt::Later };

@@ -55,6 +55,7 @@ mod stops;
 mod task;
 mod tools;
 
+pub use arch::BLOCK_POINTER;
 pub use client::{Client, KEEPER_ARGUMENT};
 pub use freeze::{Frozen, while_frozen};
 pub use pool::Pool;

@@ -56,6 +56,12 @@ impl Spaces {
         Ok(space)
     }
 
+    /// Call when tasks have been put straight into a space.
+    pub fn note_tasks_of(&mut self, id: SpaceId) {
+        let tids = self.by_id.get(&id).into_iter().flat_map(|space| space.tasks.keys());
+        self.by_task.extend(tids.map(|tid| (*tid, id)));
+    }
+
     pub fn get(&mut self, id: SpaceId) -> Option<&mut Space> {
         self.by_id.get_mut(&id)
     }

@@ -37,8 +37,8 @@ pub enum Notice {
         /// The reason.
         why: String,
     },
-    /// The program has taken the register that leads to its blocks, so it is being left.
-    TookRegister,
+    /// The program has taken what leads to its blocks, which this names, so it is being left.
+    TookRegister(&'static str),
     /// The keeper has died. The target runs on, with its stubs idle.
     KeeperDied,
 }

@@ -149,9 +149,9 @@ impl UserSide {
                     };
                     out.accept(Item::Skipped(Arc::new(refusal)))?;
                 }
-                Notice::TookRegister => say(
-                    "the program uses the GS register, which the patch engine needs; leaving it",
-                ),
+                Notice::TookRegister(name) => say(format!(
+                    "the program uses {name}, which the patch engine needs; leaving it"
+                )),
                 Notice::KeeperDied => {
                     say("the keeper process was killed; the program runs on, untraced")
                 }

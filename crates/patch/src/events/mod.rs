@@ -157,7 +157,7 @@ impl Engine {
         let count = u64::from(total.wrapping_sub(shared.stray_losses) as u32);
         shared.stray_losses = total;
         if shared.pool.header().foreign.load(Relaxed) > 0 && !self.leaving {
-            self.notices.push(Notice::TookRegister);
+            self.notices.push(Notice::TookRegister(callscope_keeper::BLOCK_POINTER));
             self.detach();
         }
         if count == 0 {
