@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use callscope_contract::Block;
 use callscope_contract::ring::{FORK_SITE, SPAWN_SITE};
 use callscope_model::Address;
 use callscope_sys::memory::Memory;
@@ -169,7 +170,7 @@ fn adopt(
     } else {
         let origin = Origin::Fork(parents_space.id);
         let spare_code = parents_space.spare_code;
-        let inherited = parents_space.added.clone();
+        let inherited = inherited_by(child, &parents_space.added, tools);
         let space = spaces.insert_for(task, inherited, tools);
         space.spare_code = spare_code;
         let header = space.added.pools.first().map(|pool| pool.range.start);
@@ -204,6 +205,23 @@ fn adopt(
         return Ok(());
     }
     given
+}
+
+/// What a forked child has of its parent's additions. Its memory was copied a while before the fork
+/// was reported, and a pool may have been mapped for a new thread in between.
+fn inherited_by(child: u32, parents: &Additions, tools: &Tools) -> Additions {
+    let mut inherited = parents.clone();
+    if inherited.pools.len() > 1 {
+        let memory = Memory::open(child);
+        let first_block = tools.config.geometry().offset_of(0);
+        while let [_, .., last] = &inherited.pools[..]
+            && memory.is_open()
+            && memory.word(last.range.start + first_block).ok() != Some(Block::MAGIC)
+        {
+            inherited.pools.pop();
+        }
+    }
+    inherited
 }
 
 /// A forked child has had to map a pool of its own, which is slow. Its parent is given more slots,
