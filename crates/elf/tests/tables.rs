@@ -185,7 +185,7 @@ fn an_unusable_file_is_refused_with_its_name_and_the_cause() {
     let scratch = Scratch::with_fixtures("debug_info");
     scratch.sh("gcc shapes.c -o whole && head -c 3000 whole > cut && head -c 20 whole > stub
         : > empty && mkfifo fifo && as --32 /dev/null -o narrow
-        cp whole arm && printf '\\267' | dd of=arm bs=1 seek=18 conv=notrunc
+        cp whole riscv && printf '\\363' | dd of=riscv bs=1 seek=18 conv=notrunc
         head -c 100000000 /dev/zero | zstd -q -o bomb");
     for (name, cause) in [
         ("absent", "no such file"),
@@ -195,7 +195,7 @@ fn an_unusable_file_is_refused_with_its_name_and_the_cause() {
         ("cut", "truncated"),
         ("stub", "truncated"),
         ("narrow", "32-bit"),
-        ("arm", "another processor"),
+        ("riscv", "another processor"),
         ("bomb", "implausibly large"),
     ] {
         let message = Elf::open(&scratch.join(name)).unwrap_err().to_string();
