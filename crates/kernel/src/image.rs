@@ -295,7 +295,7 @@ impl Image {
     }
 
     fn blacklist_in(&self, elf: &Elf) -> Vec<Range<u64>> {
-        let listed = self.functions_in_table(elf, "_kprobe_blacklist", "kprobe_blacklist");
+        let listed = self.functions_in_table(elf, "_kprobe_blacklist", "kprobe_blacklist", 0);
         let forbidden = [".noinstr.text", ".kprobes.text"];
         let sections = elf.sections().iter().filter(|section| forbidden.contains(&&*section.name));
         listed.iter().map(|code| code.range.clone()).chain(sections.map(unmoved)).collect()
@@ -306,7 +306,12 @@ impl Image {
         let find = || match self.origin.file() {
             None => Ok(self.match_in_order(self.system.traceable(&self.name)?)),
             Some(elf) => {
-                let listed = self.functions_in_table(elf, "__mcount_loc", "mcount_loc");
+                // On arm64 a site may begin two instructions before its function.
+                let (section, lead) = match elf.architecture() {
+                    Architecture::Arm64 => ("__patchable_function_entries", 8),
+                    Architecture::X86_64 => ("__mcount_loc", 0),
+                };
+                let listed = self.functions_in_table(elf, section, "mcount_loc", lead);
                 Ok(listed.iter().map(|code| code.range.start).collect())
             }
         };
@@ -325,10 +330,14 @@ impl Image {
         names.lines().filter_map(next).collect()
     }
 
-    /// The functions that a table of addresses points into.
-    fn functions_in_table(&self, elf: &Elf, section: &str, label: &str) -> Vec<&Code> {
+    /// The functions that a table of addresses points into, with `lead` added to each.
+    fn functions_in_table(&self, elf: &Elf, section: &str, label: &str, lead: u64) -> Vec<&Code> {
         let addresses = reserved::table(elf, section, label).1.as_chunks().0.iter();
-        addresses.filter_map(|word| self.symbols.at(u64::from_le_bytes(*word)).first()).collect()
+        addresses
+            .filter_map(|word| {
+                self.symbols.at(u64::from_le_bytes(*word).wrapping_add(lead)).first()
+            })
+            .collect()
     }
 }
 

@@ -66,7 +66,15 @@ impl<'a> Found<'a> {
     pub fn subprogram(&self) -> Option<Subprogram> {
         let debug = self.image.debug().ok()?;
         let address = debug.file_address(self.address());
-        debug.dwarf().function_at(address).filter(|function| function.entry == address)
+        let starting_at = |start| debug.dwarf().function_at(start).filter(|it| it.entry == start);
+        // On arm64 the debug info leaves out ftrace's two `nop`s, and a landing pad before them.
+        let after_ftrace_site = || {
+            const NOPS: [u8; 8] = [0x1f, 0x20, 0x03, 0xd5, 0x1f, 0x20, 0x03, 0xd5];
+            let code = debug.dwarf().elf().bytes_from(address)?;
+            let pad = [0, 4].into_iter().find(|pad| code.get(*pad..pad + 8) == Some(&NOPS))?;
+            starting_at(address + (pad + 8) as u64)
+        };
+        starting_at(address).or_else(after_ftrace_site)
     }
 
     /// The function that this is the split-off body of, if that has a symbol of its own.
