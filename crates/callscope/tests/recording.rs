@@ -160,6 +160,8 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
     let reader = Reader::open(&scratch.join("trace.callscope")).unwrap();
 
     let blocks: Vec<_> = reader.blocks().iter().filter(|block| block.records > 100).collect();
+    // Their number varies, since a block is also cut short when it has waited for 100 ms.
+    assert!(blocks.len() >= 5, "{}", blocks.len());
     // The last has the return of `serve`.
     for block in blocks[..blocks.len() - 1].iter().step_by(4) {
         let mut harmed = bytes.clone();
@@ -175,7 +177,8 @@ fn damage_costs_its_own_block_and_makes_no_event_up() {
         assert_eq!(trace.of("return", "serve"), whole.of("return", "serve"));
     }
 
-    scratch.write("cut", &bytes[..blocks[10].offset as usize + 100]);
+    let last = blocks[blocks.len() - 1];
+    scratch.write("cut", &bytes[..last.offset as usize + 100]);
     let trace = replay(&scratch, "cut");
     let made_up = trace.events.iter().filter(|event| !originals.contains(event));
     assert!(made_up.into_iter().all(|it| it["event"] == "unwind" || it["event"] == "summary"));
