@@ -49,7 +49,7 @@ impl Janitor {
     pub fn take(&mut self, links: Vec<OwnedFd>) -> io::Result<()> {
         self.has_links = true;
         for link in links {
-            self.channel.send(&[], Some(link));
+            self.channel.send(Vec::new(), Some(link));
         }
         while self.channel.has_unsent() {
             wait(&self.channel)?;

@@ -101,6 +101,37 @@ fn a_cache_that_is_damaged_or_open_to_others_is_not_believed() {
     }
 }
 
+/// Each process has its objects at other addresses. The call in `outer` is displaced by its probe.
+#[test]
+fn a_program_that_is_run_again_gets_the_same_stubs_at_its_own_addresses() {
+    let scratch = Scratch::empty();
+    let program = r#"#include <stdlib.h>
+        int level;
+        int inner(const char *text) { return level + 1; }
+        int outer(const char *text);
+        asm(".text; .type outer, @function; outer: .cfi_startproc; push %rbx; .cfi_adjust_cfa_offset 8;"
+            "call *%rsi; pop %rbx; .cfi_adjust_cfa_offset -8; ret; .cfi_endproc; .size outer, .-outer");
+        int main(int argc, char **argv) {
+            level = atoi(argv[1]);
+            return ((int (*)(const char *, void *))outer)(argv[1], inner) != level + 1;
+        }"#;
+    scratch.write("app.c", program);
+    for flags in ["-pie", "-no-pie"] {
+        scratch.sh(&format!("gcc -w -g {flags} app.c -o app"));
+        let script = "./app 1 && ./app 2 && ./app 3";
+        let probes = ["-v", "app!inner level $stack", "app!outer"];
+        let trace = scratch.trace(&[&probes[..], &["--", "sh", "-c", script]].concat());
+        assert_eq!(trace.run.status, 0, "{}", trace.run.stderr);
+        assert_eq!(trace.outline(), [">outer", " >inner", " <inner", "<outer"].repeat(3));
+        for (call, level) in trace.of("call", "inner").iter().zip(1..) {
+            assert_eq!(call["args"]["level"], level);
+            assert_eq!(call["args"]["text"], level.to_string());
+            assert!(call["args"]["$stack"].to_string().contains("main+"), "{call}");
+        }
+        assert_eq!(trace.run.stderr.matches("app: generating stubs").count(), 1, "{flags}");
+    }
+}
+
 #[test]
 fn no_home_is_made_for_the_cache() {
     let scratch = program();

@@ -30,7 +30,7 @@ mod stepping;
 
 pub use block::{Block, Demand, KeptArguments, ReadablePages};
 pub use inbox::Inbox;
-pub use patch::{Displaced, Emitted, Patch, PatchBytes, ProbeSlot};
+pub use patch::{Absolutes, Displaced, Emitted, Patch, PatchBytes, ProbeSlot};
 pub use pool::{Geometry, Header};
 pub use recipe::{Awaiting, Case, Gate, Hook, Recipe, Setting, TooDeep};
 pub use ring::Ring;

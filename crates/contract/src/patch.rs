@@ -107,4 +107,16 @@ pub struct Emitted {
     pub displaced: Vec<Displaced>,
     /// The jumps in the module that short jumps lead to.
     pub hops: Vec<u64>,
+    /// On x86-64, where the code holds an address in the module, as a 64-bit word.
+    pub absolutes: Vec<usize>,
+}
+
+/// Where generated code holds addresses of its process. Each is the offset of a 64-bit word. The
+/// rest of the code holds wherever it keeps its distance from its object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Absolutes {
+    /// Addresses in the object.
+    pub in_object: Vec<usize>,
+    /// The address of the pool's header.
+    pub header: Vec<usize>,
 }

@@ -1,44 +1,49 @@
 //! An arena that is in place, indexed so that a program counter can be looked up in it.
 
 use std::ops::Range;
-use std::rc::Rc;
 
 use callscope_contract::{Displaced, Patch};
 use callscope_model::Address;
-use callscope_sys::page_size;
 
 use crate::protocol::ArenaPlan;
 
+#[derive(Clone)]
 pub struct Arena {
-    pub plan: Rc<ArenaPlan>,
-    /// Sorted, each with its index among the plan's patches.
-    patched: Vec<(Range<Address>, usize)>,
+    pub plan: ArenaPlan,
+    /// The indexes of the plan's patches, in order of address.
+    by_address: Vec<usize>,
 }
 
 impl Arena {
-    pub fn new(plan: Rc<ArenaPlan>) -> Arena {
-        let mut patched: Vec<_> = plan.patches.iter().map(Patch::range).zip(0..).collect();
-        patched.sort_unstable_by_key(|(range, _)| range.start);
-        Arena { plan, patched }
+    pub fn new(plan: ArenaPlan) -> Arena {
+        let mut by_address = Vec::from_iter(0..plan.patches.len());
+        // They come as a few sorted runs, which this sort merges.
+        by_address.sort_by_key(|index| plan.patches[*index].address);
+        Arena { plan, by_address }
+    }
+
+    /// See [`ArenaPlan::moved`].
+    pub fn moved(&self, base: Address, header: Address) -> Option<Arena> {
+        Some(Arena { plan: self.plan.moved(base, header)?, by_address: self.by_address.clone() })
     }
 
     /// The addresses mapped for it.
     pub fn range(&self) -> Range<Address> {
-        self.plan.base..self.plan.base + (self.plan.code.len() as u64).next_multiple_of(page_size())
+        self.plan.range()
     }
 
     /// The patch that holds this address.
     pub fn patch_at(&self, address: Address) -> Option<&Patch> {
-        let index = self.patched.partition_point(|(range, _)| range.end <= address);
-        let (_, index) = self.patched.get(index).filter(|(range, _)| range.contains(&address))?;
-        Some(&self.plan.patches[*index])
+        let patch = |index: &usize| &self.plan.patches[*index];
+        let next = self.by_address.partition_point(|index| patch(index).range().end <= address);
+        self.by_address.get(next).map(patch).filter(|patch| patch.range().contains(&address))
     }
 
     /// A copy that has only some of the patches.
     pub fn with_patches(&self, keep: impl FnMut(&Patch) -> bool) -> Arena {
-        let mut plan = ArenaPlan::clone(&self.plan);
+        let mut plan = self.plan.clone();
         plan.patches.retain(keep);
-        Arena::new(Rc::new(plan))
+        Arena::new(plan)
     }
 
     /// The generated code from this address on.

@@ -101,3 +101,18 @@ pub fn explain(pid: u32, error: &io::Error) -> String {
         "ptrace is not permitted on it; it may be undumpable, or a container may withhold CAP_SYS_PTRACE".to_owned()
     }
 }
+
+/// A clone that was under way as its thread was seized gives a thread that is not traced. Call this
+/// once the others have stopped. Returns whether there was one.
+pub fn seize_latecomers(space: &mut Space) -> bool {
+    let pid = space.pid();
+    let known = space.tasks.len();
+    if let Err(error) = seize_all(space, pid) {
+        log::info!("process {pid}: cannot look for new threads: {error}");
+    }
+    let has_more = space.tasks.len() > known;
+    if has_more {
+        log::info!("process {pid} has made a thread while it was being seized");
+    }
+    has_more
+}

@@ -71,7 +71,7 @@ pub fn audit(space: &mut Space, tools: &mut Tools) {
 fn changed_patches(space: &Space) -> Vec<(Address, Miss)> {
     let mut misses = Vec::new();
     for arena in &space.added.arenas {
-        let mut pages = Pages::new(&space.memory);
+        let pages = Pages::read(&space.memory, &arena.plan.patches);
         for patch in &arena.plan.patches {
             match pages.find(patch) {
                 Found::Original => misses.push((patch.address, Miss::Vanished)),

@@ -43,12 +43,24 @@ impl Client {
 
     /// Never blocks.
     pub fn send(&mut self, request: &Request) {
-        self.channel.send(&protocol::encode(request), None);
+        self.channel.send(protocol::encode(request), None);
+    }
+
+    /// Waits until the keeper has taken all that was sent, for as long as it keeps taking it.
+    pub fn deliver(&mut self) {
+        let patience = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+        while self.channel.has_unsent() {
+            let mut room = [PollFd::from_borrowed_fd(self.interest().0, PollFlags::OUT)];
+            if rustix::event::poll(&mut room, Some(&patience)) != Ok(1) {
+                return;
+            }
+            self.channel.flush();
+        }
     }
 
     /// The next event, if there is one. Fails once the keeper has gone and all is read.
     pub fn receive(&mut self) -> io::Result<Option<Event>> {
-        self.channel.receive()?.map(|bytes| protocol::decode(&bytes)).transpose()
+        self.channel.receive()?.map(protocol::decode).transpose()
     }
 
     /// The file of the pool that was just announced.

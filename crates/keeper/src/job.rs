@@ -1,8 +1,13 @@
 //! The reasons for which all the threads of a space are stopped.
 
+use std::rc::Rc;
 use std::time::Instant;
 
-use crate::protocol::Edit;
+use crate::arena::Arena;
+use crate::protocol;
+
+/// An edit with its arenas at hand.
+pub type Edit = protocol::Edit<Rc<Arena>>;
 
 pub enum Work {
     Attach,

@@ -7,8 +7,8 @@ use callscope_sys::ptrace::Tracee;
 use callscope_sys::wait::Change;
 
 use crate::error::{Error, Result, unless_gone};
-use crate::job::{Attempt, Hold, Job, Phase, Work};
-use crate::protocol::{Applied, Edit, Event, Parting, SpaceId};
+use crate::job::{Attempt, Edit, Hold, Job, Phase, Work};
+use crate::protocol::{Applied, Event, Parting, SpaceId};
 use crate::space::Space;
 use crate::spaces::Spaces;
 use crate::step::{self, Goal};
@@ -81,18 +81,11 @@ pub fn advance(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId) -> Result {
         return Ok(());
     }
 
-    if is_stopped && space.job.as_ref().is_some_and(|job| matches!(job.work, Work::Attach)) {
-        // A clone that was under way as its thread was seized gave a thread that is not traced.
-        let (pid, known) = (space.pid(), space.tasks.len());
-        if let Err(error) = attach::seize_all(space, pid) {
-            log::info!("process {pid}: cannot look for new threads: {error}");
-        }
-        if space.tasks.len() > known {
-            log::info!("process {pid} has made a thread while it was being seized");
-            let asked = stopping::ask_all_to_stop(space);
-            spaces.note_tasks_of(id);
-            return asked;
-        }
+    let is_attaching = space.job.as_ref().is_some_and(|job| matches!(job.work, Work::Attach));
+    if is_stopped && is_attaching && attach::seize_latecomers(space) {
+        let asked = stopping::ask_all_to_stop(space);
+        spaces.note_tasks_of(id);
+        return asked;
     }
 
     let mut job = space.job.take().ok_or(Error::Bug("a job has vanished"))?;
@@ -122,6 +115,8 @@ pub fn advance(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId) -> Result {
     tools.link.tell(&Event::Paused(stopped_at.elapsed()));
     if let Some(answer) = answer {
         tools.link.tell(&answer);
+        // The front end is about to be busy with the program, and the keeper to be idle.
+        tools.stepper.prepare();
     }
     Ok(())
 }
@@ -171,7 +166,7 @@ fn attempt_edit(space: &mut Space, tools: &mut Tools, edit: &Edit, tries: u32) -
     let applied = match patching::apply(space, tools, edit, tries) {
         Ok(Attempt::Later) => return Attempt::Later,
         Ok(Attempt::Done(misses)) => {
-            let patches: usize = edit.add.iter().map(|arena| arena.patches.len()).sum();
+            let patches: usize = edit.add.iter().map(|arena| arena.plan.patches.len()).sum();
             log::info!(
                 "process {pid}: wrote {} patches in {} objects, and took out those of {}",
                 patches - misses.len(),

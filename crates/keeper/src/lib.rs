@@ -13,7 +13,7 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | Plumbing | `error`, `protocol`, `link`, `stops`, `changes`, `pages`, `arch` |
-//! | What is known | `arena`, `pool`, `pools`, `task`, `job`, `space`, `tools`, `spaces` |
+//! | What is known | `arena`, `templates`, `pool`, `pools`, `task`, `job`, `space`, `tools`, `spaces` |
 //! | Acting on one task | `inject`, `blocks`, `step`, `markers`, `crash`, `deliver` |
 //! | Acting on one space | `patching`, `audit`, `attach`, `stopping`, `freeze` |
 //! | Acting on them all | `jobs`, `births`, `exec`, `serve` |
@@ -53,6 +53,7 @@ mod step;
 mod stopping;
 mod stops;
 mod task;
+mod templates;
 mod tools;
 
 pub use arch::BLOCK_POINTER;

@@ -24,7 +24,7 @@ impl Link {
 
     /// The next request, if there is one. Fails once the front end has hung up.
     pub fn receive(&mut self) -> io::Result<Option<Request>> {
-        self.channel.receive()?.map(|bytes| protocol::decode(&bytes)).transpose()
+        self.channel.receive()?.map(protocol::decode).transpose()
     }
 
     pub fn tell(&mut self, event: &Event) {
@@ -33,7 +33,7 @@ impl Link {
 
     pub fn tell_with(&mut self, event: &Event, descriptor: Option<OwnedFd>) {
         self.send_log();
-        self.channel.send(&protocol::encode(event), descriptor);
+        self.channel.send(protocol::encode(event), descriptor);
     }
 
     /// Reports something that makes the whole trace a failure.
@@ -52,7 +52,7 @@ impl Link {
     pub fn send_log(&mut self) {
         let lines = std::mem::take(&mut *LOG.0.lock().unwrap_or_else(PoisonError::into_inner));
         for line in lines {
-            self.channel.send(&protocol::encode(&Event::Log(line)), None);
+            self.channel.send(protocol::encode(&Event::Log(line)), None);
         }
     }
 

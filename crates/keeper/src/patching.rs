@@ -11,9 +11,9 @@ use rustc_hash::FxHashSet;
 use crate::arena::Arena;
 use crate::error::{Error, Result};
 use crate::inject::{IfFiltered, inject};
-use crate::job::Attempt;
+use crate::job::{Attempt, Edit};
 use crate::pages::{Found, Pages};
-use crate::protocol::{Edit, Miss};
+use crate::protocol::Miss;
 use crate::space::Space;
 use crate::step::{self, Goal, Outcome};
 use crate::tools::Tools;
@@ -37,8 +37,7 @@ pub fn apply(
     if !vacate(space, tools, &members, &removed)? {
         return Ok(Attempt::Later);
     }
-    let added: Vec<Arena> = edit.add.iter().cloned().map(Arena::new).collect();
-    let in_use = addresses_in_use(space, &members, &added)?;
+    let in_use = addresses_in_use(space, &members, &edit.add)?;
     if !in_use.is_empty() && attempts < PATIENT_ATTEMPTS {
         return Ok(Attempt::Later);
     }
@@ -46,11 +45,11 @@ pub fn apply(
     if edit.reserve {
         blocks::reserve(space, tools)?;
     }
-    map_arenas(space, tools, &added)?;
+    map_arenas(space, tools, &edit.add)?;
     take_out(space, &members, &removed)?;
     let mut misses = Vec::new();
-    for arena in added {
-        put_in(space, &members, arena, &in_use, &mut misses)?;
+    for arena in &edit.add {
+        put_in(space, &members, arena.clone(), &in_use, &mut misses)?;
     }
     unmap(space, tools, removed.iter().map(|arena| arena.range()).collect())?;
     Ok(Attempt::Done(misses))
@@ -99,7 +98,7 @@ fn vacate(space: &Space, tools: &mut Tools, members: &[u32], arenas: &[Rc<Arena>
 }
 
 /// The addresses inside new patches at which some thread will go on, and cannot be moved from.
-fn addresses_in_use(space: &Space, members: &[u32], arenas: &[Arena]) -> Result<Vec<Address>> {
+fn addresses_in_use(space: &Space, members: &[u32], arenas: &[Rc<Arena>]) -> Result<Vec<Address>> {
     let mut in_use = Vec::new();
     if arenas.is_empty() {
         return Ok(in_use);
@@ -112,7 +111,7 @@ fn addresses_in_use(space: &Space, members: &[u32], arenas: &[Arena]) -> Result<
         in_use.extend(returns.filter(|pc| arenas.iter().any(|arena| arena.holds(*pc))));
 
         let pc = registers.pc();
-        let strands = |arena: &Arena| {
+        let strands = |arena: &Rc<Arena>| {
             arena.patch_at(pc).is_some_and(|patch| patch.address != pc)
                 && arena.original(pc).is_none()
         };
@@ -127,14 +126,14 @@ fn addresses_in_use(space: &Space, members: &[u32], arenas: &[Arena]) -> Result<
 fn put_in(
     space: &mut Space,
     members: &[u32],
-    mut arena: Arena,
+    mut arena: Rc<Arena>,
     in_use: &[Address],
     misses: &mut Vec<(Address, Miss)>,
 ) -> Result {
-    let mut pages = Pages::new(&space.memory);
+    let mut pages = Pages::read(&space.memory, &arena.plan.patches);
     let mut unfit = FxHashSet::default();
     for patch in &arena.plan.patches {
-        let miss = if !pages.holds(patch.address, &patch.original) {
+        let miss = if !pages.holds_original(patch) {
             Miss::Changed
         } else if in_use.iter().any(|pc| patch.range().contains(pc)) {
             Miss::Busy
@@ -145,14 +144,13 @@ fn put_in(
         unfit.insert(patch.window);
     }
     if !unfit.is_empty() {
-        arena = arena.with_patches(|patch| !unfit.contains(&patch.window));
+        arena = Rc::new(arena.with_patches(|patch| !unfit.contains(&patch.window)));
     }
     if !arena.plan.semaphores.is_empty() {
         let raised = semaphores::raise(&space.memory, &arena.plan.semaphores);
-        Rc::make_mut(&mut arena.plan).semaphores = raised;
+        Rc::make_mut(&mut arena).plan.semaphores = raised;
     }
     // It goes in the undo log first, since whatever is written must be undone even after a failure.
-    let arena = Rc::new(arena);
     space.added.arenas.push(arena.clone());
     // A thread inside a window moves to the thunk, where it can run either way.
     for tid in members {
@@ -166,7 +164,7 @@ fn put_in(
 fn take_out(space: &mut Space, members: &[u32], arenas: &[Rc<Arena>]) -> Result {
     for arena in arenas {
         let patches = &arena.plan.patches;
-        let mut pages = Pages::new(&space.memory);
+        let mut pages = Pages::read(&space.memory, patches);
         // A program that has written over a patch, as a mocking library does, may have kept its
         // bytes to put back later. So the rest of that window stays, and all that it leads to.
         let overwritten = patches.iter().filter(|patch| pages.find(patch) == Found::Other);
@@ -186,7 +184,7 @@ fn take_out(space: &mut Space, members: &[u32], arenas: &[Rc<Arena>]) -> Result 
             log::info!("process {} has written over a patch, so its stubs stay", space.pid());
             space.added.pinned = true;
             let mut rest = arena.with_patches(|patch| kept.contains(&patch.window));
-            Rc::make_mut(&mut rest.plan).semaphores.clear();
+            rest.plan.semaphores.clear();
             space.added.arenas.push(Rc::new(rest));
         }
         for tid in members {
@@ -201,7 +199,7 @@ fn take_out(space: &mut Space, members: &[u32], arenas: &[Rc<Arena>]) -> Result 
     Ok(())
 }
 
-fn map_arenas(space: &mut Space, tools: &Tools, arenas: &[Arena]) -> Result {
+fn map_arenas(space: &mut Space, tools: &Tools, arenas: &[Rc<Arena>]) -> Result {
     if arenas.is_empty() {
         return Ok(());
     }

@@ -1,10 +1,9 @@
 //! What the front end and the keeper say to each other. Both are the same binary.
 
 use std::ops::Range;
-use std::rc::Rc;
 use std::time::Duration;
 
-use callscope_contract::{Displaced, Geometry, Patch, chunks};
+use callscope_contract::{Absolutes, Displaced, Geometry, Patch, chunks};
 use callscope_model::{Address, Nanos};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub type SpaceId = u32;
 /// A pool of slots, which is one shared file.
 pub type PoolId = u32;
+/// An arena that the keeper has been sent.
+pub type TemplateId = u64;
 
 /// What holds for a whole trace.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +60,10 @@ pub struct Slot {
 pub struct ArenaPlan {
     /// Where it is to be mapped.
     pub base: Address,
+    /// Where its stubs take the header of the first pool to be.
+    pub header: Address,
+    /// `None` if it can serve at no other addresses than those.
+    pub absolutes: Option<Absolutes>,
     /// The stubs, and then the thunks.
     #[serde(with = "serde_bytes")]
     pub code: Vec<u8>,
@@ -76,13 +81,62 @@ pub struct ArenaPlan {
     pub semaphores: Vec<Address>,
 }
 
+impl ArenaPlan {
+    /// The addresses mapped for it.
+    pub fn range(&self) -> Range<Address> {
+        self.base..self.base + (self.code.len() as u64).next_multiple_of(callscope_sys::page_size())
+    }
+
+    /// The same for a process whose object has moved as far as the base has, if it can be made.
+    pub fn moved(&self, base: Address, header: Address) -> Option<ArenaPlan> {
+        let absolutes = self.absolutes.as_ref()?;
+        let distance = base.0.wrapping_sub(self.base.0);
+        let shift = |address: &mut Address| address.0 = address.0.wrapping_add(distance);
+        let mut plan = ArenaPlan { base, header, ..self.clone() };
+        for offset in &absolutes.in_object {
+            let word = plan.code.get_mut(*offset..)?.first_chunk_mut()?;
+            *word = u64::from_le_bytes(*word).wrapping_add(distance).to_le_bytes();
+        }
+        for offset in &absolutes.header {
+            *plan.code.get_mut(*offset..)?.first_chunk_mut()? = header.0.to_le_bytes();
+        }
+        shift(&mut plan.stubs.start);
+        shift(&mut plan.stubs.end);
+        for (load, then) in &mut plan.fixups {
+            shift(load);
+            shift(then);
+        }
+        for patch in &mut plan.patches {
+            shift(&mut patch.address);
+        }
+        for displaced in &mut plan.displaced {
+            shift(&mut displaced.original);
+            shift(&mut displaced.probes);
+            shift(&mut displaced.instruction);
+        }
+        plan.semaphores.iter_mut().for_each(shift);
+        Some(plan)
+    }
+}
+
+/// Where an arena that has been sent goes in one process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Instance {
+    /// Which arena.
+    pub template: TemplateId,
+    /// Where it is to be mapped.
+    pub base: Address,
+    /// Where the process has the header of its first pool.
+    pub header: Address,
+}
+
 /// A change to one space, made while all its threads are stopped.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Edit {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edit<Arena = Instance> {
     /// Arenas to take out, by their base.
     pub remove: Vec<Address>,
     /// Arenas to put in.
-    pub add: Vec<Rc<ArenaPlan>>,
+    pub add: Vec<Arena>,
     /// Map slots for many threads now, as that may soon be impossible.
     pub reserve: bool,
 }
@@ -98,6 +152,10 @@ pub enum Request {
     Attach(u32, Config),
     /// No more targets will be named. The keeper exits once it has none left.
     Begin,
+    /// Hold this arena, for edits to name.
+    Keep(TemplateId, Box<ArenaPlan>),
+    /// No later edit names these.
+    Forget(Vec<TemplateId>),
     /// Answered by `Applied`, or by `SpaceGone`.
     Apply(SpaceId, Edit),
     /// From now on the target never waits long for the front end, and drops records instead.

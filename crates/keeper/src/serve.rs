@@ -15,11 +15,12 @@ use crate::changes::Changes;
 use crate::error::{Error, Result};
 use crate::job::Work;
 use crate::link::Link;
-use crate::protocol::{Event, Parting, Request};
+use crate::protocol::{Edit, Event, Parting, Request};
 use crate::space::{Additions, Stop};
 use crate::spaces::Spaces;
 use crate::stops::{RUNS_WITHIN, wait_for};
 use crate::task::State;
+use crate::templates::Templates;
 use crate::tools::Tools;
 use crate::{attach, blocks, deliver, exec, jobs};
 
@@ -35,14 +36,8 @@ const MOST_STOPS_BEFORE_REAPING: usize = 8;
 /// Returns whether all went well. If not, the front end has been told why, if it could be.
 pub fn serve() -> bool {
     raise_limits();
-    let Ok(link) = Link::open() else { return false };
-    let mut keeper = match Tools::new(link) {
-        Ok(tools) => Keeper::new(tools),
-        Err((mut link, error)) => {
-            link.tell(&Event::Refused(format!("the keeper process cannot start: {error}")));
-            return false;
-        }
-    };
+    let Some(tools) = Link::open().ok().and_then(Tools::new) else { return false };
+    let mut keeper = Keeper::new(tools);
     // After a panic, there is one more attempt to leave the target as it was.
     for _ in 0..2 {
         let ran = panic::catch_unwind(AssertUnwindSafe(|| keeper.run()));
@@ -67,6 +62,7 @@ struct Keeper {
     births: Births,
     changes: Changes,
     audits: Audits,
+    templates: Templates,
     /// The launched command, until its first exec gives it a space.
     launched: Option<u32>,
     /// A thread that waits for all other processes to be left, before its own is.
@@ -84,6 +80,7 @@ impl Keeper {
             births: Births::default(),
             changes: Changes::new(),
             audits: Audits::new(),
+            templates: Templates::default(),
             launched: None,
             last_to_leave: None,
             has_begun: false,
@@ -166,8 +163,12 @@ impl Keeper {
                 self.tools.config = config;
                 self.attach(pid)?;
             }
-            Request::Apply(id, edit) => {
+            Request::Keep(id, plan) => self.templates.keep(id, *plan),
+            Request::Forget(ids) => ids.into_iter().for_each(|id| self.templates.forget(id)),
+            Request::Apply(id, Edit { remove, add, reserve }) => {
                 if let Some(space) = self.spaces.get(id) {
+                    let add = add.into_iter().map(|instance| self.templates.arena_for(instance));
+                    let edit = Edit { remove, add: add.collect::<Result<_>>()?, reserve };
                     jobs::start(space, &mut self.tools, Work::Apply(edit))?;
                 }
             }

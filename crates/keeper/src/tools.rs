@@ -7,7 +7,7 @@ use callscope_sys::signals::Signals;
 use crate::arch::{self, Stepper};
 use crate::link::Link;
 use crate::pools::Pools;
-use crate::protocol::Config;
+use crate::protocol::{Config, Event};
 
 pub struct Tools {
     pub link: Link,
@@ -21,21 +21,24 @@ pub struct Tools {
 }
 
 impl Tools {
-    /// On failure, gives the link back so that the front end can be told.
-    pub fn new(link: Link) -> Result<Tools, (Link, io::Error)> {
+    /// On failure, tells the front end why.
+    pub fn new(mut link: Link) -> Option<Tools> {
         let rest = || {
             let stepper = arch::new_stepper().map_err(|error| {
                 io::Error::other(format!(
                     "it may not generate code, as it must to keep signals out of stubs: {error}"
                 ))
             })?;
-            Ok((Signals::catch(&[libc::SIGCHLD])?, Pools::new()?, stepper))
+            io::Result::Ok((Signals::catch(&[libc::SIGCHLD])?, Pools::new()?, stepper))
         };
         match rest() {
             Ok((signals, pools, stepper)) => {
-                Ok(Tools { link, signals, config: Config::default(), pools, stepper, crashes: 0 })
+                Some(Tools { link, signals, config: Config::default(), pools, stepper, crashes: 0 })
             }
-            Err(error) => Err((link, error)),
+            Err(error) => {
+                link.tell(&Event::Refused(format!("the keeper process cannot start: {error}")));
+                None
+            }
         }
     }
 }

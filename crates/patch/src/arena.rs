@@ -11,7 +11,7 @@ use callscope_sites::ObjectSites;
 use callscope_sys::page_size;
 use callscope_sys::procfs::Mapping;
 
-use crate::arch::{FILLER, JUMP_REACH, STACK_ROOM, Stubs, USER_END};
+use crate::arch::{self, FILLER, JUMP_REACH, STACK_ROOM, Stubs, USER_END};
 use crate::recipes::recipes;
 
 /// No page is larger.
@@ -31,6 +31,17 @@ impl AddressSpace {
             mapping.range.start.saturating_sub(room)..mapping.range.end
         };
         AddressSpace(mappings.iter().map(reserved).collect())
+    }
+
+    /// Takes these very addresses, if they are free.
+    pub fn take_at(&mut self, base: u64, size: u64) -> bool {
+        let end = base.saturating_add(size);
+        let is_apart = |used: &Range<u64>| used.end <= base || end <= used.start;
+        let is_free = LOWEST <= base && end <= HIGHEST && self.0.iter().all(is_apart);
+        if is_free {
+            self.0.push(base..end);
+        }
+        is_free
     }
 
     /// Takes the nearest room below the object. Failing that it takes the farthest above, which
@@ -73,11 +84,14 @@ pub fn lay_out(
     });
     let semaphores = sites.points.iter().filter_map(|point| point.semaphore);
     let semaphores: BTreeSet<Address> = semaphores.map(|it| setting.bias.to_process(it)).collect();
+    let absolutes = arch::absolutes(&stubs, emitted.absolutes.iter().map(|at| thunks_at + at));
     let Stubs { mut code, fixups, .. } = stubs;
     code.resize(thunks_at, FILLER);
     code.extend(emitted.code);
     Ok(ArenaPlan {
         base,
+        header: setting.header,
+        absolutes,
         code,
         stubs: base..base + thunks_at as u64,
         fixups: fixups.into_iter().map(|(load, then)| (base + load, base + then)).collect(),

@@ -58,12 +58,10 @@ impl Definitions {
         }
     }
 
-    /// Passes on the definitions that are new with the placement of a process's objects.
+    /// Passes on the definitions that are new with a placement.
     pub fn define(
         &mut self,
         placement: Placement,
-        process: &[MappedObject],
-        ids: &mut Ids,
         out: &mut dyn Consumer,
     ) -> io::Result<Vec<Arc<ObjectSites>>> {
         if let Some(counts) = &mut self.counts {
@@ -97,16 +95,24 @@ impl Definitions {
             out.accept(Item::Site(site))?;
         }
         self.refuse_all(placement.refusals, out)?;
-        for MappedObject { elf, .. } in process {
-            if self.names_code
-                && let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf))
-            {
-                let id = ids.object();
-                out.accept(Item::Object(Arc::new(elf.as_object(id, code_symbols(elf)))))?;
-                entry.insert(Known { id, elf: elf.clone(), cfi: OnceCell::new() });
-            }
-        }
         Ok(placement.objects)
+    }
+
+    /// Passes on the symbols of a file, if they are needed and have not been.
+    pub fn define_object(
+        &mut self,
+        elf: &Arc<Elf>,
+        ids: &mut Ids,
+        out: &mut dyn Consumer,
+    ) -> io::Result<()> {
+        if self.names_code
+            && let Entry::Vacant(entry) = self.objects.entry(Arc::as_ptr(elf))
+        {
+            let id = ids.object();
+            out.accept(Item::Object(Arc::new(elf.as_object(id, code_symbols(elf)))))?;
+            entry.insert(Known { id, elf: elf.clone(), cfi: OnceCell::new() });
+        }
+        Ok(())
     }
 
     /// Reports a refusal, once however many processes meet it.

@@ -21,6 +21,7 @@ use crate::definitions::Definitions;
 use crate::flight::Holding;
 use crate::ring::Pass;
 use crate::space::{Space, Spaces};
+use crate::templates::Templates;
 use crate::threads::{Context, Threads};
 use callscope_mapped::Files;
 
@@ -69,6 +70,7 @@ pub struct Engine {
     pub(crate) definitions: Definitions,
     pub(crate) pools: FxHashMap<PoolId, SharedPool>,
     pub(crate) spaces: Spaces,
+    pub(crate) templates: Templates,
     pub(crate) threads: Threads,
     buffer: Box<[u64; MAX_WORDS]>,
     /// When to look next for files that have been deleted.
@@ -104,6 +106,7 @@ impl Engine {
             definitions: Definitions::new(config.counts),
             pools: FxHashMap::default(),
             spaces: FxHashMap::default(),
+            templates: Templates::default(),
             threads: Threads::default(),
             buffer: Box::new([0; MAX_WORDS]),
             next_sweep: Instant::now() + SWEEP_PERIOD,

@@ -22,6 +22,7 @@ mod recipes;
 mod ring;
 mod scan;
 mod space;
+mod templates;
 mod thread;
 mod threads;
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use callscope_contract::Setting;
-use callscope_keeper::protocol::{Applied, Config, Edit, Request, SpaceId};
+use callscope_keeper::protocol::{Applied, Config, Edit, Instance, Request, SpaceId};
 use callscope_model::{Bias, Consumer, FileAddress, Ids, Reason, Refusal};
 use callscope_sites::{ObjectSites, Placement, Placer};
 use callscope_sys::memory::Memory;
 use callscope_sys::procfs::{self, Mapping};
 
-use crate::arena::{self, AddressSpace};
+use crate::arena::AddressSpace;
 use crate::engine::Engine;
 use crate::misses::{self, UPROBE_REMEDY};
 use crate::scan::Scan;
@@ -88,9 +88,14 @@ impl Engine {
     ) -> io::Result<()> {
         let Scan { objects, is_complete, space: id, mappings, demands, mut refusals, .. } = scan;
         let had_symbols = self.definitions.names_code();
-        let sites = self.definitions.define(placement, &objects, ids, out)?;
+        let sites = self.definitions.define(placement, out)?;
+        let wanted = objects.iter().cloned().zip(sites).collect();
+        let (placed, is_sent) = self.send_edit(id, wanted, &mappings, &mut refusals);
+
+        // Symbols take a while to read, and the keeper is writing the patches meanwhile.
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         for object in &objects {
+            self.definitions.define_object(&object.elf, ids, out)?;
             let is_new = !space.placed.iter().any(|placed| placed.object.is(object));
             if let Some(pid) = space.pid
                 && (is_new || !had_symbols)
@@ -99,9 +104,46 @@ impl Engine {
             }
             space.moves_stacks |= is_new && moves_stacks(object);
         }
+        space.pending = Some(Pending { placed, demands });
+        self.definitions.refuse_all(refusals, out)?;
+        if !is_sent {
+            self.on_applied(id, Applied::Done(Vec::new()), out)?;
+        }
+        if is_complete && std::mem::take(&mut self.drops_later) {
+            self.keeper.send(&Request::StartDropping);
+        }
+        Ok(())
+    }
 
-        let wanted = objects.into_iter().zip(sites).collect();
-        let (mut edit, placed) = plan_edit(space, wanted, &mappings, self.config, &mut refusals);
+    /// Has the keeper give each object these sites. Returns what will then be in place, and whether
+    /// the keeper has anything to do.
+    fn send_edit(
+        &mut self,
+        id: SpaceId,
+        wanted: Vec<(MappedObject, Arc<ObjectSites>)>,
+        mappings: &[Mapping],
+        refusals: &mut Vec<Refusal>,
+    ) -> (Vec<Placed>, bool) {
+        let Some(space) = self.spaces.get_mut(&id) else { return (Vec::new(), false) };
+        // Goroutines move between threads, so a thread's gate says nothing about them.
+        let gated = self.config.gated && !wanted.iter().any(|(object, _)| object.elf.is_go());
+        let config = Config { gated, ..self.config };
+        let mut free = AddressSpace::new(mappings);
+        let instance = |object: &MappedObject, sites: &Arc<ObjectSites>| {
+            let setting = Setting {
+                bias: Bias(object.bias),
+                header: space.header,
+                ring_bytes: config.ring_bytes,
+                notes_chunks: config.keeps.is_some(),
+            };
+            self.templates.instance(object, sites, setting, config, &mut free, &mut self.keeper)
+        };
+        let (mut edit, placed) = plan_edit(space, wanted, instance, refusals);
+        // The loader's first sites give way in every process, and are wanted again in the next.
+        if space.placed.len() > 1 {
+            let is_gone = |old: &&Placed| old.arena.is_some_and(|it| edit.remove.contains(&it));
+            space.placed.iter().filter(is_gone).for_each(|old| self.templates.retire(&old.sites));
+        }
         if space.reserve == Reserve::Wanted {
             space.reserve = Reserve::Made;
             edit.reserve = true;
@@ -109,17 +151,12 @@ impl Engine {
         // After an exec the keeper holds the process until it is sent an edit, however empty.
         let is_empty = edit.add.is_empty() && edit.remove.is_empty() && !edit.reserve;
         let needs_keeper = space.stage == Stage::Exec || !is_empty;
-        space.pending = Some(Pending { placed, demands });
-        self.definitions.refuse_all(refusals, out)?;
         if needs_keeper {
             self.keeper.send(&Request::Apply(id, edit));
-        } else {
-            self.on_applied(id, Applied::Done(Vec::new()), out)?;
         }
-        if is_complete && std::mem::take(&mut self.drops_later) {
-            self.keeper.send(&Request::StartDropping);
-        }
-        Ok(())
+        self.templates.trim(&mut self.keeper);
+        self.keeper.deliver();
+        (placed, needs_keeper)
     }
 
     pub(crate) fn on_applied(
@@ -167,14 +204,10 @@ impl Engine {
 fn plan_edit(
     space: &Space,
     wanted: Vec<(MappedObject, Arc<ObjectSites>)>,
-    mappings: &[Mapping],
-    config: Config,
+    mut instance: impl FnMut(&MappedObject, &Arc<ObjectSites>) -> Result<Instance, String>,
     refusals: &mut Vec<Refusal>,
 ) -> (Edit, Vec<Placed>) {
-    // Goroutines move between threads, so a thread's gate says nothing about them.
-    let gated = config.gated && !wanted.iter().any(|(object, _)| object.elf.is_go());
-    let mut free = AddressSpace::new(mappings);
-    let mut edit = Edit::default();
+    let mut edit = Edit { remove: Vec::new(), add: Vec::new(), reserve: false };
     let mut placed = Vec::new();
     for (object, sites) in wanted {
         let is_same = |old: &&Placed| old.object.is(&object) && Arc::ptr_eq(&old.sites, &sites);
@@ -182,24 +215,10 @@ fn plan_edit(
         if let Some(old) = space.placed.iter().find(is_same) {
             arena = old.arena;
         } else if !sites.points.is_empty() {
-            log::info!("{}: generating stubs for {} sites", object.elf.name(), sites.points.len());
-            let bias = Bias(object.bias);
-            let setting = Setting {
-                bias,
-                header: space.header,
-                ring_bytes: config.ring_bytes,
-                notes_chunks: config.keeps.is_some(),
-            };
-            match arena::lay_out(
-                &sites,
-                &crate::arch::reached(&object),
-                setting,
-                Config { gated, ..config },
-                &mut free,
-            ) {
-                Ok(plan) => {
-                    arena = Some(plan.base);
-                    edit.add.push(plan.into());
+            match instance(&object, &sites) {
+                Ok(instance) => {
+                    arena = Some(instance.base);
+                    edit.add.push(instance);
                 }
                 Err(why) => {
                     refusals.push(object.refusal(None, Reason::NoRoom, &why, UPROBE_REMEDY))

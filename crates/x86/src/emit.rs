@@ -167,13 +167,13 @@ impl PatchPlan {
             starts.push(writer.thunk(thunk, &self.moved[thunk.moved.clone()], probe));
         }
         writer.resolve_gotos();
-        let Writer { code, displaced, .. } = writer;
+        let Writer { code, displaced, absolutes, .. } = writer;
         let patch = |edit: &Edit| edit.patch(&self.links[edit.links.clone()], bias, &starts);
         let patches = self.edits.iter().map(patch).collect();
         let links = self.links.iter();
         let hops = links.filter(|(_, link)| matches!(link, Link::Slot { .. } | Link::Relay { .. }));
         let hops = hops.map(|(address, _)| bias.to_process(*address).0);
-        Emitted { code, patches, displaced, hops: hops.collect() }
+        Emitted { code, patches, displaced, hops: hops.collect(), absolutes }
     }
 }
 
@@ -230,6 +230,7 @@ struct Writer {
     past_entry: Vec<u64>,
     /// Jump offsets that are still to be filled in, by where they end in the code.
     gotos: Vec<(usize, Goto)>,
+    absolutes: Vec<usize>,
 }
 
 impl Writer {
@@ -330,6 +331,7 @@ impl Writer {
         let end_of_push = self.here();
         jump(self);
         self.fill(offset, end_of_push, self.here());
+        self.absolutes.push(self.code.len());
         self.code.extend(self.loaded(return_address).to_le_bytes());
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 pub use callscope_arm64::stub::{Stubs, call_cost};
+use callscope_contract::Absolutes;
 use callscope_mapped::MappedObject;
 
 /// How far the branch in a patch can go.
@@ -20,4 +21,9 @@ pub fn reached(object: &MappedObject) -> Range<u64> {
     let code_end = object.elf.code_ranges().iter().map(|code| code.end.0).max();
     let whole = object.range();
     whole.start..code_end.map_or(whole.end, |end| end.wrapping_add(object.bias))
+}
+
+/// An address is spread over several instructions, so each process gets an arena of its own.
+pub fn absolutes(_: &Stubs, _: impl Iterator<Item = usize>) -> Option<Absolutes> {
+    None
 }

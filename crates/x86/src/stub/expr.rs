@@ -31,9 +31,7 @@ impl Body<'_> {
     pub fn evaluate(&mut self, expr: &Expr, fault: CodeLabel) -> Emit {
         match expr {
             Expr::Const(value) => self.w.code.mov(rax, *value),
-            Expr::Address(address) => {
-                self.w.code.mov(rax, self.w.setting.bias.to_process(*address).0)
-            }
+            Expr::Address(address) => self.w.load_address(rax, *address),
             _ if let Some(register) = x86_64::REGISTERS.register_of(expr) => {
                 match self.register(register)? {
                     value if value == rax => Ok(()),

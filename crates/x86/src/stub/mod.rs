@@ -25,7 +25,7 @@ mod walk;
 
 use std::collections::hash_map::Entry;
 
-use callscope_contract::{Awaiting, Block, ProbeSlot, Recipe, Setting};
+use callscope_contract::{Absolutes, Awaiting, Block, ProbeSlot, Recipe, Setting};
 use callscope_model::{Address, Plan, SiteId};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::CodeLabel;
@@ -43,6 +43,8 @@ pub struct Stubs {
     pub code: Vec<u8>,
     /// The offsets of the loads that may fault, each with that of the way on if it does.
     pub fixups: Vec<(u64, u64)>,
+    /// Where the code holds addresses of the process.
+    pub absolutes: Absolutes,
     /// `None` for a point that an earlier one's switch leads to.
     probes: Vec<Option<Probe>>,
 }
@@ -113,7 +115,12 @@ impl Stubs {
                     && recipe.awaiting == Awaiting::Needed,
             }));
         }
-        Ok(Stubs { code: assembled.inner.code_buffer, fixups, probes })
+        let starts = &assembled.inner.new_instruction_offsets;
+        let words = |loads: &[usize]| loads.iter().map(|it| starts[*it] as usize + 2).collect();
+        // Each is a prefix, an opcode and the word.
+        let Absolutes { in_object, header } = &writer.absolutes;
+        let absolutes = Absolutes { in_object: words(in_object), header: words(header) };
+        Ok(Stubs { code: assembled.inner.code_buffer, fixups, absolutes, probes })
     }
 
     /// Appends the probe for a slot, with the stubs at `base`.

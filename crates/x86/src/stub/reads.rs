@@ -251,8 +251,7 @@ impl Body<'_> {
 
     fn write_stack(&mut self, at: u64) -> Emit {
         const REGISTERS: u32 = 16;
-        let pc = self.w.setting.bias.to_process(self.recipe.address.unwrap_or_default());
-        self.w.code.mov(rax, pc.0)?;
+        self.w.load_address(rax, self.recipe.address.unwrap_or_default())?;
         self.w.code.mov(qword_ptr(ring(at + 16)), rax)?;
         let frame_pointer = self.register(x86_64::RBP)?;
         self.w.code.mov(qword_ptr(ring(at + 24)), frame_pointer)?;

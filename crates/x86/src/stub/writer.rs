@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use callscope_contract::{Block, Header, Setting};
+use callscope_contract::{Absolutes, Block, Header, Setting};
+use callscope_model::FileAddress;
 use iced_x86::code_asm::*;
 use rustc_hash::FxHashSet;
 
@@ -50,6 +51,8 @@ pub struct Writer {
     pub fixups: Vec<(CodeLabel, CodeLabel)>,
     /// What the code does, each from the instruction with this index on.
     pub comments: Vec<(usize, &'static str)>,
+    /// By their indexes, the instructions that load an address of the process.
+    pub absolutes: Absolutes,
     /// How many words of [`Block::spilled`] have been given to routines.
     spilled: usize,
 }
@@ -71,6 +74,7 @@ impl Writer {
             placed: FxHashSet::default(),
             fixups: Vec::new(),
             comments: Vec::new(),
+            absolutes: Absolutes::default(),
             spilled: 0,
         })
     }
@@ -151,7 +155,14 @@ impl Writer {
     }
 
     pub fn load_header(&mut self, register: AsmRegister64) -> Emit {
+        self.absolutes.header.push(self.code.instructions().len());
         self.code.mov(register, self.setting.header.0)
+    }
+
+    /// Loads the address that the process has for a place in the object.
+    pub fn load_address(&mut self, register: AsmRegister64, address: FileAddress) -> Emit {
+        self.absolutes.in_object.push(self.code.instructions().len());
+        self.code.mov(register, self.setting.bias.to_process(address).0)
     }
 
     /// Changes `rax`.

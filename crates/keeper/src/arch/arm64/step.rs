@@ -17,6 +17,10 @@ pub const MAX_INSTRUCTION: usize = 4;
 /// Every instruction is emulated, which needs nothing to be set up.
 pub struct Stepper;
 
+impl Stepper {
+    pub fn prepare(&self) {}
+}
+
 pub fn new_stepper() -> io::Result<Stepper> {
     Ok(Stepper)
 }
