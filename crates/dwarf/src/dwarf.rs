@@ -74,6 +74,14 @@ impl Dwarf {
         &self.cfi
     }
 
+    /// Reads the line table of the largest unit. Where that is most of the program, as after LTO,
+    /// every query would otherwise wait for it.
+    pub fn prepare_largest_unit(&self) {
+        if let Some(unit) = self.units.largest() {
+            unit.lines(&self.units);
+        }
+    }
+
     /// The first damaged or missing part that a query has met.
     pub fn damage(&self) -> Option<&Error> {
         self.units.damage()

@@ -191,6 +191,11 @@ impl Units {
         self.slots.iter().map(|slot| slot.header.length_including_self()).sum()
     }
 
+    pub fn largest(&self) -> Option<&Unit> {
+        let size = |index: &usize| self.slots[*index].header.length_including_self();
+        self.get(self.own.clone().max_by_key(size)? as u32)
+    }
+
     pub fn damage(&self) -> Option<&Error> {
         self.damage.get()
     }

@@ -99,7 +99,7 @@ impl<'a> Proposal<'a> {
     /// Gives the points their sites, and reports the refusals. The plan is left empty.
     pub fn register(&self, file: usize, registry: &mut Registry, ids: &mut Ids) -> ObjectSites {
         self.refusals.iter().for_each(|refusal| registry.refuse(refusal.clone()));
-        registry.reserve(self.functions.len(), 2 * self.functions.len());
+        registry.reserve(self.functions.len(), self.points.len());
         let register = |function: &&Function| registry.function(Arc::new((*function).clone()), ids);
         let functions: Vec<_> = self.functions.iter().map(register).collect();
         let mut site_of = |it: &Proposed| {

@@ -1,9 +1,12 @@
 //! Gives ids to functions and sites, and makes sure that nothing is reported twice.
 
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use callscope_model::{Capture, Function, FunctionId, Ids, Layout, Refusal, Role, Site, Space};
+use callscope_model::{
+    Capture, Function, FunctionId, Ids, Layout, Refusal, Role, Site, SiteId, Space,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Placement;
@@ -34,17 +37,52 @@ pub(crate) struct SiteParts<'a> {
     pub layout: Layout,
 }
 
-/// The file that a site's addresses are relative to, and its parts, with the capture's address.
-type SiteKey = (usize, Role, Option<FunctionId>, bool, usize, Layout);
-/// Object, name, file and line: what the copies of one source function have in common.
-type SourceKey = (Arc<str>, Box<str>, Option<Arc<str>>, Option<u32>);
+/// Makes a type compare and hash as its `key()` does. Tables of them are then small, which counts
+/// in a program with 200,000 sites.
+macro_rules! compare_by_key {
+    ($type:ty) => {
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                self.key() == other.key()
+            }
+        }
+        impl Eq for $type {}
+        impl Hash for $type {
+            fn hash<H: Hasher>(&self, state: &mut H) {
+                self.key().hash(state);
+            }
+        }
+    };
+}
+
+/// A site, after the number of the file that its addresses are relative to. Its id does not count.
+struct SiteKey(usize, Arc<Site>);
+compare_by_key!(SiteKey);
+
+impl SiteKey {
+    fn key(&self) -> (usize, Option<FunctionId>, &Role, bool, *const Capture, Layout) {
+        let Site { role, function, trigger, capture, layout, .. } = &*self.1;
+        (self.0, *function, role, *trigger, Arc::as_ptr(capture), *layout)
+    }
+}
+
+/// A function, of which only what the copies of one source function have in common counts.
+struct SourceKey(Arc<Function>);
+compare_by_key!(SourceKey);
+
+impl SourceKey {
+    fn key(&self) -> (&str, &str, Option<&str>, Option<u32>) {
+        let Function { object, name, file, line, .. } = &*self.0;
+        (object, name, file.as_deref(), *line)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Registry {
     captures: Captures,
     functions: FxHashMap<Arc<Function>, FunctionId>,
     sources: FxHashSet<SourceKey>,
-    sites: FxHashMap<SiteKey, Arc<Site>>,
+    sites: FxHashSet<SiteKey>,
     refusals: FxHashSet<Refusal>,
     /// What has not been reported yet.
     news: Placement,
@@ -71,8 +109,7 @@ impl Registry {
             Entry::Occupied(known) => (*known.get(), known.key().clone()),
             Entry::Vacant(new) => {
                 let function = new.key().clone();
-                let Function { object, name, file, line, .. } = &*function;
-                self.sources.insert((object.clone(), name.clone(), file.clone(), *line));
+                self.sources.insert(SourceKey(function.clone()));
                 let id = *new.insert(ids.function());
                 self.news.functions.push((id, function.clone()));
                 (id, function)
@@ -82,16 +119,18 @@ impl Registry {
 
     pub fn site(&mut self, file: usize, parts: SiteParts<'_>, ids: &mut Ids) -> Arc<Site> {
         let SiteParts { role, function, trigger, capture, layout } = parts;
-        let key = (file, role.clone(), function, trigger, Arc::as_ptr(capture).addr(), layout);
-        let site = self.sites.entry(key).or_insert_with(|| {
-            let id = ids.site();
-            let capture = capture.clone();
-            let site = Site { id, role, space: Space::User, function, trigger, capture, layout };
-            let site = Arc::new(site);
-            self.news.sites.push(site.clone());
-            site
-        });
-        site.clone()
+        let capture = capture.clone();
+        let id = SiteId(0);
+        let site = Site { id, role, space: Space::User, function, trigger, capture, layout };
+        let mut key = SiteKey(file, Arc::new(site));
+        if let Some(SiteKey(_, known)) = self.sites.get(&key) {
+            return known.clone();
+        }
+        Arc::make_mut(&mut key.1).id = ids.site();
+        let site = key.1.clone();
+        self.sites.insert(key);
+        self.news.sites.push(site.clone());
+        site
     }
 
     pub fn refuse(&mut self, refusal: Refusal) {

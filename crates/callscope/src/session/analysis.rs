@@ -110,10 +110,16 @@ impl Analysis {
         [self.resolver.unmatched(), self.python.unmatched()].concat()
     }
 
-    /// Begins to analyse objects in the background, unless the cache is likely to have them.
+    /// Begins to analyse objects in the background. If the cache is likely to have them, only their
+    /// symbols are read.
     pub fn foresee(&self, objects: &[MappedObject], engine: &mut Engine) {
-        if !objects.is_empty() && !self.cache.as_ref().is_some_and(|it| it.knows_program(objects)) {
-            self.begin(objects, engine);
+        if objects.is_empty() || !self.cache.as_ref().is_some_and(|it| it.knows_program(objects)) {
+            return self.begin(objects, engine);
+        }
+        // A debug file that is still to be downloaded would bring more of them.
+        if !callscope_elf::has_debug_servers() {
+            let files = Vec::from_iter(objects.iter().map(|object| object.elf.clone()));
+            rayon::spawn(move || files.iter().for_each(|elf| _ = elf.functions()));
         }
     }
 

@@ -46,6 +46,11 @@ use watcher::{Progress, Standby, Watch};
 pub trait Output {
     fn consumer(&mut self) -> &mut dyn Consumer;
 
+    /// The probes are good, and the keeper is putting them in.
+    fn begin(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The probes are good, and the target has been running with them since about this time. Earlier
     /// output may now be replaced.
     fn started(&mut self, _time_ns: u64) -> Result<()> {

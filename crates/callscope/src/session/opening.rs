@@ -1,5 +1,5 @@
-//! Holds back the start of the stream, so that time zero is when the target starts to be traced and
-//! not when callscope began to analyse it.
+//! Holds back the start of the stream, so that time zero is when the probes go in, and not when
+//! callscope began to analyse the target.
 
 use std::io;
 use std::sync::Arc;
@@ -100,6 +100,11 @@ impl<O: Output> Consumer for Opening<O> {
 impl<O: Output> Output for Opening<O> {
     fn consumer(&mut self) -> &mut dyn Consumer {
         self
+    }
+
+    /// The definitions take a while to store, which is best done while the target still waits.
+    fn begin(&mut self) -> Result<()> {
+        Ok(self.open(clock::now())?)
     }
 
     fn started(&mut self, time_ns: u64) -> Result<()> {

@@ -121,6 +121,8 @@ impl<'a> Running<'a> {
             if !self.has_started && self.are_probes_in_force() {
                 self.start(output, pass_ns)?;
                 progress.started.get_or_init(Instant::now);
+            } else if !self.has_started && !self.holds_command() {
+                output.begin()?;
             }
             if dumps {
                 output.dump()?;

@@ -71,6 +71,10 @@ impl<O: Output> Output for Scheduled<O> {
         self
     }
 
+    fn begin(&mut self) -> Result<()> {
+        self.output.begin()
+    }
+
     fn started(&mut self, time_ns: u64) -> Result<()> {
         self.output.started(time_ns)
     }

@@ -137,8 +137,16 @@ impl<'a> Gatherer<'a> {
         libcalls: bool,
         hides_python: bool,
     ) {
-        let calls = everything.callees(self.object);
-        self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
+        let object = self.object;
+        let dwarf = object.dwarf();
+        // This thread is none of the workers, and would only wait for them.
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| {
+                let calls = everything.callees(object);
+                self.add(None, everything, Role::Probe, Ok(Places { calls, ..Places::default() }));
+            });
+            dwarf.inspect(|dwarf| dwarf.prepare_largest_unit());
+        });
         if !libcalls {
             return;
         }
@@ -323,6 +331,7 @@ impl<'a> Gatherer<'a> {
             let calls: Vec<_> = self.calls.into_values().collect();
             let compiled: Vec<_> =
                 calls.par_iter().map(|(callee, claims)| compile(builder, callee, claims)).collect();
+            self.gathered.placed.reserve_exact(calls.len());
             for ((targets, outcomes), (callee, _)) in compiled.into_iter().zip(calls) {
                 self.gathered
                     .placed

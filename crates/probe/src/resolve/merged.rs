@@ -3,6 +3,8 @@
 //! Nothing in a call says which of them was meant. A probe shows every call with the name and the
 //! types of the one that it asked for, and the user is told.
 
+use std::cell::{LazyCell, OnceCell};
+
 use callscope_dwarf::{Definition, Dwarf, Subprogram};
 use callscope_elf::{Symbol, SymbolKind};
 use callscope_model::{Encoding, FileAddress, Reason, Refusal, Type, TypeId};
@@ -15,11 +17,23 @@ use super::selector::Callee;
 /// More names than this would bury the message.
 const MOST_LISTED: usize = 4;
 
+/// One of the symbols at an address. Hundreds may be compared, so each is demangled only once.
+struct Candidate<'a> {
+    symbol: &'a Symbol,
+    name: OnceCell<String>,
+}
+
+impl Candidate<'_> {
+    fn name(&self) -> &str {
+        self.name.get_or_init(|| source_name(&self.symbol.name))
+    }
+}
+
 /// The warning for code that several functions share. `name` is the one that it is shown under.
 pub(super) fn warning(object: &Object, entry: FileAddress, name: &str) -> Option<Refusal> {
-    let mut others: Vec<String> =
-        functions_at(object, entry).iter().map(|symbol| source_name(&symbol.name)).collect();
-    if let Some(own) = others.iter().position(|other| other == name) {
+    let functions = functions_at(object, entry);
+    let mut others: Vec<&str> = functions.iter().map(Candidate::name).collect();
+    if let Some(own) = others.iter().position(|other| *other == name) {
         others.remove(own);
     }
     if others.is_empty() {
@@ -57,39 +71,39 @@ pub(super) fn subprogram(object: &Object, callee: &Callee) -> Option<Subprogram>
 }
 
 /// A symbol for each function that starts at `entry`, if there are several. Aliases do not count.
-fn functions_at(object: &Object, entry: FileAddress) -> Vec<&Symbol> {
+fn functions_at(object: &Object, entry: FileAddress) -> Vec<Candidate<'_>> {
     let symbols = object.elf.symbols_at(entry);
     // The system's libraries are full of aliases, and telling them apart means reading all units.
     if symbols.len() < 2 || object.is_system_library() || object.elf.is_go() {
         return Vec::new();
     }
-    let mut functions: Vec<&Symbol> = Vec::new();
+    let dwarf = || object.dwarf().filter(|_| object.subprogram(entry).is_some());
+    let dwarf = LazyCell::new(dwarf);
+    let mut functions: Vec<Candidate> = Vec::new();
     for symbol in symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
-        if !functions.iter().any(|other| is_alias(object, symbol, other)) {
-            functions.push(symbol);
+        let candidate = Candidate { symbol, name: OnceCell::new() };
+        if !functions.iter().any(|other| is_alias(&candidate, other, dwarf.is_some())) {
+            functions.push(candidate);
         }
     }
     if functions.len() > 1
-        && object.subprogram(entry).is_some()
-        && let Some(dwarf) = object.dwarf()
+        && let Some(dwarf) = *dwarf
     {
-        functions.retain(|symbol| dwarf.definition_of(symbol).is_some());
+        functions.retain(|it| dwarf.definition_of(it.symbol).is_some());
     }
     if functions.len() < 2 { Vec::new() } else { functions }
 }
 
 /// Whether two names alone show that they are of one function.
-fn is_alias(object: &Object, one: &Symbol, other: &Symbol) -> bool {
-    if object.dwarf().is_some() && object.subprogram(one.address).is_some() {
-        return one.name.strip_suffix(".localalias") == Some(&other.name);
+fn is_alias(one: &Candidate, other: &Candidate, has_debug_info: bool) -> bool {
+    if has_debug_info {
+        return one.symbol.name.strip_suffix(".localalias") == Some(&other.symbol.name);
     }
-    if are_variants(&one.name, &other.name) {
+    if are_variants(&one.symbol.name, &other.symbol.name) {
         return true;
     }
     // Such as `puts` and `_IO_puts`.
-    let one = source_name(&one.name);
-    let other = source_name(&other.name);
-    one.contains(&other) || other.contains(&one)
+    one.name().contains(other.name()) || other.name().contains(one.name())
 }
 
 /// Whether two C++ symbols are variants of one constructor or destructor, such as `C1` and `C2`.
