@@ -54,6 +54,8 @@ pub const REGISTERS: Registers = Registers {
     pushed_by_call: 0,
     link: Some(X30),
     signature_bits: 0xffff << 48,
+    splits_arguments: false,
+    pads_before_locations: true,
     long_double: FloatFormat::Quad,
     direct_callee,
     go: GoRegisters { goroutine: X28, integers: &from::<16>(0), floats: 16 },
@@ -74,6 +76,9 @@ pub const LINUX: Linux = Linux {
         ("O_TMPFILE", 0x40_4000),
     ],
     rseq_signature: 0xd428_bc00,
+    ftrace_section: "__patchable_function_entries",
+    // Two `nop`s.
+    ftrace_padding: &[0x1f, 0x20, 0x03, 0xd5, 0x1f, 0x20, 0x03, 0xd5],
 };
 
 /// A `bl` has its distance, in instructions, in its low 26 bits.

@@ -72,6 +72,11 @@ pub struct Registers {
     pub link: Option<Reg>,
     /// The upper bits of a return address that may hold a signature.
     pub signature_bits: u64,
+    /// Whether LLVM makes an argument of each register that a struct is passed in, and so can leave
+    /// out those that are not used.
+    pub splits_arguments: bool,
+    /// Whether LLVM may put a landing pad before the point at which parameters' locations begin.
+    pub pads_before_locations: bool,
     /// What C's `long double` is.
     pub long_double: FloatFormat,
     /// Given the bytes before a return address: the function that the call there names, if it is

@@ -18,6 +18,11 @@ pub struct Linux {
     /// What the C library has the kernel look for just before the abort handler of a restartable
     /// sequence.
     pub rseq_signature: u32,
+    /// The section in which a kernel module lists its ftrace sites.
+    pub ftrace_section: &'static str,
+    /// The code of an ftrace site, if it is left out of its function's debug info. It may begin
+    /// before the function, or follow a landing pad.
+    pub ftrace_padding: &'static [u8],
 }
 
 impl Linux {

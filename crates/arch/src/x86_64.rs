@@ -41,6 +41,8 @@ pub const REGISTERS: Registers = Registers {
     pushed_by_call: 8,
     link: None,
     signature_bits: 0,
+    splits_arguments: true,
+    pads_before_locations: false,
     long_double: FloatFormat::X87,
     direct_callee,
     go: GoRegisters {
@@ -59,6 +61,8 @@ pub const LINUX: Linux = Linux {
     stat_mode_offset: 24,
     constants: &[],
     rseq_signature: 0x5305_3053,
+    ftrace_section: "__mcount_loc",
+    ftrace_padding: &[],
 };
 
 /// The opcode of `call`, and a distance from the return address.

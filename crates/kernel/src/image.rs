@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use callscope_arch::Linux;
 use callscope_elf::Elf;
 use callscope_model::{Architecture, FileAddress, ModuleBuild, Reason};
 use rustc_hash::FxHashSet;
@@ -306,12 +307,9 @@ impl Image {
         let find = || match self.origin.file() {
             None => Ok(self.match_in_order(self.system.traceable(&self.name)?)),
             Some(elf) => {
-                // On arm64 a site may begin two instructions before its function.
-                let (section, lead) = match elf.architecture() {
-                    Architecture::Arm64 => ("__patchable_function_entries", 8),
-                    Architecture::X86_64 => ("__mcount_loc", 0),
-                };
-                let listed = self.functions_in_table(elf, section, "mcount_loc", lead);
+                let linux = Linux::of(elf.architecture());
+                let lead = linux.ftrace_padding.len() as u64;
+                let listed = self.functions_in_table(elf, linux.ftrace_section, "mcount_loc", lead);
                 Ok(listed.iter().map(|code| code.range.start).collect())
             }
         };

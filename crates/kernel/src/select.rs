@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use callscope_arch::Linux;
 use callscope_dwarf::Subprogram;
 use callscope_model::{FileAddress, Function, Provider, Refusal, Space};
 use callscope_names::source_name;
@@ -67,12 +68,13 @@ impl<'a> Found<'a> {
         let debug = self.image.debug().ok()?;
         let address = debug.file_address(self.address());
         let starting_at = |start| debug.dwarf().function_at(start).filter(|it| it.entry == start);
-        // On arm64 the debug info leaves out ftrace's two `nop`s, and a landing pad before them.
         let after_ftrace_site = || {
-            const NOPS: [u8; 8] = [0x1f, 0x20, 0x03, 0xd5, 0x1f, 0x20, 0x03, 0xd5];
+            const LANDING_PAD: usize = 4;
+            let site = Linux::of(self.image.architecture()).ftrace_padding;
             let code = debug.dwarf().elf().bytes_from(address)?;
-            let pad = [0, 4].into_iter().find(|pad| code.get(*pad..pad + 8) == Some(&NOPS))?;
-            starting_at(address + (pad + 8) as u64)
+            let is_site_at = |at: &usize| code.get(*at..).is_some_and(|it| it.starts_with(site));
+            let offset = [0, LANDING_PAD].into_iter().find(is_site_at)?;
+            starting_at(address + (offset + site.len()) as u64)
         };
         starting_at(address).or_else(after_ftrace_site)
     }

@@ -84,7 +84,7 @@ impl MappedObject {
     }
 }
 
-/// Device, inode, size and time of change.
+/// Device, inode, size and time of modification. Unlike a `Stamp`, it outlasts a renaming.
 type Identity = (u64, u64, u64, i64, i64);
 
 /// Every file opened so far. Processes that run the same file share its analysis.

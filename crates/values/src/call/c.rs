@@ -2,7 +2,7 @@
 //! function does not follow it.
 
 use callscope_dwarf::{Compiler, Variable};
-use callscope_model::{Architecture, Expr, Location, Storage, Type, TypeId, TypeSource};
+use callscope_model::{Expr, Location, Storage, Type, TypeId, TypeSource};
 
 use super::subject::{Sighting, Subject, sources, sources_of};
 use super::{DROPPED, OPTIMISED_OUT, undecided};
@@ -150,8 +150,8 @@ fn without_unused(
         }
         (_, carriers) => carriers.iter().all(|carrier| subject.body.receives(*carrier)),
     };
-    // On arm64 a parameter stays one argument, so it is passed whole or not at all.
-    let is_one_argument = subject.dwarf.architecture() == Architecture::Arm64;
+    // A parameter that stays one argument is passed whole or not at all.
+    let is_one_argument = !subject.registers.splits_arguments;
     match storages(expected).next() {
         Some(_) if is_one_argument && storages(expected).any(is_passed) => expected.clone(),
         Some(_) => retain(expected, is_passed).unwrap_or(unavailable(OPTIMISED_OUT)),

@@ -8,7 +8,7 @@ use callscope_code::{
     Callers, Carrier, CarrierSet, Code, Control, Instruction, MemoryOperand, Prologue, RegisterUse,
 };
 use callscope_dwarf::{Compiler, Dwarf, Subprogram, Variable};
-use callscope_model::{Architecture, BinaryOp, Expr, FileAddress, Location, Reg, Storage, UnaryOp};
+use callscope_model::{BinaryOp, Expr, FileAddress, Location, Reg, Storage, UnaryOp};
 
 use crate::abi::{Locations, UNCERTAIN, retain, storages, unavailable};
 use crate::types::{is_const, size_of};
@@ -43,7 +43,7 @@ impl<'a> Subject<'a> {
             (it.control, it.writes, it.writes_memory)
                 == (Control::Next, CarrierSet::default(), false)
         };
-        let may_have_pad = code.elf.architecture() == Architecture::Arm64
+        let may_have_pad = code.registers().pads_before_locations
             && function.optimised
             && function.compiler != Compiler::Gcc;
         let first = may_have_pad.then(|| code.instructions_from(function.entry).next()).flatten();
