@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
+
 use crate::commands;
 
 const HELP: &str = "\
@@ -21,6 +23,10 @@ Which command answers your question?
 
 {all-args}";
 
+/// The commands that run a program or attach to one.
+const TRACERS: [&str; 3] = ["trace", "record", "top"];
+const TARGETS: [&str; 5] = ["--", "-p", "--pid", "-a", "--all"];
+
 /// The headings of the options of `trace`, `record` and `top`, each with its options' long names.
 #[rustfmt::skip]
 const HEADINGS: [(&str, &[&str]); 5] = [
@@ -37,7 +43,7 @@ const HEADINGS: [(&str, &[&str]); 5] = [
 ];
 
 fn group_options(command: clap::Command) -> clap::Command {
-    if !["trace", "record", "top"].contains(&command.get_name()) {
+    if !TRACERS.contains(&command.get_name()) {
         return command;
     }
     command.mut_args(|option| {
@@ -47,6 +53,16 @@ fn group_options(command: clap::Command) -> clap::Command {
             None => option,
         }
     })
+}
+
+/// What to add to a mistake in the command line. strace's users leave out the `--`.
+pub fn hint_for(mistake: &clap::Error) -> Option<String> {
+    let words = Vec::from_iter(std::env::args_os().skip(1));
+    let tracer = TRACERS.iter().find(|name| words.first().is_some_and(|word| word == **name))?;
+    let has_target = words.iter().any(|word| TARGETS.iter().any(|target| word == target));
+    let kinds = [ErrorKind::MissingRequiredArgument, ErrorKind::UnknownArgument];
+    (kinds.contains(&mistake.kind()) && !has_target)
+        .then(|| format!("a command to run goes after `--`, as in: callscope {tracer} -- ls -l"))
 }
 
 /// Shows what a program ran, with which values, and how long it took

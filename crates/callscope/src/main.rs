@@ -40,6 +40,9 @@ fn main() -> ExitCode {
         Err(usage) => {
             // If the message cannot be written there is nobody to tell.
             let _ = usage.print();
+            if let Some(hint) = cli::hint_for(&usage) {
+                say(hint);
+            }
             return if usage.use_stderr() { FAILURE.into() } else { ExitCode::SUCCESS };
         }
     };

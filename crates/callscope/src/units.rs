@@ -1,4 +1,4 @@
-//! Durations and sizes as people type them.
+//! Durations, sizes and process ids as people type them.
 
 use std::time::Duration;
 
@@ -17,6 +17,14 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     scaled(text, &UNITS)
         .map(Duration::from_nanos)
         .ok_or_else(|| "expected a number and one of ns, us, ms, s, m or h, as in 10us".to_owned())
+}
+
+/// Parses the id of a process.
+pub fn pid(text: &str) -> Result<u32, String> {
+    let number = text.parse::<i32>().ok().filter(|pid| *pid > 0);
+    number.map(i32::cast_unsigned).ok_or_else(|| {
+        "expected the id of one process; `pgrep NAME` finds those that have a name".to_owned()
+    })
 }
 
 /// Parses `4096`, `512K` or `64M`, as bytes. The units are powers of 1024.

@@ -230,6 +230,28 @@ fn why_goes_by_the_exit_status_where_no_result_is_known() {
 }
 
 #[test]
+fn why_does_not_blame_a_wrapper_and_says_what_to_record_next() {
+    let scratch = Scratch::empty();
+    let program = "#include <sys/stat.h>
+        #include <unistd.h>
+        int main(int argc, char **argv) {
+            struct stat found;
+            stat(\"missing\", &found);
+            if (argc > 1) execv(argv[1], argv + 1);
+            _exit(1);
+        }";
+    scratch.write("app.c", program);
+    scratch.sh("gcc app.c -o app && ! callscope record -- ./app /bin/false");
+    let run = scratch.shell("callscope why");
+    assert!(run.stdout.is_empty() && run.stderr.contains("'syscall:*'"), "{run:?}");
+
+    scratch.sh("! callscope record -- ./app");
+    assert_eq!(scratch.sh("callscope why").matches("statbuf=").count(), 1);
+    scratch.sh("! callscope record -- sort missing");
+    assert!(scratch.sh("callscope why").ends_with("mode=R_OK) = -1 ENOENT\n"));
+}
+
+#[test]
 fn diff_tells_one_errno_from_another() {
     let scratch = Scratch::empty();
     scratch

@@ -169,6 +169,19 @@ fn the_exit_status_is_the_commands() {
 }
 
 #[test]
+fn a_slip_in_naming_the_target_says_what_to_type() {
+    for (arguments, hint) in [
+        ("trace ls", "callscope trace -- ls -l"),
+        ("record ls -l", "callscope record -- ls -l"),
+        ("top -p nginx", "pgrep NAME"),
+        ("stacks -p 0", "pgrep NAME"),
+    ] {
+        let run = Scratch::empty().shell(&format!("callscope {arguments}"));
+        assert!(run.status == 125 && run.stderr.contains(hint), "{arguments}: {run:?}");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_traced_gets_one_line() {
     let scratch = fib();
     scratch.sh(r"echo text >text && cp text plain && head -c 300 fib >cut && cp fib narrow && printf '#!/no/such\n' >script

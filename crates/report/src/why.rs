@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use callscope_model::{
-    Exit, Function, FunctionId, Milestone, Nanos, Space, Summary, Thread, Value,
+    Cause, Exit, Function, FunctionId, Milestone, Nanos, Space, Summary, Thread, Value,
 };
 use callscope_tree::{End, Event, EventKind, Happening, Outcome, PerCall, Sink};
 use rustc_hash::FxHashMap;
@@ -115,6 +115,8 @@ impl Why {
         let Some(mut call) = self.open.remove(end.call) else { return Ok(()) };
         // A call with no result to judge by may have passed a failure on in some other way.
         let is_silent = matches!(end.result(), None | Some(Value::Unavailable(_)));
+        // A program that goes on to run another has not given up.
+        let is_silent = is_silent && end.outcome != Outcome::Unwound(Cause::Exec);
         if !end.failed && (!is_silent || call.suspects.is_empty()) {
             self.forget_retried(event);
             return Ok(());
@@ -125,6 +127,8 @@ impl Why {
         });
         let is_chosen = *is_chosen;
         let mut args = std::mem::take(&mut call.args);
+        // A buffer that has been filled says more than its address did.
+        args.retain(|(name, _)| event.args.iter().all(|(later, _)| **name != **later));
         args.extend(owned(event.args));
         let link = Link {
             function: function.clone(),

@@ -24,7 +24,7 @@ Examples:
 pub struct Args {
     /// The process, which is stopped for a moment and left as it was. May be repeated
     #[arg(short, long, required = true)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(value_parser = crate::units::pid)]
     pid: Vec<u32>,
 
     /// Text, or a JSON object for each thread

@@ -4,6 +4,7 @@ use std::io::BufWriter;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use callscope_model::Exit;
 use callscope_report::{Why, count_text};
 
 use crate::output::{Destination, TextOrJson};
@@ -61,6 +62,10 @@ pub fn run(Args { mut input, format, destination, no_pager }: Args) -> Result<Ex
         say(format_args!(
             "{calls} failed, but {whose}; `replay --errors` lists them, and `why FILE FUNCTION` explains one"
         ));
+    }
+    if printed == 0 && probes.is_empty() && summary.exit.is_some_and(|exit| exit != Exit::Code(0)) {
+        say("the command itself failed; to see inside the system's libraries too, add its system \
+             calls: callscope record '*' 'syscall:*' --engine patch -- COMMAND");
     }
     Ok(ExitCode::SUCCESS)
 }

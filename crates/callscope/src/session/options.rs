@@ -45,7 +45,7 @@ pub struct Options {
     pub command: Vec<OsString>,
 
     /// Trace this running process, and leave it as it was. May be repeated
-    #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    #[arg(short, long, value_parser = crate::units::pid)]
     pub pid: Vec<u32>,
 
     /// With -p, also trace the descendants that are running already
