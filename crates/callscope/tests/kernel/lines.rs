@@ -46,7 +46,7 @@ fn every_line_on_offer_attaches_at_once_inside_its_own_function() {
     scratch.write(
         "work",
         format!(
-            "grep -E ' k  ' /sys/kernel/debug/kprobes/list
+            "grep -E ' k  ' /sys/kernel/debug/kprobes/list | grep -v DISABLED
         ln -s target /mnt/ext4/every-line; {SERVERLESS_MOUNT}"
         ),
     );
@@ -58,7 +58,7 @@ fn every_line_on_offer_attaches_at_once_inside_its_own_function() {
     let trace = GUEST.trace(&scratch, &script);
     assert_eq!(trace.summary()["skipped"], json!([]));
 
-    // The kernel's own list says where it put the probes.
+    // The kernel's own list says where it put the probes. That of the trial is off, but defined.
     let symbols = trace.run.stdout.lines().map(|line| line.split_whitespace().nth(2).unwrap());
     let functions: BTreeSet<_> =
         symbols.map(|symbol| symbol.split(['+', '.']).next().unwrap()).collect();
