@@ -116,7 +116,7 @@ pub fn advance(spaces: &mut Spaces, tools: &mut Tools, id: SpaceId) -> Result {
     if let Some(answer) = answer {
         tools.link.tell(&answer);
         // The front end is about to be busy with the program, and the keeper to be idle.
-        tools.stepper.prepare();
+        arch::prepare();
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ mod task;
 mod templates;
 mod tools;
 
-pub use arch::BLOCK_POINTER;
+pub use arch::{BLOCK_POINTER, prepare};
 pub use client::{Client, KEEPER_ARGUMENT};
 pub use freeze::{Frozen, while_frozen};
 pub use pool::Pool;

@@ -40,3 +40,10 @@ pub use emit::PatchPlan;
 pub use module::Module;
 pub use plan::Planner;
 pub use processor::X86_64;
+
+/// Builds the tables for decoding and encoding, which takes some milliseconds. Their first use would
+/// do it otherwise, while the target waits.
+pub fn prepare() {
+    let _ = iced_x86::Decoder::new(64, &[], iced_x86::DecoderOptions::NONE);
+    let _ = iced_x86::Encoder::new(64);
+}

@@ -133,6 +133,7 @@ struct Started {
 fn start(options: &Options, decision: &Decision, out: &mut dyn Consumer) -> Result<Started> {
     let mut user = None;
     if decision.uses(EngineChoice::Patch) {
+        rayon::spawn(callscope_keeper::prepare);
         let engine =
             Engine::new(options.config(decision.patches_syscalls), decision.search.clone());
         let engine =

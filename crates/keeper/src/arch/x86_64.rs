@@ -8,6 +8,7 @@ use callscope_sys::arch::VECTOR_REGISTER_SET;
 use callscope_sys::memory::Memory;
 use callscope_sys::ptrace::{Registers, Tracee};
 use callscope_sys::signals::Signals;
+pub use callscope_x86::prepare;
 use callscope_x86::step::{Cpu, Process, VectorState};
 pub use callscope_x86::step::{MAX_INSTRUCTION, Stepper};
 

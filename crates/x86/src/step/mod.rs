@@ -44,11 +44,6 @@ impl Stepper {
         Ok(Stepper { runner: Runner::new()?, info: InstructionInfoFactory::new() })
     }
 
-    /// Builds the decoder's tables, for which the first step would otherwise keep a thread waiting.
-    pub fn prepare(&self) {
-        let _ = Decoder::new(64, &[], DecoderOptions::NONE);
-    }
-
     /// Runs the instruction at the start of `code`, which is what the process has at `cpu.pc`.
     pub fn step(
         &mut self,

@@ -11,7 +11,7 @@ use callscope_sys::ptrace::Registers;
 
 pub use self::inject::{CALL_CODE, CallFrame, Perishables};
 pub use self::pointer::{BLOCK_POINTER, block_pointer, set_block_pointer, share_block_pointer};
-pub use self::step::{MAX_INSTRUCTION, Stepped, Stepper, new_stepper};
+pub use self::step::{MAX_INSTRUCTION, Stepped, Stepper, new_stepper, prepare};
 pub use self::wake_ups::WakeUps;
 
 // ptrace's names for sets of registers.

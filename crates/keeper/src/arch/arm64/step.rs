@@ -17,10 +17,6 @@ pub const MAX_INSTRUCTION: usize = 4;
 /// Every instruction is emulated, which needs nothing to be set up.
 pub struct Stepper;
 
-impl Stepper {
-    pub fn prepare(&self) {}
-}
-
 pub fn new_stepper() -> io::Result<Stepper> {
     Ok(Stepper)
 }
@@ -113,3 +109,6 @@ impl<M: SteppedMemory> Process for Access<'_, M> {
         strip(address)
     }
 }
+
+/// There are no tables to build ahead of their use.
+pub fn prepare() {}
