@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use callscope_sys::procfs::Status;
-use callscope_sys::signals;
+use callscope_sys::{heap, signals};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 /// Workers are used only if there is room for this many more threads or processes. callscope needs
@@ -18,6 +18,7 @@ const RELEASED_WITHIN: Duration = Duration::from_secs(1);
 
 /// Starts a worker for each processor. If threads are scarce, this one does all the work.
 pub fn start() -> Result<()> {
+    heap::prefer_huge_pages();
     let workers = thread::available_parallelism().map_or(1, usize::from);
     let wanted = workers + HEADROOM;
     // Signals are for the threads that wait for them.
@@ -49,6 +50,7 @@ fn recruit() -> Option<Sender<ThreadBuilder>> {
     let (sender, receiver) = mpsc::channel::<ThreadBuilder>();
     let work = move || {
         if let Ok(worker) = receiver.recv() {
+            heap::prefer_huge_pages();
             worker.run();
         }
     };

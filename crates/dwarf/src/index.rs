@@ -54,6 +54,9 @@ impl Outline {
     }
 
     fn note(&mut self, root: &Die, step: &Step) {
+        if step.tag() == c::DW_TAG_subprogram && !step.has(c::DW_AT_declaration) {
+            self.definitions.push(step.offset);
+        }
         match step.tag() {
             c::DW_TAG_subprogram if step.has(c::DW_AT_low_pc) || step.has(c::DW_AT_ranges) => {
                 let ranges = Die::read(root.units, root.unit, step.offset).map(|die| die.ranges());

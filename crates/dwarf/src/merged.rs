@@ -60,12 +60,8 @@ impl Dwarf {
         let wanted: FxHashSet<&str> =
             sharing.filter(|it| it.is_code()).map(|it| split_suffix(&it.name).0).collect();
         let in_unit = |unit: &Unit| {
-            let steps = unit.root(&self.units).into_iter().flat_map(|root| root.walk());
-            let definitions = steps
-                .filter(|step| {
-                    step.tag() == c::DW_TAG_subprogram && !step.has(c::DW_AT_declaration)
-                })
-                .filter_map(|step| Die::read(&self.units, unit, step.offset));
+            let offsets = unit.outline(&self.units).definitions.iter();
+            let definitions = offsets.filter_map(|offset| Die::read(&self.units, unit, *offset));
             let named = |die: Die| {
                 let function = die.lineage();
                 let name = function.linkage_name().or_else(|| function.text(c::DW_AT_name))?;

@@ -11,6 +11,8 @@ use crate::ranges::find_range;
 #[derive(Default)]
 pub(crate) struct Outline {
     pub functions: Vec<(Range<FileAddress>, UnitOffset)>,
+    /// Every function that it defines, with code or without.
+    pub definitions: Vec<UnitOffset>,
     /// From each of these offsets on, entries are directly in this namespace, type or function.
     pub enclosures: Vec<(UnitOffset, Option<UnitOffset>)>,
     pub has_location_lists: bool,

@@ -24,7 +24,7 @@ pub struct Query {
     file: Option<PathBuf>,
 
     /// Look in everything that this process has loaded
-    #[arg(short, long)]
+    #[arg(short, long, value_parser = crate::units::pid)]
     pid: Option<u32>,
 
     /// Look for debug files and sources in this folder too. Repeatable
@@ -48,7 +48,8 @@ pub struct Subject {
 }
 
 impl Query {
-    pub fn open(&self) -> anyhow::Result<(Subject, Printer)> {
+    /// The subject is never freed, which for a kernel would take a tenth of the command's time.
+    pub fn open(&self) -> anyhow::Result<(&'static Subject, Printer)> {
         let search = DebugSearch { dirs: self.debug_dir.clone(), root: None };
         let mut files = match (&self.file, self.pid) {
             (Some(file), _) => objects_of(&user::locate(file), &search)?,
@@ -60,7 +61,8 @@ impl Query {
             files.clear();
         }
         let kernel = in_file.unwrap_or_else(|| Kernel::running(&search));
-        Ok((Subject { files, kernel }, Printer::new(self.format, &self.destination)?))
+        let subject = Box::leak(Box::new(Subject { files, kernel }));
+        Ok((subject, Printer::new(self.format, &self.destination)?))
     }
 }
 
