@@ -383,3 +383,24 @@ fn stacks_are_rooted_at_the_process_when_there_are_several_programs() {
     assert_eq!(stacks("single --root process"), "one\none;main\n");
     assert!(scratch.sh("callscope export both --to svg").contains("<title>two (2 runs, "));
 }
+
+#[test]
+fn a_named_thread_that_calls_first_is_no_second_program() {
+    let scratch = Scratch::empty();
+    let program = r#"#include <pthread.h>
+        #include <sys/prctl.h>
+        #include <unistd.h>
+        void *work(void *unused) { return 0; }
+        int main(void) {
+            pthread_t thread;
+            prctl(PR_SET_NAME, "worker");
+            pthread_create(&thread, 0, work, 0);
+            pthread_join(thread, 0);
+            prctl(PR_SET_NAME, "app");
+            usleep(100000);
+            work(0);
+        }"#;
+    scratch.write("app.c", program);
+    scratch.sh("gcc -g -pthread app.c -o app && callscope record work -- ./app");
+    assert_eq!(scratch.sh("callscope export --to folded | cut -d' ' -f1"), "work\n");
+}

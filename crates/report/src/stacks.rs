@@ -172,6 +172,12 @@ impl Stacks {
     }
 }
 
+struct Program {
+    node: usize,
+    /// The name of its main thread, once that has made a call.
+    main_name: Option<Box<str>>,
+}
+
 /// A sink that merges calls, and at the end hands the stacks to `write`.
 pub struct Merger<W> {
     write: W,
@@ -183,8 +189,8 @@ pub struct Merger<W> {
     /// By parent and frame.
     children: FxHashMap<(u32, u32), u32>,
     root: Root,
-    /// The node of the program that each process last ran, by its id.
-    programs: FxHashMap<u32, usize>,
+    /// What each process last ran, by its id.
+    programs: FxHashMap<u32, Program>,
     /// The processes that have been counted in the node of a program.
     counted: FxHashSet<(u32, usize)>,
 }
@@ -215,17 +221,17 @@ impl<W: FnMut(&Stacks) -> io::Result<()>> Merger<W> {
             return Some(ROOT);
         }
         let pid = event.thread.pid;
-        // Other threads have names of their own. The first is named after the program.
-        if let Some(node) = self.programs.get(&pid).copied() {
-            let name = &self.stacks.frames[self.stacks.nodes[node].frame].name;
-            if event.thread.tid != pid || **name == *event.comm {
-                return Some(node);
-            }
+        // Other threads have names of their own. Only a new name for the main one means an exec.
+        let is_main = event.thread.tid == pid;
+        if let Some(Program { node, main_name }) = self.programs.get_mut(&pid)
+            && (!is_main || **main_name.get_or_insert_with(|| event.comm.into()) == *event.comm)
+        {
+            return Some(*node);
         }
         let frame =
             self.frame(Frame { name: event.comm.into(), space: Space::User, is_process: true });
         let node = self.child(ROOT, frame)?;
-        self.programs.insert(pid, node);
+        self.programs.insert(pid, Program { node, main_name: is_main.then(|| event.comm.into()) });
         if self.counted.insert((pid, node)) {
             self.stacks.nodes[node].calls += 1;
         }
