@@ -46,22 +46,23 @@ impl<'a> Pages<'a> {
         }
         pages.sort_unstable();
         pages.dedup();
-        copies.bytes.reserve_exact(pages.len() * page_size as usize);
+        copies.bytes = vec![0; pages.len() * page_size as usize];
+        let mut offset = 0;
         for run in pages.chunk_by(|page, next| *page + page_size == *next) {
-            copies.read_run(run);
+            copies.read_run(run, offset);
+            offset += run.len() * page_size as usize;
         }
         copies
     }
 
     /// Reads pages that follow one another, and passes over those that are not mapped.
-    fn read_run(&mut self, mut run: &[Address]) {
+    fn read_run(&mut self, mut run: &[Address], mut offset: usize) {
         let size = self.page_size as usize;
         while let Some(first) = run.first() {
-            let start = self.bytes.len();
-            self.bytes.resize(start + run.len() * size, 0);
-            let count = self.memory.read_some(*first, &mut self.bytes[start..]) / size;
-            self.bytes.truncate(start + count * size);
-            self.offsets.extend(run[..count].iter().copied().zip((start..).step_by(size)));
+            let room = &mut self.bytes[offset..][..run.len() * size];
+            let count = self.memory.read_some(*first, room) / size;
+            self.offsets.extend(run[..count].iter().copied().zip((offset..).step_by(size)));
+            offset += (count + 1) * size;
             run = run.get(count + 1..).unwrap_or_default();
         }
     }
@@ -154,5 +155,14 @@ mod tests {
         assert_eq!(found[..3], [Found::Replacement; 3]);
         assert_eq!(found[3..], [Found::Other, Found::Nothing]);
         drop(code);
+    }
+
+    /// As after a large library has been unloaded. The time must not grow with the square.
+    #[test]
+    fn many_pages_that_are_gone_hold_nothing() {
+        let patches = Vec::from_iter((1..50_000).map(|page| patch(Address(page * page_size()))));
+        let memory = Memory::open(0);
+        let pages = Pages::read(&memory, &patches);
+        assert!(patches.iter().all(|patch| pages.find(patch) == Found::Nothing));
     }
 }
