@@ -64,8 +64,10 @@ pub fn run(Args { mut input, format, destination, no_pager }: Args) -> Result<Ex
         ));
     }
     if printed == 0 && probes.is_empty() && summary.exit.is_some_and(|exit| exit != Exit::Code(0)) {
-        say("the command itself failed; to see inside the system's libraries too, add its system \
-             calls: callscope record '*' 'syscall:*' --engine patch -- COMMAND");
+        say(
+            "the command itself failed; to see inside the system's libraries too, list its failed \
+             system calls: callscope trace --errors 'syscall:*' --engine patch -- COMMAND",
+        );
     }
     Ok(ExitCode::SUCCESS)
 }
