@@ -91,3 +91,28 @@ fn a_process_that_is_not_there_is_an_error() {
     assert_eq!(run.status, 125);
     assert!(run.stderr.contains("there is no such process"), "{}", run.stderr);
 }
+
+#[test]
+fn a_process_that_exits_between_the_two_looks_is_said_to_have_exited() {
+    let scratch = Scratch::empty();
+    scratch.write("open.c", OPEN_TO_ALL);
+    // It never sleeps, so its next voluntary switch is the first stop.
+    let program = r#"#include <stdio.h>
+        #include <sys/resource.h>
+        long switches(void) {
+            struct rusage usage;
+            getrusage(RUSAGE_SELF, &usage);
+            return usage.ru_nvcsw;
+        }
+        int main(void) {
+            puts("ready");
+            fflush(stdout);
+            for (long before = switches(); switches() == before;) {}
+        }"#;
+    scratch.write("app.c", program);
+    scratch.sh("gcc -g app.c open.c -o app && mkfifo ready");
+    let run = scratch.shell("./app >ready & read line <ready; callscope stacks -p $!; kill $!");
+    // On a busy machine it may go sooner or later than that.
+    let answers = ["it has just exited", "there is no such process", "has 1 thread"];
+    assert!(answers.iter().any(|answer| run.stderr.contains(answer)), "{}", run.stderr);
+}

@@ -60,6 +60,14 @@ pub struct Frame {
 pub fn take(pid: u32, search: DebugSearch) -> io::Result<Snapshot> {
     let live =
         procfs::live_thread(pid).ok_or_else(|| io::Error::other("there is no such process"))?;
+    take_by_way_of(live, pid, search).map_err(|error| match procfs::live_thread(pid) {
+        Some(_) => error,
+        None => io::Error::other("it has just exited"),
+    })
+}
+
+/// `live` is a thread of the process that has not exited, through which its memory can be read.
+fn take_by_way_of(live: u32, pid: u32, search: DebugSearch) -> io::Result<Snapshot> {
     let memory = Memory::open(live);
     let mut paused = Duration::ZERO;
 
