@@ -192,3 +192,29 @@ fn a_silent_or_wrong_server_costs_only_the_values() {
     assert_eq!(scratch.sh("find cache -type f"), "");
     assert!(server.join().is_ok());
 }
+
+#[test]
+fn a_variable_in_a_frame_that_is_being_given_up_is_right_or_unavailable() {
+    let scratch = Scratch::with_fixtures("debug_info");
+    for compiler in ["gcc", "clang-19"] {
+        for options in ["-O0", "-O2", "-O2 -fno-omit-frame-pointer"] {
+            scratch.sh(&format!("{compiler} -g {options} epilogue.c -o epilogue"));
+            let code = scratch.sh("gdb -nx -batch -ex 'disassemble work' epilogue");
+            let after_call = code.lines().skip_while(|line| !line.contains("<fill>")).skip(1);
+            let offsets = after_call.filter_map(|line| line.split_once("<+")?.1.split_once('>'));
+            let shown: Vec<Value> = offsets
+                .map(|(offset, _)| {
+                    let probe = format!("work+{offset} first=deep[0]");
+                    let trace = scratch.trace(&[&probe, "--", "./epilogue"]);
+                    trace.of("hit", "work")[0]["args"]["first"].clone()
+                })
+                .collect();
+            let right = shown.iter().take_while(|value| **value == 1000).count();
+            let is_withheld = |value: &Value| value.get("unavailable").is_some();
+            assert!(
+                right >= 6 && shown[right..].iter().all(is_withheld),
+                "{compiler} {options}: {shown:?}"
+            );
+        }
+    }
+}

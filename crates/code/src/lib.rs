@@ -10,6 +10,7 @@
 
 mod callers;
 mod effects;
+pub mod epilogue;
 mod graph;
 mod instruction;
 mod loops;

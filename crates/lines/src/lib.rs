@@ -18,6 +18,7 @@ mod owners;
 mod point;
 mod quirks;
 mod rows;
+mod slots;
 mod unrolled;
 
 pub use lines::{Lines, NoCode};

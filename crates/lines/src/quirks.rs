@@ -8,12 +8,13 @@ use std::iter::once;
 use std::ops::RangeFrom;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use callscope_code::{Code, Graph, Loop, Loops};
+use callscope_code::{Code, Graph, Loop, Loops, epilogue};
 use callscope_dwarf::{Compiler, DieId, Dwarf, Subprogram, Variable};
 use callscope_model::{BinaryOp, Expr, FileAddress, Location, Storage, UnaryOp};
 use rustc_hash::FxHashMap;
 
 use crate::counters::{begins_unevenly, divides, scales, stepped_register};
+use crate::slots::reads_own_frame;
 
 /// LLVM unrolls no loop to more instructions than this.
 const LARGEST_UNROLLED: usize = 1024;
@@ -196,6 +197,8 @@ fn with_divisions(value: Expr, rewrite: &Rewrite<'_>) -> Expr {
 /// What the quirks need to know of one function.
 struct Facts {
     loops: Loops,
+    /// The instructions at which the frame has been given up, sorted.
+    released: Vec<FileAddress>,
     /// Every address at which some variable gets a new location.
     changes: OnceLock<Vec<FileAddress>>,
 }
@@ -265,6 +268,12 @@ impl Quirks {
         address: FileAddress,
     ) -> Location {
         let mut location = dwarf.location(variable, function, address);
+        // Compilers still name a slot there, but a probe or an interrupt may have written over it.
+        if reads_own_frame(&location, code.registers())
+            && self.facts(code, function).released.binary_search(&address).is_ok()
+        {
+            return Location::Unavailable("the function has given up its frame".into());
+        }
         let is_safe =
             matches!(location, Location::Unavailable(_) | Location::Whole(Storage::Memory(_)));
         if is_safe || !function.optimised || address == function.entry {
@@ -298,8 +307,14 @@ impl Quirks {
         let mut known = self.by_function.lock().unwrap_or_else(PoisonError::into_inner);
         let find = || {
             let graph = Graph::read(code, function.entry, &function.ranges, function.optimised);
-            let loops = graph.map(|graph| Loops::of(&graph, code.registers())).unwrap_or_default();
-            Arc::new(Facts { loops, changes: OnceLock::new() })
+            let registers = code.registers();
+            let read = |graph: Graph| {
+                let released =
+                    epilogue::after_release(&graph, registers.stack_pointer, function.optimised);
+                (Loops::of(&graph, registers), released)
+            };
+            let (loops, released) = graph.map(read).unwrap_or_default();
+            Arc::new(Facts { loops, released, changes: OnceLock::new() })
         };
         Arc::clone(known.entry(function.die).or_insert_with(find))
     }
