@@ -260,6 +260,16 @@ fn diff_tells_one_errno_from_another() {
     assert_eq!([&first["name"], &first["good"], &first["bad"]], ["errno", "ENOENT", "ENOTDIR"]);
 }
 
+#[test]
+fn diff_names_the_error_of_a_call_that_failed_in_one_run() {
+    let scratch = Scratch::empty();
+    scratch.sh(
+        "! callscope record -o bad open -- cat a; touch a; callscope record -o good open -- cat a",
+    );
+    let shown = first_screen(&scratch, "good bad");
+    assert!(shown.contains("= 3\n") && shown.contains("= -1 ENOENT\n"), "{shown}");
+}
+
 /// What `diff` prints on a terminal of 24 lines.
 fn first_screen(scratch: &Scratch, arguments: &str) -> String {
     scratch.sh(&format!("callscope diff {arguments} | head -24"))

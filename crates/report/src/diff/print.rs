@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callscope_model::Value;
 
-use super::run::{Cursor, Name, Position, Run};
+use super::run::{Cursor, ERRNO, Name, Position, Run};
 use super::token::{Kind, Values};
 use super::{Change, Comparison, Difference, Part, Side};
 use crate::escape::push_name;
@@ -56,6 +56,15 @@ impl<'a> Call<'a> {
     fn value(&self, part: Part, name: Option<&str>) -> Option<&Value> {
         let Some(name) = name else { return self.end.result.as_ref() };
         self.values_with(part).iter().find(|(own, _)| **own == *name).map(|(_, value)| value)
+    }
+
+    /// Follows the result of a library call that failed with its error's name.
+    fn push_errno(&self, out: &mut Vec<u8>) {
+        if let Some((name, Value::Name(errno))) = self.end.args.last()
+            && **name == *ERRNO
+        {
+            out.display(format_args!(" {errno}"));
+        }
     }
 
     fn push_start(&self, out: &mut Vec<u8>, style: Style) {
@@ -275,6 +284,9 @@ impl Comparison<'_> {
                     Some(value) => text_value(out, value),
                     None if call.is_unwound => out.text("<unwound>"),
                     None => out.text("<returned>"),
+                }
+                if name.is_none() {
+                    call.push_errno(out);
                 }
             });
         }

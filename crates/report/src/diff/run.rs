@@ -17,6 +17,8 @@ use super::token::{self, Content, Kind, Token};
 const CHUNK_SIZE: usize = 64 << 10;
 /// When all the lanes have this many bytes that are not stored, each stores what it has.
 const MAX_BUFFERED: usize = 32 << 20;
+/// The name under which a failed library call's error follows its other values.
+pub const ERRNO: &str = "errno";
 
 /// Where a token is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -235,7 +237,7 @@ impl Sink for Recorder {
             && !matches!(result, Some(Value::Errno(_)))
         {
             let mut args = event.args.to_vec();
-            args.push(("errno", Value::Name(name.to_owned())));
+            args.push((ERRNO, Value::Name(name.to_owned())));
             return self.add(track, Content { args: &args, ..content });
         }
         self.add(track, content)
