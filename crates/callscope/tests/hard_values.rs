@@ -150,6 +150,18 @@ fn a_coroutine_has_its_arguments_only_when_it_is_called() {
 }
 
 #[test]
+fn merged_functions_of_one_name_are_counted() {
+    let scratch = Scratch::empty();
+    let twice = |ty| format!("__attribute__((noinline)) {ty} twice({ty} n) {{ return 2 * n; }}");
+    let main = "int main(int n, char **) { return twice(n) - twice(1u * n); }";
+    scratch.write("main.cpp", [&twice("int"), &twice("unsigned"), main].join("\n"));
+    scratch.sh("clang++-19 -fuse-ld=lld -g -O2 -ffunction-sections -Wl,--icf=all main.cpp -o prog");
+    let trace = scratch.trace(&["twice", "--", "./prog"]);
+    let message = trace.summary()["skipped"][0]["message"].as_str().unwrap();
+    assert!(message.starts_with("twice is merged with another function of its name,"), "{message}");
+}
+
+#[test]
 fn merged_functions_keep_their_own_parameters_and_are_reported() {
     for build in ["gcc -fno-ipa-icf -fuse-ld=gold", "clang-19 -fuse-ld=lld"] {
         let scratch =

@@ -1,5 +1,7 @@
 //! Each probe that cannot be placed gets its own reason and a next step.
 
+use callscope_testkit::Scratch;
+
 use crate::Program;
 
 /// Checks `explain`'s answer, and that its message and remedy hold `words`.
@@ -139,4 +141,15 @@ fn bad_input_gets_one_clear_message() {
         assert!(run.status == 125 && run.stderr.contains(words), "{args:?}: {run:?}");
     }
     assert_eq!(program.ask("list", "chrage").0, 1);
+}
+
+#[test]
+fn a_program_that_lacks_a_library_is_said_not_to_have_loaded() {
+    let scratch = Scratch::empty();
+    scratch.write("main.c", "int main(void) { return 0; }");
+    scratch
+        .sh("gcc -shared main.c -o libgone.so && gcc main.c -Wl,--no-as-needed -L. -lgone -o prog");
+    let run = scratch.shell("callscope trace main.c:1 -- ./prog");
+    assert_eq!(run.status, 127);
+    assert!(run.stderr.contains("none of the program's own files was loaded"), "{}", run.stderr);
 }

@@ -39,6 +39,15 @@ pub(super) fn warning(object: &Object, entry: FileAddress, name: &str) -> Option
     if others.is_empty() {
         return None;
     }
+    // The copies of a generic or static function share its name.
+    let copies = match others.iter().filter(|other| **other == name).count() {
+        1 => "another function of its name".to_owned(),
+        count => format!("{count} other functions of its name"),
+    };
+    let mut others: Vec<&str> =
+        others.into_iter().map(|other| if other == name { &copies } else { other }).collect();
+    others.sort_unstable();
+    others.dedup();
     let more = if others.len() > MOST_LISTED { " and others" } else { "" };
     others.truncate(MOST_LISTED);
     let others = others.join(", ");

@@ -73,7 +73,10 @@ fn no_object(spec: &Spec, objects: &[Object]) -> Refusal {
         function: spec.subject().to_owned(),
         object: wanted.to_owned(),
         reason: Reason::NotFound,
-        message: format!("no executable or library that is loaded matches `{wanted}`"),
+        message: match spec.object {
+            Some(_) => format!("no executable or library that is loaded matches `{wanted}`"),
+            None => "none of the program's own files was loaded".to_owned(),
+        },
         remedy: remedy.unwrap_or_else(|| format!("those loaded are {}", listed(names()))),
     }
 }
