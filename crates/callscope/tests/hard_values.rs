@@ -218,7 +218,7 @@ fn libc_reads_as_its_manual_says_though_it_has_debug_info() {
     }
     assert_eq!(arguments(&named, "write")["buf"], "hello");
     let address = json!({"family": "AF_UNIX", "path": "no such socket"});
-    assert_eq!(arguments(&named, "connect")["addr"], address);
+    assert_eq!(named.of("call", "connect")[0]["decoded"]["addr"], address);
     let words = arguments(&trace(&scratch, &["execve words=argv[:2]"]), "execve");
     assert_eq!(words["words"], json!(["no such program", "word"]));
 }

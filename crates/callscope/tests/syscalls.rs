@@ -189,6 +189,45 @@ fn an_ordinary_user_sees_why_cat_cannot_read_the_shadow_file() {
 }
 
 #[test]
+fn a_decoded_pointer_is_still_an_address_in_json_and_in_conditions() {
+    let scratch = Scratch::empty();
+    let source = r#"#include <netinet/in.h>
+        #include <stdio.h>
+        #include <sys/uio.h>
+        #include <time.h>
+        #include <unistd.h>
+        struct sockaddr_in addr = {AF_INET};
+        struct timespec req = {0, 5};
+        struct iovec iov = {"hi", 2};
+        char *argv[] = {"missing", NULL};
+        int main(void) {
+            bind(-1, (void *)&addr, sizeof addr);
+            nanosleep(&req, NULL);
+            writev(-1, &iov, 1);
+            execv("missing", argv);
+            fprintf(stderr, "%p %p %p %p\n", &addr, &req, &iov, argv);
+        }"#;
+    scratch.write("app.c", source);
+    scratch.sh("gcc app.c -o app");
+    let expected = [
+        ("bind", "addr", json!({"family": "AF_INET", "port": 0, "address": [0, 0, 0, 0]})),
+        ("nanosleep", "req", json!({"tv_sec": 0, "tv_nsec": 5})),
+        ("writev", "iov", json!(["hi"])),
+        ("execv", "argv", json!(["missing"])),
+    ];
+    let named = "'bind if addr != 0' 'nanosleep if req != 0' 'writev if iov' 'execv if argv'";
+    for probes in ["", named] {
+        let trace = trace(&scratch, &format!("{probes} -- ./app"));
+        let printed = trace.run.stderr.lines().find(|line| line.starts_with("0x")).unwrap();
+        for ((function, name, decoded), address) in expected.iter().zip(printed.split(' ')) {
+            let call = trace.of("call", function)[0];
+            assert_eq!(call["args"][name], address, "{call}");
+            assert_eq!(call["decoded"], json!({*name: decoded}), "{call}");
+        }
+    }
+}
+
+#[test]
 fn library_calls_are_decoded() {
     let scratch = Scratch::with_fixtures("analysis");
     for options in ["-fno-builtin", "-O2 -D_FORTIFY_SOURCE=2 -fno-plt"] {

@@ -56,7 +56,10 @@ impl Evaluator<'_> {
             pointees.get(position)?;
             Some(self.as_passed(Operand::value(Ty::Shown(Shape::Pointer), Ok(pointer))))
         };
-        let mut operand = self.known_field(name).or_else(as_pointer)?;
+        let mut operand = match &self.known.args[position].shape {
+            Shape::Described { data, .. } if matches!(**data, Shape::At { .. }) => as_pointer()?,
+            _ => self.known_field(name).or_else(as_pointer)?,
+        };
         if !matches!(operand.ty, Ty::Shown(Shape::Pointer)) {
             return Some(operand);
         }

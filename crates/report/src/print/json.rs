@@ -100,6 +100,7 @@ impl Sink for JsonPrinter {
             out.text(",\"varargs\":");
             json_value(out, values);
         }
+        push_decoded(out, args);
         out.text("}\n");
         self.output.write_if_full()
     }
@@ -250,6 +251,22 @@ fn push_interpreter_field(out: &mut Vec<u8>, event: &Event<'_>) -> bool {
     out.text(name);
     json_value(out, value);
     true
+}
+
+/// What the addresses in `args` point to, where the tree shows that instead.
+fn push_decoded(out: &mut Vec<u8>, args: &[(&str, Value)]) {
+    let decoded = args.iter().filter_map(|(name, value)| match value {
+        Value::Described { data, shown } => match (&**data, &**shown) {
+            (Value::Pointer(_), Value::List { .. } | Value::Struct(_)) => Some((*name, &**shown)),
+            _ => None,
+        },
+        _ => None,
+    });
+    let mut decoded = decoded.peekable();
+    if decoded.peek().is_some() {
+        out.text(",\"decoded\":");
+        json_object(out, decoded);
+    }
 }
 
 fn push_result(out: &mut Vec<u8>, value: &Value, errno: Option<i32>) {

@@ -21,6 +21,8 @@ const MOST_STRINGS: u32 = 8;
 /// How many buffers of a vectored read or write are shown.
 const MOST_IOVECS: u32 = 4;
 const IOVEC_SIZE: u32 = 16;
+/// Where the pointer is in the value that [`socket_address`] puts together.
+const SOCKET_POINTER_AT: u32 = 4;
 const IOVEC: Shape = Shape::Str { pointer: 0, length: 8 };
 const INT: Shape = Shape::Int { size: 4, signed: true };
 const LONG: Shape = Shape::Int { size: 8, signed: true };
@@ -52,6 +54,21 @@ pub fn input(
         "socket_address" => socket_address(plan, name, pointer, length()),
         _ => return None,
     })
+}
+
+/// The same for a library call, whose parameter stays an address to the programs that read it.
+/// The form is one of those that give a list or a struct.
+pub fn input_for_people(
+    plan: &mut Plan,
+    name: &str,
+    form: &str,
+    pointer: &Expr,
+    length: impl Fn() -> Expr,
+) -> Option<Field> {
+    let field = input(plan, name, form, pointer, length)?;
+    let offset = if form == "socket_address" { SOCKET_POINTER_AT } else { 0 };
+    let address = Shape::At { offset, shape: Arc::new(Shape::Pointer) };
+    Some(Field { shape: address.shown_as(field.shape), ..field })
 }
 
 /// What the call wrote behind `pointer`. If it failed it wrote nothing, and the pointer is shown.
@@ -186,7 +203,7 @@ fn socket_address(plan: &mut Plan, name: &str, pointer: &Expr, length: Expr) -> 
     };
     let path = Shape::CharArray { size: LARGEST - 2 };
     let arms = [
-        arm(Some(0), Shape::At { offset: 4, shape: Arc::new(Shape::Pointer) }),
+        arm(Some(0), Shape::At { offset: SOCKET_POINTER_AT, shape: Arc::new(Shape::Pointer) }),
         arm(Some(1), structure([family(), ("path", START + 2, path)])),
         arm(Some(2), internet(4, 4, Shape::Ipv4)),
         arm(Some(10), internet(8, 16, Shape::Ipv6)),
