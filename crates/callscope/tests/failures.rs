@@ -312,29 +312,25 @@ fn the_first_screen_shows_gits_check_of_ownership() {
 
 #[test]
 fn the_first_screen_leads_to_curls_check_of_the_certificate() {
-    let scratch = Scratch::empty();
+    let scratch = Scratch::with_fixtures("analysis");
     scratch.sh("for name in right wrong; do
             openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name \\
                 -addext subjectAltName=IP:127.0.0.1 -keyout $name.key -out $name.pem || exit
         done");
-    let options = "s_server -accept 127.0.0.1:0 -cert right.pem -key right.key -www";
-    let server = Background::start(scratch.command("openssl").args(options.split(' ')));
-    let address = || {
-        let output = server.stdout();
-        Some(output.split_once("ACCEPT ")?.1.split_once('\n')?.0.to_owned())
-    };
-    wait_until("the server", || address().is_some());
+    // With no delay it is chance whether the handshake takes one `SSL_connect` or two.
+    let server = Background::start(scratch.command("/usr/bin/python3").arg("tls_server.py"));
+    let port = || Some(server.stdout().split_once('\n')?.0.to_owned());
+    wait_until("the server", || port().is_some());
     for (run, authority, status) in
         [("good", "right", 0), ("good2", "right", 0), ("bad", "wrong", 60)]
     {
         let script = format!(
             "cp {authority}.pem ca.pem; callscope record -o {run} 'libssl*!SSL_*' 'libcrypto*!X509_*' \
-             -- /usr/bin/curl -q -s --noproxy '*' --cacert ca.pem https://{}/",
-            address().unwrap()
+             -- /usr/bin/curl -q -s --noproxy '*' --cacert ca.pem https://127.0.0.1:{}/",
+            port().unwrap()
         );
         assert_eq!(scratch.shell(&script).status, status);
     }
-    // How often `SSL_connect` has to be called is chance, and is no part of what is asked.
     let screen = first_screen(&scratch, "good bad --noise good2");
     assert!(screen.contains("X509_verify_cert"), "{screen}");
 }
