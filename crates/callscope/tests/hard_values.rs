@@ -204,6 +204,14 @@ fn lines_fire_once_a_run_under_link_time_optimisation() {
 }
 
 #[test]
+fn a_library_parameter_that_fits_no_register_is_captured_as_itself() {
+    let scratch = Scratch::empty();
+    scratch.write("main.c", "#include <math.h>\nint main(void) { return powl(2.5L, 2) < 0; }");
+    scratch.sh("gcc -fno-builtin main.c -o prog -lm");
+    assert_eq!(arguments(&trace(&scratch, &["powl base=x"]), "powl")["base"], 2.5);
+}
+
+#[test]
 fn libc_reads_as_its_manual_says_though_it_has_debug_info() {
     let scratch = built("gcc -g system.c -o prog");
     let probes = [

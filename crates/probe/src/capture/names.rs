@@ -50,15 +50,13 @@ impl Evaluator<'_> {
     fn library_parameter(&self, name: &str) -> Option<Operand> {
         let pointees = self.scope.library_pointees()?;
         let position = self.known.args.iter().position(|field| &*field.name == name)?;
-        // One that is shown by what it points to, as `argv` is, is still a pointer to compute with.
-        let as_pointer = || {
-            let pointer = Expr::Argument(u8::try_from(position).ok()?);
-            pointees.get(position)?;
-            Some(self.as_passed(Operand::value(Ty::Shown(Shape::Pointer), Ok(pointer))))
-        };
         let mut operand = match &self.known.args[position].shape {
-            Shape::Described { data, .. } if matches!(**data, Shape::At { .. }) => as_pointer()?,
-            _ => self.known_field(name).or_else(as_pointer)?,
+            // One that is shown by what it points to, as `argv` is, is still a pointer to compute with.
+            Shape::Described { data, .. } if matches!(**data, Shape::At { .. }) => {
+                let pointer = Expr::Argument(u8::try_from(position).ok()?);
+                self.as_passed(Operand::value(Ty::Shown(Shape::Pointer), Ok(pointer)))
+            }
+            _ => self.known_field(name)?,
         };
         if !matches!(operand.ty, Ty::Shown(Shape::Pointer)) {
             return Some(operand);
