@@ -56,19 +56,11 @@ pub fn input(
     })
 }
 
-/// The same for a library call, whose parameter stays an address to the programs that read it.
-/// The form is one of those that give a list or a struct.
-pub fn input_for_people(
-    plan: &mut Plan,
-    name: &str,
-    form: &str,
-    pointer: &Expr,
-    length: impl Fn() -> Expr,
-) -> Option<Field> {
-    let field = input(plan, name, form, pointer, length)?;
+/// A list or a struct from [`input`], as its address for programs. People still see the contents.
+pub fn as_address(field: Field, form: &str) -> Field {
     let offset = if form == "socket_address" { SOCKET_POINTER_AT } else { 0 };
     let address = Shape::At { offset, shape: Arc::new(Shape::Pointer) };
-    Some(Field { shape: address.shown_as(field.shape), ..field })
+    Field { shape: address.shown_as(field.shape), ..field }
 }
 
 /// What the call wrote behind `pointer`. If it failed it wrote nothing, and the pointer is shown.

@@ -71,7 +71,8 @@ pub fn library_call(symbol: &str, options: &Options) -> Option<(Capture, Capture
             }
             (None, Some(form)) => {
                 let length = || length(Expr::Argument(index + 1));
-                forms::input_for_people(plan, name, form, &Expr::Argument(index), length)?
+                let contents = forms::input(plan, name, form, &Expr::Argument(index), length)?;
+                forms::as_address(contents, form)
             }
         });
     }
