@@ -86,6 +86,33 @@ fn a_call_that_any_stop_interrupts_goes_on_as_if_there_were_none() {
 }
 
 #[test]
+fn children_are_shown_after_their_parents_if_asked_for() {
+    let scratch = Scratch::empty();
+    let program = r#"#include <stdio.h>
+        #include <sys/prctl.h>
+        #include <unistd.h>
+        void serve(int generation) {
+            prctl(PR_SET_PTRACER, -1, 0, 0, 0);
+            prctl(PR_SET_PDEATHSIG, 9);
+            if (generation < 2 && fork() == 0) serve(generation + 1);
+            char name[] = {'0' + generation, 0};
+            fclose(fopen(name, "w"));
+            pause();
+        }
+        int main(void) { serve(0); }"#;
+    scratch.write("app.c", program);
+    scratch.sh("gcc -g app.c -o app");
+    let app = Background::start(&mut scratch.command("./app"));
+    wait_until("all three to serve", || scratch.shell("ls 0 1 2").status == 0);
+    assert_eq!(threads(&scratch, &app).len(), 1);
+
+    let json = scratch.sh(&format!("callscope stacks --format json --children -p {}", app.pid()));
+    let generation =
+        |line: &str| frame(&line.parse().unwrap(), "serve")["args"]["generation"].clone();
+    assert_eq!(json.lines().map(generation).collect::<Vec<_>>(), [0, 1, 2]);
+}
+
+#[test]
 fn a_process_that_is_not_there_is_an_error() {
     let run = Scratch::empty().callscope(&["stacks", "-p", "2147483647"]);
     assert_eq!(run.status, 125);

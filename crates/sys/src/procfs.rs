@@ -155,8 +155,24 @@ pub fn has_children(tid: u32) -> bool {
     fs::read(format!("/proc/{tid}/task/{tid}/children")).is_ok_and(|list| !list.is_empty())
 }
 
+/// The live descendants of these processes, with parents before their children. The caller may
+/// itself be one, and is left out with its own.
+pub fn descendants(ancestors: &[u32]) -> io::Result<Vec<u32>> {
+    let mut children = children_by_parent()
+        .map_err(|error| io::Error::other(format!("cannot list the processes: {error}")))?;
+    let mut family = ancestors.to_vec();
+    let mut next = 0;
+    while let Some(parent) = family.get(next) {
+        let mut own = children.remove(parent).unwrap_or_default();
+        own.retain(|child| *child != std::process::id() && !ancestors.contains(child));
+        family.extend(own);
+        next += 1;
+    }
+    Ok(family.split_off(ancestors.len()))
+}
+
 /// The processes that have not exited, by the id of their parent.
-pub fn children_by_parent() -> io::Result<HashMap<u32, Vec<u32>>> {
+fn children_by_parent() -> io::Result<HashMap<u32, Vec<u32>>> {
     let mut children: HashMap<u32, Vec<u32>> = HashMap::new();
     for pid in numbers_in("/proc")? {
         if let Ok(status) = Status::of(pid)

@@ -20,12 +20,17 @@ use crate::say;
 #[command(after_help = "\
 Examples:
   callscope stacks -p 4242
+  callscope stacks -p 4242 --children
   callscope stacks -p 4242 --format json")]
 pub struct Args {
     /// The process, which is stopped for a moment and left as it was. May be repeated
     #[arg(short, long, required = true)]
     #[arg(value_parser = crate::units::pid)]
     pid: Vec<u32>,
+
+    /// Also show its descendants, such as a server's workers
+    #[arg(long)]
+    children: bool,
 
     /// Text, or a JSON object for each thread
     #[arg(long, default_value = "text")]
@@ -39,7 +44,7 @@ pub struct Args {
     destination: Destination,
 }
 
-pub fn run(Args { pid, format, debug_dir, destination }: Args) -> Result<ExitCode> {
+pub fn run(Args { pid, children, format, debug_dir, destination }: Args) -> Result<ExitCode> {
     for dir in &debug_dir {
         ensure!(dir.is_dir(), "--debug-dir {}: no such folder", dir.display());
     }
@@ -48,16 +53,27 @@ pub fn run(Args { pid, format, debug_dir, destination }: Args) -> Result<ExitCod
         "/proc is missing or is another pid namespace's, so its ids name other processes"
     );
     let (mut writer, _) = destination.open()?;
-    for id in pid {
-        // The id may be that of any of its threads.
-        let pid = Status::of(id).map_or(id, |status| status.number("Tgid"));
+    // An id may be that of any of a process's threads.
+    let process_of = |id: &u32| Status::of(*id).map_or(*id, |status| status.number("Tgid"));
+    let named: Vec<u32> = pid.iter().map(process_of).collect();
+    let descendants = if children { procfs::descendants(&named)? } else { Vec::new() };
+    let mut separator = "";
+    for &pid in named.iter().chain(&descendants) {
         let search = DebugSearch { dirs: debug_dir.clone(), root: None };
-        let snapshot = callscope_snapshot::take(pid, search)
-            .with_context(|| format!("cannot look at process {id}"))?;
+        let taken = callscope_snapshot::take(pid, search);
+        let snapshot = match taken.with_context(|| format!("cannot look at process {pid}")) {
+            Ok(snapshot) => snapshot,
+            Err(error) if named.contains(&pid) => return Err(error),
+            Err(error) => {
+                say(format_args!("warning: {error:#}"));
+                continue;
+            }
+        };
         writer.write_all(&match format {
-            TextOrJson::Text => text::threads(&snapshot.threads).into_bytes(),
+            TextOrJson::Text => format!("{separator}{}", text::threads(&snapshot.threads)).into(),
             TextOrJson::Json => json::threads(&snapshot.threads),
         })?;
+        separator = "\n";
         say(format_args!(
             "process {pid} has {}, and was stopped for {}",
             count_text(snapshot.threads.len() as u64, "thread"),

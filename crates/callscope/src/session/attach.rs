@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use callscope_model::{Consumer, Reason, Refusal};
-use callscope_sys::procfs::{self, Status};
+use callscope_sys::procfs::{self, Status, descendants};
 
 use super::target::is_go;
 use super::user::UserSide;
@@ -74,21 +74,6 @@ fn attach_descendant(
         Some(why) => Err(why),
         None => user.engine.attach(pid, out).map_err(|error| error.to_string()),
     }
-}
-
-/// Parents come before their children. callscope may itself be a descendant, and is left out with
-/// its keeper.
-fn descendants(ancestors: &[u32]) -> Result<Vec<u32>> {
-    let mut children = procfs::children_by_parent().context("cannot list the processes")?;
-    let mut family = ancestors.to_vec();
-    let mut next = 0;
-    while let Some(parent) = family.get(next) {
-        let mut own = children.remove(parent).unwrap_or_default();
-        own.retain(|child| *child != std::process::id() && !ancestors.contains(child));
-        family.extend(own);
-        next += 1;
-    }
-    Ok(family.split_off(ancestors.len()))
 }
 
 fn warn_of(untraced: &[u32]) {
