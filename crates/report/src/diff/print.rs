@@ -6,7 +6,7 @@ use std::sync::Arc;
 use callscope_model::Value;
 
 use super::run::{Cursor, ERRNO, Name, Position, Run};
-use super::token::{Kind, Values};
+use super::token::Values;
 use super::{Change, Comparison, Difference, Part, Side};
 use crate::escape::push_name;
 use crate::json::{json_object, json_string, json_value};
@@ -24,7 +24,6 @@ struct Call<'a> {
     name: &'a Name,
     start: Values,
     end: Values,
-    is_unwound: bool,
 }
 
 impl<'a> Call<'a> {
@@ -32,14 +31,16 @@ impl<'a> Call<'a> {
         let mut cursor = Cursor::at(run, position)?;
         let token = cursor.token().expect("a position is that of a token");
         let (name, _) = &run.functions[token.function as usize];
-        let mut call =
-            Call { name, start: token.values(), end: Values::default(), is_unwound: false };
+        let mut call = Call { name, start: token.values(), end: Values::default() };
         cursor.go_to_end()?;
         if let Some(end) = cursor.token().filter(|token| token.kind.ends_call()) {
             call.end = end.values();
-            call.is_unwound = end.kind == Kind::Unwind;
         }
         Ok(call)
+    }
+
+    fn is_unwound(&self) -> bool {
+        !self.end.unwound.is_empty()
     }
 
     fn values_with(&self, part: Part) -> &[(Arc<str>, Value)] {
@@ -86,9 +87,7 @@ impl<'a> Call<'a> {
             out.text(" = ");
             text_value(out, result);
         }
-        if self.is_unwound {
-            out.text(" <unwound>");
-        }
+        out.text(&self.end.unwound);
         if !self.end.args.is_empty() {
             out.text(" (");
             push_named(out, &self.end.args);
@@ -282,7 +281,7 @@ impl Comparison<'_> {
                 out.text(if name.is_some() { "=" } else { "= " });
                 match call.value(part, name) {
                     Some(value) => text_value(out, value),
-                    None if call.is_unwound => out.text("<unwound>"),
+                    None if call.is_unwound() => out.text(call.end.unwound.trim_start()),
                     None => out.text("<returned>"),
                 }
                 if name.is_none() {
@@ -304,7 +303,7 @@ fn push_json_values(out: &mut Vec<u8>, calls: &[Call<'_>; 2], part: Part) {
         out.text(field);
         match call.value(part, name) {
             Some(value) => json_value(out, value),
-            None => out.display(format_args!("{{\"unwound\":{}}}", call.is_unwound)),
+            None => out.display(format_args!("{{\"unwound\":{}}}", call.is_unwound())),
         }
     }
 }

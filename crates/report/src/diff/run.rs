@@ -12,6 +12,7 @@ use callscope_tree::{CallId, Event, EventKind, Outcome, Sink};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::token::{self, Content, Kind, Token};
+use crate::life::unwound_text;
 
 /// A lane's tokens are compressed and stored once there are this many bytes of them.
 const CHUNK_SIZE: usize = 64 << 10;
@@ -220,17 +221,28 @@ impl Sink for Recorder {
     fn event(&mut self, event: &Event<'_>) -> io::Result<()> {
         let function = self.function_of(event);
         let track = self.track_of(event, function);
+        let mut unwound = String::new();
         let (kind, result) = match &event.kind {
             EventKind::Call(_) => (Kind::Call, None),
             EventKind::Hit { .. } => (Kind::Hit, None),
             EventKind::End(end) => match &end.outcome {
                 Outcome::Returned(result) => (Kind::Return, result.as_ref()),
-                Outcome::Unwound(_) => (Kind::Unwind, None),
+                Outcome::Unwound(cause) => {
+                    unwound = unwound_text(*cause);
+                    (Kind::Unwind, None)
+                }
             },
         };
         self.run.functions[function as usize].1 += u64::from(!kind.ends_call());
         self.run.length = self.run.length.max(event.time);
-        let content = Content { kind, function, time: event.time, result, args: event.args };
+        let content = Content {
+            kind,
+            function,
+            time: event.time,
+            result,
+            args: event.args,
+            unwound: &unwound,
+        };
         // A library call may fail in both runs, and for different reasons.
         if let EventKind::End(end) = &event.kind
             && let Some(name) = end.errno.and_then(errno_name)
@@ -249,7 +261,14 @@ impl Sink for Recorder {
             let time = self.run.length;
             self.add(
                 track,
-                Content { kind: Kind::Cut, function: 0, time, result: None, args: &[] },
+                Content {
+                    kind: Kind::Cut,
+                    function: 0,
+                    time,
+                    result: None,
+                    args: &[],
+                    unwound: "",
+                },
             )?;
         }
         Ok(())

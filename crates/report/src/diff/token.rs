@@ -1,8 +1,8 @@
 //! An event in the form in which runs are compared: bytes that are equal if the events are alike.
 //!
-//! A token is a header, the values that are compared, and then the addresses of the pointers among
-//! them, which differ in every run and are kept only to be shown. Tokens never leave the process
-//! that made them, so reading one trusts its bytes.
+//! A token is a header, the values that are compared, and then what is kept only to be shown: the
+//! addresses of the pointers among them, which differ in every run, and what ended a call that did
+//! not return. Tokens never leave the process that made them, so reading one trusts its bytes.
 
 use std::sync::Arc;
 
@@ -63,6 +63,8 @@ pub struct Content<'a> {
     pub time: Nanos,
     pub result: Option<&'a Value>,
     pub args: &'a [(&'a str, Value)],
+    /// What is shown for a call that did not return. Empty for any other.
+    pub unwound: &'a str,
 }
 
 /// Appends a token. `pointers` is scratch space.
@@ -81,6 +83,7 @@ pub fn write(out: &mut Vec<u8>, pointers: &mut Vec<u8>, content: Content<'_>) {
         writer.value(value);
     }
     let compared = out.len() - start - HEADER_SIZE;
+    pointers.extend_from_slice(content.unwound.as_bytes());
     out.extend_from_slice(pointers);
     let time = u32::try_from(content.time.0 >> TIME_SHIFT).unwrap_or(u32::MAX);
     let fields = [content.function, time, compared as u32, pointers.len() as u32];
@@ -182,6 +185,8 @@ pub struct Token<'a> {
 pub struct Values {
     pub result: Option<Value>,
     pub args: Vec<(Arc<str>, Value)>,
+    /// As in [`Content`].
+    pub unwound: String,
 }
 
 impl<'a> Token<'a> {
@@ -207,10 +212,11 @@ impl<'a> Token<'a> {
 
     pub fn values(self) -> Values {
         let mut reader = Reader { rest: self.compared, pointers: self.pointers };
-        let mut values = Values { result: reader.value(), args: Vec::new() };
+        let mut values = Values { result: reader.value(), ..Values::default() };
         while !reader.rest.is_empty() {
             values.args.push(reader.named());
         }
+        values.unwound = String::from_utf8_lossy(reader.pointers).into_owned();
         values
     }
 }
@@ -293,6 +299,7 @@ mod tests {
             time: Nanos(0),
             result: Some(value),
             args: &args,
+            unwound: "",
         };
         let mut out = Vec::new();
         write(&mut out, &mut Vec::new(), content);
