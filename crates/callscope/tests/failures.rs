@@ -252,6 +252,36 @@ fn why_does_not_blame_a_wrapper_and_says_what_to_record_next() {
 }
 
 #[test]
+fn why_passes_over_a_test_for_a_terminal_and_says_when_it_is_unsure() {
+    let scratch = Scratch::empty();
+    let program = "#include <fcntl.h>
+        #include <sys/ioctl.h>
+        void complain(void) { ioctl(1, TIOCGWINSZ, &(struct winsize){}); }
+        int main(void) { if (open(\"missing\", O_RDONLY) < 0) { complain(); return 1; } }";
+    scratch.write("app.c", program);
+    for (debug_info, is_unsure) in [("-g0", true), ("-g", false)] {
+        scratch.sh(&format!("gcc {debug_info} app.c -o app && ! callscope record -- ./app"));
+        assert_eq!(chains(&scratch, ""), ["main open"]);
+        let said = scratch.shell("callscope why").stderr;
+        assert_eq!(said.contains("may have handled"), is_unsure, "{said}");
+    }
+    assert_eq!(chains(&scratch, "trace.callscope ioctl"), ["ioctl"]);
+}
+
+#[test]
+fn diff_says_what_ended_a_call_that_did_not_return() {
+    let scratch = Scratch::empty();
+    let program = "#include <stdlib.h>
+        int check(char **argv) { if (getenv(\"BAD\")) exit(1); return 0; }
+        int main(int argc, char **argv) { return check(argv); }";
+    scratch.write("app.c", program);
+    scratch.sh("gcc -g app.c -o app && callscope record -o good check -- ./app");
+    scratch.sh("! BAD=1 callscope record -o bad check -- ./app");
+    let shown = first_screen(&scratch, "good bad");
+    assert!(shown.contains("= 0\n") && shown.contains("= <unwound> by exit\n"), "{shown}");
+}
+
+#[test]
 fn diff_tells_one_errno_from_another() {
     let scratch = Scratch::empty();
     scratch

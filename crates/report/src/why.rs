@@ -92,6 +92,8 @@ pub struct Why {
     pub failed_calls: u64,
     /// How many chains have been printed.
     pub printed: u64,
+    /// One of those ends at a call that has no result to say whether the failure was handled.
+    pub has_printed_doubtful: bool,
 }
 
 impl Why {
@@ -108,6 +110,7 @@ impl Why {
             doubtful: VecDeque::new(),
             failed_calls: 0,
             printed: 0,
+            has_printed_doubtful: false,
         }
     }
 
@@ -117,6 +120,10 @@ impl Why {
         let is_silent = matches!(end.result(), None | Some(Value::Unavailable(_)));
         // A program that goes on to run another has not given up.
         let is_silent = is_silent && end.outcome != Outcome::Unwound(Cause::Exec);
+        if is_silent && !end.failed {
+            // Programs ask whether they have a terminal as they print the real error.
+            call.suspects.retain(|chain| chain.errno.and_then(errno_name) != Some("ENOTTY"));
+        }
         if !end.failed && (!is_silent || call.suspects.is_empty()) {
             self.forget_retried(event);
             return Ok(());
@@ -177,7 +184,7 @@ impl Why {
     /// Decides a doubtful failure without the exit of its process.
     fn settle_oldest(&mut self) -> io::Result<()> {
         match self.doubtful.pop_front() {
-            Some(failure) if failure.is_unwound => self.print(&failure.text),
+            Some(failure) if failure.is_unwound => self.print_doubtful(&failure),
             _ => Ok(()),
         }
     }
@@ -189,6 +196,11 @@ impl Why {
             None => push_json(&mut out, chain, event, start),
         }
         out
+    }
+
+    fn print_doubtful(&mut self, failure: &Doubtful) -> io::Result<()> {
+        self.has_printed_doubtful = true;
+        self.print(&failure.text)
     }
 
     fn print(&mut self, text: &[u8]) -> io::Result<()> {
@@ -334,7 +346,7 @@ impl Sink for Why {
             self.doubtful.drain(..).partition(|failure| failure.pid == happening.thread.pid);
         self.doubtful = others;
         if *exit != Exit::Code(0) {
-            own.iter().try_for_each(|failure| self.print(&failure.text))?;
+            own.iter().try_for_each(|failure| self.print_doubtful(failure))?;
         }
         Ok(())
     }

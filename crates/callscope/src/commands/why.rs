@@ -46,7 +46,7 @@ pub fn run(Args { mut input, format, destination, no_pager }: Args) -> Result<Ex
     let text_style = (format == TextOrJson::Text).then_some(style);
     let mut why = Why::new(Box::new(BufWriter::new(writer)), text_style, chosen);
     let summary = reading.read(&mut why, !style.watched)?;
-    let Why { printed, failed_calls, .. } = why;
+    let Why { printed, failed_calls, has_printed_doubtful, .. } = why;
     // This waits for any pager.
     drop(why);
     warn_of_loss(&input.file, &summary, "a chain may stop short of its origin");
@@ -62,6 +62,9 @@ pub fn run(Args { mut input, format, destination, no_pager }: Args) -> Result<Ex
         say(format_args!(
             "{calls} failed, but {whose}; `replay --errors` lists them, and `why FILE FUNCTION` explains one"
         ));
+    } else if has_printed_doubtful {
+        say("a call with no result may have handled the failure beneath it, which is only its \
+             latest; `replay --errors` lists them all");
     }
     if printed == 0 && probes.is_empty() && summary.exit.is_some_and(|exit| exit != Exit::Code(0)) {
         say(
