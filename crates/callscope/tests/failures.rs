@@ -119,7 +119,8 @@ fn diff_finds_what_was_planted_in_each_thread_and_process_and_nothing_else() {
         callscope record --no-libcalls -o good -- ./runs; sleep 1
         BAD=1 callscope record --no-libcalls -o bad -- ./runs
         callscope record -o all -- ./runs; callscope record -o all2 -- ./runs");
-    assert_eq!(diff(&scratch, "all all2"), (0, Vec::new()));
+    // `sprintf` returns the length of a path with the pid, which may gain a digit between the runs.
+    assert_eq!(diff(&scratch, "all all2 -e sprintf"), (0, Vec::new()));
 
     let mut expected = vec![
         json!({"kind": "result", "function": "check", "path": ["work"], "good": 0, "bad": -1}),
