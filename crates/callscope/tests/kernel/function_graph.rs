@@ -38,12 +38,12 @@ fn parse_graph(text: &str) -> Vec<Call> {
     calls
 }
 
-/// Takes out of the kernel's tree what callscope says that it has left out.
+/// Takes out of the kernel's tree what callscope says that it has left out, and the interrupts. Those
+/// are not asked for, and one that arrives during a probe is not counted either.
 fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
     let skipped = trace.summary()["skipped"].as_array().unwrap();
     let admitted: BTreeSet<&str> =
         skipped.iter().filter_map(|it| it["function"].as_str()).collect();
-    let admits_interrupts = skipped.iter().any(|it| it["reason"] == "in-interrupt");
 
     let mut kept = Vec::new();
     // The open calls: each one's depth in the kernel's tree, its name, and whether it is kept.
@@ -54,10 +54,8 @@ fn less_what_is_admitted(graph: &[Call], trace: &Trace) -> Vec<Call> {
         let in_interrupt = open.iter().any(|(_, outer, _)| is_interrupt_root(outer));
         // A function and the body that the compiler split from it are one call.
         let is_own_body = symbol.contains(".part.") && open.last().is_some_and(|it| it.1 == name);
-        let is_kept = !(admitted.contains(name)
-            || is_own_body
-            || is_interrupt_root(name)
-            || in_interrupt && admits_interrupts);
+        let is_kept =
+            !(admitted.contains(name) || is_own_body || is_interrupt_root(name) || in_interrupt);
         if is_kept {
             kept.push((open.iter().filter(|(.., is_kept)| *is_kept).count(), name.to_owned()));
         }

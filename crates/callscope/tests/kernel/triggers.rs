@@ -51,8 +51,11 @@ on_current_kernels! {
         assert!(trace.events.iter().all(|event| event["space"] != "user"));
     }
 
+    /// The program has a CPU to itself. Recent kernels would hide its syscalls while callscope was
+    /// preempted there inside one of its own.
     fn user_calls_syscalls_and_kernel_calls_nest_in_every_iteration(guest) {
-        let script = "trace -t step put 'syscall:*' kernel:vfs_write -- ./steps";
+        let script = "taskset -c 0 callscope trace --format json -o \"$events\" \
+            -t step put 'syscall:*' kernel:vfs_write -- taskset -c 1 ./steps";
         let trace = guest.trace(&with_program("steps"), script);
         let once = [">step", " >put", "  >write", "   >vfs_write", "   <vfs_write", "  <write", " <put", "<step"];
         assert_eq!(trace.outline(), once.repeat(1000));
